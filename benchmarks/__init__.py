@@ -1,0 +1,1 @@
+"""Speed and memory targets, with peers measured in the same run. Linux only."""

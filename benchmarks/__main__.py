@@ -1,0 +1,15 @@
+"""`python -m benchmarks [NAME ...]` prints a Markdown table for each benchmark."""
+
+import os
+import platform
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+NAMES = ["cross_validation", "memory", "loader"]
+
+if __name__ == "__main__":
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("scikit-learn", "numpy", "h5py"))
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {libraries}")
+    for name in sys.argv[1:] or NAMES:
+        import_module(f"benchmarks.{name}").main()

@@ -1,0 +1,46 @@
+"""The files that benchmarks read. They are made once, under build/."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+FOLDER = Path(__file__).parent.parent / "build" / "bench"
+WIDTH = 100
+
+
+def cached(name: str, write: Callable[[Path], None]) -> Path:
+    path = FOLDER / name
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        write(path.with_name(f"part-{name}"))
+        path.with_name(f"part-{name}").rename(path)
+    with path.open("rb") as file:  # into the page cache, for every contender alike
+        while file.read(1 << 24):
+            pass
+    return path
+
+
+def blocks(
+    n_rows: int, width: int = WIDTH, classes: int = 2
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    rng = np.random.default_rng(0)
+    centres = rng.normal(scale=1.5 / width**0.5, size=(classes, width)).astype(np.float32)
+    scales = np.linspace(0.5, 20, width, dtype=np.float32)
+    for start in range(0, n_rows, 100_000):
+        y = rng.integers(classes, size=min(100_000, n_rows - start), dtype=np.int32)
+        yield (rng.standard_normal((len(y), width), np.float32) + centres[y]) * scales, y
+
+
+def hdf5(n_rows: int, *, gzip: bool = False, width: int = WIDTH, classes: int = 2) -> Path:
+    def write(path: Path) -> None:
+        options = {"chunks": (256, width), "compression": "gzip"} if gzip else {}
+        with h5py.File(path, "w") as file:
+            X = file.create_dataset("X", (n_rows, width), np.float32, **options)
+            y = file.create_dataset("y", (n_rows,), np.int32)
+            for number, block in enumerate(blocks(n_rows, width, classes)):
+                rows = slice(number * 100_000, (number + 1) * 100_000)
+                X[rows], y[rows] = block
+
+    return cached(f"{n_rows}x{width}-{classes}{'-gzip' * gzip}.h5", write)

@@ -1,0 +1,32 @@
+"""The names and the empty folder that docstring examples run with."""
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+from sklearn.datasets import make_classification
+from sklearn.linear_model import SGDClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import oocml
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _docstring_examples(request, doctest_namespace):
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+        doctest_namespace.update(np=np, pd=pd, h5py=h5py, oocml=oocml)
+        for each in (make_classification, make_pipeline, SGDClassifier, StandardScaler):
+            doctest_namespace[each.__name__] = each

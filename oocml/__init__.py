@@ -1,0 +1,65 @@
+"""Resample and evaluate scikit-learn models on data larger than memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from oocml.loading.collation import pad_collate
+from oocml.loading.loader import DataLoader, SubLoader
+from oocml.views.concatenation import concat
+from oocml.views.opening import open  # noqa: A004
+from oocml.views.resampling import oversample, undersample
+from oocml.views.view import ObsView
+from oocml.views.windows import sliding_window
+
+if TYPE_CHECKING:
+    from oocml.evaluation.cross_validation import cross_val_score_ooc, cross_validate_ooc
+    from oocml.splitting.splitters import (
+        HashKFold,
+        Holdout,
+        KFold,
+        StratifiedKFold,
+        TimeSeriesSplit,
+    )
+
+__version__ = "0.1.0"
+__all__ = [
+    "DataLoader",
+    "HashKFold",
+    "Holdout",
+    "KFold",
+    "ObsView",
+    "StratifiedKFold",
+    "SubLoader",
+    "TimeSeriesSplit",
+    "concat",
+    "cross_val_score_ooc",
+    "cross_validate_ooc",
+    "open",
+    "oversample",
+    "pad_collate",
+    "sliding_window",
+    "undersample",
+]
+
+# These import scikit-learn, which takes a second that a reader process should not have to spend.
+_ON_FIRST_USE = (
+    "splitting.splitters",
+    "evaluation.cross_validation",
+)
+
+
+def _on_first_use(name: str) -> Any:
+    if name in __all__:
+        for module in _ON_FIRST_USE:
+            if found := getattr(import_module(f"oocml.{module}"), name, None):
+                globals()[name] = found
+                return found
+    raise AttributeError(f"module 'oocml' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+    __getattr__ = _on_first_use
+
+
+def __dir__() -> list[str]:
+    return __all__

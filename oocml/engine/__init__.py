@@ -1,0 +1,1 @@
+"""The shared scan: it serves learners their passes, and knows no kind of estimator."""

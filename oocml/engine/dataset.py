@@ -1,0 +1,125 @@
+"""The data of an evaluation: a loader, and the field that plays each role."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oocml.engine.learner import FoldBatch
+from oocml.loading.collation import Uncollated
+from oocml.loading.loader import DataLoader
+from oocml.sources.base import Source
+from oocml.sources.batches import Batch, Rows, is_record, n_rows, names, to_numpy
+from oocml.sources.containers import as_source
+from oocml.sources.record import ROLES, Record
+from oocml.sources.spec import abridge, find_key
+from oocml.splitting.splitters import Population
+from oocml.views.mapped import pick
+from oocml.views.selection import Index, select
+from oocml.views.view import ObsView
+
+
+class Dataset:
+    """`given` holds fields that were passed apart; they win over those in the loader."""
+
+    def __init__(self, loader: DataLoader, given: Mapping[str, Any]) -> None:
+        if loader._batch_size is None:
+            raise ValueError("Models take batches, but the loader has batch_size=None. Set one.")
+        if not loader.n_obs:
+            raise ValueError("The data has no rows. Check the slice or filter that made it.")
+        self.loader, self.n = loader, loader.n_obs
+        self.keys = _find_roles(loader._source)
+        self.given = {name: as_source(data) for name, data in given.items() if data is not None}
+        for name, source in self.given.items():
+            if len(source) != self.n:
+                raise ValueError(
+                    f"All fields must have the same length, but X has {self.n:,} rows and {name} "
+                    f"has {len(source):,}. Give {name} one row for each observation."
+                )
+
+    def __contains__(self, name: str) -> bool:
+        return name == "X" or name in self.given or name in self.keys
+
+    def field(self, name: str) -> Source:
+        if name in self.given:
+            return self.given[name]
+        return pick(self.loader._source, self.keys[name]) if self.keys else self.loader._source
+
+    @cached_property
+    def population(self) -> Population:
+        y, groups = (self.field(name) if name in self else None for name in ("y", "groups"))
+        return Population(self.n, y, groups)
+
+    @cached_property
+    def whole(self) -> Source:
+        """What passes are planned for, so that a plan never depends on who takes part."""
+        added = {n: s for n, s in self.given.items() if n not in self.keys and n != "groups"}
+        return Record({"": self.loader._source, **added}) if added else self.loader._source
+
+    def subset(self, index: Index) -> Dataset:
+        loader = self.loader._over(ObsView(select(self.loader._source, index)))
+        return Dataset(loader, {name: select(source, index) for name, source in self.given.items()})
+
+    def source(self, fields: Collection[str]) -> Source:
+        """A source that reads these fields, for `unpack`."""
+        parts = {name: self.given[name] for name in fields if name in self.given}
+        inside = [name for name in fields if name not in self.given]
+        if self.loader.collate_fn is not None:
+            parts[""] = Uncollated(self.loader._source)
+        elif inside:
+            source = self.loader._source
+            parts[""] = source.only([self.keys[name] for name in inside]) if self.keys else source
+        return Record(parts)
+
+    def unpack(self, batch: Batch, rows: Rows, fields: Collection[str]) -> FoldBatch:
+        inner = batch.get("")
+        if self.loader.collate_fn is not None:
+            inner = self._collate(inner)
+        found = {
+            name: batch[name] if name in batch else inner[self.keys[name]] if self.keys else inner
+            for name in fields
+        }
+        y = to_numpy(found["y"]) if "y" in found else None
+        return FoldBatch(rows, found.get("X"), y, found)
+
+    def _collate(self, observations: list[Any]) -> Batch:
+        """The user's batch, checked: fields given apart, and results, are matched by position."""
+        assert self.loader.collate_fn is not None
+        batch = self.loader.collate_fn(observations)
+        if type(batch) is list and self.keys:  # as torch's own collate returns tuples
+            batch = tuple(batch)
+        intact = n_rows(batch) == len(observations) and (
+            not self.keys or (is_record(batch) and len(batch) == len(observations[0]))
+        )
+        if intact and "y" in self.keys:
+            key = self.keys["y"]
+            stored = [to_numpy(observation[key]) for observation in observations]
+            intact = np.array_equal(to_numpy(batch[key]).ravel(), np.concatenate(stored, axis=None))
+        if not intact:
+            raise ValueError(
+                "For evaluation, collate_fn must keep the fields, the rows, their order and the "
+                "values of y; this one does not. Let it change X alone, and use view.map for y."
+            )
+        return batch
+
+
+def _find_roles(source: Source) -> dict[str, Hashable]:
+    """The key of each role in the source's batches; none if a batch is X itself."""
+    structure = source.structure
+    if not is_record(structure):
+        return {}
+    if type(structure) is tuple and len(structure) != 2:
+        raise ValueError(
+            f"A plain tuple must be the pair (X, y); one of {len(structure)} fields is ambiguous. "
+            f"Pass a dict whose keys are among {', '.join(ROLES)}."
+        )
+    keys = {role: key for role in ROLES if (key := find_key(structure, role)) is not None}
+    if keys and "X" not in keys:
+        raise ValueError(
+            f"The features must be in a field named 'X', but the fields are "
+            f"{abridge([repr(name) for name in names(structure)])}. Nest them under 'X'."
+        )
+    return keys

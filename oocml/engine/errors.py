@@ -1,0 +1,40 @@
+"""Telling the user which rows a model failed on."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from oocml.engine.learner import FoldBatch
+from oocml.sources.base import Mask, describe_rows
+from oocml.sources.batches import Batch, is_pandas, is_sparse, is_sparse_tensor, leaves, to_numpy
+
+
+def with_rows(error: Exception, batch: FoldBatch) -> Exception:
+    """The error to raise for a model that failed on this batch."""
+    if type(error) is ValueError and any(word in str(error) for word in ("NaN", "infinity")):
+        for name, values in {**batch.fields, "X": batch.X}.items():
+            rows = batch.rows[_not_finite(values, len(batch.rows))]
+            if len(rows) and (name == "X") != ("Input y" in str(error)):
+                remedy = "Put a SimpleImputer before it, or drop" if name == "X" else "Drop"
+                found = ValueError(
+                    f"The model rejects NaN and infinity, which {name} has in "
+                    f"{describe_rows(rows)} (and perhaps in rows not yet read). {remedy} such "
+                    "rows with view.filter."
+                )
+                found.__cause__ = error
+                return found
+    error.add_note(f"Raised on a batch of {describe_rows(batch.rows)}.")
+    return error
+
+
+def _not_finite(values: Batch, n: int) -> Mask:
+    found = np.zeros(n, bool)
+    for leaf in leaves(values):
+        if is_sparse(leaf):
+            entries = leaf.tocoo()
+            found[entries.row[~np.isfinite(entries.data)]] = True
+        elif is_pandas(leaf) or (hasattr(leaf, "shape") and not is_sparse_tensor(leaf)):
+            table = pd.DataFrame(leaf if is_pandas(leaf) else to_numpy(leaf).reshape(n, -1))
+            found |= (table.isna() | table.isin([np.inf, -np.inf])).any(axis=1).to_numpy()
+    return found

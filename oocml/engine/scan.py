@@ -1,0 +1,184 @@
+"""The shared scan: each pass reads a block once, for every reader that needs its rows."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from oocml.engine.dataset import Dataset
+from oocml.engine.learner import FoldBatch, Learner, Reader, Request, Stage, Step
+from oocml.engine.progress import Progress
+from oocml.engine.stream import Stream
+from oocml.engine.threads import Crew
+from oocml.loading.budget import format_bytes
+from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
+from oocml.loading.prefetch import prefetch
+from oocml.sources.base import is_read_error
+from oocml.sources.batches import Batch, nbytes
+from oocml.splitting.rowsets import RowSet
+
+_MOST_BLOCKS = 4096
+
+
+def plan_for(data: Dataset, training: Sequence[RowSet]) -> Plan:
+    """The read plan for models that train on these sets of rows at once."""
+    budget = replace(data.loader._budget(data.whole), n_streams=len(training))
+    budget.check()
+    # A fold that trains on a small part of the data still needs enough blocks of its own.
+    smallest = min(rows.size for rows in training) / data.n
+    n_blocks = min(max(AIM_BLOCKS, int(1.25 * LEAST_BLOCKS / smallest)), _MOST_BLOCKS)
+    return Plan(data.whole, budget, n_blocks)
+
+
+def warn_of_poor_mixing(plan: Plan, training: Sequence[RowSet]) -> None:
+    rows, block_of = plan.sample_buffer()
+    if plan.poor_mixing(0):
+        counts = [len(np.unique(block_of[each.has(rows)])) for each in training]
+        whose = f" of fold {np.argmin(counts)}" if len(training) > 1 else ""
+        if problem := plan.poor_mixing(min(counts), whose):
+            warnings.warn(problem, stacklevel=2)
+
+
+class Scan:
+    """Runs learners to their end. If `tolerant`, a reader's error is left for its owner."""
+
+    def __init__(
+        self, data: Dataset, plan: Plan, *, n_threads: int, progress: Progress, tolerant: bool
+    ) -> None:
+        self.data, self.plan = data, plan
+        self.n_threads, self.progress, self.tolerant = n_threads, progress, tolerant
+        self.passes = 0
+        self._libraries = ThreadpoolController()
+
+    def run(self, learner: Learner) -> None:
+        # Folds are the parallelism. BLAS's thread count can change rounding, so it is always one.
+        with closing(self.progress), self._libraries.limit(limits=1):
+            while readers := learner.wants():
+                first = min(map(_turn, readers))
+                self.serve([reader for reader in dict.fromkeys(readers) if _turn(reader) == first])
+
+    def serve(self, readers: Sequence[Reader]) -> None:
+        """One pass, for readers of one stage and epoch."""
+        request = _request(readers[0])
+        if request.stage is Stage.PULL:
+            for reader in readers:
+                self._call(reader, partial(reader.pull, self))
+            return
+        budget = self.plan.budget
+        room = max(1, budget.working_bytes // (3 * budget.batch_bytes))
+        # Libraries change the warning filters in ways that are not safe on threads.
+        with warnings.catch_warnings(), Crew(min(self.n_threads, room), self._libraries) as crew:
+            streams = self._streams(readers, partial(self._make_room, crew))
+            with closing(self._buffers(request, streams)) as buffers:
+                for load, buffer, shares in buffers:
+                    crew.run([s.serve(s.batches(load, buffer, share)) for s, share in shares])
+                    del buffer
+            crew.run([stream.serve(stream.last_batch()) for stream in streams])
+        for reader in readers:
+            if reader.request is not None:
+                self._call(reader, reader.end_pass)
+
+    def _streams(
+        self, readers: Sequence[Reader], measure: Callable[[Step, FoldBatch], None]
+    ) -> list[Stream]:
+        alike: dict[tuple[RowSet, int], list[Reader]] = {}
+        for reader in readers:
+            alike.setdefault((_request(reader).rows, reader.seen), []).append(reader)
+        size = self.plan.budget.batch_size
+        return [Stream(group, self.data, size, self._fail, measure) for group in alike.values()]
+
+    def _loads(self, request: Request) -> Iterator[Load]:
+        loader = self.data.loader
+        if loader.shuffle is False and request.stage is not Stage.SCORING:
+            return self.plan.in_view_order()
+        if request.stage is Stage.TRAINING:
+            return self.plan.shuffled(loader.random_state, request.epoch)
+        return self.plan.in_storage_order()
+
+    def _buffers(
+        self, request: Request, streams: Sequence[Stream]
+    ) -> Generator[tuple[Load, Batch, list[tuple[Stream, range]]], None, None]:
+        """The buffers of a pass, with each stream's share. Rows that none needs are not read."""
+        claims: deque[tuple[int, list[tuple[Stream, range]]]] = deque()
+
+        def needed(loads: Iterable[Load]) -> Iterator[Load]:
+            passed = 0
+            for load in loads:
+                wanted = np.zeros(len(load.rows), bool)
+                shares = [(s, share) for s in streams if (share := s.claim(load, wanted))]
+                passed += len(load.rows)
+                if shares:
+                    claims.append((passed, shares))
+                    yield load.keep(wanted)
+                if not any(stream.is_open for stream in streams):
+                    return
+
+        counts = request.stage is not Stage.PEEK
+        if counts:
+            self.passes += 1
+            epoch = f", epoch {request.epoch + 1}" * (request.stage is Stage.TRAINING)
+            self.progress.begin(
+                f"pass {self.passes}: {request.stage.name.lower()}{epoch}", self.data.n
+            )
+        loader = self.data.loader
+        source = self.data.source(sorted({name for stream in streams for name in stream.fields}))
+        loads = needed(self._loads(request))
+        with closing(
+            prefetch(source, loads, self.plan, loader.num_workers, loader.worker_kind)
+        ) as read:
+            for load, buffer in read:
+                passed, shares = claims.popleft()
+                yield load, buffer, shares
+                del buffer
+                if counts:
+                    self.progress.reach(passed)
+        if counts:
+            self.progress.reach(self.data.n)
+
+    def _make_room(self, crew: Crew, step: Step, batch: FoldBatch) -> None:
+        """Keep transformed batches within the budget: by fewer threads, or else by refusing."""
+        budget = self.plan.budget
+        row_bytes = nbytes(batch.X) / len(batch.rows)
+        size = int(row_bytes * budget.batch_rows)
+        if size > budget.working_bytes:
+            raise budget.refusal(
+                f"a batch of {budget.batch_rows:,} rows after {step.name} ({format_bytes(size)})",
+                budget.layout.batch_bytes + 1.1 * row_bytes,
+            )
+        crew.size = max(1, min(crew.size, budget.working_bytes // (budget.batch_bytes + 2 * size)))
+
+    def _call(self, reader: Reader, method: Callable[[], None]) -> None:
+        began = time.perf_counter()
+        try:
+            method()
+        except Exception as error:
+            self._fail(reader, error)
+        reader.seconds += time.perf_counter() - began
+
+    def _fail(self, reader: Reader, error: Exception) -> None:
+        if not self.tolerant or is_fatal(error):
+            raise error
+        reader.request, reader.error = None, error
+
+
+def is_fatal(error: Exception) -> bool:
+    """Whether the data or the machine failed rather than one model, so that no run may go on."""
+    return isinstance(error, OSError) or is_read_error(error)
+
+
+def _request(reader: Reader) -> Request:
+    assert reader.request is not None
+    return reader.request
+
+
+def _turn(reader: Reader) -> tuple[Stage, int]:
+    request = _request(reader)
+    return request.stage, request.epoch

@@ -1,0 +1,74 @@
+"""Values that are needed later, kept on disk instead of in memory."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+_KEPT_BYTES = 64 << 10
+
+
+class _ScratchFile:
+    """A file without a name, which the system removes however the process ends."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self.lock = threading.Lock()
+        weakref.finalize(self, self.file.close)
+
+    def write(self, data: bytes) -> slice:
+        with self.lock:
+            start = self.file.seek(0, os.SEEK_END)
+            try:
+                self.file.write(data)
+                self.file.flush()
+            except OSError as error:
+                error.add_note(f"Free space in {self.folder}, or give the loader another scratch.")
+                raise
+        return slice(start, start + len(data))
+
+    def read(self, place: slice) -> bytes:
+        with self.lock:
+            self.file.seek(place.start)
+            return self.file.read(place.stop - place.start)
+
+
+# One file for all spills that live at once: a search has more of them than it may open files.
+_shared: weakref.WeakValueDictionary[str, _ScratchFile] = weakref.WeakValueDictionary()
+
+
+class Spill:
+    """A list to append to, of which only the first few kilobytes stay in memory."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+        self.folder = folder
+        self.entries: list[bytes | slice] = []
+        self.size = 0
+        self.file: _ScratchFile | None = None
+
+    def append(self, value: Any) -> None:
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        self.size += len(data)
+        if self.size > _KEPT_BYTES and self.file is None:
+            folder = os.fspath(self.folder or tempfile.gettempdir())
+            self.file = _shared[folder] = _shared.get(folder) or _ScratchFile(folder)
+        self.entries.append(data if self.file is None else self.file.write(data))
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, number: int) -> Any:
+        entry = self.entries[number]
+        if isinstance(entry, slice):
+            assert self.file is not None
+            entry = self.file.read(entry)
+        return pickle.loads(entry)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[number] for number in range(len(self)))

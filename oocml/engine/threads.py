@@ -1,0 +1,100 @@
+"""Running the folds' work on threads."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Self, TypeAlias
+
+import sklearn
+from threadpoolctl import ThreadpoolController
+
+Task: TypeAlias = Callable[[], None]
+# A job yields tasks that may run at once and resumes when all are done. No tasks: it gives way.
+Job: TypeAlias = Iterator[Sequence[Task]]
+
+
+class Crew:
+    """Threads that take turns at jobs, a batch at a time, so that all finish together."""
+
+    def __init__(self, size: int, libraries: ThreadpoolController) -> None:
+        self.size = size  # may be lowered while running
+        self._libraries = libraries
+        self._config = sklearn.get_config()
+        self._pool = ThreadPoolExecutor(size, "oocml-fit", self._set_up_thread)
+        self._changed = threading.Condition()
+        self._ready: deque[Task] = deque()
+        self._unfinished = 0
+        self._stopped = False
+
+    def _set_up_thread(self) -> None:
+        sklearn.set_config(**self._config)
+        self._libraries.limit(limits=1, user_api="openmp")  # OpenMP's limit is for each thread
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+        self._pool.shutdown()
+
+    def _stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        if self.size == 1:
+            for job in jobs:
+                for tasks in job:
+                    for task in tasks:
+                        task()
+            return
+        self._unfinished = len(jobs)
+        self._ready.extend(partial(self._advance, job) for job in jobs)
+        workers = [
+            self._pool.submit(contextvars.copy_context().run, self._work, number)
+            for number in range(self.size)
+        ]
+        for worker in workers:
+            worker.result()
+
+    def _work(self, number: int) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._ready or self._stopped or not self._unfinished)
+                if self._stopped or not self._unfinished or number >= self.size:
+                    return
+                task = self._ready.popleft()
+            try:
+                task()
+            except BaseException:
+                self._stop()
+                raise
+
+    def _advance(self, job: Job) -> None:
+        tasks = next(job, None)
+        while tasks and len(tasks) == 1:
+            tasks[0]()
+            tasks = next(job, None)
+        with self._changed:
+            if tasks is None:
+                self._unfinished -= 1
+            elif not tasks:
+                self._ready.append(partial(self._advance, job))
+            else:  # first in line, so that few batches are in hand at once
+                left = [len(tasks)]
+                self._ready.extendleft(partial(self._finish, task, left, job) for task in tasks)
+            self._changed.notify_all()
+
+    def _finish(self, task: Task, left: list[int], job: Job) -> None:
+        task()
+        with self._changed:
+            left[0] -= 1
+            if not left[0]:
+                self._ready.appendleft(partial(self._advance, job))
+                self._changed.notify_all()

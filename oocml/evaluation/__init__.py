@@ -1,0 +1,1 @@
+"""What users call: cross-validation, searches, `Incremental`, and their results."""

@@ -1,0 +1,155 @@
+"""Cross-validation on one shared scan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oocml.engine.learner import Together
+from oocml.evaluation.results import CrossValidation
+from oocml.evaluation.run import Run, RunOptions
+from oocml.evaluation.trial import (
+    Terms,
+    Trial,
+    check_error_score,
+    metric_names,
+    outcomes_of,
+    report_failures,
+    score_array,
+)
+
+
+def cross_validate_ooc(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    cv: Any = 5,
+    scoring: Any = None,
+    params: Mapping[str, Any] | None = None,
+    error_score: float | Literal["raise"] = "raise",
+    return_train_score: bool = False,
+    return_estimator: bool = False,
+    return_indices: bool = False,
+    purge: bool = True,
+    **run: Unpack[RunOptions],
+) -> CrossValidation:
+    """scikit-learn's `cross_validate`, for data larger than memory.
+
+    All folds train at once, so the number of passes over the data does not grow with them.
+
+    >>> X, y = make_classification(2000, class_sep=2, random_state=0)
+    >>> model = make_pipeline(StandardScaler(), SGDClassifier())
+    >>> result = cross_validate_ooc(model, oocml.DataLoader((X, y)), cv=3, epochs=1)
+    >>> sorted(result), result.passes
+    (['fit_time', 'score_time', 'test_score'], 3)
+    >>> bool(result["test_score"].min() > 0.9)
+    True
+
+    Parameters
+    ----------
+    estimator
+        An estimator with `partial_fit`, or a Pipeline that ends in one. It is never changed.
+    X
+        A loader; or a view or any container, which gets a default loader.
+    y, groups
+        Given here, they win over those in the data.
+    cv
+        A number of folds, any splitter, or pairs of indices. A number is stratified for
+        classifiers, and keeps groups together if there are any.
+    scoring
+        A name, a scorer, a list of names or a dict. A plain callable gets a lazy X, its y in
+        memory, and a model whose `predict` streams.
+    params
+        Fit parameters. "sample_weight" weights the last step's fit and every score.
+    error_score
+        "raise", or the score of a fold whose fit fails. An error in reading always raises.
+    return_train_score, return_estimator, return_indices
+        As in scikit-learn. The estimators are plain fitted copies.
+    purge
+        Over sliding windows, drop the training windows that share a row with a test window.
+    epochs
+        Shuffled passes of `partial_fit`. "auto" is `ceil(1,000,000 / n_obs)`, at most 50.
+    random_state
+        Seeds each `random_state=None` in the estimator and the splitter. Default 0.
+    n_jobs
+        Threads for the folds; all cores by default. It never changes a result.
+    accelerate
+        "auto", True or False: whether a compiled path may stand in for `partial_fit`.
+    progress
+        "auto" shows a bar after two seconds, in a terminal or notebook. True and False insist.
+
+    Returns
+    -------
+    A dict with scikit-learn's keys, and the attributes `epochs` and `passes`.
+    """
+    session = Run(X, y, groups, params, run)
+    rubric, tolerant = session.rubric(scoring), check_error_score(error_score)
+    session.review(estimator, rubric)
+    folds = session.folds(cv, estimator, purge)
+    fitters = session.fitters([fold.train for fold in folds], estimator)
+    terms = Terms(rubric, session.params, tolerant, return_train_score, return_estimator)
+    trials = [Trial(estimator, f, fold.test, terms) for f, fold in zip(fitters, folds, strict=True)]
+    session.execute(Together(trials), tolerant=tolerant)
+
+    outcomes = outcomes_of(trials)
+    report_failures(outcomes, error_score)
+    values: dict[str, Any] = {
+        "fit_time": np.array([outcome.fit_time for outcome in outcomes]),
+        "score_time": np.array([outcome.score_time for outcome in outcomes]),
+    }
+    if return_estimator:
+        values["estimator"] = [outcome.estimator for outcome in outcomes]
+    if return_indices:
+        values["indices"] = {
+            "train": tuple(fold.train.indices() for fold in folds),
+            "test": tuple(fold.test.indices() for fold in folds),
+        }
+    for name in metric_names(outcomes):
+        for side in ("test", "train") if return_train_score else ("test",):
+            values[f"{side}_{name}"] = score_array(outcomes, side, name, error_score)
+    return CrossValidation(values, epochs=session.epochs, passes=session.passes)
+
+
+def cross_val_score_ooc(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    cv: Any = 5,
+    scoring: Any = None,
+    params: Mapping[str, Any] | None = None,
+    error_score: float | Literal["raise"] = "raise",
+    purge: bool = True,
+    **run: Unpack[RunOptions],
+) -> NDArray[np.float64]:
+    """Each fold's test score for one metric. The arguments are those of `cross_validate_ooc`.
+
+    >>> X, y = make_classification(500, random_state=0)
+    >>> cross_val_score_ooc(SGDClassifier(), X, y, cv=3, scoring="roc_auc", epochs=2).shape
+    (3,)
+    """
+    one_metric = "cross_val_score_ooc gives one metric; for several, use cross_validate_ooc."
+    if isinstance(scoring, list | tuple | set | Mapping):
+        raise ValueError(f"{one_metric} Got scoring={scoring!r}.")
+    result = cross_validate_ooc(
+        estimator,
+        X,
+        y,
+        groups=groups,
+        cv=cv,
+        scoring=scoring,
+        params=params,
+        error_score=error_score,
+        purge=purge,
+        **run,
+    )
+    if "test_score" not in result:
+        raise ValueError(f"{one_metric} The scorer returned a dict.")
+    scores: NDArray[np.float64] = result["test_score"]
+    return scores

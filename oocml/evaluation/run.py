@@ -1,0 +1,176 @@
+"""What every entry point does: from the user's arguments to one scan."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+import joblib
+from sklearn.base import is_classifier
+from sklearn.utils import get_tags
+
+from oocml.arguments import check_choice, check_count, draw_seed
+from oocml.engine.dataset import Dataset
+from oocml.engine.learner import Learner
+from oocml.engine.progress import Progress
+from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
+from oocml.learners.base import PerRow
+from oocml.learners.fold import FoldFitter, Setting
+from oocml.learners.strategies import Outline, check_estimator, outline
+from oocml.learners.targets import Targets
+from oocml.loading.loader import DataLoader
+from oocml.scoring.scorers import check_scorer, last_step, name_scorers
+from oocml.scoring.scoring import Rubric
+from oocml.sources.record import ROLES
+from oocml.sources.spec import abridge
+from oocml.splitting.folds import draw_folds
+from oocml.splitting.rowsets import Fold, RowSet
+
+
+class RunOptions(TypedDict, total=False):
+    epochs: int | Literal["auto"]
+    random_state: Any
+    n_jobs: int | None
+    accelerate: bool | Literal["auto"]
+    progress: bool | Literal["auto"]
+
+
+def as_loader(X: Any, seed: int = 0) -> DataLoader:
+    return X if isinstance(X, DataLoader) else DataLoader(X, random_state=seed)
+
+
+def auto_epochs(n_obs: int) -> int:
+    """One pass over big data, and enough over small."""
+    return min(50, math.ceil(1_000_000 / n_obs))
+
+
+class Run:
+    """Use in this order: `review` and `rubric`, `folds`, `fitters`, `execute`."""
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any,
+        params: Mapping[str, Any] | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        for name in options.keys() - RunOptions.__annotations__.keys():
+            near = difflib.get_close_matches(name, RunOptions.__annotations__, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else "Loading is set on the DataLoader."
+            raise TypeError(f"There is no argument {name!r}. {hint}")
+        self.seed = draw_seed(options.get("random_state", 0))
+        self.n_threads = _threads(options.get("n_jobs", -1))
+        self.accelerate = options.get("accelerate", "auto")
+        self.progress = options.get("progress", "auto")
+        check_choice("accelerate", self.accelerate, ("auto", True, False))
+        check_choice("progress", self.progress, ("auto", True, False))
+        loader = as_loader(X, self.seed)
+        given, self.params = _sort_params(params or {}, loader.n_obs)
+        given.update({k: v for k, v in (("y", y), ("groups", groups)) if v is not None})
+        self.data = Dataset(loader, given)
+        self.targets = Targets(self.data)
+        epochs = options.get("epochs", "auto")
+        self.epochs = (
+            auto_epochs(self.data.n)
+            if epochs == "auto"
+            else check_count("epochs", epochs, also='"auto"')
+        )
+        self.passes = 0
+        self._warned: set[str] = set()
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, stacklevel=4)
+
+    def review(self, estimator: Any, rubric: Rubric | None = None) -> Outline:
+        """Refuse an estimator that cannot work on this data or with these scorers."""
+        weighted, has_y = "sample_weight" in self.data, "y" in self.data
+        plan = outline(estimator, self.epochs, self.params, weighted=weighted)
+        model = last_step(estimator)
+        if not has_y and hasattr(model, "fit") and get_tags(model).target_tags.required:
+            raise ValueError(
+                f'{type(model).__name__} needs y. Pass y, or open the data with y="...".'
+            )
+        classes = self.targets.classes_for(model) if is_classifier(estimator) else None
+        n_outputs = self.targets.n_outputs if has_y else 0
+        for name, scorer in rubric.scorers.items() if rubric else ():
+            check_scorer(
+                name, scorer, estimator, classes=classes, n_outputs=n_outputs, weighted=weighted
+            )
+        for part in plan.walk():
+            for message in part.warnings:
+                self.warn(message)
+        return plan
+
+    def rubric(self, scoring: Any) -> Rubric:
+        fields = frozenset(name for name in ROLES[:3] if name in self.data)
+        return Rubric(name_scorers(scoring), fields, self.data.loader.scratch)
+
+    def folds(
+        self, cv: Any, estimator: Any, purge: bool, data: Dataset | None = None
+    ) -> list[Fold]:
+        check_estimator(estimator)
+        check_choice("purge", purge, (True, False))
+        data = data or self.data
+        stratify = is_classifier(estimator) and self.targets.n_outputs == 1
+        return draw_folds(
+            cv, data.loader._source, data.population, stratify=stratify, purge=purge, seed=self.seed
+        )
+
+    def fitters(
+        self, training: Sequence[RowSet], estimator: Any, numbers: Iterable[int] | None = None
+    ) -> list[FoldFitter]:
+        """Plan the reads for models that train on these sets of rows at once."""
+        self.plan = plan_for(self.data, training)
+        if self.data.loader.shuffle is not False:
+            warn_of_poor_mixing(self.plan, training)
+        numbers = list(range(len(training)) if numbers is None else numbers)
+        if is_classifier(estimator):
+            self._warn_of_absent_classes(numbers, training)
+        setting = Setting(self.data, self.targets, self.plan.budget, self.epochs, self.seed)
+        return [FoldFitter(setting, rows, (n,)) for n, rows in zip(numbers, training, strict=True)]
+
+    def _warn_of_absent_classes(self, numbers: Sequence[int], training: Sequence[RowSet]) -> None:
+        lacking = [
+            f"fold {number} lacks {abridge([repr(label) for label in absent], 5)}"
+            for number, rows in zip(numbers, training, strict=True)
+            if (absent := self.targets.absent(rows))
+        ]
+        if lacking:
+            self.warn(
+                f"A model cannot learn a class that its training rows lack: {abridge(lacking, 5)}. "
+                "If the data is sorted by label, use a stratified or shuffled splitter."
+            )
+
+    def execute(self, learner: Learner, *, tolerant: bool = False) -> None:
+        progress = Progress(self.progress)
+        scan = Scan(
+            self.data, self.plan, n_threads=self.n_threads, progress=progress, tolerant=tolerant
+        )
+        scan.run(learner)
+        self.passes += scan.passes
+
+
+def _threads(n_jobs: Any) -> int:
+    if isinstance(n_jobs, int) and n_jobs < 0:
+        return max(1, int(joblib.cpu_count()) + 1 + n_jobs)
+    return 1 if n_jobs is None else check_count("n_jobs", n_jobs, also="-1 for all cores")
+
+
+def _sort_params(params: Mapping[str, Any], n: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields among the fit parameters, and the parameters with those fields referred to."""
+    fields, rest = {}, {}
+    for name, value in params.items():
+        shape = getattr(value, "shape", None) or (len(value) if isinstance(value, list) else -1,)
+        if name in ROLES[2:]:
+            fields[name] = list(value) if isinstance(value, tuple) else value
+        elif name.endswith("__sample_weight") or (shape[0] == n and not name.endswith("classes")):
+            fields[name], rest[name] = value, PerRow(name)
+        else:
+            rest[name] = value
+    return fields, rest

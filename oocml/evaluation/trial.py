@@ -1,0 +1,160 @@
+"""One model on one fold: fitted, then scored."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import FitFailedWarning
+
+from oocml.engine.learner import Learner, Reader, wanted_by
+from oocml.engine.scan import is_fatal
+from oocml.learners.base import Fit, Pace, Place
+from oocml.learners.fold import FoldFitter
+from oocml.scoring.scoring import Rubric, Scoring
+from oocml.splitting.rowsets import RowSet
+
+
+def check_error_score(error_score: Any) -> bool:
+    """Whether failures are to be recorded rather than raised."""
+    if error_score != "raise" and not isinstance(error_score, numbers.Real):
+        raise ValueError(f'error_score is "raise" or a number such as np.nan; got {error_score!r}.')
+    return bool(error_score != "raise")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What all trials of a run have in common."""
+
+    rubric: Rubric
+    params: Mapping[str, Any]
+    tolerant: bool
+    score_train: bool = False
+    keep_model: bool = False
+
+
+@dataclass
+class Outcome:
+    scores: dict[str, dict[str, Any]] = field(default_factory=dict)  # by side, then by metric
+    fit_time: float = 0.0
+    score_time: float = 0.0
+    error: Exception | None = None  # of the fit; a scorer's stands in place of its score
+    estimator: Any = None
+
+
+class Trial(Learner):
+    def __init__(self, estimator: Any, fitter: FoldFitter, test: RowSet, terms: Terms) -> None:
+        self.estimator, self.fitter, self.test, self.terms = estimator, fitter, test, terms
+        self.pace = Pace()
+        self.fit: Fit | None = None
+        self.scorings: dict[str, Scoring] = {}
+        self.outcome: Outcome | None = None
+
+    def wants(self) -> list[Reader]:
+        if self.outcome is not None:
+            return []
+        try:
+            return self._advance()
+        except Exception as error:
+            if not self.terms.tolerant or is_fatal(error):
+                raise
+            self.fit, self.scorings, self.outcome = None, {}, Outcome(error=error)
+            return []
+
+    def _advance(self) -> list[Reader]:
+        terms = self.terms
+        if self.fit is None:
+            place = Place(params=terms.params, pace=self.pace)
+            self.fit = self.fitter.fit(self.fitter.seeded(self.estimator), place)
+        if not self.scorings:
+            if readers := self.fit.wants():
+                return readers
+            fitted = self.fit.fitted()
+            self.fit_time = self.fit.time_spent() + sum(step.seconds for step in fitted.steps)
+            sides = {
+                "test": self.test,
+                **({"train": self.fitter.rows} if terms.score_train else {}),
+            }
+            self.scorings = {
+                side: Scoring(fitted, rows, terms.rubric) for side, rows in sides.items()
+            }
+        if readers := wanted_by(self.scorings.values()):
+            return readers
+        scores = {side: _flatten(scoring.scores) for side, scoring in self.scorings.items()}
+        for score in (score for side in scores.values() for score in side.values()):
+            if isinstance(score, Exception) and not terms.tolerant:
+                raise score
+        model = self.fit.estimator if terms.keep_model else None
+        self.outcome = Outcome(scores, self.fit_time, self.scorings["test"].seconds, None, model)
+        self.scorings = {}
+        if self.pace.limit is None:
+            self.fit = None
+        return []
+
+
+def _flatten(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """A lone callable may return a dict of scores; their names then stand for it."""
+    flat: dict[str, Any] = {}
+    for name, score in scores.items():
+        if not isinstance(score, dict):
+            flat[name] = score
+        elif len(scores) == 1:
+            flat.update(score)
+        else:
+            flat[name] = ValueError(
+                f"Among several scorers each returns a number; {name!r} gave a dict."
+            )
+    return flat
+
+
+def outcomes_of(trials: Sequence[Trial]) -> list[Outcome]:
+    return [trial.outcome for trial in trials if trial.outcome is not None]
+
+
+def metric_names(outcomes: Sequence[Outcome]) -> list[str]:
+    tested = [outcome.scores["test"] for outcome in outcomes if outcome.scores]
+    worked = [
+        scores for scores in tested if not all(isinstance(s, Exception) for s in scores.values())
+    ]
+    return list((worked or tested)[0])
+
+
+def score_array(
+    outcomes: Sequence[Outcome], side: str, name: str, error_score: Any
+) -> NDArray[np.float64]:
+    scores = [outcome.scores.get(side, {}).get(name) for outcome in outcomes]
+    return np.array([score if isinstance(score, float) else error_score for score in scores], float)
+
+
+def describe_error(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def report_failures(outcomes: Sequence[Outcome], error_score: Any) -> None:
+    """Raise if every fit failed; warn once of the fits, and once of the scores, that did."""
+
+    def listing(errors: Sequence[Exception]) -> str:
+        counted = Counter(map(describe_error, errors)).most_common(5)
+        return "".join(f"\n  {count} × {text}" for text, count in counted)
+
+    failed = [outcome.error for outcome in outcomes if outcome.error is not None]
+    if len(failed) == len(outcomes):
+        raise ValueError(f"All the {len(failed)} fits failed:{listing(failed)}") from failed[0]
+    if failed:
+        warnings.warn(
+            f"{len(failed)} of {len(outcomes)} fits failed and score {error_score}. To see a "
+            f'traceback, pass error_score="raise".{listing(failed)}',
+            FitFailedWarning,
+            stacklevel=3,
+        )
+    scores = [s for outcome in outcomes for side in outcome.scores.values() for s in side.values()]
+    if unscored := [score for score in scores if isinstance(score, Exception)]:
+        warnings.warn(
+            f"Scoring failed, so some scores are {error_score}.{listing(unscored)}", stacklevel=3
+        )

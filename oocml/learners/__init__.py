@@ -1,0 +1,1 @@
+"""How each kind of estimator is fitted from a stream of batches."""

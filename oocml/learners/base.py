@@ -1,0 +1,153 @@
+"""What every way of fitting an estimator has in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from sklearn.preprocessing import FunctionTransformer
+
+from oocml.engine.learner import Learner, Reader, Request, Stage, Step
+from oocml.scoring.scoring import Fitted
+from oocml.sources.batches import Batch, duplicate, is_sparse
+
+if TYPE_CHECKING:
+    from oocml.learners.fold import FoldFitter
+
+
+@dataclass(frozen=True)
+class PerRow:
+    """A fit parameter with a value for each row, read as this field of the data."""
+
+    field: str
+
+
+@dataclass
+class Pace:
+    """Lets a search pause a model's training after so many rows, and go on later."""
+
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in a pipeline an estimator stands."""
+
+    steps: tuple[Step, ...] = ()  # fitted, and applied to X before it
+    params: Mapping[str, Any] = field(default_factory=dict)
+    last: bool = True  # the model that ends the whole pipeline
+    pace: Pace = field(default_factory=Pace)
+
+    def params_for(self, child: str) -> dict[str, Any]:
+        prefix = f"{child}__"
+        return {k.removeprefix(prefix): v for k, v in self.params.items() if k.startswith(prefix)}
+
+
+def fields_of(params: Mapping[str, Any]) -> set[str]:
+    return {value.field for value in params.values() if isinstance(value, PerRow)}
+
+
+def params_of(params: Mapping[str, Any], fields: Mapping[str, Batch]) -> dict[str, Any]:
+    return {k: fields[v.field] if isinstance(v, PerRow) else v for k, v in params.items()}
+
+
+def is_native(estimator: Any) -> bool:
+    return type(estimator).__module__.startswith("sklearn.")
+
+
+def writes_to_input(estimator: Any) -> bool:
+    """Whether an estimator may change X in place, which would corrupt a shared batch."""
+    if not is_native(estimator) or isinstance(estimator, FunctionTransformer):
+        return True
+    return any(
+        (name.rpartition("__")[2] == "copy" and value is False)
+        or (hasattr(value, "fit") and writes_to_input(value))
+        for name, value in estimator.get_params().items()
+    )
+
+
+class Transform(Step):
+    def __init__(self, transformer: Any) -> None:
+        self.transformer, self.name = transformer, type(transformer).__name__
+        self.copies = writes_to_input(transformer)
+
+    def __call__(self, X: Batch) -> Batch:
+        X = self.transformer.transform(duplicate(X) if self.copies else X)
+        return X.tocsr() if is_sparse(X) else X
+
+
+class Fit(Learner):
+    """Fits one estimator, which it owns, on one fold's training rows."""
+
+    method: ClassVar[str]  # for people: how it is fitted
+    estimator: Any
+
+    def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
+        self.estimator, self.before = estimator, place.steps
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        """The passes over the features that it usually takes."""
+        return 1
+
+    @classmethod
+    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+        """The estimators inside that are fitted separately: name, estimator, and whether last."""
+        return []
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        """Refuse what cannot work, and yield a warning for what may surprise."""
+        if params:
+            raise ValueError(
+                f"The streamed fit of {type(estimator).__name__} takes no fit parameters; got "
+                f"{', '.join(params)}. Remove them from params."
+            )
+        yield from ()
+
+    @classmethod
+    def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Its fit parameters when it ends a pipeline and the data has weights."""
+        return {"sample_weight": PerRow("sample_weight"), **params}
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """Once done: all the steps from the data to this transformer's output."""
+        return (*self.before, Transform(self.estimator))
+
+    def fitted(self) -> Fitted:
+        return Fitted(self.estimator, self.before, self.estimator)
+
+    def time_spent(self) -> float:
+        return 0.0
+
+
+class Gathering(Reader, Fit):
+    """A fit that gathers statistics of X, in any order, and then sets the transformer from them."""
+
+    method = "exact"
+    takes_y = False
+
+    def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
+        Fit.__init__(self, estimator, fold, place)
+        self.params = place.params
+        self.n_rows, self.allowance, self.scratch = fold.rows.size, fold.allowance, fold.scratch
+        fields = {"X", *fields_of(place.params), *(["y"] if self.takes_y and fold.has_y else [])}
+        self.each_pass = Request(Stage.STATISTICS, fold.rows, place.steps, frozenset(fields))
+        self.begin()
+
+    def begin(self) -> None:
+        """Start from nothing."""
+        self.ask(self.each_pass)
+
+    def end_pass(self) -> None:
+        self.ask(None)
+        self.finish()
+
+    def finish(self) -> None:
+        """Set the transformer, or ask for another pass."""
+
+    def time_spent(self) -> float:
+        return self.seconds

@@ -1,0 +1,85 @@
+"""What `partial_fit` does with an estimator's options, and what to tell the user of it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from sklearn.base import is_classifier, is_clusterer, is_regressor
+from sklearn.cluster import Birch
+from sklearn.decomposition import IncrementalPCA
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+from oocml.learners.base import is_native
+
+_INSTEAD = {
+    "LogisticRegression": 'SGDClassifier(loss="log_loss")',
+    "SVC": 'SGDClassifier(loss="hinge"), after Nystroem for a kernel',
+    "SVR": 'SGDRegressor(loss="epsilon_insensitive")',
+    "OneClassSVM": "SGDOneClassSVM",
+    "MLP": 'the solver "adam" or "sgd"',
+    "Forest": "XGBoost",
+    "Tree": "XGBoost",
+    "Boost": "XGBoost",
+    "LGBM": "XGBoost",
+}
+
+
+def cannot_stream(estimator: Any) -> TypeError:
+    name = type(estimator).__name__
+    if is_classifier(estimator):
+        usual = "SGDClassifier or MLPClassifier"
+    elif is_regressor(estimator):
+        usual = "SGDRegressor or MLPRegressor"
+    else:
+        usual = "MiniBatchKMeans" if is_clusterer(estimator) else "an estimator that has it"
+    inner = getattr(estimator, "estimator", None)
+    named = f"{name} {type(inner).__name__}"
+    instead = next((advice for part, advice in _INSTEAD.items() if part in named), usual)
+    return TypeError(
+        f"{name} cannot learn batch by batch, as it has no partial_fit. Use {instead}, or fit it "
+        "in memory on a sample: view[indices].load()."
+    )
+
+
+def _with_nested(estimator: Any) -> list[Any]:
+    nested = estimator.get_params().values()
+    return [estimator, *(v for v in nested if hasattr(v, "get_params") and not isinstance(v, type))]
+
+
+def takes_one_pass(estimator: Any) -> bool:
+    """Whether it sums over rows, so that a second epoch would only count each of them twice."""
+    return any(
+        isinstance(each, IncrementalPCA | Birch)
+        or any(base.__module__ == "sklearn.naive_bayes" for base in type(each).__mro__)
+        for each in _with_nested(estimator)
+    )
+
+
+def review_options(estimator: Any) -> Iterator[str]:
+    for each in filter(is_native, _with_nested(estimator)):
+        name, options = type(each).__name__, each.get_params(deep=False)
+        if options.get("early_stopping") is True:
+            raise ValueError(
+                f"{name}(early_stopping=True) does not work with partial_fit. Turn it off, and "
+                "pass callbacks=[oocml.callbacks.EarlyStopping()]."
+            )
+        if options.get("class_weight") == "balanced" and each is not estimator:
+            raise ValueError(
+                f'class_weight="balanced" cannot be streamed inside {type(estimator).__name__}. '
+                f"Give {name} a dict of weights, or use it without the wrapper."
+            )
+        default = inspect.signature(type(each)).parameters.get("max_iter")
+        if default is not None and options["max_iter"] != default.default:
+            yield (
+                f"{name}(max_iter={options['max_iter']}) has no effect on partial_fit. Set the "
+                "number of passes with epochs."
+            )
+        is_mlp = isinstance(each, MLPClassifier | MLPRegressor)
+        if options.get("learning_rate") == "adaptive" and (not is_mlp or each.solver == "sgd"):
+            effect = "falls after batches instead of epochs" if is_mlp else "never changes"
+            yield (
+                f'With partial_fit the rate of {name}(learning_rate="adaptive") {effect}. Use '
+                'learning_rate="invscaling" or "constant".'
+            )

@@ -1,0 +1,175 @@
+"""Training by `partial_fit`, over shuffled epochs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import is_classifier
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.utils import get_tags
+
+from oocml.engine.learner import FoldBatch, Reader, Request, Stage
+from oocml.learners.base import (
+    Fit,
+    PerRow,
+    Place,
+    fields_of,
+    is_native,
+    params_of,
+    writes_to_input,
+)
+from oocml.learners.options import review_options, takes_one_pass
+from oocml.scoring.scorers import takes
+from oocml.sources.batches import Batch, duplicate, is_sparse, to_numpy
+
+if TYPE_CHECKING:
+    from oocml.learners.fold import FoldFitter
+
+
+class Trainer(Reader):
+    """Hands each batch to a model's `partial_fit`, in a form that it accepts."""
+
+    def __init__(
+        self, model: Any, classes: Any, params: Mapping[str, Any], least_rows: int
+    ) -> None:
+        self.model, self.classes, self.params = model, classes, params
+        self.least_rows = least_rows  # a shorter batch is dropped
+        self.copies = not is_native(model) or writes_to_input(model)
+        tags = get_tags(model).target_tags
+        self.flat_y = tags.single_output and (is_classifier(model) or is_native(model))
+        self.dtype: Any = None
+        self.n_batches = 0
+
+    def arguments(self, batch: FoldBatch) -> tuple[Batch, Any, dict[str, Any]] | None:
+        """X, y and the fit parameters; None if there is nothing to learn from."""
+        params = params_of(self.params, batch.fields)
+        if isinstance(self.params.get("sample_weight"), PerRow):
+            params["sample_weight"] = to_numpy(params["sample_weight"]).reshape(-1)
+            if not params["sample_weight"].any():
+                return None
+        if len(batch.rows) < self.least_rows:
+            return None
+        y = batch.y
+        if y is not None and self.flat_y and y.shape[1:] == (1,):
+            y = y[:, 0]
+        return self._uniform(batch.X), y, params
+
+    def consume(self, batch: FoldBatch) -> None:
+        if (arguments := self.arguments(batch)) is None:
+            return
+        X, y, params = arguments
+        # scikit-learn's own models need the classes once, and are slower for being told again.
+        if self.classes is not None and not (self.n_batches and is_native(self.model)):
+            params["classes"] = self.classes
+        self.model.partial_fit(
+            duplicate(X) if self.copies else X, *([] if y is None else [y]), **params
+        )
+        self.n_batches += 1
+
+    def _uniform(self, X: Batch) -> Batch:
+        """X in the precision of the first batch, which is the only one that a model then takes."""
+        if is_sparse(X) and X.indices.dtype != np.int32 and max(X.nnz, *X.shape) < 2**31:
+            X = X.copy()
+            X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+        if (isinstance(X, np.ndarray) or is_sparse(X)) and X.dtype.kind in "biuf":
+            if self.dtype is None:
+                self.dtype = X.dtype
+            elif X.dtype != self.dtype:
+                X = X.astype(np.float32 if self.dtype == np.float32 else np.float64)
+        return X
+
+    def end_pass(self) -> None:
+        self.request = None  # `seen` stays, as the place to go on from
+
+
+class Training(Fit):
+    method = "incremental"
+
+    def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
+        self.before, self.pace, self.rows = place.steps, place.pace, fold.rows
+        self.epochs = self.passes(estimator, fold.epochs, [])
+        self.epoch = 0
+        params = dict(place.params)
+        fields = frozenset({"X", *fields_of(params), *(["y"] if fold.has_y else [])})
+        self.each_pass = Request(Stage.TRAINING, self.rows, place.steps, fields)
+        self.balanced = getattr(estimator, "class_weight", None) == "balanced"
+        if self.balanced:
+            estimator.set_params(class_weight=fold.balanced_weights)
+        classes = params.pop("classes", None)
+        if classes is None and _needs_classes(estimator):
+            classes = fold.targets.classes_for(estimator)
+        if self.rows.size < fold.least_rows:
+            raise ValueError(
+                f"drop_last leaves nothing of {self.rows.size:,} training rows at batch_size="
+                f"{fold.least_rows:,}. Lower batch_size, or turn drop_last off."
+            )
+        self.trainer = Trainer(estimator, classes, params, fold.least_rows)
+
+    @property
+    def estimator(self) -> Any:
+        return self.trainer.model
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return 1 if takes_one_pass(estimator) else epochs
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        for name in params:
+            forwards = is_native(estimator) and name not in _parameters(estimator)
+            routed = forwards and get_config()["enable_metadata_routing"]
+            if not takes(estimator.partial_fit, name) or (forwards and not routed):
+                raise ValueError(
+                    f"{type(estimator).__name__}.partial_fit does not take {name}. Leave it out, "
+                    "or choose a model that takes it."
+                )
+        return review_options(estimator)
+
+    @property
+    def rows_trained(self) -> int:
+        return self.epoch * self.rows.size + self.trainer.seen
+
+    def wants(self) -> list[Reader]:
+        trainer = self.trainer
+        if waiting := trainer.wants():
+            return waiting
+        if trainer.seen >= self.rows.size:
+            self.epoch, trainer.seen = self.epoch + 1, 0
+        limit = self.pace.limit
+        if self.epoch < self.epochs and (limit is None or self.rows_trained < limit):
+            stop = None if limit is None else limit - self.epoch * self.rows.size
+            trainer.request = replace(self.each_pass, epoch=self.epoch, stop=stop)
+            return [trainer]
+        self._complete()
+        return []
+
+    def _complete(self) -> None:
+        """Leave the model as `fit` would have."""
+        model = self.estimator
+        if not self.trainer.n_batches:
+            raise ValueError("There is nothing to learn from: every sample_weight is zero.")
+        if isinstance(model, MultiOutputClassifier):
+            model.classes_ = [each.classes_ for each in model.estimators_]
+        if self.balanced and self.epoch >= self.epochs:
+            model.set_params(class_weight="balanced")
+
+    def time_spent(self) -> float:
+        return self.trainer.seconds
+
+
+def _parameters(estimator: Any) -> Mapping[str, Any]:
+    return inspect.signature(estimator.partial_fit).parameters
+
+
+def _needs_classes(estimator: Any) -> bool:
+    inner = getattr(estimator, "estimator", None)  # as in SelectFromModel
+    if is_classifier(estimator) or (
+        inner is not None and is_native(estimator) and is_classifier(inner)
+    ):
+        return takes(estimator.partial_fit, "classes")
+    return "classes" in _parameters(estimator)

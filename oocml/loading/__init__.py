@@ -1,0 +1,1 @@
+"""From views to batches: the read plan, prefetching and the DataLoader."""

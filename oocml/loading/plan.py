@@ -1,0 +1,145 @@
+"""Which rows are read together, and in what order they are used. No I/O happens here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from oocml.loading.budget import Budget, format_bytes
+from oocml.loading.permutation import permute
+from oocml.sources.base import Mask, Source, blocks, expand
+from oocml.sources.batches import Rows
+from oocml.views.selection import Index, lookup
+
+AIM_BLOCKS = 256
+LEAST_BLOCKS = 64  # with fewer in a buffer, a model trained on a sorted file scores worse
+_SEQUENTIAL_BYTES = 16 << 20  # in order, a larger buffer only delays the first batch
+
+
+@dataclass(frozen=True)
+class Load:
+    """The rows of one buffer as they are read, and the order of use if that differs."""
+
+    rows: Rows
+    order: Rows | None = None
+
+    def keep(self, wanted: Mask) -> Load:
+        """Without the rows that nobody needs. The others keep their order."""
+        if wanted.all():
+            return self
+        if self.order is None:
+            return Load(self.rows[wanted])
+        return Load(self.rows[wanted], (np.cumsum(wanted) - 1)[self.order[wanted[self.order]]])
+
+
+class Plan:
+    """The buffers of a pass over a source, in the view's order, storage order, or shuffled."""
+
+    def __init__(self, source: Source, budget: Budget, n_blocks: int = AIM_BLOCKS) -> None:
+        self.source, self.budget = source, budget
+        self.n, self.layout = len(source), budget.layout
+        self.capacity = budget.buffer_rows(2 * n_blocks)
+        chunk = self.layout.chunk_rows
+        if self.layout.by_item:  # single rows cost no more, mix best, and arrive soonest
+            self.block_rows = 1
+            self.n_stripes = min(self.capacity, max(budget.batch_rows, n_blocks))
+        else:
+            whole_chunks = max(1, self.capacity // n_blocks // chunk) * chunk
+            self.block_rows = min(whole_chunks, self.capacity)
+            self.n_stripes = self.capacity // self.block_rows
+            if self.n <= self.capacity:
+                self.block_rows, self.n_stripes = max(1, self.n), 1
+
+    @cached_property
+    def _stored(self) -> Index:
+        """The rows in storage order."""
+        if self.layout.direction:
+            return range(self.n)[:: self.layout.direction]
+        chunks = np.empty(self.n, np.int64)
+        for rows in blocks(self.n):
+            chunks[rows] = self.source.chunk_of(rows)
+        return np.argsort(chunks, kind="stable")
+
+    def _edges(self, numbers: Rows, size: int) -> Rows:
+        """Where blocks of about `size` stored rows start: on a chunk's edge, if one is near."""
+        edges = np.minimum(numbers * size, self.n)
+        if not 1 < self.layout.chunk_rows <= size:
+            return edges
+        inner = (edges > 0) & (edges < self.n)
+        high = edges[inner]
+        low, chunk = high - size, self.source.chunk_of(lookup(self._stored, high))
+        while (high - low > 1).any():
+            middle = (low + high + 1) // 2
+            same = self.source.chunk_of(lookup(self._stored, middle)) == chunk
+            low, high = np.where(same, low, middle), np.where(same, middle, high)
+        edges[inner] = high
+        return edges
+
+    def in_view_order(self) -> Iterator[Load]:
+        if self.layout.direction == 1:
+            return self.in_storage_order()
+        # The more scattered rows a buffer holds, the more of them share a read.
+        size = self._sequential_rows if self.layout.by_item else self.capacity
+        return map(Load, blocks(self.n, size))
+
+    @property
+    def _sequential_rows(self) -> int:
+        if self.layout.by_item:
+            return min(self.capacity, self.budget.batch_rows)
+        chunk = self.layout.chunk_rows
+        rows = max(_SEQUENTIAL_BYTES // (self.layout.row_bytes + 32), 4 * self.budget.batch_rows)
+        return min(self.capacity, max(1, min(rows, self.capacity) // chunk) * chunk)
+
+    def in_storage_order(self) -> Iterator[Load]:
+        size = self._sequential_rows
+        for number in range(-(-self.n // size)):
+            start, stop = self._edges(np.array([number, number + 1]), size)
+            yield Load(lookup(self._stored, np.arange(start, stop)))
+
+    def _striped(self, seed: int, epoch: int) -> Iterator[tuple[Rows, Rows]]:
+        """For each buffer, the starts and stops of one random block from every stripe."""
+        n_blocks = -(-self.n // self.block_rows)
+        n_buffers = -(-n_blocks // self.n_stripes)
+        n_stripes = -(-n_blocks // max(1, n_buffers))
+        whole, rest = divmod(n_blocks, max(1, n_stripes))
+        numbers = np.arange(n_stripes + 1)
+        firsts = numbers * whole + numbers * rest // max(1, n_stripes)
+        keys = np.random.default_rng([seed, epoch]).integers(2**64, size=n_stripes, dtype=np.uint64)
+        for buffer in range(n_buffers):
+            chosen = firsts[:-1] + permute(buffer, n_buffers, keys)
+            chosen = chosen[chosen < firsts[1:]]  # a shorter stripe sits one buffer out
+            yield self._edges(chosen, self.block_rows), self._edges(chosen + 1, self.block_rows)
+
+    def shuffled(self, seed: int, epoch: int) -> Iterator[Load]:
+        for number, (starts, stops) in enumerate(self._striped(seed, epoch)):
+            rows = lookup(self._stored, expand(starts, stops))
+            if len(rows):
+                yield Load(
+                    rows, np.random.default_rng([seed, epoch, number, 1]).permutation(len(rows))
+                )
+
+    def sample_buffer(self) -> tuple[Rows, Rows]:
+        """The rows of a typical shuffled buffer, and the block that each came from."""
+        starts, stops = next(self._striped(0, 0))
+        return lookup(self._stored, expand(starts, stops)), np.repeat(starts, stops - starts)
+
+    def poor_mixing(self, n_blocks: int, whose: str = "") -> str | None:
+        """The warning to give if `n_blocks` blocks a buffer are too few."""
+        if self.block_rows == 1 or self.n <= self.capacity or n_blocks >= LEAST_BLOCKS:
+            return None
+        needed = self.budget.memory * LEAST_BLOCKS / max(1, n_blocks)
+        chunk = self.layout.chunk_rows
+        if chunk > 1:
+            needed *= max(1, chunk / self.capacity)
+            smaller = max(1, min(chunk, self.capacity) * n_blocks // (2 * LEAST_BLOCKS))
+            other = f", or store chunks of at most {smaller:,} rows instead of {chunk:,}"
+        else:
+            other = ", or shuffle the file"
+        return (
+            f"The rows{whose} cannot be mixed well: a shuffle buffer holds {n_blocks} of their "
+            f"blocks and needs {LEAST_BLOCKS}. If the data is sorted, models will train badly. "
+            f"Raise memory to about {format_bytes(1.1 * needed)}{other}."
+        )

@@ -1,0 +1,71 @@
+"""Reading the buffers of a plan ahead of their use, in order."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+
+from oocml.loading.plan import Load, Plan
+from oocml.loading.processes import ReaderProcesses
+from oocml.sources.base import Source, read_noting_rows
+from oocml.sources.batches import Batch, Rows, concat
+
+_ITEMS_A_TASK = 64  # a thread cannot be interrupted, so a slow reader gets little at a time
+
+
+def prefetch(
+    source: Source, loads: Iterable[Load], plan: Plan, num_workers: int, worker_kind: str
+) -> Generator[tuple[Load, Batch], None, None]:
+    """Each load with its buffer. However this ends, no worker outlives it."""
+    read: Callable[[Rows], Batch] = partial(read_noting_rows, source)
+    if not num_workers:
+        for load in loads:
+            yield load, read(load.rows)
+        return
+    with ExitStack() as stack:
+        threads = ThreadPoolExecutor(num_workers, "oocml-read")
+        stack.callback(threads.shutdown, cancel_futures=True)
+        if worker_kind == "process":  # closed first, which frees the threads that wait on them
+            read = stack.enter_context(ReaderProcesses(source, num_workers)).read
+        ahead: deque[tuple[Load, list[Future[Batch]]]] = deque()
+        loads = iter(loads)
+        upcoming = next(loads, None)
+
+        def has_room(load: Load) -> bool:
+            return not ahead or (
+                sum(len(tasks) for _, tasks in ahead) < 2 * num_workers
+                and sum(len(held.rows) for held, _ in ahead) + len(load.rows) <= plan.capacity
+            )
+
+        def top_up() -> None:
+            nonlocal upcoming
+            while upcoming is not None and has_room(upcoming):
+                pieces = _pieces(upcoming.rows, plan, num_workers)
+                ahead.append((upcoming, [threads.submit(read, rows) for rows in pieces]))
+                upcoming = next(loads, None)
+
+        def arrive() -> tuple[Load, Batch]:
+            load, tasks = ahead.popleft()
+            buffer = concat([task.result() for task in tasks])
+            tasks.clear()
+            top_up()
+            return load, buffer
+
+        top_up()
+        while ahead:
+            yield arrive()
+
+
+def _pieces(rows: Rows, plan: Plan, num_workers: int) -> list[Rows]:
+    """A buffer's rows, shared among the workers."""
+    size = -(-len(rows) // num_workers)
+    if plan.layout.by_item:
+        size = min(size, _ITEMS_A_TASK)
+    chunk = plan.layout.chunk_rows
+    size = -(-size // chunk) * chunk
+    return np.split(rows, range(size, len(rows), size))

@@ -1,0 +1,169 @@
+"""From a `scoring` argument to named scorers, checked before anything is trained."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier, is_regressor
+from sklearn.cluster import MiniBatchKMeans
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from oocml.scoring.replay import Replay
+from oocml.sklearn_private import ScorerParts, scorer_parts
+
+
+class OwnScore:
+    """The scorer for `scoring=None`: the model's `score` method."""
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, **params: Any) -> Any:
+        return estimator.score(X, y, **params)
+
+    def __repr__(self) -> str:
+        return "the estimator's score method"
+
+
+class SummedScore:
+    """The `score` of k-means, which is a sum over rows and so over batches."""
+
+
+def all_outputs_right(y: Any, predicted: Any, sample_weight: Any = None) -> float:
+    """`MultiOutputClassifier.score` as a metric."""
+    return float(np.average(np.all(np.asarray(y) == predicted, axis=1), weights=sample_weight))
+
+
+def last_step(estimator: Any) -> Any:
+    while isinstance(estimator, Pipeline):
+        estimator = estimator.steps[-1][1]
+    return estimator
+
+
+def name_scorers(scoring: Any) -> dict[str, Any]:
+    if scoring is None or isinstance(scoring, str) or callable(scoring):
+        return {"score": _get(scoring)}
+    if isinstance(scoring, list | tuple | set | frozenset):
+        names = sorted(scoring, key=str) if isinstance(scoring, set | frozenset) else list(scoring)
+        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise ValueError(
+                f"A list of scorers holds distinct names; got {names!r}. Put callables in a dict."
+            )
+        scoring = dict(zip(names, names, strict=True))
+    if not (isinstance(scoring, Mapping) and scoring and all(isinstance(n, str) for n in scoring)):
+        raise ValueError(
+            "scoring is a name, a callable, a list of names or a dict from names to scorers; got "
+            f"{scoring!r}."
+        )
+    return {name: _get(scorer) for name, scorer in scoring.items()}
+
+
+def _get(scorer: Any) -> Any:
+    if scorer is None:
+        return OwnScore()
+    if isinstance(scorer, str):
+        if scorer not in get_scorer_names():
+            near = difflib.get_close_matches(scorer, get_scorer_names(), n=1, cutoff=0.5)
+            raise ValueError(
+                f"{scorer!r} is not the name of a scorer."
+                + (f" Did you mean {near[0]!r}?" if near else "")
+                + " sklearn.metrics.get_scorer_names() lists them all."
+            )
+        return get_scorer(scorer)
+    is_metric = inspect.isfunction(scorer) and scorer.__module__.startswith("sklearn.metrics")
+    if is_metric or not callable(scorer):
+        raise ValueError(
+            f"A scorer is a name or a callable (estimator, X, y); got {scorer!r}. Wrap a metric in "
+            "sklearn.metrics.make_scorer."
+        )
+    return scorer
+
+
+def resolve(scorer: Any, estimator: Any) -> Any:
+    """The scorer in the form in which it can be streamed for this estimator."""
+    if not isinstance(scorer, OwnScore):
+        return scorer_parts(scorer) or scorer
+    model = last_step(estimator)
+    if type(model).__name__ == "FrozenEstimator":
+        model = model.estimator
+    method = getattr(type(model), "score", None)
+    if method in (ClassifierMixin.score, MLPClassifier.score):
+        return scorer_parts(get_scorer("accuracy"))
+    if method in (RegressorMixin.score, MLPRegressor.score):
+        return scorer_parts(get_scorer("r2"))
+    if method is MiniBatchKMeans.score:
+        return SummedScore()
+    if method is MultiOutputClassifier.score:
+        return ScorerParts(all_outputs_right, 1, {}, ("predict",))
+    if method is None or method.__module__.startswith("sklearn."):
+        why = "has no score method" if method is None else "has a score method that needs all rows"
+        raise TypeError(f"{type(model).__name__} {why}. Pass scoring, as a name or a callable.")
+    return scorer
+
+
+def make_replay(parts: ScorerParts, estimator: Any, classes: Any) -> Replay:
+    method = next((name for name in parts.methods if hasattr(estimator, name)), None)
+    if method is None:
+        model = last_step(estimator)
+        hint = ' (for SGD, loss="log_loss")' if hasattr(model, "loss") else ""
+        raise ValueError(
+            f"The scorer needs {' or '.join(parts.methods)}, which this {type(model).__name__} "
+            f"lacks. Choose another scorer, or a model that has it{hint}."
+        )
+    return Replay(parts, method, get_tags(estimator), classes)
+
+
+def check_scorer(
+    name: str, scorer: Any, estimator: Any, *, classes: Any, n_outputs: int, weighted: bool
+) -> None:
+    """Refuse a scorer that would fail on this estimator once it was trained."""
+    resolved = resolve(scorer, estimator)
+    title = repr(scorer) if name == "score" else repr(name)
+    function = resolved.metric if isinstance(resolved, ScorerParts) else resolved
+    if isinstance(resolved, OwnScore):
+        function = last_step(estimator).score
+    if weighted and callable(function) and not takes(function, "sample_weight"):
+        raise ValueError(
+            f"sample_weight weights every score, but the scorer {title} cannot take it. Choose "
+            "another scorer, or leave the weights out."
+        )
+    if isinstance(resolved, ScorerParts):
+        if not n_outputs:
+            raise ValueError(f'The scorer {title} needs y. Pass y, or open the data with y="...".')
+        replay = make_replay(resolved, estimator, classes)
+        if replay.name is not None and n_outputs == 1:
+            _rehearse(title, replay, estimator)
+
+
+def takes(function: Any, name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def _rehearse(title: str, replay: Replay, estimator: Any) -> None:
+    """Try one of scikit-learn's metrics on made-up predictions of the right kind."""
+    classes = replay.classes
+    if is_regressor(estimator):
+        y, response = np.array([1.5, 2.5, 3.5]), np.array([1.25, 2.75, 3.25])
+    elif is_classifier(estimator) and isinstance(classes, np.ndarray) and len(classes) <= 100:
+        k = len(classes)
+        y = np.tile(classes, 2)
+        response = y if replay.method == "predict" else np.tile(np.eye(k) / 2 + 0.5 / k, (2, 1))
+        if replay.method == "decision_function" and k == 2:
+            response = response[:, 1]
+    else:
+        return
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            replay.unsigned(y, response)
+    except ValueError as error:
+        raise ValueError(
+            f"The scorer {title} does not fit this model and target: {error} Choose another, such "
+            'as "f1_macro" or "roc_auc_ovr" for many classes, or "r2" for a regressor.'
+        ) from error

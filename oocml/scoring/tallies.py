@@ -1,0 +1,249 @@
+"""What is kept of a fold's predictions: for most metrics, a summary of constant size."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn import metrics
+
+from oocml.engine.learner import FoldBatch
+from oocml.engine.spill import Spill
+from oocml.scoring.clustering import score_contingency
+from oocml.scoring.replay import Replay
+from oocml.sources.batches import concat as concat_rows
+from oocml.sources.batches import is_increasing, is_pandas, take, to_numpy
+from oocml.splitting.rowsets import RowSet
+
+_RATIOS = ("positive_likelihood_ratio", "negative_likelihood_ratio")
+
+
+def weights_of(batch: FoldBatch) -> NDArray[np.float64] | None:
+    weights = batch.fields.get("sample_weight")
+    return None if weights is None else to_numpy(weights).astype(np.float64).reshape(-1)
+
+
+def _labelled(batch: FoldBatch) -> NDArray[Any]:
+    assert batch.y is not None
+    return batch.y
+
+
+class Tally(ABC):
+    @abstractmethod
+    def add(self, batch: FoldBatch, response: Any) -> None: ...
+
+    @abstractmethod
+    def score(self, replay: Replay) -> float:
+        """The metric on all rows added, without the scorer's sign."""
+
+
+class Pairs(Tally):
+    """The weight of each pair of a true and a predicted label."""
+
+    def __init__(self) -> None:
+        self.weights: dict[tuple[Any, Any], float] = {}
+
+    def add(self, batch: FoldBatch, response: Any) -> None:
+        true_codes, true = pd.factorize(_labelled(batch).reshape(-1), use_na_sentinel=False)
+        codes, predicted = pd.factorize(to_numpy(response).reshape(-1), use_na_sentinel=False)
+        pair_codes, pairs = pd.factorize(true_codes * len(predicted) + codes)
+        totals = np.bincount(pair_codes, weights_of(batch))
+        firsts, seconds = np.divmod(pairs, len(predicted))
+        for *pair, total in zip(
+            true[firsts].tolist(), predicted[seconds].tolist(), totals, strict=True
+        ):
+            key = (pair[0], pair[1])
+            self.weights[key] = self.weights.get(key, 0) + total
+
+    def score(self, replay: Replay) -> float:
+        true, predicted = (np.array(labels) for labels in zip(*self.weights, strict=True))
+        weights = np.array(list(self.weights.values()))
+        if replay.parts.metric.__module__.startswith("sklearn.metrics.cluster"):
+            return score_contingency(replay, true, predicted, weights)
+        if replay.name in _RATIOS:  # the named scorers wrap this, and drop its weights
+            ratios = metrics.class_likelihood_ratios(
+                true, predicted, sample_weight=weights, replace_undefined_by=1.0
+            )
+            return float(ratios[_RATIOS.index(replay.name)])
+        return replay.unsigned(true, predicted, weights)
+
+
+class LabelCounts(Tally):
+    """For multilabel targets: each label's true positives, false negatives and false positives."""
+
+    def __init__(self) -> None:
+        self.counts: Any = 0
+
+    def add(self, batch: FoldBatch, response: Any) -> None:
+        true, predicted = _labelled(batch) != 0, to_numpy(response) != 0
+        weights = weights_of(batch)
+        weights = np.ones(len(true)) if weights is None else weights
+        cells = np.stack([true & predicted, true & ~predicted, ~true & predicted])
+        self.counts = self.counts + weights @ cells
+
+    def score(self, replay: Replay) -> float:
+        each = sparse.eye_array(self.counts.shape[1], dtype=np.int8)
+        true, predicted = (
+            sparse.kron(np.array(cells)[:, None], each, format="csr")
+            for cells in ([1, 1, 0], [1, 0, 1])
+        )
+        return replay.unsigned(true, predicted, self.counts.reshape(-1))
+
+
+class Mean(Tally):
+    """A metric that is a weighted mean over rows, or with `normalize=False` their sum."""
+
+    def __init__(self, replay: Replay) -> None:
+        self.replay = replay
+        self.total, self.weight = 0.0, 0.0
+
+    def add(self, batch: FoldBatch, response: Any) -> None:
+        weights = weights_of(batch)
+        weight = len(batch.rows) if weights is None else float(weights.sum())
+        if weights is None or weights.any():
+            value = np.float64(self.replay.unsigned(batch.y, response, weights))
+            self.total += value * (weight if self.replay.option("normalize", True) else 1)
+            self.weight += weight
+
+    def score(self, replay: Replay) -> float:
+        if not self.weight:
+            raise ValueError(
+                "A score needs some weight, but sample_weight is 0 for the whole fold."
+            )
+        return self.total / (self.weight if self.replay.option("normalize", True) else 1)
+
+
+class RootMean(Mean):
+    """The root of a mean square, taken for each output before they are averaged."""
+
+    def __init__(self, replay: Replay) -> None:
+        assert replay.name is not None
+        square = getattr(metrics, replay.name.removeprefix("root_"))
+        super().__init__(replay.altered(square, multioutput="raw_values"))
+
+    def score(self, replay: Replay) -> float:
+        weights = replay.option("multioutput", None)
+        roots = np.sqrt(super().score(replay))
+        return float(np.average(roots, weights=None if isinstance(weights, str) else weights))
+
+
+class Skill(Mean):
+    """D² of a loss on probabilities: its gain over always predicting the class frequencies."""
+
+    def __init__(self, replay: Replay) -> None:
+        loss = metrics.log_loss if replay.name == "d2_log_loss_score" else metrics.brier_score_loss
+        super().__init__(replay.altered(loss))
+        self.frequencies = np.zeros(len(replay.classes))
+        self.n_rows = 0
+
+    def add(self, batch: FoldBatch, response: Any) -> None:
+        super().add(batch, response)
+        codes = np.searchsorted(self.replay.classes, _labelled(batch).reshape(-1))
+        self.frequencies += np.bincount(codes, weights_of(batch), len(self.frequencies))
+        self.n_rows += len(codes)
+
+    def score(self, replay: Replay) -> float:
+        if self.n_rows < 2:
+            return np.nan
+        null = np.tile(self.frequencies / self.frequencies.sum(), (len(self.frequencies), 1))
+        return 1 - super().score(replay) / np.float64(
+            self.replay.unsigned(replay.classes, null, self.frequencies)
+        )
+
+
+class Largest(Tally):
+    def __init__(self, replay: Replay) -> None:
+        self.replay, self.largest = replay, -np.inf
+
+    def add(self, batch: FoldBatch, response: Any) -> None:
+        self.largest = max(self.largest, self.replay.unsigned(batch.y, response))
+
+    def score(self, replay: Replay) -> float:
+        return self.largest
+
+
+class Spread(Tally):
+    """The mean and variance of the targets and of the errors: all that R² needs."""
+
+    def __init__(self) -> None:
+        self.n_rows, self.weight = 0, 0.0
+        self.origin: Any = None
+        self.means: Any = 0.0
+        self.squares: Any = 0.0
+
+    def add(self, batch: FoldBatch, response: Any) -> None:
+        n = len(batch.rows)
+        y, predicted = (to_numpy(v).reshape(n, -1).astype(np.float64) for v in (batch.y, response))
+        if y.shape != predicted.shape or not np.isfinite(y + predicted).all():
+            metrics.mean_squared_error(y, predicted)  # raises, in scikit-learn's words
+        if self.origin is None:  # measured from here, a constant y has no variance at all
+            self.origin = y[0].copy()
+        weights = weights_of(batch)
+        weights = np.ones(n) if weights is None else weights
+        self.n_rows += n
+        if weight := weights.sum():
+            values = np.stack([y - self.origin, y - predicted])
+            means = weights @ values / weight
+            shift, share = means - self.means, weight / (self.weight + weight)
+            self.squares += (
+                weights @ (values - means[:, None]) ** 2 + shift**2 * self.weight * share
+            )
+            self.means += shift * share
+            self.weight += weight
+
+    def score(self, replay: Replay) -> float:
+        if not self.weight:
+            raise ValueError(
+                "A score needs some weight, but sample_weight is 0 for the whole fold."
+            )
+        # Two rows with the same moments get the same score.
+        signs = np.array([[1.0], [-1.0]])[: self.n_rows]
+        y, errors = (signs * deviation for deviation in np.sqrt(self.squares / self.weight))
+        return replay.unsigned(y, y - errors - self.means[1])
+
+
+class Whole(Tally):
+    """Every prediction, in scratch until the fold is scored."""
+
+    def __init__(self, rows: RowSet, scratch: Any) -> None:
+        self.rows, self.spill = rows, Spill(scratch)
+        self.gathered: list[Any] = []
+
+    def add(self, batch: FoldBatch, response: Any) -> None:
+        stored = batch.fields.get("y")
+        y = stored if is_pandas(stored) else batch.y
+        self.spill.append((batch.rows, y, response, weights_of(batch)))
+
+    def gather(self) -> list[Any]:
+        """The labels, responses and weights in the splitter's order, on which a metric may rely."""
+        if not self.gathered:
+            rows, *columns = map(_join, zip(*self.spill, strict=True))
+            wanted = self.rows.indices()
+            if not (is_increasing(rows) and is_increasing(wanted)):
+                by_row = np.argsort(rows, kind="stable")
+                columns = [_take(c, by_row[np.searchsorted(rows[by_row], wanted)]) for c in columns]
+            self.gathered = columns
+        return self.gathered
+
+    def score(self, replay: Replay) -> float:
+        return replay.unsigned(*self.gather())
+
+
+def _is_per_output(response: Any) -> bool:
+    return isinstance(response, list) and getattr(response[0], "ndim", 0) == 2
+
+
+def _join(parts: Any) -> Any:
+    if _is_per_output(parts[0]):
+        return [np.concatenate(output) for output in zip(*parts, strict=True)]
+    return None if parts[0] is None else concat_rows(parts)
+
+
+def _take(column: Any, order: NDArray[np.int64]) -> Any:
+    if _is_per_output(column):
+        return [output[order] for output in column]
+    return None if column is None else take(column, order)

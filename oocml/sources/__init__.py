@@ -1,0 +1,1 @@
+"""Rows out of storage: the protocol, then one file a container or format."""

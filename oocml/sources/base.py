@@ -1,0 +1,166 @@
+"""The protocol that every store of rows, and every view of one, follows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oocml.sources.batches import Batch, Rows, observations, settle
+from oocml.sources.spec import Spec, abridge
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+_READING = "Raised while reading"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a read plan must know of how the rows are stored."""
+
+    row_bytes: int  # of one observation in a buffer, beside its neighbours
+    n_chunks: int  # a bound on `Source.chunk_of`
+    chunk_rows: int = 1  # observations that are decoded together
+    run_bytes: int = 0  # extra for each run of neighbours: the overlap of windows
+    built_bytes: int = 0  # of one observation in a batch, if more than in a buffer
+    direction: int = 1  # rows follow storage (1), run against it (-1), or neither (0)
+    by_item: bool = False  # a row costs the same alone as in a block
+
+    @property
+    def batch_bytes(self) -> int:
+        return max(self.row_bytes, self.built_bytes, 1)
+
+
+class Link(NamedTuple):
+    """The rows of another source that lie behind some observations."""
+
+    source: Source
+    rows: Rows
+    lift: Callable[[Mask], Mask]  # from flags on those rows to flags on the observations
+
+
+class Source(ABC):
+    """Numbered observations. Sources are immutable, picklable and safe to read from threads."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, rows: Rows) -> Batch:
+        """A new batch of these rows, which are in range but in any order and may repeat."""
+
+    @property
+    @abstractmethod
+    def spec(self) -> Spec: ...
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    @property
+    def children(self) -> tuple[Source, ...]:
+        return ()
+
+    @property
+    def has_header(self) -> bool:
+        """Whether `spec` and `layout` are known without reading."""
+        return all(child.has_header for child in self.children)
+
+    @property
+    def structure(self) -> Spec:
+        """Anything with the fields of `spec`, found with as little reading as can be."""
+        return self.spec
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for two sources over the same stored rows."""
+        return id(self)
+
+    def items(self, rows: Rows) -> list[Batch]:
+        """The observations one by one, as they were before any collation."""
+        return observations(settle(self.read(rows)))
+
+    def only(self, wanted: Collection[Hashable]) -> Source:
+        """A source whose batches hold at least these keys, and that reads little else."""
+        return self
+
+    def chunk_of(self, rows: Rows) -> Rows:
+        """The stored chunk of each row, numbered in storage order."""
+        return rows // self.layout.chunk_rows
+
+    def behind(self, rows: Rows) -> Iterator[Link]:
+        """What these observations are made from; nothing, for stored rows."""
+        for child in self.children:
+            yield Link(child, rows, lambda flags: flags)
+
+    def walk(self) -> Iterator[Source]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+def read_noting_rows(source: Source, rows: Rows) -> Batch:
+    """Read, and let an error say what was being read."""
+    try:
+        return source.read(rows)
+    except Exception as error:
+        error.add_note(f"{_READING} {describe_rows(rows)} of {source!r}.")
+        raise
+
+
+def is_read_error(error: Exception) -> bool:
+    return any(note.startswith(_READING) for note in getattr(error, "__notes__", ()))
+
+
+def load(source: Source, rows: Rows) -> Batch:
+    return settle(read_noting_rows(source, rows))
+
+
+def runs(rows: Rows) -> tuple[Rows, Rows]:
+    """The starts and stops of the runs of neighbours in increasing rows."""
+    breaks = np.flatnonzero(np.diff(rows) != 1)
+    return np.r_[rows[:1], rows[breaks + 1]], np.r_[rows[breaks], rows[-1:]] + 1
+
+
+def expand(starts: Rows, stops: Rows) -> Rows:
+    """All the rows of some ranges."""
+    lengths = stops - starts
+    rows = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    rows += np.arange(len(rows))
+    return rows
+
+
+def describe_rows(rows: Rows) -> str:
+    """Rows for a message, such as 'rows 3, 10-19'."""
+    starts, stops = runs(np.unique(rows))
+    spans = [
+        f"{start}" if stop == start + 1 else f"{start}-{stop - 1}"
+        for start, stop in zip(starts[:10].tolist(), stops[:10].tolist(), strict=True)
+    ]
+    rest = f", … ({len(rows):,} in all)" if len(starts) > 10 else ""
+    return f"{'row' if len(rows) == 1 else 'rows'} {abridge(spans)}{rest}"
+
+
+def spread(n: int, count: int) -> Rows:
+    """At most `count` of `n` rows, evenly spaced from the first to the last."""
+    return np.linspace(0, n - 1, min(n, count)).astype(np.int64)
+
+
+def blocks(n: int, size: int = 1 << 16) -> Iterator[Rows]:
+    """All of `n` rows, in pieces small enough to hold."""
+    for start in range(0, n, size):
+        yield np.arange(start, min(start + size, n))
+
+
+def scan(source: Source) -> Iterator[tuple[Rows, Batch]]:
+    """Every row in order, a few megabytes at a time: for labels and other narrow fields."""
+    layout = source.layout
+    size = min(1 << 16, max(1, (4 << 20) // layout.batch_bytes))
+    if layout.chunk_rows <= size:
+        size -= size % layout.chunk_rows
+    for rows in blocks(len(source), size):
+        yield rows, load(source, rows)

@@ -1,0 +1,233 @@
+"""Row operations on batches, whatever their containers.
+
+A batch is a *record* (tuple, named tuple or dict) of batches, or a *leaf*: an array, a
+DataFrame, a Series, a sparse matrix, a tensor or a list.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Batch: TypeAlias = Any
+Rows: TypeAlias = NDArray[np.int64]
+
+
+# A value cannot come from a library that was never imported, so these tests import nothing.
+def is_pandas(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
+
+
+def is_frame(value: Any) -> bool:
+    return is_pandas(value) and value.ndim == 2
+
+
+def is_sparse(value: object) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_sparse_tensor(value: Any) -> bool:
+    return is_tensor(value) and value.layout != sys.modules["torch"].strided
+
+
+def is_record(value: object) -> bool:
+    return isinstance(value, tuple | dict)
+
+
+def keys(record: Batch) -> list[Hashable]:
+    """What a record is indexed by: positions for tuples, named or not."""
+    return list(record if isinstance(record, dict) else range(len(record)))
+
+
+def names(record: Batch) -> list[Hashable]:
+    """What a person calls the fields of a record."""
+    return list(getattr(record, "_fields", None) or keys(record))
+
+
+def rebuild(like: Batch, values: Iterable[Any]) -> Batch:
+    """A record of the same kind as `like` that holds `values`."""
+    if isinstance(like, dict):
+        return dict(zip(like, values, strict=True))
+    return type(like)(*values) if hasattr(like, "_fields") else tuple(values)
+
+
+def map_leaves(fn: Callable[[Any], Any], batch: Batch) -> Batch:
+    if is_record(batch):
+        return rebuild(batch, [map_leaves(fn, batch[key]) for key in keys(batch)])
+    return fn(batch)
+
+
+def leaves(batch: Batch) -> Iterator[Any]:
+    if is_record(batch):
+        for key in keys(batch):
+            yield from leaves(batch[key])
+    else:
+        yield batch
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """Rows that are built only when taken, because they are larger built than stored."""
+
+    length: int
+    build: Callable[[Rows], Batch]
+
+    def __len__(self) -> int:
+        return self.length
+
+
+def is_deferred(batch: Batch) -> bool:
+    return any(isinstance(leaf, Deferred) for leaf in leaves(batch))
+
+
+def settle(batch: Batch) -> Batch:
+    """Build every deferred part of a batch."""
+    return map_leaves(
+        lambda leaf: take(leaf, slice(None)) if isinstance(leaf, Deferred) else leaf, batch
+    )
+
+
+def n_rows(batch: Batch) -> int:
+    leaf = next(leaves(batch))
+    return int(leaf.shape[0]) if hasattr(leaf, "shape") else len(leaf)
+
+
+def take(batch: Batch, rows: Rows | slice) -> Batch:
+    """Rows by position. Indices give a copy; a slice may share memory with the batch."""
+    if isinstance(batch, np.ndarray):
+        if isinstance(rows, slice):
+            return batch[rows]
+        # `take` is faster, but would first copy the whole of a non-contiguous array.
+        return batch.take(rows, 0) if batch.flags.c_contiguous else batch[rows].copy("C")
+    if is_record(batch):
+        return rebuild(batch, [take(batch[key], rows) for key in keys(batch)])
+    if is_pandas(batch):
+        return batch.iloc[rows]
+    if is_sparse(batch):
+        return (batch if batch.format == "csr" else batch.tocsr())[rows]
+    if isinstance(rows, slice):
+        rows = np.arange(*rows.indices(n_rows(batch)))
+    if isinstance(batch, Deferred):
+        return batch.build(rows)
+    if is_tensor(batch):
+        index = sys.modules["torch"].tensor(rows.copy(), device=batch.device)
+        if is_sparse_tensor(batch):
+            return batch.to_sparse_coo().index_select(0, index).to_sparse(layout=batch.layout)
+        return batch.index_select(0, index)
+    return [batch[row] for row in rows.tolist()]
+
+
+def duplicate(batch: Batch) -> Batch:
+    return take(batch, np.arange(n_rows(batch)))
+
+
+def reorder(batch: Batch, rows: Rows) -> Batch:
+    """Like `take`, but what is deferred stays so."""
+    if is_deferred(batch):
+        return Deferred(len(rows), lambda wanted: take(batch, rows[wanted]))
+    return take(batch, rows)
+
+
+def concat(batches: Sequence[Batch]) -> Batch:
+    """The rows of several batches of one type, in order."""
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    if any(isinstance(batch, Deferred) for batch in batches):
+        edges = np.cumsum([0, *map(n_rows, batches)])
+        readers = [partial(take, batch) for batch in batches]
+        return Deferred(int(edges[-1]), partial(gather, readers, edges))
+    if is_record(first):
+        return rebuild(first, [concat([batch[key] for batch in batches]) for key in keys(first)])
+    if isinstance(first, np.ndarray):
+        return np.concatenate(batches)
+    if is_pandas(first):
+        return sys.modules["pandas"].concat(batches)
+    if is_sparse(first):
+        return sys.modules["scipy.sparse"].vstack(batches, format="csr")
+    if is_sparse_tensor(first):
+        joined = sys.modules["torch"].cat([batch.to_sparse_coo() for batch in batches])
+        return joined.to_sparse(layout=first.layout)
+    if is_tensor(first):
+        return sys.modules["torch"].cat(list(batches))
+    return list(chain.from_iterable(batches))
+
+
+def deal(edges: Rows, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
+    """Deal rows to parts laid end to end: (part, places in `rows`, rows within the part)."""
+    owners = np.searchsorted(edges, rows, side="right") - 1
+    order = np.argsort(owners, kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+        if len(places):
+            part = int(owners[places[0]])
+            yield part, places, rows[places] - edges[part]
+
+
+def gather(readers: Sequence[Callable[[Rows], Batch]], edges: Rows, rows: Rows) -> Batch:
+    """Read rows, in the order given, from parts laid end to end."""
+    shares = list(deal(edges, rows))
+    if not shares:
+        return readers[0](rows)
+    batch = concat([readers[part](within) for part, _, within in shares])
+    places = np.concatenate([places for _, places, _ in shares])
+    return batch if is_increasing(places) else reorder(batch, np.argsort(places))
+
+
+def is_increasing(rows: Rows) -> bool:
+    return bool((rows[1:] > rows[:-1]).all())
+
+
+def observations(batch: Batch) -> list[Any]:
+    """A batch taken apart into its rows."""
+    if is_record(batch):
+        columns = [observations(batch[key]) for key in keys(batch)]
+        return [rebuild(batch, values) for values in zip(*columns, strict=True)]
+    if is_sparse_tensor(batch):
+        batch = batch.to_sparse_coo()
+    rows = batch.iloc if is_pandas(batch) else batch
+    return [rows[row] for row in range(n_rows(batch))]
+
+
+def nbytes(value: Any) -> int:
+    """The memory that a batch or an observation takes, Python objects included."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes + (sum(map(nbytes, value.flat)) if value.dtype == object else 0)
+    if is_record(value):
+        return sum(map(nbytes, leaves(value)))
+    if is_pandas(value):
+        return int(np.sum(value.memory_usage(deep=True)))
+    if is_sparse(value):
+        return int(value.nnz * (value.dtype.itemsize + 4) + 4 * value.shape[0])
+    if is_sparse_tensor(value):
+        entries = value.to_sparse_coo().coalesce()
+        return nbytes(entries.values()) + nbytes(entries.indices())
+    if is_tensor(value):
+        return int(value.numel() * value.element_size())
+    return sys.getsizeof(value) + (sum(map(nbytes, value)) if isinstance(value, list) else 0)
+
+
+def to_numpy(leaf: Any) -> NDArray[Any]:
+    """A dense array of a leaf's values, for labels, weights and groups."""
+    if is_sparse(leaf):
+        leaf = leaf.toarray()
+    elif is_tensor(leaf):
+        leaf = leaf.detach().cpu().numpy()
+    array = np.asarray(leaf)
+    # scikit-learn takes neither bytes nor NumPy's variable-width strings as labels.
+    if array.dtype.kind == "S":
+        return np.char.decode(array, "utf-8")
+    return array.astype(object) if array.dtype.kind == "T" else array

@@ -1,0 +1,61 @@
+"""Choosing the source for whatever the user passes as data."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from oocml.sources.base import Source
+from oocml.sources.batches import is_pandas, is_record, is_sparse, is_tensor, keys, rebuild
+from oocml.sources.items import Items
+from oocml.sources.memory import InMemory
+from oocml.sources.npy import from_memmap
+from oocml.sources.record import Record
+from oocml.sources.sliced import ArrayLike
+
+
+def as_source(data: Any) -> Source:
+    inner = data if isinstance(data, Source) else getattr(data, "_source", None)
+    if isinstance(inner, Source):  # a view or a loader
+        return inner
+    if isinstance(data, str | bytes | os.PathLike):
+        raise TypeError(f"Data is a container of rows; got {data!r}. For a file, use oocml.open.")
+    if isinstance(data, Mapping):
+        data = dict(data)
+    if is_record(data):
+        return Record(rebuild(data, [as_source(data[key]) for key in keys(data)]))
+    if getattr(data, "shape", None) == ():
+        raise TypeError(f"Data needs a first axis that counts rows; got the single value {data!r}.")
+    if isinstance(data, np.memmap):
+        return from_memmap(data)
+    if isinstance(data, np.ndarray) or is_pandas(data) or is_sparse(data) or is_tensor(data):
+        return InMemory(data)
+    if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
+        from oocml.sources.hdf5 import from_dataset
+
+        return from_dataset(data)
+    return _foreign(data)
+
+
+def _foreign(data: Any) -> Source:
+    kind = type(data)
+    if hasattr(data, "to_pandas") and hasattr(data, "schema"):  # its [i] may be a column
+        raise TypeError(
+            f"A table in memory must be a pandas DataFrame; got a {kind.__module__}."
+            f"{kind.__name__}. Pass data.to_pandas()."
+        )
+    streams = any(base.__name__ == "IterableDataset" for base in kind.__mro__)
+    if hasattr(kind, "__getitem__") and not streams:
+        if hasattr(data, "shape") and hasattr(data, "dtype"):
+            return ArrayLike(data)
+        if hasattr(kind, "__len__"):
+            return Items(data)
+    raise TypeError(
+        f"Data must be indexable by row, with a length; got a value of type {kind.__name__}. "
+        "Pass an array, a DataFrame, a list or a tuple of those. What can only be iterated must "
+        "be written to a file first, for oocml.open."
+    )

@@ -1,0 +1,48 @@
+"""Containers that are already in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
+
+from oocml.sources.base import Layout, Source, spread
+from oocml.sources.batches import Batch, Rows, is_sparse, nbytes, take
+from oocml.sources.spec import Spec, spec_of
+
+
+class InMemory(Source):
+    """A NumPy array, a DataFrame, a Series, a sparse matrix or a tensor."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    def __len__(self) -> int:
+        return int(self.data.shape[0])
+
+    @cached_property
+    def _by_row(self) -> Any:
+        return self.data.tocsr() if is_sparse(self.data) else self.data
+
+    def read(self, rows: Rows) -> Batch:
+        return take(self._by_row, rows)
+
+    @cached_property
+    def spec(self) -> Spec:
+        return spec_of(self._by_row)
+
+    @cached_property
+    def layout(self) -> Layout:
+        if is_sparse(self.data):
+            return Layout(-(-nbytes(self._by_row) // max(1, len(self))), len(self))
+        # A few rows tell how wide rows are, and so how many more can be sampled for their strings.
+        few = spread(len(self), 4)
+        rows = spread(len(self), max(4, min(1000, (1 << 18) // max(1, nbytes(self.read(few))))))
+        return Layout(-(-nbytes(self.read(rows)) // max(1, len(rows))), len(self))
+
+    @property
+    def identity(self) -> Hashable:
+        return id(self.data)
+
+    def __repr__(self) -> str:
+        return f"{type(self.data).__name__}{tuple(self.data.shape)}"

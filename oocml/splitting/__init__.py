@@ -1,0 +1,1 @@
+"""Splitters, and folds as compact sets of rows."""

@@ -1,0 +1,95 @@
+"""From any `cv` argument to folds."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection
+
+from oocml.arguments import check_count
+from oocml.sources.base import Source, load
+from oocml.sources.batches import to_numpy
+from oocml.splitting import purging, splitters
+from oocml.splitting.rowsets import Fold, from_indices
+from oocml.splitting.splitters import Population, Splitter
+from oocml.views.resampling import Resampled
+from oocml.views.selection import parse_index
+from oocml.views.view import ObsView
+
+
+def draw_folds(
+    cv: Any, source: Source, population: Population, *, stratify: bool, purge: bool, seed: int
+) -> list[Fold]:
+    """The folds, drawn once. `stratify` says whether a number of folds should be stratified."""
+    if any(isinstance(node, Resampled) for node in source.walk()):
+        raise ValueError(
+            "An oversampled or undersampled view cannot be cross-validated: its test rows would "
+            "be copies of training rows, or have false class frequencies. Pass the plain view, "
+            'and give the model class_weight="balanced".'
+        )
+    cv = _as_splitter(cv, population, stratify, seed)
+    if isinstance(cv, Splitter):
+        folds = cv._split(population)
+    else:
+        pairs = _foreign_pairs(cv, source, population) if hasattr(cv, "split") else cv
+        folds = [_from_pair(pair, population.n) for pair in pairs]
+    if not folds:
+        raise ValueError("cv gave no fold. If it is a generator that was used before, pass a list.")
+    for number, fold in enumerate(folds):
+        for side, rows in zip(("training", "test"), fold, strict=True):
+            if not rows.size:
+                raise ValueError(f"Fold {number} has no {side} rows. Use fewer or larger folds.")
+    if purging.windows_in(source):
+        purging.check_time_order(folds, source)
+        if purge:
+            folds = [purging.purge(fold, source) for fold in folds]
+    return folds
+
+
+def _as_splitter(cv: Any, population: Population, stratify: bool, seed: int) -> Any:
+    if cv is None or isinstance(cv, Integral):
+        count = check_count("cv", 5 if cv is None else cv, least=2, also="a splitter")
+        if population.groups is None:
+            return splitters.StratifiedKFold(count) if stratify else splitters.KFold(count)
+        grouped = model_selection.StratifiedGroupKFold if stratify else model_selection.GroupKFold
+        return grouped(count)
+    if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise TypeError(
+            f"cv is a number, a splitter such as KFold(5), or pairs of indices; got {cv!r}."
+        )
+    if getattr(cv, "random_state", 0) is None and getattr(cv, "shuffle", True):
+        cv = copy.copy(cv)
+        cv.random_state = seed
+    # Our splitters give the same folds in far less memory.
+    if type(cv) in (model_selection.KFold, model_selection.StratifiedKFold):
+        ours = getattr(splitters, type(cv).__name__)
+        return ours(cv.n_splits, shuffle=cv.shuffle, random_state=cv.random_state)
+    return cv
+
+
+def _foreign_pairs(cv: Any, source: Source, population: Population) -> Iterable[Any]:
+    y, groups = (
+        None if field is None else to_numpy(load(field, np.arange(population.n)))
+        for field in (population.y, population.groups)
+    )
+    pairs: Iterable[Any] = cv.split(ObsView(source), y, groups)
+    return pairs
+
+
+def _from_pair(pair: Any, n: int) -> Fold:
+    if not hasattr(pair, "__len__") or len(pair) != 2:
+        raise TypeError(f"Each fold is a pair (training rows, test rows); got {pair!r:.80}.")
+    return Fold(
+        *(
+            from_indices(n, np.asarray(parse_index(side, n), np.int64))
+            for side in map(_listed, pair)
+        )
+    )
+
+
+def _listed(side: Any) -> Any:
+    return list(side) if isinstance(side, tuple) else side  # a tuple would mean several axes

@@ -1,0 +1,81 @@
+"""Keeping overlapping windows from leaking test rows into training."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from oocml.sources.base import Mask, Source, blocks
+from oocml.sources.batches import Rows
+from oocml.splitting.rowsets import Bits, Fold, RowSet, from_indices
+from oocml.views.windows import Windows
+
+_LEAST_KEPT = 0.1
+
+
+def windows_in(source: Source) -> list[Windows]:
+    return [node for node in source.walk() if isinstance(node, Windows)]
+
+
+def purge(fold: Fold, source: Source) -> Fold:
+    """The fold without the training observations that share a stored row with a test one."""
+    train, test = fold
+    # Scattered windows stand on many rows each.
+    size = max(1, (1 << 20) // max(windows.span for windows in windows_in(source)))
+    tested: dict[Hashable, Mask] = {}
+    for rows in blocks(test.n, size):
+        _mark(source, rows[test.has(rows)], tested)
+    clean = np.zeros(train.n, bool)
+    for rows in blocks(train.n, size):
+        members = rows[train.has(rows)]
+        clean[members] = ~_touches(source, members, tested)
+    kept: RowSet = Bits(clean)
+    if train.count(np.arange(0)).dtype != bool:  # its repeats must be kept
+        indices = train.indices()
+        kept = from_indices(train.n, indices[clean[indices]])
+    if kept.size <= _LEAST_KEPT * train.size:
+        raise ValueError(
+            f"Training windows that share a row with a test window are dropped, which leaves "
+            f"{kept.size:,} of {train.size:,}. Test on one stretch of time, as with "
+            "cv=oocml.TimeSeriesSplit(). (purge=False keeps them, and inflates the score.)"
+        )
+    return Fold(kept, test)
+
+
+def _mark(source: Source, rows: Rows, marks: dict[Hashable, Mask]) -> None:
+    if not source.children:
+        if source.identity not in marks:
+            marks[source.identity] = np.zeros(len(source), bool)
+        marks[source.identity][rows] = True
+    for link in source.behind(rows):
+        _mark(link.source, link.rows, marks)
+
+
+def _touches(source: Source, rows: Rows, marks: dict[Hashable, Mask]) -> Mask:
+    if not source.children and source.identity in marks:
+        return marks[source.identity][rows]
+    found = np.zeros(len(rows), bool)
+    for link in source.behind(rows):
+        found |= link.lift(_touches(link.source, link.rows, marks))
+    return found
+
+
+def bounds(rows: RowSet) -> tuple[int, int]:
+    """The first and the last row of a set that is not empty."""
+    ends = [members[[0, -1]] for block in blocks(rows.n) if len(members := block[rows.has(block)])]
+    return int(ends[0][0]), int(ends[-1][1])
+
+
+def runs_forward(folds: list[Fold]) -> bool:
+    """Whether every fold tests on rows after all that it trains on."""
+    return all(bounds(fold.train)[1] < bounds(fold.test)[0] for fold in folds)
+
+
+def check_time_order(folds: list[Fold], source: Source) -> None:
+    if any(windows.stacked for windows in windows_in(source)) and runs_forward(folds):
+        raise ValueError(
+            "A forward split needs rows in time order, but these series lie one after another, so "
+            "it would train on the future of one series and test on the past of the next. Sort "
+            "the rows by time, or hold whole series out with groups."
+        )

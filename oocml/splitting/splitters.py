@@ -1,0 +1,324 @@
+"""Splitters with scikit-learn's folds, made without an index array for each."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.model_selection import BaseCrossValidator, train_test_split
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import type_of_target
+
+from oocml.arguments import check_choice, check_count, draw_seed
+from oocml.loading.permutation import scramble
+from oocml.sklearn_private import holdout_sizes
+from oocml.sources.base import Source, blocks, scan
+from oocml.sources.batches import Rows, to_numpy
+from oocml.sources.containers import as_source
+from oocml.splitting.rowsets import Fold, Others, Span, from_indices, partition
+from oocml.views.labels import Labels, check_present, read_labels
+
+
+@dataclass
+class Population:
+    """All that a splitter may know of the data: its length, labels and groups."""
+
+    n: int
+    y: Source | None = None
+    groups: Source | None = None
+
+    @cached_property
+    def labels(self) -> Labels:
+        if self.y is None:
+            raise ValueError('This needs class labels. Pass y, or open the data with y="...".')
+        labels = read_labels(self.y, discrete=True)
+        if type_of_target(labels.values) not in ("binary", "multiclass"):
+            raise ValueError(
+                f"Class labels must be all integers or all strings; got {labels.values[:5]!r}. "
+                "Convert them with view.map."
+            )
+        return labels
+
+
+class Splitter(BaseCrossValidator):
+    """Gives oocml compact folds, and scikit-learn the usual index arrays."""
+
+    n_splits: int
+    uses_groups = False
+
+    @abstractmethod
+    def _folds(self, population: Population) -> list[Fold]: ...
+
+    def _split(self, population: Population) -> list[Fold]:
+        if self.n_splits > population.n:
+            raise ValueError(
+                f"There cannot be more folds than rows: n_splits={self.n_splits} for "
+                f"{population.n} rows. Use fewer folds."
+            )
+        if population.groups is not None and not self.uses_groups:
+            warnings.warn(
+                f"The groups are ignored by {type(self).__name__}, so a group may fall on both "
+                "sides of a split. HashKFold and GroupKFold keep groups together.",
+                stacklevel=2,
+            )
+        return self._folds(population)
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Rows, Rows]]:
+        """The training and test indices of each fold. Of X, only its length is used."""
+        n = len(as_source(X))
+        fields = [None if field is None else as_source(field) for field in (y, groups)]
+        for name, field in zip(("y", "groups"), fields, strict=True):
+            if field is not None and len(field) != n:
+                raise ValueError(f"{name} needs a row for each of X's {n:,}; got {len(field):,}.")
+        folds = self._split(Population(n, *fields))
+        return ((fold.train.indices(), fold.test.indices()) for fold in folds)
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """The number of folds."""
+        return self.n_splits
+
+
+class _Shuffling(Splitter):
+    def __init__(
+        self, n_splits: int = 5, *, shuffle: bool = False, random_state: Any = None
+    ) -> None:
+        check_choice("shuffle", shuffle, (True, False))
+        if random_state is not None and not shuffle:
+            raise ValueError(
+                f"random_state={random_state!r} has no effect without shuffling. Pass "
+                "shuffle=True, or leave random_state out."
+            )
+        self.n_splits = check_count("n_splits", n_splits, least=2)
+        self.shuffle = shuffle
+        self.random_state = random_state
+
+    def _even_sizes(self, n: int) -> Rows:
+        """How many of `n` rows each fold gets when they are dealt out in turn."""
+        return n // self.n_splits + (np.arange(self.n_splits) < n % self.n_splits)
+
+    def _numbers(self, sizes: Rows) -> NDArray[Any]:
+        return np.arange(self.n_splits, dtype=np.min_scalar_type(self.n_splits)).repeat(sizes)
+
+
+class KFold(_Shuffling):
+    """scikit-learn's `KFold`, in no memory, or one byte a row if shuffled.
+
+    >>> [test.tolist() for _, test in KFold(3).split(np.zeros(10))]
+    [[0, 1, 2, 3], [4, 5, 6], [7, 8, 9]]
+    """
+
+    def _folds(self, population: Population) -> list[Fold]:
+        n, sizes = population.n, self._even_sizes(population.n)
+        if not self.shuffle:
+            tests = [Span(n, *ends) for ends in pairwise([0, *np.cumsum(sizes).tolist()])]
+            return [Fold(Others(test), test) for test in tests]
+        order = np.arange(n, dtype=np.min_scalar_type(n))
+        check_random_state(self.random_state).shuffle(order)
+        numbers = self._numbers(sizes)
+        fold_of = np.empty_like(numbers)
+        for rows in blocks(n):
+            fold_of[order[rows]] = numbers[rows]
+        return partition(n, self.n_splits, fold_of.take)
+
+
+class StratifiedKFold(_Shuffling):
+    """scikit-learn's `StratifiedKFold`, in two bytes a row.
+
+    >>> y = np.array([0, 0, 0, 0, 1, 1])
+    >>> [test.tolist() for _, test in StratifiedKFold(2).split(np.zeros(6), y)]
+    [[0, 1, 4], [2, 3, 5]]
+    """
+
+    def _folds(self, population: Population) -> list[Fold]:
+        labels = population.labels
+        counts = labels.counts
+        if counts.max() < self.n_splits:
+            raise ValueError(
+                f"n_splits={self.n_splits} cannot be greater than the number of members in each "
+                f"class; the largest has {counts.max()}. Use fewer folds, or KFold."
+            )
+        if counts.min() < self.n_splits:
+            warnings.warn(
+                f"The least populated class in y has only {counts.min()} members, which is less "
+                f"than n_splits={self.n_splits}.",
+                stacklevel=2,
+            )
+        # The rows, sorted by class, are dealt out in turn; that gives each class its quotas.
+        ends = np.cumsum(counts)
+        rng = check_random_state(self.random_state)
+        by_class = self._numbers(self._even_sizes(population.n))
+        for start, stop in zip((ends - counts).tolist(), ends.tolist(), strict=True):
+            by_class[start:stop] = self._numbers(self._even_sizes(stop) - self._even_sizes(start))
+            if self.shuffle:
+                rng.shuffle(by_class[start:stop])
+        fold_of, unused = np.empty_like(by_class), ends - counts
+        for rows in blocks(population.n):
+            codes = labels.codes[rows]
+            order, here = np.argsort(codes, kind="stable"), np.bincount(codes, minlength=len(ends))
+            firsts = unused - (np.cumsum(here) - here)
+            fold_of[rows[order]] = by_class[firsts[codes[order]] + np.arange(len(rows))]
+            unused += here
+        return partition(population.n, self.n_splits, fold_of.take)
+
+
+class TimeSeriesSplit(Splitter):
+    """scikit-learn's `TimeSeriesSplit`, in no memory.
+
+    >>> [test.tolist() for _, test in TimeSeriesSplit(3).split(np.zeros(10))]
+    [[4, 5], [6, 7], [8, 9]]
+    """
+
+    def __init__(
+        self,
+        n_splits: int = 5,
+        *,
+        max_train_size: int | None = None,
+        test_size: int | None = None,
+        gap: int = 0,
+    ) -> None:
+        self.n_splits = check_count("n_splits", n_splits, least=2)
+        self.max_train_size = max_train_size and check_count("max_train_size", max_train_size)
+        self.test_size = None if test_size is None else check_count("test_size", test_size)
+        self.gap = check_count("gap", gap, least=0)
+
+    def _folds(self, population: Population) -> list[Fold]:
+        n = population.n
+        size = self.test_size or n // (self.n_splits + 1)
+        first = n - self.n_splits * size
+        if not size or first <= self.gap:
+            raise ValueError(
+                f"Too many splits: {n} rows cannot hold {self.n_splits} test sets of "
+                f"{max(size, 1)}, a gap of {self.gap} and a training row. Use fewer folds, or a "
+                "smaller test_size or gap."
+            )
+        folds = []
+        for start in range(first, n, size):
+            stop = start - self.gap
+            train = Span(n, max(0, stop - (self.max_train_size or stop)), stop)
+            folds.append(Fold(train, Span(n, start, start + size)))
+        return folds
+
+
+class Holdout(Splitter):
+    """One split, with the rows that `train_test_split` gives for the same arguments.
+
+    `stratify=True` keeps the class frequencies of y on both sides.
+
+    >>> next(Holdout(test_size=2, shuffle=False).split(np.zeros(6)))
+    (array([0, 1, 2, 3]), array([4, 5]))
+    """
+
+    n_splits = 1
+
+    def __init__(
+        self,
+        *,
+        test_size: float | None = None,
+        train_size: float | None = None,
+        shuffle: bool = True,
+        stratify: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        check_choice("shuffle", shuffle, (True, False))
+        check_choice("stratify", stratify, (True, False))
+        if stratify and not shuffle:
+            raise ValueError("stratify=True needs shuffle=True. For the last rows, drop stratify.")
+        self.test_size = test_size
+        self.train_size = train_size
+        self.shuffle = shuffle
+        self.stratify = stratify
+        self.random_state = random_state
+
+    def _folds(self, population: Population) -> list[Fold]:
+        n = population.n
+        n_train, n_test = holdout_sizes(n, self.test_size, self.train_size)
+        if not n_test:
+            raise ValueError(f"train_size={self.train_size} leaves no test row of {n}. Lower it.")
+        if not self.shuffle:
+            return [Fold(Span(n, 0, n_train), Span(n, n_train, n_train + n_test))]
+        rng = check_random_state(self.random_state)
+        draw = partial(_draw, n, n_train, n_test, population.labels if self.stratify else None)
+        again = partial(_draw_again, draw, copy.deepcopy(rng))
+        sides = [from_indices(n, rows, partial(again, i)) for i, rows in enumerate(draw(rng))]
+        return [Fold(*sides)]
+
+
+def _draw(n: int, n_train: int, n_test: int, labels: Labels | None, rng: Any) -> list[Rows]:
+    # scikit-learn takes the classes in sorted order.
+    ranks = None if labels is None else labels.values.argsort().argsort()[labels.codes]
+    sides: list[Rows] = train_test_split(
+        np.arange(n), train_size=n_train, test_size=n_test, stratify=ranks, random_state=rng
+    )
+    return sides
+
+
+def _draw_again(draw: partial[list[Rows]], rng: Any, side: int) -> Rows:
+    return draw(copy.deepcopy(rng))[side]
+
+
+class HashKFold(Splitter):
+    """Folds from a hash of each row's group, or of its number if there are no groups.
+
+    A row keeps its fold when rows are appended. Folds are of about, not exactly, equal size.
+
+    >>> groups = np.arange(100) % 10
+    >>> train, test = next(HashKFold(2).split(groups, groups=groups))
+    >>> set(groups[train]) & set(groups[test])
+    set()
+    """
+
+    uses_groups = True
+    __metadata_request__split = {"groups": True}  # noqa: RUF012
+
+    def __init__(self, n_splits: int = 5, *, random_state: Any = 0) -> None:
+        self.n_splits = check_count("n_splits", n_splits, least=2)
+        self.random_state = random_state
+
+    def _folds(self, population: Population) -> list[Fold]:
+        key = scramble(np.array([draw_seed(self.random_state)], np.uint64))
+        hashed = partial(_fold_by_hash, key, self.n_splits)
+        if population.groups is None:
+            folds = partition(population.n, self.n_splits, hashed)
+        else:
+            fold_of = np.empty(population.n, np.min_scalar_type(self.n_splits))
+            for rows, batch in scan(population.groups):
+                groups = to_numpy(batch).reshape(len(rows))
+                check_present(groups, rows, "groups")
+                fold_of[rows] = hashed(_as_words(groups))
+            folds = partition(population.n, self.n_splits, fold_of.take)
+        if not all(fold.test.size for fold in folds):
+            what = "rows" if population.groups is None else "groups"
+            raise ValueError(
+                f"There are too few {what} for HashKFold to fill {self.n_splits} folds. Use fewer "
+                f"folds, or {'KFold' if population.groups is None else 'GroupKFold'}."
+            )
+        return folds
+
+
+def _fold_by_hash(key: NDArray[np.uint64], n_splits: int, words: NDArray[Any]) -> Rows:
+    return (scramble(words.astype(np.uint64) ^ key) % np.uint64(n_splits)).astype(np.int64)
+
+
+def _as_words(groups: NDArray[Any]) -> NDArray[np.uint64]:
+    """64 bits for each group, the same whichever dtype holds it."""
+    if groups.dtype == object:
+        groups = pd.Series(groups).infer_objects().to_numpy()
+    if groups.dtype.kind == "f":
+        whole = (groups == np.floor(groups)) & (np.abs(groups) < 2**63)
+        as_integers = np.where(whole, groups, 0).astype(np.int64)
+        return np.where(whole, as_integers, groups.astype(np.float64).view(np.int64)).view(
+            np.uint64
+        )
+    if groups.dtype.kind in "biu":
+        return groups.astype(np.uint64)
+    words: NDArray[np.uint64] = pd.util.hash_array(groups.astype(str).astype(object))
+    return words

@@ -1,0 +1,1 @@
+"""Lazy views: selections, maps, concatenations and windows over sources."""

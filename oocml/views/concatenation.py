@@ -1,0 +1,112 @@
+"""Views laid end to end."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from oocml.sources.base import Layout, Link, Mask, Source
+from oocml.sources.batches import Batch, Rows, deal, gather
+from oocml.sources.containers import as_source
+from oocml.sources.spec import Spec, abridge, departure
+from oocml.views.view import ObsView
+
+
+def concat(views: Iterable[Any]) -> ObsView:
+    """One view of the rows of several, in order. All must have the same `spec`.
+
+    >>> concat([np.array([1, 2]), np.array([3])])[::-1].load()
+    array([3, 2, 1])
+    """
+    if hasattr(views, "shape"):
+        raise TypeError("concat takes a list of views, as in concat([first, second]); got one.")
+    parts = [ObsView(view) for view in views]
+    if not parts:
+        raise ValueError("concat needs at least one view; got none.")
+    joined = Concatenated([as_source(part) for part in parts])
+    if joined.has_header:
+        _ = joined.spec  # refuse a mismatch now, where that costs no read
+    return parts[0]._derive(joined, all(part._converts for part in parts))
+
+
+class Concatenated(Source):
+    def __init__(self, parts: Sequence[Source]) -> None:
+        self.parts = tuple(parts)
+        self.edges = np.cumsum([0, *map(len, parts)])
+
+    def __len__(self) -> int:
+        return int(self.edges[-1])
+
+    @property
+    def children(self) -> tuple[Source, ...]:
+        return self.parts
+
+    def read(self, rows: Rows) -> Batch:
+        _ = self.spec
+        return gather([part.read for part in self.parts], self.edges, rows)
+
+    def items(self, rows: Rows) -> list[Batch]:
+        return list(gather([part.items for part in self.parts], self.edges, rows))
+
+    @cached_property
+    def spec(self) -> Spec:
+        filled = [(number, part) for number, part in enumerate(self.parts) if len(part)]
+        spec = (filled[0][1] if filled else self.parts[0]).spec
+        for number, part in filled[1:]:
+            if problem := departure(spec, part.spec):
+                raise ValueError(
+                    f"Views to concatenate must have one spec, but in view {number} {problem}. "
+                    "Convert it with view.map."
+                )
+        return spec
+
+    @property
+    def structure(self) -> Spec:
+        return self.parts[0].structure
+
+    @cached_property
+    def layout(self) -> Layout:
+        layouts = [part.layout for part in self.parts]
+        return Layout(
+            row_bytes=max(layout.row_bytes for layout in layouts),
+            n_chunks=sum(layout.n_chunks for layout in layouts),
+            chunk_rows=max(layout.chunk_rows for layout in layouts),
+            run_bytes=max(layout.run_bytes for layout in layouts),
+            built_bytes=max(layout.built_bytes for layout in layouts),
+            direction=int(all(layout.direction == 1 for layout in layouts)),
+            by_item=all(layout.by_item for layout in layouts),
+        )
+
+    @cached_property
+    def _first_chunks(self) -> Rows:
+        return np.cumsum([0, *(part.layout.n_chunks for part in self.parts)])
+
+    def chunk_of(self, rows: Rows) -> Rows:
+        chunks = np.empty_like(rows)
+        for part, places, within in deal(self.edges, rows):
+            chunks[places] = self._first_chunks[part] + self.parts[part].chunk_of(within)
+        return chunks
+
+    def only(self, wanted: Collection[Hashable]) -> Source:
+        parts = [part.only(wanted) for part in self.parts]
+        # Parts that cannot all drop the same fields would no longer join.
+        shapes = {
+            (type(s := part.structure), len(s) if isinstance(s, dict) else 0) for part in parts
+        }
+        return Concatenated(parts) if len(shapes) == 1 else self
+
+    def behind(self, rows: Rows) -> Iterator[Link]:
+        for part, places, within in deal(self.edges, rows):
+            yield Link(self.parts[part], within, partial(_scatter, places, len(rows)))
+
+    def __repr__(self) -> str:
+        return f"concat([{abridge(self.parts, 3)}])"
+
+
+def _scatter(places: Rows, n: int, flags: Mask) -> Mask:
+    scattered = np.zeros(n, bool)
+    scattered[places] = flags
+    return scattered

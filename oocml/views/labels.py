@@ -1,0 +1,67 @@
+"""The distinct values of a field, and which of them each row has."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oocml.sources.base import Source, describe_rows, scan
+from oocml.sources.batches import Rows, to_numpy
+
+
+@dataclass(frozen=True)
+class Labels:
+    values: NDArray[Any]  # in order of first appearance
+    codes: NDArray[np.unsignedinteger[Any]]  # places in `values`; one byte a row up to 256 values
+    counts: Rows
+
+
+def check_present(values: NDArray[Any], rows: Rows, role: str) -> None:
+    import pandas as pd
+
+    missing = pd.isna(values).reshape(len(values), -1).any(axis=1)
+    if missing.any():
+        raise ValueError(
+            f"Every row needs a value for {role}, but it is missing (NaN) in "
+            f"{describe_rows(rows[missing])}. Drop such rows with view.filter."
+        )
+
+
+def check_discrete(values: NDArray[Any]) -> None:
+    if values.dtype.kind == "f" and (fractions := values[values != np.floor(values)]).size:
+        raise ValueError(
+            f"Class labels must be discrete, but y is continuous: it holds {fractions[0]:g}. Use a "
+            "regressor, and a splitter that does not stratify."
+        )
+
+
+def read_labels(source: Source, role: str = "y", *, discrete: bool = False) -> Labels:
+    import pandas as pd
+
+    places: dict[Any, int] = {}
+    found = []
+    codes = np.zeros(len(source), np.uint8)
+    counts = np.zeros(0, np.int64)
+    for rows, batch in scan(source):
+        values = to_numpy(batch)
+        if values.size != len(rows):
+            raise ValueError(
+                f"This needs one value of {role} for each row; got {values.shape[1:]} for each. "
+                "For several outputs, split with KFold."
+            )
+        check_present(values, rows, role)
+        if discrete:
+            check_discrete(values)
+        local, distinct = pd.factorize(values.reshape(-1))
+        distinct = np.asarray(distinct, values.dtype)
+        found.append(distinct[[value not in places for value in distinct.tolist()]])
+        known = np.array([places.setdefault(value, len(places)) for value in distinct.tolist()])
+        if len(places) - 1 > np.iinfo(codes.dtype).max:
+            codes = codes.astype(np.min_scalar_type(len(places) - 1))
+        codes[rows[0] : rows[-1] + 1] = known[local]
+        counts = np.pad(counts, (0, len(places) - len(counts)))
+        counts[known] += np.bincount(local)
+    return Labels(np.concatenate(found) if found else np.zeros(0), codes, counts)

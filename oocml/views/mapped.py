@@ -1,0 +1,168 @@
+"""Sources that change each row of another: maps, and single fields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oocml.sources.base import Layout, Source, load, spread
+from oocml.sources.batches import (
+    Batch,
+    Deferred,
+    Rows,
+    is_deferred,
+    is_pandas,
+    is_record,
+    is_sparse,
+    keys,
+    leaves,
+    map_leaves,
+    n_rows,
+    nbytes,
+    rebuild,
+    take,
+)
+from oocml.sources.record import Record
+from oocml.sources.spec import Spec, check_batch, spec_of
+from oocml.views.selection import Selected, select
+
+
+class Rowwise(Source):
+    """A source with the rows, and so the storage, of `base`."""
+
+    def __init__(self, base: Source) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    @property
+    def children(self) -> tuple[Source, ...]:
+        return (self.base,)
+
+    @property
+    def spec(self) -> Spec:
+        return self.base.spec
+
+    @property
+    def layout(self) -> Layout:
+        return self.base.layout
+
+    def chunk_of(self, rows: Rows) -> Rows:
+        return self.base.chunk_of(rows)
+
+
+def _apply(fn: Callable[[Batch], Batch], batch: Batch) -> Batch:
+    """`fn(batch)`; put off, if the batch is, until its rows are taken."""
+    if is_deferred(batch):
+        return Deferred(n_rows(batch), lambda rows: fn(take(batch, rows)))
+    return fn(batch)
+
+
+class Mapped(Rowwise):
+    """A function applied to each batch, or to the field with the key `on`."""
+
+    def __init__(self, base: Source, fn: Callable[[Batch], Batch], on: Hashable = None) -> None:
+        super().__init__(base)
+        self.fn, self.on = fn, on
+        self.name = getattr(fn, "__name__", type(fn).__name__)
+
+    def read(self, rows: Rows) -> Batch:
+        if not len(rows):  # many functions reject an empty batch
+            return self._survey[2]
+        return _apply(self._checked, self.base.read(rows))
+
+    def _call(self, batch: Batch) -> Batch:
+        given = n_rows(batch)
+        result = self.fn(batch if self.on is None else batch[self.on])
+        result = map_leaves(lambda leaf: leaf.tocsr() if is_sparse(leaf) else leaf, result)
+        spec_of(result)  # refuses what is no batch
+        for returned in map(n_rows, leaves(result)):
+            if returned != given:
+                raise ValueError(
+                    f"A mapped function must keep the number of rows, but {self.name} returned "
+                    f"{returned:,} for {given:,}. To drop rows, use view.filter."
+                )
+        if self.on is None:
+            return result
+        if is_record(batch):
+            return rebuild(batch, [result if key == self.on else batch[key] for key in keys(batch)])
+        batch = batch.copy(deep=False)
+        batch[self.on] = result.array if is_pandas(result) else result  # by position
+        return batch
+
+    def _checked(self, batch: Batch) -> Batch:
+        result = self._call(batch)
+        check_batch(self.spec, result, f"Make {self.name} return one type for all rows.")
+        return result
+
+    @cached_property
+    def _survey(self) -> tuple[Spec, int, Batch]:
+        """The spec, the bytes of a row, and a batch of no rows."""
+        rows = spread(len(self), 8)
+        sample = self._call(load(self.base, rows))
+        return spec_of(sample), -(-nbytes(sample) // max(1, len(rows))), take(sample, np.arange(0))
+
+    @property
+    def spec(self) -> Spec:
+        return self._survey[0]
+
+    @property
+    def structure(self) -> Spec:
+        return self.spec if self.on is None else self.base.structure
+
+    @property
+    def layout(self) -> Layout:
+        layout, row_bytes = self.base.layout, self._survey[1]
+        if layout.built_bytes > layout.row_bytes:  # deferred, so buffers hold the input
+            return replace(layout, built_bytes=max(layout.built_bytes, row_bytes))
+        return replace(layout, row_bytes=max(layout.row_bytes, row_bytes))
+
+    @property
+    def has_header(self) -> bool:
+        return False
+
+    def only(self, wanted: Collection[Hashable]) -> Source:
+        if self.on is None:
+            return self
+        base = self.base.only(wanted)
+        if self.on not in wanted:
+            return base
+        return self if base is self.base else Mapped(base, self.fn, self.on)
+
+    def __repr__(self) -> str:
+        return f"{self.base!r}.map({self.name}{'' if self.on is None else f', on={self.on!r}'})"
+
+
+def pick(source: Source, key: Hashable) -> Source:
+    """One field of a source, read without the others where storage allows."""
+    if isinstance(source, Record):
+        field: Source = source.fields[key]
+        return field
+    if type(source) is Selected:
+        return select(pick(source.base, key), source.index)
+    return Picked(source, key)
+
+
+class Picked(Rowwise):
+    def __init__(self, whole: Source, key: Hashable) -> None:
+        super().__init__(whole.only([key]))
+        self.whole, self.key = whole, key
+
+    def read(self, rows: Rows) -> Batch:
+        return _apply(self._pick, self.base.read(rows))
+
+    def _pick(self, batch: Batch) -> Any:
+        return batch[self.key]
+
+    @cached_property
+    def spec(self) -> Spec:
+        spec = self.base.spec
+        return spec[self.key] if is_record(spec) else spec_of(load(self, np.arange(0)))
+
+    def __repr__(self) -> str:
+        return f"{self.whole!r}[{self.key!r}]"

@@ -1,0 +1,175 @@
+"""`ObsView`: the lazy handle on data that users hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from oocml.sources.base import Source, blocks, load, scan
+from oocml.sources.batches import Batch, is_record, to_numpy
+from oocml.sources.containers import as_source
+from oocml.sources.record import ROLES
+from oocml.sources.spec import Spec, key_of
+from oocml.views.mapped import Mapped, pick
+from oocml.views.selection import parse_index, select
+
+
+def refuse_to_load(what: str) -> TypeError:
+    return TypeError(
+        f"{what} is never converted to an array, as that would load all of it. To load it on "
+        "purpose, call .load() on the view. To fit a model batch by batch, wrap the model (the "
+        "whole Pipeline, if it is one) in oocml.Incremental."
+    )
+
+
+class ObsView:
+    """A lazy view of the observations in a container. Slicing it reads nothing.
+
+    >>> view = ObsView((np.arange(12.0).reshape(6, 2), np.array([0, 1, 0, 1, 0, 1])))
+    >>> view[::2]
+    ObsView((ndarray(6, 2), ndarray(6,))[0:6:2], n_obs=3)
+    >>> view.spec
+    (ndarray[float64, (2,)], ndarray[int64])
+    >>> view[[5, 0]]["X"].load()
+    array([[10., 11.],
+           [ 0.,  1.]])
+
+    Parameters
+    ----------
+    data
+        An array-like, a DataFrame, a Series, a sparse matrix, anything with `__len__` and
+        `__getitem__`, or a tuple, named tuple or dict of these. The first axis counts
+        observations.
+    """
+
+    def __init__(self, data: Any) -> None:
+        self._source: Source = as_source(data)
+        self._converts: bool = isinstance(data, ObsView) and data._converts
+        self._array: NDArray[Any] | None = None
+
+    def _derive(self, source: Source, converts: bool) -> ObsView:
+        view = ObsView(source)
+        view._converts = converts
+        return view
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    @property
+    def n_obs(self) -> int:
+        """The number of observations."""
+        return len(self)
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """`n_obs`, then the shape of an observation if it is one array and a header tells it."""
+        if (self._source.has_header or self._converts) and not is_record(self.spec):
+            return (len(self), *self.spec.shape)
+        return (len(self),)
+
+    @property
+    def spec(self) -> Spec:
+        """The `container`, `dtype` and `shape` of each field, in the structure of a batch."""
+        return self._source.spec
+
+    def __getitem__(self, key: Any) -> Any:
+        """One observation for an integer; a view for a slice, indices, a mask or a field name."""
+        if isinstance(key, str):
+            return self._field(key)
+        index = parse_index(key, len(self))
+        row = key[0] if isinstance(key, tuple) else key
+        if not isinstance(index, range) and np.ndim(row) == 0:
+            return self._source.items(index)[0]
+        return self._derive(select(self._source, index), self._converts)
+
+    def _field(self, name: Hashable) -> ObsView:
+        field = pick(self._source, key_of(self._source.structure, name))
+        return self._derive(field, name in ROLES[1:])
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """Several observations in one read; torch's DataLoader calls this."""
+        return self._source.items(np.asarray(parse_index(list(indices), len(self))))
+
+    def __iter__(self) -> Iterator[Any]:
+        size = min(1024, max(1, (4 << 20) // self._source.layout.batch_bytes))
+        for rows in blocks(len(self), size):
+            yield from self._source.items(rows)
+
+    def load(self) -> Batch:
+        """Read all the rows as one batch.
+
+        >>> ObsView([3, 4, 5])[1:].load()
+        array([4, 5])
+        """
+        return load(self._source, np.arange(len(self)))
+
+    def map(self, fn: Callable[[Batch], Batch], *, on: Hashable = None) -> ObsView:
+        """Apply `fn` lazily to each batch, or to its field `on` while the others bypass it.
+
+        `fn` must treat rows independently and keep their number: it is called on batches of
+        any size.
+
+        >>> ObsView({"X": np.array([1, 4]), "y": np.array([0, 1])}).map(np.sqrt, on="X").load()
+        {'X': array([1., 2.]), 'y': array([0, 1])}
+        """
+        if not callable(fn):
+            raise TypeError(f"map takes a function of a batch; got {fn!r}.")
+        key = None if on is None else key_of(self._source.structure, on)
+        return self._derive(Mapped(self._source, fn, key), self._converts)
+
+    def filter(self, fn: Callable[[Batch], Any], *, on: Hashable = None) -> ObsView:
+        """Keep the rows for which `fn` of a batch, or of its field `on`, is true.
+
+        This scans the data now; with `on`, that field alone.
+
+        >>> ObsView(np.arange(6)).filter(lambda batch: batch % 2 == 1).load()
+        array([1, 3, 5])
+        """
+        kept = [np.arange(0)]
+        for rows, batch in scan(self._source if on is None else self._field(on)._source):
+            mask = to_numpy(fn(batch))
+            if mask.dtype != bool or mask.shape != rows.shape:
+                raise ValueError(
+                    f"A filter must return one bool for each row of its batch; it returned "
+                    f"{mask.dtype} of shape {mask.shape} for {len(rows):,} rows."
+                )
+            kept.append(rows[mask])
+        return self._derive(select(self._source, np.concatenate(kept)), self._converts)
+
+    def flatten(self) -> ObsView:
+        """Give X two dimensions, as scikit-learn's models need of images and windows.
+
+        >>> ObsView(np.zeros((5, 28, 28))).flatten().spec
+        ndarray[float64, (784,)]
+        """
+        return self.map(flatten, on="X" if is_record(self._source.structure) else None)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if not self._converts:
+            raise refuse_to_load("A view of features")
+        if self._array is None:  # scikit-learn converts the same labels many times
+            parts = [to_numpy(batch) for _, batch in scan(self._source)]
+            self._array = np.concatenate(parts) if parts else to_numpy(self.load())
+        return np.array(self._array, dtype=dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_array": None}
+
+    def __repr__(self) -> str:
+        return f"ObsView({self._source!r}, n_obs={len(self):_})"
+
+
+def flatten(batch: Batch) -> Batch:
+    if not hasattr(batch, "shape"):
+        raise TypeError(
+            f"flatten needs X to be one array; got a {type(batch).__name__}. Pad ragged rows, or "
+            "join the fields, with view.map."
+        )
+    if len(batch.shape) == 2:
+        return batch
+    array = batch if hasattr(batch, "reshape") else to_numpy(batch)
+    return array.reshape(batch.shape[0], math.prod(batch.shape[1:]))

@@ -1,0 +1,159 @@
+import os
+import subprocess
+import sys
+import time
+import traceback
+
+import numpy as np
+import psutil
+import pytest
+
+import oocml
+from oocml import DataLoader
+from tests.containers import IDS, MATRIX, all_ids
+from tests.doubles import Recording, our_threads
+
+KINDS = [(0, "thread"), (1, "thread"), (3, "thread"), (1, "process"), (3, "process")]
+
+
+def items(read, n=103):
+    class Items:  # local, like a class defined in a notebook
+        def __len__(self):
+            return n
+
+        def __getitem__(self, row):
+            return read(row)
+
+    return Items()
+
+
+def assert_nothing_is_left():
+    assert our_threads() == []
+    assert [
+        c for c in psutil.Process().children() if "oocml.loading" in " ".join(c.cmdline())
+    ] == []
+
+
+@pytest.mark.parametrize(("workers", "worker_kind"), KINDS[1:])
+def test_every_kind_of_worker_gives_the_same_batches(workers, worker_kind):
+    view = oocml.ObsView(items(lambda row: print("noise") or row)).map(lambda batch: batch + 0)
+    order = all_ids(DataLoader(view, 8, shuffle=True, num_workers=workers, worker_kind=worker_kind))
+    assert order == all_ids(DataLoader(view, 8, shuffle=True, num_workers=0))
+    assert sorted(order) == IDS.tolist()
+    assert_nothing_is_left()
+
+
+@pytest.mark.filterwarnings("ignore:The rows cannot be mixed")
+def test_processes_read_every_container_after_the_parent_did(tmp_path):
+    everything = {name: make(tmp_path) for name, (make, _) in MATRIX.items()}
+    serial = all_ids(DataLoader(everything, 8, shuffle=True, num_workers=0))
+    assert (
+        all_ids(DataLoader(everything, 8, shuffle=True, num_workers=2, worker_kind="process"))
+        == serial
+    )
+
+
+def test_processes_read_windows():
+    windows = oocml.sliding_window(IDS, 5, horizon=1).map(lambda X: -X, on="X")
+    (batch,) = DataLoader(windows, num_workers=2, worker_kind="process")
+    np.testing.assert_array_equal(batch.X, windows.load().X)
+
+
+@pytest.mark.parametrize(("workers", "worker_kind"), KINDS[:4])
+def test_a_readers_error_arrives_with_its_type_frame_and_rows(workers, worker_kind):
+    class AwkwardError(Exception):
+        def __init__(self, what, where):
+            super().__init__(f"{what} at {where}")
+
+    def read_or_fail(row):
+        if row == 31:
+            raise AwkwardError("no good", row)
+        return row
+
+    loader = DataLoader(items(read_or_fail), 10, num_workers=workers, worker_kind=worker_kind)
+    seen = []
+    with pytest.raises(AwkwardError, match="no good at 31") as raised:
+        seen.extend(loader)
+    text = "".join(traceback.format_exception(raised.value))
+    assert "in read_or_fail" in text
+    assert "item 31" in text
+    assert "rows 30-3" in text
+    assert all_ids(seen) == list(range(30))
+    assert_nothing_is_left()
+    assert all_ids(loader[:20]) == list(range(20))
+
+
+def test_a_worker_that_dies():
+    dying = items(lambda row: os._exit(3) if row == 31 else row)
+    with pytest.raises(RuntimeError, match=r"died \(exit code 3\) while reading rows 30-34"):
+        list(DataLoader(dying, 10, num_workers=2, worker_kind="process"))
+    assert_nothing_is_left()
+
+
+@pytest.mark.parametrize("worker_kind", ["thread", "process"])
+def test_break_and_interrupt_leave_nothing(worker_kind):
+    loader = DataLoader(items(int), 5, num_workers=2, worker_kind=worker_kind)
+    files = psutil.Process().num_fds()
+
+    def interrupted():
+        for _ in loader:
+            raise KeyboardInterrupt
+
+    for _ in loader:
+        break
+    assert_nothing_is_left()
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert_nothing_is_left()
+    assert psutil.Process().num_fds() <= files
+    assert all_ids(loader) == IDS.tolist()
+
+
+@pytest.mark.parametrize("worker_kind", ["thread", "process"])
+def test_read_ahead_is_bounded(worker_kind, tmp_path):
+    data = items(lambda row: (tmp_path / str(row)).touch() or row, 10_000)
+    batches = iter(DataLoader(data, 10, num_workers=2, worker_kind=worker_kind))
+    next(batches)
+    time.sleep(0.3)
+    assert len(list(tmp_path.iterdir())) < 100
+
+
+def test_reading_happens_in_the_background():
+    X = Recording(np.zeros(10_000))
+    batches = iter(DataLoader(X, 10, memory="20kB"))
+    next(batches)
+    deadline = time.monotonic() + 10
+    while len(X.reads) < 2 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert len(X.reads) == 2
+
+
+SCRIPT = """
+import time, oocml
+class Stuck:
+    def __len__(self): return 1000
+    def __getitem__(self, row):
+        time.sleep(600 * (10 < row < 30))
+        return row
+for batch in oocml.DataLoader(Stuck(), 10, num_workers=2, worker_kind="process"):
+    print("running", flush=True)
+"""
+
+
+@pytest.mark.parametrize("signal", [9, 2])
+def test_no_orphan_when_the_parent_is_killed_or_interrupted(signal):
+    command = [sys.executable, "-c", SCRIPT]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        assert parent.stdout.readline() == b"running\n"
+        workers = psutil.Process(parent.pid).children()
+        parent.send_signal(signal)
+    _, alive = psutil.wait_procs(workers, timeout=3)
+    assert len(workers) == 2
+    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)
+
+
+def test_importing_oocml_imports_nothing_heavy():
+    check = (
+        "import oocml, sys; assert not {'torch', 'sklearn', 'pandas', 'numba'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", check], check=True)
