@@ -101,6 +101,8 @@ class Scan:
             return self.plan.in_view_order()
         if request.stage is Stage.TRAINING:
             return self.plan.shuffled(loader.random_state, request.epoch)
+        if request.stage is Stage.SCORING:  # so that a buffer has work for every fold's thread
+            return self.plan.in_storage_order(self.plan.budget.n_streams)
         return self.plan.in_storage_order()
 
     def _buffers(

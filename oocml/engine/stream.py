@@ -65,7 +65,7 @@ class Stream:
         self.stop = min(self.rows.size, max(request.stop or self.rows.size for request in requests))
         # Scores do not depend on where batches end, so scoring holds no part-filled one.
         self.carries = requests[0].stage is not Stage.SCORING
-        self.batcher = Batcher(batch_size)
+        self.batcher = Batcher(batch_size, lends=True)
         self.planned = 0  # rows in the loads that were claimed so far
 
     @property

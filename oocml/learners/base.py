@@ -118,7 +118,7 @@ class Fit(Learner):
         return (*self.before, Transform(self.estimator))
 
     def fitted(self) -> Fitted:
-        return Fitted(self.estimator, self.before, self.estimator)
+        return Fitted(self.estimator, self.before, self.estimator, writes_to_input(self.estimator))
 
     def time_spent(self) -> float:
         return 0.0

@@ -39,7 +39,7 @@ class Trainer(Reader):
     ) -> None:
         self.model, self.classes, self.params = model, classes, params
         self.least_rows = least_rows  # a shorter batch is dropped
-        self.copies = not is_native(model) or writes_to_input(model)
+        self.copies = writes_to_input(model)
         tags = get_tags(model).target_tags
         self.flat_y = tags.single_output and (is_classifier(model) or is_native(model))
         self.dtype: Any = None

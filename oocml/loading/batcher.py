@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from oocml.sources.batches import Batch, Rows, concat, take
+from oocml.sources.batches import Batch, Rows, concat, is_increasing, take
 
 
 class Batcher:
-    def __init__(self, batch_size: int) -> None:
-        self.batch_size = batch_size
+    """Batches are copies, unless `lends` lets a full one of neighbours be a slice of its buffer."""
+
+    def __init__(self, batch_size: int, *, lends: bool = False) -> None:
+        self.batch_size, self.lends = batch_size, lends
         self.parts: list[Batch] = []
         self.held = 0
 
     def feed(self, buffer: Batch, order: Rows) -> Iterator[Batch]:
-        """The batches that these rows of a buffer complete. Each is a copy, free of the buffer."""
+        """The batches that these rows of a buffer complete."""
         start = 0
         while start < len(order):
             rows = order[start : start + self.batch_size - self.held]
             start += len(rows)
-            self.parts.append(take(buffer, rows))
+            is_run = rows[-1] - rows[0] + 1 == len(rows) == self.batch_size and is_increasing(rows)
+            self.parts.append(
+                take(buffer, slice(rows[0], rows[-1] + 1) if self.lends and is_run else rows)
+            )
             self.held += len(rows)
             if self.held == self.batch_size:
                 yield self._release()

@@ -93,11 +93,17 @@ class Plan:
         rows = max(_SEQUENTIAL_BYTES // (self.layout.row_bytes + 32), 4 * self.budget.batch_rows)
         return min(self.capacity, max(1, min(rows, self.capacity) // chunk) * chunk)
 
-    def in_storage_order(self) -> Iterator[Load]:
-        size = self._sequential_rows
-        for number in range(-(-self.n // size)):
-            start, stop = self._edges(np.array([number, number + 1]), size)
-            yield Load(lookup(self._stored, np.arange(start, stop)))
+    def in_storage_order(self, n_fronts: int = 1) -> Iterator[Load]:
+        """With several fronts, that many stretches of the storage advance side by side."""
+        chunk, size = self.layout.chunk_rows, self._sequential_rows
+        n_fronts = max(1, min(n_fronts, size // max(chunk, self.budget.batch_rows)))
+        if n_fronts > 1:
+            size = size // n_fronts // chunk * chunk
+        n_buffers = -(-self.n // (size * n_fronts))
+        for number in range(n_buffers):
+            chosen = number + n_buffers * np.arange(n_fronts)
+            places = expand(self._edges(chosen, size), self._edges(chosen + 1, size))
+            yield Load(lookup(self._stored, places))
 
     def _striped(self, seed: int, epoch: int) -> Iterator[tuple[Rows, Rows]]:
         """For each buffer, the starts and stops of one random block from every stripe."""

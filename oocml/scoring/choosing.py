@@ -72,6 +72,8 @@ def choose_tally(
             return own, partial(tallies.Largest, replay)
     elif n_outputs == 1 and replay.classes is not None and name in _MEANS_OVER_CLASSES | _SKILLS:
         labelled = _with_every_class(replay)
+        if name == "log_loss" and method == "predict_proba" and not replay.parts.options:
+            return "log loss", partial(tallies.LogLoss, replay.altered(labels=replay.classes))
         if labelled is not None:
             return own, partial(tallies.Skill if name in _SKILLS else tallies.Mean, labelled)
     return method, partial(tallies.Whole, rows, scratch)

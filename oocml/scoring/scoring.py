@@ -23,7 +23,7 @@ from oocml.scoring.scorers import SummedScore, make_replay, resolve
 from oocml.scoring.tallies import Tally, Whole, weights_of
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import load
-from oocml.sources.batches import Batch, is_pandas, to_numpy
+from oocml.sources.batches import Batch, duplicate, is_pandas, to_numpy
 from oocml.splitting.rowsets import RowSet, Span
 from oocml.views.view import ObsView
 
@@ -35,6 +35,10 @@ class Fitted:
     estimator: Any
     steps: tuple[Step, ...]
     model: Any
+    writes_to_input: bool
+
+    def respond(self, method: str, X: Batch) -> Any:
+        return getattr(self.model, method)(duplicate(X) if self.writes_to_input else X)
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ class Scoring(Reader):
         model, responses = self.fitted.model, {}
         for key, (method, tally) in self.tallies.items():
             if method not in responses:
-                responses[method] = getattr(model, method)(batch.X)
+                responses[method] = self.fitted.respond(method, batch.X)
             try:
                 if key not in self.errors:
                     tally.add(batch, responses[method])

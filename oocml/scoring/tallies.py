@@ -101,11 +101,14 @@ class Mean(Tally):
         self.replay = replay
         self.total, self.weight = 0.0, 0.0
 
+    def of_batch(self, y: NDArray[Any], response: Any, weights: Any) -> Any:
+        return self.replay.unsigned(y, response, weights)
+
     def add(self, batch: FoldBatch, response: Any) -> None:
         weights = weights_of(batch)
         weight = len(batch.rows) if weights is None else float(weights.sum())
         if weights is None or weights.any():
-            value = np.float64(self.replay.unsigned(batch.y, response, weights))
+            value = np.float64(self.of_batch(_labelled(batch), response, weights))
             self.total += value * (weight if self.replay.option("normalize", True) else 1)
             self.weight += weight
 
@@ -115,6 +118,29 @@ class Mean(Tally):
                 "A score needs some weight, but sample_weight is 0 for the whole fold."
             )
         return self.total / (self.weight if self.replay.option("normalize", True) else 1)
+
+
+class LogLoss(Mean):
+    """The commonest of these, without the checks that cost ten times its arithmetic."""
+
+    def of_batch(self, y: NDArray[Any], response: Any, weights: Any) -> Any:
+        classes = self.replay.classes
+        codes = np.searchsorted(classes, y.reshape(-1)) % len(classes)
+        plain = (
+            isinstance(response, np.ndarray)
+            and response.dtype.kind == "f"
+            and response.shape == (len(y), len(classes))
+            and 0 <= response.min() <= response.max() <= 1
+            and np.array_equal(classes[codes], y.reshape(-1))
+        )
+        if not plain:
+            return super().of_batch(y, response, weights)
+        if len(classes) == 2:  # scorers use the second column alone
+            chance = np.where(codes, response[:, 1], 1 - response[:, 1])
+        else:
+            chance = response[np.arange(len(y)), codes]
+        least = np.finfo(response.dtype).eps
+        return -np.average(np.log(chance.clip(least, 1 - least), dtype=float), weights=weights)
 
 
 class RootMean(Mean):
