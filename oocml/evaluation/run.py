@@ -132,7 +132,15 @@ class Run:
         numbers = list(range(len(training)) if numbers is None else numbers)
         if is_classifier(estimator):
             self._warn_of_absent_classes(numbers, training)
-        setting = Setting(self.data, self.targets, self.plan.budget, self.epochs, self.seed)
+        setting = Setting(
+            self.data,
+            self.targets,
+            self.plan.budget,
+            self.epochs,
+            self.seed,
+            tuple(training),
+            self.accelerate,
+        )
         return [FoldFitter(setting, rows, (n,)) for n, rows in zip(numbers, training, strict=True)]
 
     def _warn_of_absent_classes(self, numbers: Sequence[int], training: Sequence[RowSet]) -> None:

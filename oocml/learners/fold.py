@@ -31,6 +31,8 @@ class Setting:
     budget: Budget
     epochs: int
     seed: int
+    training: tuple[RowSet, ...]  # the rows of every fold that the read plan was made for
+    accelerate: bool | str
 
 
 class FoldFitter:

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 class Trainer(Reader):
     """Hands each batch to a model's `partial_fit`, in a form that it accepts."""
 
+    watched = False  # whether callbacks look at the model after each batch
+
     def __init__(
         self, model: Any, classes: Any, params: Mapping[str, Any], least_rows: int
     ) -> None:
@@ -60,16 +62,23 @@ class Trainer(Reader):
         return self._uniform(batch.X), y, params
 
     def consume(self, batch: FoldBatch) -> None:
-        if (arguments := self.arguments(batch)) is None:
-            return
-        X, y, params = arguments
+        if (arguments := self.arguments(batch)) is not None:
+            self.learn(*arguments)
+            self.after_batch(batch)
+
+    def learn(self, X: Batch, y: Any, params: dict[str, Any]) -> None:
         # scikit-learn's own models need the classes once, and are slower for being told again.
         if self.classes is not None and not (self.n_batches and is_native(self.model)):
             params["classes"] = self.classes
         self.model.partial_fit(
             duplicate(X) if self.copies else X, *([] if y is None else [y]), **params
         )
+
+    def after_batch(self, batch: FoldBatch) -> None:
         self.n_batches += 1
+
+    def end_epoch(self) -> None:
+        """Called once all training rows have passed, however often that pass was paused."""
 
     def _uniform(self, X: Batch) -> Batch:
         """X in the precision of the first batch, which is the only one that a model then takes."""
@@ -108,7 +117,12 @@ class Training(Fit):
                 f"drop_last leaves nothing of {self.rows.size:,} training rows at batch_size="
                 f"{fold.least_rows:,}. Lower batch_size, or turn drop_last off."
             )
-        self.trainer = Trainer(estimator, classes, params, fold.least_rows)
+        self.trainer = self.make_trainer(estimator, classes, params, fold)
+
+    def make_trainer(
+        self, model: Any, classes: Any, params: Mapping[str, Any], fold: FoldFitter
+    ) -> Trainer:
+        return Trainer(model, classes, params, fold.least_rows)
 
     @property
     def estimator(self) -> Any:
@@ -139,6 +153,7 @@ class Training(Fit):
         if waiting := trainer.wants():
             return waiting
         if trainer.seen >= self.rows.size:
+            trainer.end_epoch()
             self.epoch, trainer.seen = self.epoch + 1, 0
         limit = self.pace.limit
         if self.epoch < self.epochs and (limit is None or self.rows_trained < limit):
