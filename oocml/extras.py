@@ -1,0 +1,21 @@
+"""Importing the libraries that only some users install."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    """The module, or an error that names the extra which brings it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        if error.name != package:
+            raise
+        raise ModuleNotFoundError(
+            f"{purpose} needs {package}, which is not installed. Install oocml's {extra!r} extra: "
+            f'pip install "oocml[{extra}]".',
+            name=package,
+        ) from None
