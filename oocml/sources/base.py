@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,6 +79,15 @@ class Source(ABC):
     def identity(self) -> Hashable:
         """Equal for two sources over the same stored rows."""
         return id(self)
+
+    @property
+    def origin(self) -> dict[str, Any] | None:
+        """The stored files behind a leaf, as plain values that JSON can hold, without credentials.
+
+        It is equal in every process for as long as the files stay as they are. It is None for
+        data in memory, and for a source that has `children`.
+        """
+        return None
 
     def items(self, rows: Rows) -> list[Batch]:
         """The observations one by one, as they were before any collation."""

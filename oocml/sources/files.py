@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class DataFile:
                 "Check the path and the working directory."
             ) from None
         return cls(absolute, status.st_size, status.st_mtime_ns)
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        return {"path": str(self.path), "size": self.size, "modified_ns": self.modified_ns}
 
     def check_unchanged(self) -> None:
         if DataFile.at(self.path) != self:

@@ -152,6 +152,10 @@ class FileDataset(_Dataset):
     def identity(self) -> Hashable:
         return self.file.path, self.name
 
+    @property
+    def origin(self) -> dict[str, Any]:
+        return {"files": [self.file.origin], "dataset": self.name}
+
     @contextmanager
     def opened(self) -> Iterator[Fill]:
         self.file.check_unchanged()

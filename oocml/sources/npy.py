@@ -64,6 +64,10 @@ class FortranArray(Sliced):
     def identity(self) -> Hashable:
         return self.values.identity
 
+    @property
+    def origin(self) -> dict[str, Any]:
+        return {**self.values.origin, "shape": list(self.shape), "order": "F"}
+
     @contextmanager
     def opened(self) -> Iterator[Fill]:
         with self.values.opened() as fill_values:

@@ -30,6 +30,15 @@ class RawArray(Sliced):
     def identity(self) -> Hashable:
         return self.file.path, self.offset
 
+    @property
+    def origin(self) -> dict[str, Any]:
+        return {
+            "files": [self.file.origin],
+            "offset": self.offset,
+            "shape": list(self.shape),
+            "dtype": str(self.stored_dtype),
+        }
+
     @contextmanager
     def opened(self) -> Iterator[Fill]:
         self.file.check_unchanged()

@@ -1,0 +1,74 @@
+"""The leaves of a batch as Arrow columns, on their way to a file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from oocml.sources.batches import (
+    Batch,
+    is_frame,
+    is_record,
+    is_sparse,
+    is_sparse_tensor,
+    is_tensor,
+    keys,
+    names,
+)
+
+
+def named_leaves(batch: Batch, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf with its path, such as 'X/image'. A lone leaf is X, and a plain pair X and y."""
+    if not is_record(batch):
+        yield name or "X", batch
+        return
+    is_pair = not name and type(batch) is tuple and len(batch) == 2
+    for key, label in zip(keys(batch), ("X", "y") if is_pair else names(batch), strict=True):
+        yield from named_leaves(batch[key], f"{name}/{label}" if name else str(label))
+
+
+def arrow_columns(name: str, leaf: Any) -> Iterator[tuple[str, pa.Array]]:
+    """A DataFrame's columns under their own names; any other leaf as one column."""
+    if isinstance(leaf, np.ndarray) and leaf.dtype.names:
+        parts = [(field, leaf[field]) for field in leaf.dtype.names]
+    else:
+        parts = list(leaf.items()) if is_frame(leaf) else [(name, leaf)]
+    for label, values in parts:
+        try:
+            yield str(label), arrow_array(values)
+        except (pa.ArrowException, OverflowError) as error:
+            raise TypeError(
+                f"A stored column holds numbers, text, dates or lists, all of one type, but "
+                f"{label!r} does not ({error}). Convert it with view.map."
+            ) from None
+
+
+def arrow_array(values: Any) -> pa.Array:
+    if is_sparse(values) or is_sparse_tensor(values):
+        raise pa.ArrowTypeError("it is sparse")
+    if is_tensor(values):
+        values = values.detach().cpu().numpy()
+    if isinstance(values, list):
+        values = pd.Series([_plain(value) for value in values], dtype=object)
+    if isinstance(values, np.ndarray):
+        if values.ndim > 1:
+            inner = arrow_array(values.reshape(len(values) * values.shape[1], *values.shape[2:]))
+            return pa.FixedSizeListArray.from_arrays(inner, values.shape[1])
+        if values.dtype.kind in "TUS":
+            values = values.astype(object)
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    # NaN among objects marks a missing value; among floats it is a value like any other.
+    array = pa.array(values, from_pandas=getattr(values.dtype, "kind", "O") != "f" or None)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _plain(value: Any) -> Any:
+    if is_tensor(value):
+        value = value.detach().cpu().numpy()
+    return list(map(_plain, value)) if getattr(value, "ndim", 0) > 1 else value

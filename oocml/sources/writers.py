@@ -1,0 +1,207 @@
+"""Writing batches as HDF5, Parquet or `.npy`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from oocml.sources.base import Source, scan
+from oocml.sources.batches import Batch, is_frame, is_record, is_tensor, n_rows, to_numpy
+from oocml.sources.to_arrow import arrow_columns, named_leaves
+
+_GROUP_BYTES = 16 << 20
+
+
+class _Types:
+    """The Arrow type of each column, which a batch of missing values or empty lists cannot tell."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.known: dict[tuple[str, str], pa.DataType] = {}
+
+    def columns(self, name: str, leaf: Any) -> Iterable[tuple[str, pa.Array]]:
+        for label, array in arrow_columns(name, leaf):
+            if (name, label) not in self.known:
+                self.known[name, label] = self._find(name, label, array.type)
+            try:
+                yield label, array.cast(_same_kind(array.type, self.known[name, label]))
+            except pa.ArrowException:
+                raise TypeError(
+                    f"A stored column has one type, but {label!r} holds {self.known[name, label]} "
+                    f"and then {array.type}. Convert it with view.map."
+                ) from None
+
+    def _find(self, name: str, label: str, seen: pa.DataType) -> pa.DataType:
+        for _, batch in scan(self.source) if _is_untold(seen) else ():
+            seen = dict(arrow_columns(name, dict(named_leaves(batch))[name]))[label].type
+            if not _is_untold(seen):
+                break
+        return seen
+
+
+def _is_untold(kind: pa.DataType) -> bool:
+    return _is_untold(kind.value_type) if hasattr(kind, "value_type") else kind == pa.null()
+
+
+def _same_kind(found: pa.DataType, wanted: pa.DataType) -> pa.DataType:
+    """`wanted`, if `found` converts to it without turning numbers into text or the reverse."""
+    schemas = [pa.schema({"": found}), pa.schema({"": wanted})]
+    pa.unify_schemas(schemas, promote_options="permissive")
+    return wanted
+
+
+def write_parquet(path: Path, source: Source, batches: Iterable[Batch]) -> None:
+    types, writer = _Types(source), None
+    held: list[pa.Table] = []
+    with ExitStack() as stack:
+        for batch in batches:
+            pairs = [pair for field in named_leaves(batch) for pair in types.columns(*field)]
+            labels = [label for label, _ in pairs]
+            held.append(pa.table([array for _, array in pairs], labels))
+            if writer is None:
+                _check_distinct(labels)
+                schema = held[0].schema
+                # A dictionary of measurements is slow to build, and is then thrown away.
+                repeating = [field.name for field in schema if _has_few_values(field.type)]
+                writer = stack.enter_context(
+                    pq.ParquetWriter(path, schema, use_dictionary=repeating)
+                )
+            if len(held) * held[-1].nbytes >= _GROUP_BYTES:
+                writer.write_table(pa.concat_tables(held))
+                held.clear()
+        if writer and held:
+            writer.write_table(pa.concat_tables(held))
+
+
+def _has_few_values(kind: pa.DataType) -> bool:
+    return not (pa.types.is_floating(kind) or pa.types.is_nested(kind))
+
+
+def _check_distinct(labels: list[str]) -> None:
+    if len(set(labels)) < len(labels):
+        twice = next(label for label in labels if labels.count(label) > 1)
+        raise ValueError(
+            f"Stored columns need names of their own, but {twice!r} occurs twice. Rename or drop "
+            "one with view.map."
+        )
+
+
+def _plain_array(name: str, leaf: Any, types: _Types) -> NDArray[Any]:
+    """A leaf as numbers, or as objects that are all text, all bytes or all 1-D arrays."""
+    dtype = getattr(leaf, "dtype", None)
+    is_dense = hasattr(leaf, "__array__") and isinstance(dtype, np.dtype)
+    if is_tensor(leaf) or (is_dense and dtype is not None and dtype.kind in "biufcMmV"):
+        return to_numpy(leaf)
+    shape = leaf.shape if isinstance(leaf, np.ndarray) else (n_rows(leaf),)
+    ((_, array),) = types.columns(name, leaf.reshape(-1) if len(shape) > 1 else leaf)
+    kind = array.type
+    if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        array = pc.fill_null(array, "")
+    elif pa.types.is_timestamp(kind):
+        array = array.cast(pa.timestamp(kind.unit))
+    elif pa.types.is_integer(kind) or kind in (pa.bool_(), pa.null()):
+        array = array.cast(pa.float64())  # a later batch may hold missing values
+    values: NDArray[Any] = array.to_numpy(zero_copy_only=False).reshape(shape)
+    return values
+
+
+def _hdf5_dtype(name: str, values: NDArray[Any]) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = values.dtype
+    if dtype.kind in "Mm":
+        dtype = h5py.opaque_dtype(dtype)
+    elif dtype.kind == "O":
+        first = next(values.flat, "")
+        if isinstance(first, str):
+            dtype = h5py.string_dtype()
+        elif isinstance(first, np.ndarray) and first.dtype.kind in "biuf":
+            dtype = h5py.vlen_dtype(first.dtype)
+        else:
+            raise TypeError(
+                f"HDF5 is written with numbers, text, dates and lists of numbers, but {name!r} "
+                f"holds {type(first).__name__}. Save it as Parquet."
+            )
+    return dtype
+
+
+def _hdf5_array(name: str, leaf: Any, types: _Types) -> NDArray[Any]:
+    if not is_frame(leaf):
+        values = _plain_array(name, leaf, types)
+        return values.view(_hdf5_dtype(name, values))
+    _check_distinct([str(label) for label in leaf.columns])
+    columns = {
+        str(label): _plain_array(name, leaf[[label]] if _is_objects(column) else column, types)
+        for label, column in leaf.items()
+    }
+    table = np.empty(len(leaf), [(key, _hdf5_dtype(key, each)) for key, each in columns.items()])
+    for label, values in columns.items():
+        table[label] = values
+    return table
+
+
+def _is_objects(column: Any) -> bool:
+    return not isinstance(column.dtype, np.dtype) or column.dtype.kind == "O"
+
+
+def write_hdf5(path: Path, source: Source, batches: Iterable[Batch]) -> None:
+    types, start = _Types(source), 0
+    with h5py.File(path, "w") as file:
+        for batch in batches:
+            for name, leaf in named_leaves(batch):
+                values = _hdf5_array(name, leaf, types)
+                if not start:
+                    file.create_dataset(name, (len(source), *values.shape[1:]), values.dtype)
+                if len(values):
+                    file[name].write_direct(
+                        np.ascontiguousarray(values), dest_sel=np.s_[start : start + len(values)]
+                    )
+            start += n_rows(batch)
+
+
+def write_npy(path: Path, source: Source, batches: Iterable[Batch]) -> None:
+    if is_record(source.structure):
+        raise ValueError(
+            "A .npy file holds one array, but this view has several fields. Save each field, as in "
+            'save(view["X"], "X.npy"), or save to .h5 or .parquet.'
+        )
+    types, dtype = _Types(source), None
+    with path.open("wb") as file:
+        for batch in batches:
+            values = _npy_array(batch, types)
+            if dtype is None:
+                dtype = values.dtype
+                if dtype.kind == "U":  # as wide as the longest text of all
+                    widths = {_npy_array(each, types).dtype for _, each in scan(source)}
+                    dtype = np.result_type(dtype, *widths)
+                header = np.lib.format.header_data_from_array_1_0(np.empty(0, dtype))
+                header["shape"] = (len(source), *values.shape[1:])
+                np.lib.format.write_array_header_2_0(file, header)
+            file.write(values.astype(dtype, casting="safe", copy=False).tobytes())
+
+
+def _npy_array(leaf: Any, types: _Types) -> NDArray[Any]:
+    values = leaf.to_numpy() if is_frame(leaf) else _plain_array("X", leaf, types)
+    if not values.dtype.hasobject:
+        return values
+    if is_frame(leaf) or not all(isinstance(value, str) for value in values.flat):
+        raise TypeError(
+            "A .npy file holds numbers or text of one type and shape; this view has objects or "
+            "columns of several types. Save it as Parquet."
+        )
+    return values.astype(str)
+
+
+WRITERS: dict[str, Callable[[Path, Source, Iterable[Batch]], None]] = {
+    ".h5": write_hdf5,
+    ".hdf5": write_hdf5,
+    ".parquet": write_parquet,
+    ".npy": write_npy,
+}

@@ -1,0 +1,109 @@
+"""`save`: from a view to a file."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from oocml.arguments import check_choice
+from oocml.sources.base import Source, load, scan
+from oocml.sources.batches import Batch, concat, n_rows, nbytes, take
+from oocml.sources.containers import as_source
+
+_HELD_BYTES = 32 << 20  # a pile of this size is shuffled in memory
+_MOST_PILES = 64
+
+
+def save(view: Any, path: str | os.PathLike[str], *, shuffle: bool = False) -> Path:
+    """Stream a view to a file, which appears only once it is whole. Returns its path.
+
+    >>> path = save({"X": np.eye(3), "y": np.array(["a", "b", "a"])}, "train.h5")
+    >>> oocml.open(path, y="y")[1]
+    Batch(X=array([0., 1., 0.]), y='b')
+
+    Parameters
+    ----------
+    view
+        A view, or any container that `ObsView` takes.
+    path
+        Its suffix chooses the format. `.h5` and `.hdf5` get a dataset for each field, and
+        `.parquet` a column for each field or column. `.npy` holds one array. Parquet alone can
+        mark text as missing; the others get the empty string.
+    shuffle
+        Write the rows in a uniformly random order, the same each time. While it runs, this takes
+        as much disk again beside `path`.
+    """
+    from oocml.sources.writers import WRITERS
+
+    check_choice("shuffle", shuffle, (False, True))
+    source, path = as_source(view), Path(path).expanduser()
+    if path.suffix.lower() not in WRITERS:
+        raise ValueError(f"save writes {', '.join(WRITERS)} files; got {path.name!r}. Rename it.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"save needs the folder {path.parent} to exist. Create it.")
+    batches = _batches(source)
+    if shuffle and len(source):
+        size = len(source) * source.layout.batch_bytes
+        batches = _shuffled(batches, size, np.random.default_rng(0), path.parent)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        WRITERS[path.suffix.lower()](partial, source, batches)
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return path
+
+
+def _batches(source: Source) -> Iterator[Batch]:
+    if not len(source):  # a writer still needs the types
+        yield load(source, np.arange(0))
+    for _, batch in scan(source):
+        yield batch
+
+
+def _shuffled(
+    batches: Iterable[Batch], size: int, rng: np.random.Generator, folder: Path
+) -> Iterator[Batch]:
+    """Deal the rows to random piles on disk, until a pile is small enough to shuffle whole."""
+    if size <= _HELD_BYTES:
+        whole = concat(list(batches))
+        order = rng.permutation(n_rows(whole))
+        for rows in np.array_split(order, min(len(order), 1 + 8 * size // _HELD_BYTES)):
+            yield take(whole, rows)
+        return
+    n_piles = min(_MOST_PILES, -(-5 * size // (4 * _HELD_BYTES)))
+    counts, sizes = [0] * n_piles, [0] * n_piles
+    with ExitStack() as stack:
+        piles = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(n_piles)]
+        for batch in batches:
+            chosen = rng.integers(n_piles, size=n_rows(batch))
+            for number in np.unique(chosen).tolist():
+                share = take(batch, np.flatnonzero(chosen == number))
+                pickle.dump(share, piles[number], pickle.HIGHEST_PROTOCOL)
+                counts[number] += n_rows(share)
+                sizes[number] += nbytes(share)
+        for pile, count, pile_size in zip(piles, counts, sizes, strict=True):
+            if count:
+                yield from _shuffled(_read_pile(pile), pile_size * (count > 1), rng, folder)
+            pile.close()
+
+
+def _read_pile(pile: IO[bytes]) -> Iterator[Batch]:
+    """Its shares, joined again into batches of a few megabytes."""
+    end = pile.tell()
+    pile.seek(0)
+    while (start := pile.tell()) < end:
+        shares = []
+        while pile.tell() < min(end, start + _HELD_BYTES // 8):
+            shares.append(pickle.load(pile))
+        yield concat(shares)

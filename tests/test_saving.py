@@ -1,0 +1,88 @@
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, stats
+
+import oocml
+from oocml.views import saving
+
+N = 70_000  # more than one batch
+
+
+def predictions():
+    label = np.full(N, None, object)
+    label[-3:] = ["é", np.nan, "longer"]  # the first batch has none to tell the type
+    number = np.full(N, None, object)
+    number[-1] = 7
+    return {"proba": np.arange(2.0 * N).reshape(N, 2), "label": label, "number": number}
+
+
+def test_parquet_is_what_pandas_reads(tmp_path):
+    data = predictions()
+    frame = pd.read_parquet(oocml.save(data, tmp_path / "a.parquet"))
+    np.testing.assert_array_equal(np.stack(frame["proba"]), data["proba"])
+    assert frame["label"].dropna().to_dict() == {N - 3: "é", N - 1: "longer"}
+    assert frame["number"].dropna().to_dict() == {N - 1: 7}
+
+
+def test_hdf5_is_what_h5py_reads(tmp_path):
+    data = predictions()
+    with h5py.File(oocml.save(data, tmp_path / "a.h5")) as file:
+        np.testing.assert_array_equal(file["proba"], data["proba"])
+        assert file["label"].asstr()[-4:].tolist() == ["", "é", "", "longer"]
+        np.testing.assert_array_equal(file["number"][-2:], [np.nan, 7])
+
+
+def test_npy_is_what_numpy_reads(tmp_path):
+    data = predictions()
+    for array in (data["proba"], data["proba"][:0], np.asfortranarray(data["proba"], "f4")):
+        np.testing.assert_array_equal(
+            np.load(oocml.save(array, tmp_path / "a.npy")), array, strict=True
+        )
+    labels = np.load(oocml.save(data["label"], tmp_path / "a.npy"))
+    assert labels[-4:].tolist() == ["", "é", "", "longer"]
+
+
+def test_a_shuffle_through_piles_on_disk_is_a_uniform_permutation(tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "_HELD_BYTES", 16_000)
+    monkeypatch.setattr(saving, "_MOST_PILES", 4)
+    ids = np.arange(20_000)
+    with h5py.File(oocml.save((ids * 2.0, ids), tmp_path / "a.h5", shuffle=True)) as file:
+        X, y = file["X"][:], file["y"][:]
+    assert np.array_equal(np.sort(y), ids)
+    assert np.array_equal(X, 2 * y)
+    assert stats.chisquare(np.histogram2d(ids, y, 10)[0].ravel()).pvalue > 0.01
+    assert abs(np.corrcoef(y[1:], y[:-1])[0, 1]) < 0.03
+    assert [path.name for path in tmp_path.iterdir()] == ["a.h5"]
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.parquet", "a.npy"])
+def test_a_failed_save_leaves_the_old_file(tmp_path, name):
+    def fail_late(batch):
+        if len(batch) > 8 and batch[-1] == N - 1:
+            raise RuntimeError("late")
+        return batch
+
+    (tmp_path / name).write_text("old")
+    with pytest.raises(RuntimeError, match="late"):
+        oocml.save(oocml.ObsView(np.arange(N)).map(fail_late), tmp_path / name)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("data", "name", "message"),
+    [
+        ([1], "a.txt", r"writes \.h5.*got 'a\.txt'"),
+        ([1], "nowhere/a.h5", "nowhere to exist"),
+        (([1], [2]), "a.npy", "one array"),
+        (pd.DataFrame({"a": [1], "b": ["x"]}), "a.npy", "several types"),
+        ((pd.DataFrame({"y": [1]}), [2]), "a.parquet", "'y' occurs twice"),
+        (sparse.eye(3).tocsr(), "a.parquet", "sparse"),
+        (np.array(["a"] * 65_536 + [1], object), "a.parquet", "string and then int64"),
+    ],
+)
+def test_what_cannot_be_saved(tmp_path, data, name, message):
+    with pytest.raises((ValueError, TypeError, OSError), match=message):
+        oocml.save(data, tmp_path / name)
+    assert not list(tmp_path.iterdir())
