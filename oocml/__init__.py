@@ -8,11 +8,17 @@ from oocml.loading.loader import DataLoader, SubLoader
 from oocml.views.concatenation import concat
 from oocml.views.opening import open  # noqa: A004
 from oocml.views.resampling import oversample, undersample
+from oocml.views.saving import save
 from oocml.views.view import ObsView
 from oocml.views.windows import sliding_window
 
 if TYPE_CHECKING:
     from oocml.evaluation.cross_validation import cross_val_score_ooc, cross_validate_ooc
+    from oocml.evaluation.explaining import explain
+    from oocml.evaluation.incremental import Incremental
+    from oocml.evaluation.learning_curves import learning_curve_ooc
+    from oocml.evaluation.out_of_fold import cross_val_predict_ooc
+    from oocml.learners.registered import register_streaming_fit
     from oocml.splitting.splitters import (
         HashKFold,
         Holdout,
@@ -26,17 +32,23 @@ __all__ = [
     "DataLoader",
     "HashKFold",
     "Holdout",
+    "Incremental",
     "KFold",
     "ObsView",
     "StratifiedKFold",
     "SubLoader",
     "TimeSeriesSplit",
     "concat",
+    "cross_val_predict_ooc",
     "cross_val_score_ooc",
     "cross_validate_ooc",
+    "explain",
+    "learning_curve_ooc",
     "open",
     "oversample",
     "pad_collate",
+    "register_streaming_fit",
+    "save",
     "sliding_window",
     "undersample",
 ]
@@ -44,7 +56,12 @@ __all__ = [
 # These import scikit-learn, which takes a second that a reader process should not have to spend.
 _ON_FIRST_USE = (
     "splitting.splitters",
+    "learners.registered",
     "evaluation.cross_validation",
+    "evaluation.explaining",
+    "evaluation.incremental",
+    "evaluation.learning_curves",
+    "evaluation.out_of_fold",
 )
 
 

@@ -37,3 +37,20 @@ def check_parameters(estimator: Any) -> None:
         estimator, "_parameter_constraints"
     ):
         estimator._validate_params()
+
+
+def fit_encoder_with_counts(
+    encoder: Any, X: Any, n_rows: int, counts_of: Callable[[int, Any], Any]
+) -> None:
+    """Fit an encoder on its distinct values, but judge what is infrequent by the true counts."""
+    original = encoder._fit_infrequent_category_mapping
+
+    def with_true_counts(_rows: int, _counts: Any, missing_indices: Any) -> None:
+        counts = [counts_of(number, each) for number, each in enumerate(encoder.categories_)]
+        original(n_rows, counts, missing_indices)
+
+    encoder._fit_infrequent_category_mapping = with_true_counts
+    try:
+        encoder.fit(X)
+    finally:
+        del encoder._fit_infrequent_category_mapping

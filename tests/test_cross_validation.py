@@ -410,7 +410,7 @@ def test_nan_that_a_model_rejects_is_named_by_row():
         (make_pipeline(StandardScaler(), MLPClassifier(solver="lbfgs")), {}, TypeError, "adam"),
         (SGDClassifier, {}, TypeError, "not its class"),
         (scaled_sgd(alpha=-1), {}, ValueError, "'alpha' parameter"),
-        (SGDClassifier(), {"y": None}, ValueError, "needs y"),
+        (SGDClassifier(), {"y": None}, ValueError, "requires y"),
         (SGDClassifier(), {"y": [0, 1]}, ValueError, "X has 30 rows and y has 2"),
         (SGDClassifier(), {"y": np.arange(30) / 7}, ValueError, "continuous"),
         (SGDClassifier(), {"epoch": 2}, TypeError, "Did you mean 'epochs'"),

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -17,7 +18,7 @@ from oocml.engine.dataset import Dataset
 from oocml.engine.learner import FoldBatch, Learner, Reader, Request, Stage, Step
 from oocml.engine.progress import Progress
 from oocml.engine.stream import Stream
-from oocml.engine.threads import Crew
+from oocml.engine.threads import Crew, Job
 from oocml.loading.budget import format_bytes
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
@@ -86,8 +87,19 @@ class Scan:
             if reader.request is not None:
                 self._call(reader, reader.end_pass)
 
+    def batches(self, request: Request) -> Generator[FoldBatch, None, None]:
+        """A pass of its own, for a reader that pulls. Every such pass gives the same batches."""
+        tap = _Tap()
+        tap.ask(replace(request, stage=Stage.STATISTICS))
+        (stream,) = self._streams([tap], self._check_room)
+        with closing(self._buffers(_request(tap), [stream])) as buffers:
+            for load, buffer, ((_, share),) in buffers:
+                yield from tap.drain(stream.serve(stream.batches(load, buffer, share)))
+                del buffer
+        yield from tap.drain(stream.serve(stream.last_batch()))
+
     def _streams(
-        self, readers: Sequence[Reader], measure: Callable[[Step, FoldBatch], None]
+        self, readers: Sequence[Reader], measure: Callable[[Step, FoldBatch], Any]
     ) -> list[Stream]:
         alike: dict[tuple[RowSet, int], list[Reader]] = {}
         for reader in readers:
@@ -147,6 +159,10 @@ class Scan:
 
     def _make_room(self, crew: Crew, step: Step, batch: FoldBatch) -> None:
         """Keep transformed batches within the budget: by fewer threads, or else by refusing."""
+        budget, size = self.plan.budget, self._check_room(step, batch)
+        crew.size = max(1, min(crew.size, budget.working_bytes // (budget.batch_bytes + 2 * size)))
+
+    def _check_room(self, step: Step, batch: FoldBatch) -> int:
         budget = self.plan.budget
         row_bytes = nbytes(batch.X) / len(batch.rows)
         size = int(row_bytes * budget.batch_rows)
@@ -155,7 +171,7 @@ class Scan:
                 f"a batch of {budget.batch_rows:,} rows after {step.name} ({format_bytes(size)})",
                 budget.layout.batch_bytes + 1.1 * row_bytes,
             )
-        crew.size = max(1, min(crew.size, budget.working_bytes // (budget.batch_bytes + 2 * size)))
+        return size
 
     def _call(self, reader: Reader, method: Callable[[], None]) -> None:
         began = time.perf_counter()
@@ -169,6 +185,22 @@ class Scan:
         if not self.tolerant or is_fatal(error):
             raise error
         reader.request, reader.error = None, error
+
+
+class _Tap(Reader):
+    def __init__(self) -> None:
+        self.delivered: deque[FoldBatch] = deque()
+
+    def consume(self, batch: FoldBatch) -> None:
+        self.delivered.append(batch)
+
+    def drain(self, job: Job) -> Iterator[FoldBatch]:
+        for tasks in job:
+            for task in tasks:
+                task()
+            self.wants()  # raises what a step raised
+            while self.delivered:
+                yield self.delivered.popleft()
 
 
 def is_fatal(error: Exception) -> bool:

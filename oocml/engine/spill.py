@@ -10,8 +10,6 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-_KEPT_BYTES = 64 << 10
-
 
 class _ScratchFile:
     """A file without a name, which the system removes however the process ends."""
@@ -46,8 +44,8 @@ _shared: weakref.WeakValueDictionary[str, _ScratchFile] = weakref.WeakValueDicti
 class Spill:
     """A list to append to, of which only the first few kilobytes stay in memory."""
 
-    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
-        self.folder = folder
+    def __init__(self, folder: str | os.PathLike[str] | None, kept_bytes: int = 64 << 10) -> None:
+        self.folder, self.kept_bytes = folder, kept_bytes
         self.entries: list[bytes | slice] = []
         self.size = 0
         self.file: _ScratchFile | None = None
@@ -55,7 +53,7 @@ class Spill:
     def append(self, value: Any) -> None:
         data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         self.size += len(data)
-        if self.size > _KEPT_BYTES and self.file is None:
+        if self.size > self.kept_bytes and self.file is None:
             folder = os.fspath(self.folder or tempfile.gettempdir())
             self.file = _shared[folder] = _shared.get(folder) or _ScratchFile(folder)
         self.entries.append(data if self.file is None else self.file.write(data))

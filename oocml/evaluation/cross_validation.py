@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.engine.learner import Together
+from oocml.evaluation.intervals import held_out_ratio
 from oocml.evaluation.results import CrossValidation
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import (
     Terms,
     Trial,
     check_error_score,
+    check_metric_names,
+    check_one_metric,
     metric_names,
     outcomes_of,
     report_failures,
@@ -53,7 +56,8 @@ def cross_validate_ooc(
     Parameters
     ----------
     estimator
-        An estimator with `partial_fit`, or a Pipeline that ends in one. It is never changed.
+        An estimator with `partial_fit`, XGBoost's, a search, or a Pipeline that ends in one. It
+        is never changed.
     X
         A loader; or a view or any container, which gets a default loader.
     y, groups
@@ -85,7 +89,8 @@ def cross_validate_ooc(
 
     Returns
     -------
-    A dict with scikit-learn's keys, and the attributes `epochs` and `passes`.
+    A dict with scikit-learn's keys, the attributes `epochs` and `passes`, `summary()`, `plot()`
+    and a notebook display.
     """
     session = Run(X, y, groups, params, run)
     rubric, tolerant = session.rubric(scoring), check_error_score(error_score)
@@ -112,7 +117,9 @@ def cross_validate_ooc(
     for name in metric_names(outcomes):
         for side in ("test", "train") if return_train_score else ("test",):
             values[f"{side}_{name}"] = score_array(outcomes, side, name, error_score)
-    return CrossValidation(values, epochs=session.epochs, passes=session.passes)
+    return CrossValidation(
+        values, epochs=session.epochs, passes=session.passes, ratio=held_out_ratio(folds)
+    )
 
 
 def cross_val_score_ooc(
@@ -134,9 +141,7 @@ def cross_val_score_ooc(
     >>> cross_val_score_ooc(SGDClassifier(), X, y, cv=3, scoring="roc_auc", epochs=2).shape
     (3,)
     """
-    one_metric = "cross_val_score_ooc gives one metric; for several, use cross_validate_ooc."
-    if isinstance(scoring, list | tuple | set | Mapping):
-        raise ValueError(f"{one_metric} Got scoring={scoring!r}.")
+    check_one_metric(scoring, "cross_val_score_ooc")
     result = cross_validate_ooc(
         estimator,
         X,
@@ -149,7 +154,6 @@ def cross_val_score_ooc(
         purge=purge,
         **run,
     )
-    if "test_score" not in result:
-        raise ValueError(f"{one_metric} The scorer returned a dict.")
+    check_metric_names([key[5:] for key in result if key[:5] == "test_"], "cross_val_score_ooc")
     scores: NDArray[np.float64] = result["test_score"]
     return scores

@@ -17,7 +17,7 @@ from oocml.engine.dataset import Dataset
 from oocml.engine.learner import Learner
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
-from oocml.learners.base import PerRow
+from oocml.learners.base import Fit, PerRow, Place
 from oocml.learners.fold import FoldFitter, Setting
 from oocml.learners.strategies import Outline, check_estimator, outline
 from oocml.learners.targets import Targets
@@ -27,13 +27,14 @@ from oocml.scoring.scoring import Rubric
 from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
 from oocml.splitting.folds import draw_folds
-from oocml.splitting.rowsets import Fold, RowSet
+from oocml.splitting.rowsets import Fold, RowSet, Span
 
 
 class RunOptions(TypedDict, total=False):
     epochs: int | Literal["auto"]
     random_state: Any
     n_jobs: int | None
+    callbacks: Any
     accelerate: bool | Literal["auto"]
     progress: bool | Literal["auto"]
 
@@ -45,6 +46,16 @@ def as_loader(X: Any, seed: int = 0) -> DataLoader:
 def auto_epochs(n_obs: int) -> int:
     """One pass over big data, and enough over small."""
     return min(50, math.ceil(1_000_000 / n_obs))
+
+
+class WarnOnce:
+    def __init__(self) -> None:
+        self.given: list[str] = []
+
+    def __call__(self, message: str) -> None:
+        if message not in self.given:
+            self.given.append(message)
+            warnings.warn(message, stacklevel=4)
 
 
 class Run:
@@ -80,12 +91,7 @@ class Run:
             else check_count("epochs", epochs, also='"auto"')
         )
         self.passes = 0
-        self._warned: set[str] = set()
-
-    def warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            warnings.warn(message, stacklevel=4)
+        self.warn = WarnOnce()
 
     def review(self, estimator: Any, rubric: Rubric | None = None) -> Outline:
         """Refuse an estimator that cannot work on this data or with these scorers."""
@@ -94,18 +100,27 @@ class Run:
         model = last_step(estimator)
         if not has_y and hasattr(model, "fit") and get_tags(model).target_tags.required:
             raise ValueError(
-                f'{type(model).__name__} needs y. Pass y, or open the data with y="...".'
+                f"{type(model).__name__} requires y to be passed, but the target y is None. Pass "
+                'y, or open the data with y="...".'
             )
-        classes = self.targets.classes_for(model) if is_classifier(estimator) else None
-        n_outputs = self.targets.n_outputs if has_y else 0
-        for name, scorer in rubric.scorers.items() if rubric else ():
-            check_scorer(
-                name, scorer, estimator, classes=classes, n_outputs=n_outputs, weighted=weighted
-            )
+        classes = self.classes_of(estimator)
+        if rubric:
+            self.check_scorers(estimator, rubric, classes)
         for part in plan.walk():
             for message in part.warnings:
                 self.warn(message)
         return plan
+
+    def classes_of(self, estimator: Any) -> Any:
+        return self.targets.classes_for(last_step(estimator)) if is_classifier(estimator) else None
+
+    def check_scorers(self, estimator: Any, rubric: Rubric, classes: Any) -> None:
+        weighted = "sample_weight" in self.data
+        n_outputs = self.targets.n_outputs if "y" in self.data else 0
+        for name, scorer in rubric.scorers.items():
+            check_scorer(
+                name, scorer, estimator, classes=classes, n_outputs=n_outputs, weighted=weighted
+            )
 
     def rubric(self, scoring: Any) -> Rubric:
         fields = frozenset(name for name in ROLES[:3] if name in self.data)
@@ -140,6 +155,7 @@ class Run:
             self.seed,
             tuple(training),
             self.accelerate,
+            self.warn,
         )
         return [FoldFitter(setting, rows, (n,)) for n, rows in zip(numbers, training, strict=True)]
 
@@ -154,6 +170,14 @@ class Run:
                 f"A model cannot learn a class that its training rows lack: {abridge(lacking, 5)}. "
                 "If the data is sorted by label, use a stratified or shuffled splitter."
             )
+
+    def fit(self, estimator: Any, fitter: FoldFitter) -> Fit:
+        return fitter.fit(fitter.seeded(estimator), Place(params=self.params))
+
+    def apply(self, reader: Learner) -> None:
+        """Run a model that is already fitted over the data."""
+        self.plan = plan_for(self.data, [Span(self.data.n)])
+        self.execute(reader)
 
     def execute(self, learner: Learner, *, tolerant: bool = False) -> None:
         progress = Progress(self.progress)
@@ -174,6 +198,8 @@ def _sort_params(params: Mapping[str, Any], n: int) -> tuple[dict[str, Any], dic
     """The fields among the fit parameters, and the parameters with those fields referred to."""
     fields, rest = {}, {}
     for name, value in params.items():
+        if value is None and name in ROLES:
+            continue
         shape = getattr(value, "shape", None) or (len(value) if isinstance(value, list) else -1,)
         if name in ROLES[2:]:
             fields[name] = list(value) if isinstance(value, tuple) else value

@@ -28,6 +28,20 @@ def check_error_score(error_score: Any) -> bool:
     return bool(error_score != "raise")
 
 
+def check_one_metric(scoring: Any, function: str) -> None:
+    if isinstance(scoring, list | tuple | set | Mapping):
+        raise ValueError(
+            f"{function} gives one metric; got {list(scoring)}. For several, use "
+            "cross_validate_ooc."
+        )
+
+
+def check_metric_names(names: list[str], function: str) -> None:
+    """The same, once it is known whether a callable returned a dict."""
+    if names != ["score"]:
+        check_one_metric(names, function)
+
+
 @dataclass(frozen=True)
 class Terms:
     """What all trials of a run have in common."""

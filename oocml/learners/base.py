@@ -39,10 +39,7 @@ class Place:
     params: Mapping[str, Any] = field(default_factory=dict)
     last: bool = True  # the model that ends the whole pipeline
     pace: Pace = field(default_factory=Pace)
-
-    def params_for(self, child: str) -> dict[str, Any]:
-        prefix = f"{child}__"
-        return {k.removeprefix(prefix): v for k, v in self.params.items() if k.startswith(prefix)}
+    epochs: int | None = None  # in place of the run's
 
 
 def fields_of(params: Mapping[str, Any]) -> set[str]:
@@ -70,7 +67,8 @@ def writes_to_input(estimator: Any) -> bool:
 
 class Transform(Step):
     def __init__(self, transformer: Any) -> None:
-        self.transformer, self.name = transformer, type(transformer).__name__
+        self.transformer = transformer
+        self.name = self.__name__ = type(transformer).__name__
         self.copies = writes_to_input(transformer)
 
     def __call__(self, X: Batch) -> Batch:
@@ -82,10 +80,21 @@ class Fit(Learner):
     """Fits one estimator, which it owns, on one fold's training rows."""
 
     method: ClassVar[str]  # for people: how it is fitted
+    shares_passes: ClassVar[bool] = True  # with other folds
     estimator: Any
 
     def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
         self.estimator, self.before = estimator, place.steps
+
+    @classmethod
+    def suits(cls, estimator: Any) -> bool:
+        """Whether it covers this estimator's options."""
+        return True
+
+    @classmethod
+    def epochs_inside(cls, estimator: Any) -> int | None:
+        """The epochs that the estimator itself sets for its parts."""
+        return None
 
     @classmethod
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
@@ -96,6 +105,11 @@ class Fit(Learner):
     def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
         """The estimators inside that are fitted separately: name, estimator, and whether last."""
         return []
+
+    @classmethod
+    def params_of_part(cls, name: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        prefix = f"{name}__"
+        return {k.removeprefix(prefix): v for k, v in params.items() if k.startswith(prefix)}
 
     @classmethod
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import zlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -33,6 +33,7 @@ class Setting:
     seed: int
     training: tuple[RowSet, ...]  # the rows of every fold that the read plan was made for
     accelerate: bool | str
+    warn: Callable[[str], None]
 
 
 class FoldFitter:
@@ -80,7 +81,7 @@ class FoldFitter:
         if place.last:
             params = strategy.with_weights(place.params) if self.weighted else place.params
             return strategy(estimator, self, replace(place, params=params))
-        key = place.steps, _digest((estimator, place.params))
+        key = place.steps, place.epochs, _digest((estimator, place.params))
         if key not in self._shared:
             self._shared[key] = strategy(estimator, self, place)
         return self._shared[key]

@@ -43,7 +43,7 @@ def cannot_stream(estimator: Any) -> TypeError:
     )
 
 
-def _with_nested(estimator: Any) -> list[Any]:
+def with_nested(estimator: Any) -> list[Any]:
     nested = estimator.get_params().values()
     return [estimator, *(v for v in nested if hasattr(v, "get_params") and not isinstance(v, type))]
 
@@ -53,12 +53,12 @@ def takes_one_pass(estimator: Any) -> bool:
     return any(
         isinstance(each, IncrementalPCA | Birch)
         or any(base.__module__ == "sklearn.naive_bayes" for base in type(each).__mro__)
-        for each in _with_nested(estimator)
+        for each in with_nested(estimator)
     )
 
 
 def review_options(estimator: Any) -> Iterator[str]:
-    for each in filter(is_native, _with_nested(estimator)):
+    for each in filter(is_native, with_nested(estimator)):
         name, options = type(each).__name__, each.get_params(deep=False)
         if options.get("early_stopping") is True:
             raise ValueError(

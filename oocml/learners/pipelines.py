@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sklearn.pipeline import Pipeline
 
 from oocml.engine.learner import Reader, Step
-from oocml.learners.base import Fit, Place
+from oocml.learners.base import Fit, Pace, Place
 from oocml.scoring.scoring import Fitted
 
 if TYPE_CHECKING:
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 
 
 class Composite(Fit):
+    place: Place
+
+    def place_of(self, name: str, steps: tuple[Step, ...], last: bool) -> Place:
+        params = self.params_of_part(name, self.place.params)
+        return Place(steps, params, last, self.place.pace if last else Pace(), self.place.epochs)
+
     @classmethod
     def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
         return params  # its last part takes them
@@ -31,6 +37,26 @@ class Composite(Fit):
                     f"got {key!r}. Its steps are: {', '.join(names)}."
                 )
         yield from ()
+
+
+class Enclosing(Fit):
+    """One of oocml's own meta-estimators, which hands its fit parameters on as they are."""
+
+    @classmethod
+    def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        return params
+
+    @classmethod
+    def params_of_part(cls, name: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        return params
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        yield from ()
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return sum(of_parts)
 
 
 class Chain(Composite):
@@ -69,10 +95,7 @@ class Chain(Composite):
             if readers or not self.waiting:
                 return readers
             name, step, last = self.waiting[0]
-            place = Place(self.steps, self.place.params_for(name), last)
-            self.fits[name] = self.fold.fit(
-                step, replace(place, pace=self.place.pace) if last else place
-            )
+            self.fits[name] = self.fold.fit(step, self.place_of(name, self.steps, last))
             del self.waiting[0]
 
     @property
@@ -88,9 +111,8 @@ class Chain(Composite):
         return self.pipeline
 
     def fitted(self) -> Fitted:
-        if (
-            type(self.pipeline) is not Pipeline or self.current is None
-        ):  # it may predict its own way
+        # A subclass may predict in its own way.
+        if type(self.pipeline) is not Pipeline or self.current is None:
             return super().fitted()
         return replace(self.current.fitted(), estimator=self.estimator)
 

@@ -6,23 +6,45 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn import preprocessing
+from sklearn import compose, decomposition, feature_selection, impute, pipeline, preprocessing
+from sklearn.feature_extraction import text
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from oocml.learners.base import Fit, Place
+from oocml.learners.base import Fit
+from oocml.learners.boosting import Boosting, is_xgboost
+from oocml.learners.branches import ByColumns, Union
+from oocml.learners.exact.encoding import Encoding
+from oocml.learners.exact.imputing import Imputing
+from oocml.learners.exact.pca import PrincipalComponents
+from oocml.learners.exact.spread import RobustScaling, VarianceSelection
+from oocml.learners.exact.text import TermWeighting, Vectorizing
 from oocml.learners.options import cannot_stream
 from oocml.learners.pipelines import Chain
+from oocml.learners.registered import REGISTERED, Registered
+from oocml.learners.sampling import Sampled
 from oocml.learners.scalers import Scaling
 from oocml.learners.stateless import Frozen, Stateless
 from oocml.learners.training import Training
 from oocml.sklearn_private import check_parameters
 
-_BY_CLASS: dict[type, type[Fit]] = {
-    preprocessing.StandardScaler: Scaling,
-    preprocessing.MinMaxScaler: Scaling,
+# oocml's own meta-estimators add themselves.
+BY_CLASS: dict[type, type[Fit]] = {
+    compose.ColumnTransformer: ByColumns,
+    decomposition.PCA: PrincipalComponents,
+    feature_selection.VarianceThreshold: VarianceSelection,
+    impute.SimpleImputer: Imputing,
+    pipeline.FeatureUnion: Union,
     preprocessing.MaxAbsScaler: Scaling,
+    preprocessing.MinMaxScaler: Scaling,
+    preprocessing.OneHotEncoder: Encoding,
+    preprocessing.OrdinalEncoder: Encoding,
+    preprocessing.PolynomialFeatures: Stateless,
+    preprocessing.RobustScaler: RobustScaling,
+    preprocessing.StandardScaler: Scaling,
+    text.CountVectorizer: Vectorizing,
+    text.TfidfTransformer: TermWeighting,
+    text.TfidfVectorizer: Vectorizing,
 }
 
 
@@ -40,7 +62,7 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
     check_estimator(estimator)
     if isinstance(estimator, FrozenEstimator):
         return Frozen
-    if isinstance(estimator, Pipeline):
+    if isinstance(estimator, pipeline.Pipeline):
         return Chain
     transforms = hasattr(estimator, "transform")
     if not (last or transforms):
@@ -48,13 +70,22 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
             f"Every step before the last must have a transform method; {type(estimator).__name__} "
             "has none. Remove it, or put it last."
         )
-    for known, fit in _BY_CLASS.items():
-        if isinstance(estimator, known):
-            return fit
+    for base in type(estimator).__mro__:
+        if base in REGISTERED:
+            return Registered
+        if base in BY_CLASS and BY_CLASS[base].suits(estimator):
+            return BY_CLASS[base]
+        if vars(base).keys() & {"fit", "fit_transform"}:  # a subclass that is fitted differently
+            break
+    if is_xgboost(estimator):
+        return Boosting
     if transforms and not get_tags(estimator).requires_fit:
         return Stateless
-    if hasattr(estimator, "partial_fit"):
+    # A scaler's subclass has its parent's partial_fit, which knows nothing of its own fit.
+    if hasattr(estimator, "partial_fit") and not isinstance(estimator, tuple(BY_CLASS)):
         return Training
+    if transforms and not (last and hasattr(estimator, "predict")):
+        return Sampled
     raise cannot_stream(estimator)
 
 
@@ -85,11 +116,12 @@ def outline(
     """Raises whatever can be known to fail without data."""
     fit = choose(estimator, last)
     check_parameters(estimator)
+    epochs = fit.epochs_inside(estimator) or epochs
     parts = [
         outline(
             part,
             epochs,
-            Place(params=params).params_for(name),
+            fit.params_of_part(name, params),
             weighted=weighted,
             last=is_last,
             path=f"{path}__{name}" if path else name,

@@ -101,7 +101,7 @@ class Training(Fit):
 
     def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
         self.before, self.pace, self.rows = place.steps, place.pace, fold.rows
-        self.epochs = self.passes(estimator, fold.epochs, [])
+        self.epochs = self.passes(estimator, place.epochs or fold.epochs, [])
         self.epoch = 0
         params = dict(place.params)
         fields = frozenset({"X", *fields_of(params), *(["y"] if fold.has_y else [])})

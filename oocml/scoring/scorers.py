@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,28 @@ def all_outputs_right(y: Any, predicted: Any, sample_weight: Any = None) -> floa
     return float(np.average(np.all(np.asarray(y) == predicted, axis=1), weights=sample_weight))
 
 
+class Wrapper:
+    """An estimator of ours that predicts with another."""
+
+    @property
+    def _inner(self) -> Any:
+        """That estimator: fitted, if this one is."""
+        raise NotImplementedError
+
+    @property
+    def _own_scorer(self) -> Any:
+        return OwnScore()
+
+
+def _layers(estimator: Any) -> Iterator[Any]:
+    while isinstance(estimator, Pipeline | Wrapper):
+        yield estimator
+        estimator = estimator._inner if isinstance(estimator, Wrapper) else estimator.steps[-1][1]
+    yield estimator
+
+
 def last_step(estimator: Any) -> Any:
-    while isinstance(estimator, Pipeline):
-        estimator = estimator.steps[-1][1]
-    return estimator
+    return list(_layers(estimator))[-1]
 
 
 def name_scorers(scoring: Any) -> dict[str, Any]:
@@ -87,6 +105,11 @@ def _get(scorer: Any) -> Any:
 
 def resolve(scorer: Any, estimator: Any) -> Any:
     """The scorer in the form in which it can be streamed for this estimator."""
+    for layer in _layers(estimator):
+        if isinstance(scorer, OwnScore) and isinstance(layer, Wrapper):
+            if not (isinstance(layer._own_scorer, OwnScore) or scorer_parts(layer._own_scorer)):
+                return scorer  # a callable, which must get the model as that layer would give it
+            scorer = layer._own_scorer
     if not isinstance(scorer, OwnScore):
         return scorer_parts(scorer) or scorer
     model = last_step(estimator)

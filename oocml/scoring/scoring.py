@@ -14,17 +14,17 @@ import numpy as np
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import with_rows
 from oocml.engine.learner import FoldBatch, Reader, Request, Stage, Step
-from oocml.engine.progress import Progress
-from oocml.engine.scan import Scan, is_fatal, plan_for
+from oocml.engine.scan import Scan, is_fatal
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.lazy_model import LazyModel
+from oocml.scoring.predictions import respond_to
 from oocml.scoring.replay import Replay
 from oocml.scoring.scorers import SummedScore, make_replay, resolve
 from oocml.scoring.tallies import Tally, Whole, weights_of
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import load
 from oocml.sources.batches import Batch, duplicate, is_pandas, to_numpy
-from oocml.splitting.rowsets import RowSet, Span
+from oocml.splitting.rowsets import RowSet
 from oocml.views.view import ObsView
 
 
@@ -168,20 +168,3 @@ def _as_number(name: str, value: Any) -> float:
     if not (isinstance(value, numbers.Real) or getattr(value, "shape", None) in ((), (1,))):
         raise ValueError(f"A scorer must return a number, but {name!r} returned {value!r:.80}.")
     return float(to_numpy(value).item())
-
-
-class _Responses(Reader):
-    def __init__(self, respond: Callable[[Batch], Any], rows: RowSet, scratch: Any) -> None:
-        self.respond, self.whole = respond, Whole(rows, scratch)
-        self.ask(Request(Stage.SCORING, rows))
-
-    def consume(self, batch: FoldBatch) -> None:
-        self.whole.add(batch, self.respond(batch.X))
-
-
-def respond_to(respond: Callable[[Batch], Any], data: Dataset) -> Any:
-    """A function's responses to all of X, read in storage order and returned in the view's."""
-    reader = _Responses(respond, Span(data.n), data.loader.scratch)
-    plan = plan_for(data, [reader.whole.rows])
-    Scan(data, plan, n_threads=1, progress=Progress(False), tolerant=False).run(reader)
-    return reader.whole.gather()[1]

@@ -24,6 +24,8 @@ def as_source(data: Any) -> Source:
         return inner
     if isinstance(data, str | bytes | os.PathLike):
         raise TypeError(f"Data is a container of rows; got {data!r}. For a file, use oocml.open.")
+    if is_sparse(data):  # first, since a DOK matrix is a dict as well
+        return InMemory(data)
     if isinstance(data, Mapping):
         data = dict(data)
     if is_record(data):
@@ -32,7 +34,7 @@ def as_source(data: Any) -> Source:
         raise TypeError(f"Data needs a first axis that counts rows; got the single value {data!r}.")
     if isinstance(data, np.memmap):
         return from_memmap(data)
-    if isinstance(data, np.ndarray) or is_pandas(data) or is_sparse(data) or is_tensor(data):
+    if isinstance(data, np.ndarray) or is_pandas(data) or is_tensor(data):
         return InMemory(data)
     if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
         from oocml.sources.hdf5 import from_dataset

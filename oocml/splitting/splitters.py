@@ -43,7 +43,8 @@ class Population:
         labels = read_labels(self.y, discrete=True)
         if type_of_target(labels.values) not in ("binary", "multiclass"):
             raise ValueError(
-                f"Class labels must be all integers or all strings; got {labels.values[:5]!r}. "
+                "Unknown label type: "
+                f"class labels must be all integers or all strings; got {labels.values[:5]!r}. "
                 "Convert them with view.map."
             )
         return labels

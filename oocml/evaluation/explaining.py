@@ -1,0 +1,135 @@
+"""`explain`: what a cross-validation would do, without doing it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack
+
+import pandas as pd
+
+from oocml.evaluation.display import page
+from oocml.evaluation.run import Run, RunOptions
+from oocml.evaluation.trial import check_error_score
+from oocml.learners.strategies import Outline
+from oocml.loading.budget import format_bytes
+from oocml.scoring.choosing import choose_tally
+from oocml.scoring.scorers import SummedScore, make_replay, resolve
+from oocml.scoring.scoring import Rubric
+from oocml.scoring.tallies import Whole
+from oocml.sklearn_private import ScorerParts
+from oocml.splitting.rowsets import RowSet
+
+_FOLD_BYTES = 4  # for each row: its label and its fold
+_RANKED_BYTES = 100  # for each test row, in a metric that needs all of them
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation:
+    """How each step will be fitted, and what the run is expected to cost."""
+
+    steps: pd.DataFrame
+    n_folds: int
+    epochs: int
+    passes: int
+    bytes_read: int  # as they are in memory; a compressed file is smaller
+    peak_memory: int  # beside Python, its libraries and the models
+    warnings: list[str]
+
+    def _facts(self) -> list[str]:
+        return [
+            f"{self.n_folds} folds, epochs={self.epochs}: {self.passes} passes over the features, "
+            f"scoring included, which read at most {format_bytes(self.bytes_read)}.",
+            f"Expected peak memory: {format_bytes(self.peak_memory)}, beside Python and models.",
+            *(f"Warning: {warning}" for warning in self.warnings),
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.steps.to_string(index=False), "", *self._facts()])
+
+    def _repr_html_(self) -> str:
+        return page("How this will run", self.steps, self._facts(), index=False)
+
+
+def explain(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    cv: Any = 5,
+    scoring: Any = None,
+    params: Mapping[str, Any] | None = None,
+    error_score: float | Literal["raise"] = "raise",
+    return_train_score: bool = False,
+    return_estimator: bool = False,
+    return_indices: bool = False,
+    purge: bool = True,
+    **run: Unpack[RunOptions],
+) -> Explanation:
+    """Tell how `cross_validate_ooc` would run with these arguments. It reads labels, not features.
+
+    >>> X, y = make_classification(1000, random_state=0)
+    >>> explain(make_pipeline(StandardScaler(), SGDClassifier()), X, y, epochs=2)
+              step      estimator         fit  passes
+    standardscaler StandardScaler       exact       1
+     sgdclassifier  SGDClassifier incremental       2
+    <BLANKLINE>
+    5 folds, epochs=2: 4 passes over the features, scoring included, which read at most 672 kB.
+    Expected peak memory: ...
+
+    The result has these as `steps` (a DataFrame), `passes`, `bytes_read`, `peak_memory` and
+    `warnings`. Medians may take a pass less or more, and a `ColumnTransformer` with sparse
+    output one more to measure its density.
+    """
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        session = Run(X, y, groups, params, run)
+        check_error_score(error_score)
+        plan = session.review(estimator, rubric := session.rubric(scoring))
+        folds = session.folds(cv, estimator, purge)
+        session.fitters([fold.train for fold in folds], estimator)
+    leaves = [part for part in plan.walk() if not part.parts]
+    own_passes = sum(part.passes for part in leaves if not part.fit.shares_passes)
+    largest = max((fold[not return_train_score] for fold in folds), key=lambda rows: rows.size)
+    n_called, streams, whole = _needs_of(rubric, estimator, session, largest)
+    scored = sum(fold.test.size + return_train_score * fold.train.size for fold in folds)
+    n, budget = session.data.n, session.plan.budget
+    shared = plan.passes - own_passes + streams
+    rows = shared * n + own_passes * sum(fold.train.size for fold in folds) + n_called * scored
+    held = budget.memory - budget.working_bytes + 3 * session.n_threads * budget.batch_bytes
+    return Explanation(
+        pd.DataFrame([_describe(part) for part in leaves]),
+        len(folds),
+        session.epochs,
+        shared + (own_passes + n_called * (1 + return_train_score)) * len(folds),
+        rows * budget.layout.row_bytes,
+        min(held, budget.memory) + _FOLD_BYTES * n + whole * _RANKED_BYTES * largest.size,
+        [str(warning.message) for warning in caught or ()],
+    )
+
+
+def _describe(part: Outline) -> dict[str, Any]:
+    name = type(part.estimator).__name__
+    return {
+        "step": part.path or name.lower(),
+        "estimator": name,
+        "fit": part.fit.method,
+        "passes": part.passes,
+    }
+
+
+def _needs_of(rubric: Rubric, estimator: Any, session: Run, rows: RowSet) -> tuple[int, bool, bool]:
+    """The scorers that read for themselves; whether others share a pass; whether any needs a
+    whole fold's predictions.
+    """
+    forms = [resolve(scorer, estimator) for scorer in rubric.scorers.values()]
+    n_called = sum(not isinstance(form, ScorerParts | SummedScore) for form in forms)
+    replays = [
+        make_replay(form, estimator, session.classes_of(estimator))
+        for form in forms
+        if isinstance(form, ScorerParts)
+    ]
+    tallies = [choose_tally(each, session.targets.n_outputs, rows, None)[1]() for each in replays]
+    whole = n_called > 0 or any(isinstance(tally, Whole) for tally in tallies)
+    return n_called, n_called < len(forms), whole

@@ -1,0 +1,142 @@
+"""`Incremental`: streamed fitting as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+from sklearn.utils.metaestimators import available_if
+
+from oocml.arguments import check_count
+from oocml.engine.learner import Reader, Step
+from oocml.evaluation.streaming import Streaming, inner_has
+from oocml.learners.base import Place
+from oocml.learners.fold import FoldFitter
+from oocml.learners.pipelines import Enclosing
+from oocml.learners.strategies import BY_CLASS
+from oocml.scoring.scoring import Fitted
+from oocml.splitting.rowsets import Span
+
+
+class Incremental(Streaming):
+    """Fits an estimator, a transformer or a whole Pipeline on a loader, a view or arrays.
+
+    >>> X, y = make_classification(1000, class_sep=2, random_state=0)
+    >>> loader = oocml.DataLoader((X, y), batch_size=200)
+    >>> model = Incremental(make_pipeline(StandardScaler(), SGDClassifier()), epochs=2)
+    >>> model.fit(loader[:800]).score(loader[800:]) > 0.9
+    True
+    >>> model.estimator_[-1].coef_.shape
+    (1, 20)
+
+    scikit-learn's own tools can then slice a loader without loading it. Always give them y: with
+    `y=None` a named scorer scores NaN, and a search picks its first candidate.
+
+    >>> from sklearn.model_selection import cross_val_score
+    >>> cross_val_score(model, loader, loader.data["y"], scoring="accuracy").shape
+    (5,)
+
+    Parameters
+    ----------
+    estimator
+        What `cross_validate_ooc` takes, or a transformer. It is never changed.
+    epochs, random_state, n_jobs, callbacks, accelerate, progress
+        As in `cross_validate_ooc`.
+
+    Attributes
+    ----------
+    estimator_
+        The fitted copy. It is a plain scikit-learn object, which loads without oocml.
+    epochs_
+        The epochs that were asked of it, with "auto" worked out.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        epochs: int | Literal["auto"] = "auto",
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+        callbacks: Any = None,
+        accelerate: bool | Literal["auto"] = "auto",
+        progress: bool | Literal["auto"] = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.epochs = epochs
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.callbacks = callbacks
+        self.accelerate = accelerate
+        self.progress = progress
+
+    @property
+    def _inner(self) -> Any:
+        return getattr(self, "estimator_", self.estimator)
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Fit a fresh copy. `params` are fit parameters, `sample_weight` or `groups`."""
+        session = self._run(X, y, None, params)
+        session.review(self.estimator)
+        (fitter,) = session.fitters([Span(session.data.n)], self.estimator)
+        session.execute(fit := session.fit(self.estimator, fitter))
+        self.estimator_, self.epochs_ = fit.estimator, session.epochs
+        return self
+
+    @available_if(inner_has("transform"))
+    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """`fit`, then `transform`."""
+        return self.fit(X, y, **params).transform(X)
+
+    @available_if(inner_has("score"))
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The estimator's own score on all the rows. y may be in the data."""
+        return self._score(X, y, sample_weight)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose the container of transformed batches, as in scikit-learn."""
+        for each in (self.estimator, self._inner):
+            if hasattr(each, "set_output"):
+                each.set_output(transform=transform)
+        return self
+
+
+class _Wrapped(Enclosing):
+    """An `Incremental` inside another run. It keeps its epochs; the run sets all else."""
+
+    method = "wrapper"
+
+    def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
+        self.wrapper, self.before = estimator, place.steps
+        self.epochs = self.epochs_inside(estimator) or place.epochs or fold.epochs
+        inner = fold.seeded(estimator.estimator)
+        self.inner = fold.fit(inner, replace(place, epochs=self.epochs))
+
+    @classmethod
+    def epochs_inside(cls, estimator: Any) -> int | None:
+        return None if estimator.epochs == "auto" else check_count("epochs", estimator.epochs)
+
+    @classmethod
+    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+        return [("estimator", estimator.estimator, last)]
+
+    def wants(self) -> list[Reader]:
+        return self.inner.wants()
+
+    @property
+    def estimator(self) -> Any:
+        self.wrapper.estimator_, self.wrapper.epochs_ = self.inner.estimator, self.epochs
+        return self.wrapper
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.inner.steps
+
+    def fitted(self) -> Fitted:
+        return replace(self.inner.fitted(), estimator=self.estimator)
+
+    def time_spent(self) -> float:
+        return self.inner.time_spent()
+
+
+BY_CLASS[Incremental] = _Wrapped

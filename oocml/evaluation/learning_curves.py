@@ -1,0 +1,99 @@
+"""Scores against the number of training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from oocml.engine.learner import Together
+from oocml.evaluation.results import LearningCurve
+from oocml.evaluation.run import Run, RunOptions
+from oocml.evaluation.trial import (
+    Terms,
+    Trial,
+    check_error_score,
+    check_metric_names,
+    check_one_metric,
+    metric_names,
+    outcomes_of,
+    report_failures,
+    score_array,
+)
+from oocml.splitting.subsets import random_subsets
+
+
+def learning_curve_ooc(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    train_sizes: Sequence[float] = (0.1, 0.325, 0.55, 0.775, 1.0),
+    cv: Any = 5,
+    scoring: Any = None,
+    params: Mapping[str, Any] | None = None,
+    error_score: float | Literal["raise"] = "raise",
+    return_times: bool = False,
+    purge: bool = True,
+    **run: Unpack[RunOptions],
+) -> LearningCurve:
+    """scikit-learn's `learning_curve`, with all sizes and folds trained in the same passes.
+
+    Each size is a random subset of the fold's training rows, so a sorted file does no harm.
+
+    >>> X, y = make_classification(500, random_state=0)
+    >>> sizes, train_scores, test_scores = learning_curve_ooc(
+    ...     SGDClassifier(), X, y, train_sizes=[0.25, 1.0], epochs=2
+    ... )
+    >>> sizes, test_scores.shape
+    (array([100, 400]), (2, 5))
+
+    Parameters
+    ----------
+    train_sizes
+        Numbers of rows, or as floats their shares of the first fold's training rows.
+    return_times
+        Add the fit and score times to the result.
+
+    The other arguments are those of `cross_val_score_ooc`. The result is scikit-learn's tuple,
+    with `summary()`, `plot()` and a notebook display.
+    """
+    check_one_metric(scoring, "learning_curve_ooc")
+    session = Run(X, y, groups, params, run)
+    rubric, tolerant = session.rubric(scoring), check_error_score(error_score)
+    session.review(estimator, rubric)
+    folds = session.folds(cv, estimator, purge)
+    sizes = _in_rows(train_sizes, folds[0].train.size)
+    subsets = [rows for fold in folds for rows in random_subsets(fold.train, sizes, session.seed)]
+    numbers = np.arange(len(folds)).repeat(len(sizes)).tolist()
+    terms = Terms(rubric, session.params, tolerant, score_train=True)
+    trials = [
+        Trial(estimator, fitter, folds[number].test, terms)
+        for number, fitter in zip(
+            numbers, session.fitters(subsets, estimator, numbers), strict=True
+        )
+    ]
+    session.execute(Together(trials), tolerant=tolerant)
+
+    outcomes = outcomes_of(trials)
+    report_failures(outcomes, error_score)
+    check_metric_names(metric_names(outcomes), "learning_curve_ooc")
+    tables = [score_array(outcomes, side, "score", error_score) for side in ("train", "test")]
+    if return_times:
+        tables += list(np.array([(each.fit_time, each.score_time) for each in outcomes]).T)
+    return LearningCurve((np.array(sizes), *(t.reshape(len(folds), -1).T for t in tables)))
+
+
+def _in_rows(train_sizes: Sequence[float], most: int) -> list[int]:
+    sizes = np.asarray(train_sizes)
+    top = 1 if sizes.dtype.kind == "f" else most
+    is_list = sizes.ndim == 1 and sizes.size and sizes.dtype.kind in "iuf"
+    if not (is_list and 0 < sizes.min() <= sizes.max() <= top):
+        raise ValueError(
+            f"train_sizes lists shares in (0, 1], or numbers of rows from 1 to {most:,}; got "
+            f"{train_sizes!r}."
+        )
+    rows = (sizes * most).astype(int).clip(1) if sizes.dtype.kind == "f" else sizes
+    return sorted(set(rows.tolist()))

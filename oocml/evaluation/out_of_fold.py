@@ -1,0 +1,88 @@
+"""Out-of-fold predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Unpack
+
+from oocml.arguments import check_choice
+from oocml.engine.learner import Together
+from oocml.evaluation.destination import Out, deliver
+from oocml.evaluation.run import Run, RunOptions
+from oocml.scoring.lazy_model import RESPONSES
+from oocml.scoring.predictions import Predicting, Predictions
+from oocml.scoring.scorers import last_step
+from oocml.sources.base import blocks, describe_rows
+from oocml.splitting.rowsets import Fold
+
+
+def cross_val_predict_ooc(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    cv: Any = 5,
+    params: Mapping[str, Any] | None = None,
+    method: str = "predict",
+    out: Out = None,
+    purge: bool = True,
+    **run: Unpack[RunOptions],
+) -> Any:
+    """Each row's prediction by the model that did not train on it, in the view's order.
+
+    Rows that no fold tests, as under forward splits, get a missing value.
+
+    >>> X, y = make_classification(300, random_state=0)
+    >>> model = SGDClassifier(loss="log_loss")
+    >>> cross_val_predict_ooc(model, X, y, method="predict_proba", epochs=2).shape
+    (300, 2)
+    >>> path = cross_val_predict_ooc(model, X, y, out="labels.parquet", epochs=2)
+    >>> pd.read_parquet(path).columns.tolist()
+    ['prediction', 'fold']
+
+    Parameters
+    ----------
+    method
+        "predict", "predict_proba", "predict_log_proba", "decision_function" or "score_samples".
+    out
+        A `.npy`, `.h5` or `.parquet` file to stream to, which appears only once it is complete.
+        The last two also hold each row's `fold`, or -1. The path is then returned.
+
+    The other arguments are those of `cross_validate_ooc`.
+    """
+    check_choice("method", method, RESPONSES)
+    session = Run(X, y, groups, params, run)
+    session.review(estimator)
+    if not hasattr(estimator, method):
+        raise ValueError(
+            f"This {type(last_step(estimator)).__name__} has no {method}. Choose another method, "
+            "or a model that has it."
+        )
+    folds = session.folds(cv, estimator, purge)
+    _check_tested_once(folds)
+
+    def predict(into: Predictions) -> None:
+        fitters = session.fitters([fold.train for fold in folds], estimator)
+        fits = [session.fit(estimator, fitter) for fitter in fitters]
+        session.execute(Together(fits))
+        session.execute(
+            Together(
+                Predicting(partial(fitted.respond, method), fitted.steps, fold.test, into, number)
+                for number, fold in enumerate(folds)
+                for fitted in [fits[number].fitted()]
+            )
+        )
+
+    return deliver(predict, session.data, out)
+
+
+def _check_tested_once(folds: Sequence[Fold]) -> None:
+    for rows in blocks(folds[0].test.n):
+        repeated = rows[sum(fold.test.count(rows).astype(int) for fold in folds) > 1]
+        if len(repeated):
+            raise ValueError(
+                f"A row can have one prediction, but the folds test {describe_rows(repeated)} more "
+                "than once. Use a splitter whose test sets do not overlap, such as KFold."
+            )

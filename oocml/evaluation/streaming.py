@@ -1,0 +1,135 @@
+"""What `Incremental` and the searches share: predicting, scoring and transforming lazily."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from oocml.evaluation.destination import Out, deliver
+from oocml.evaluation.run import Run, RunOptions
+from oocml.learners.base import Transform, writes_to_input
+from oocml.loading.loader import DataLoader
+from oocml.scoring.predictions import Predicting, Predictions
+from oocml.scoring.scorers import Wrapper
+from oocml.scoring.scoring import Fitted, Scoring
+from oocml.sources.batches import is_pandas, is_record, is_sparse
+from oocml.sources.spec import find_key
+from oocml.splitting.rowsets import Span
+from oocml.views.view import ObsView
+
+
+def inner_has(name: str) -> Callable[[Wrapper], bool]:
+    return lambda wrapper: hasattr(wrapper._inner, name)
+
+
+class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
+    """Subclasses have the run options as parameters, and say which estimator is `_inner`."""
+
+    def _run(self, X: Any, y: Any, groups: Any, params: Mapping[str, Any]) -> Run:
+        return Run(X, y, groups, params, {n: getattr(self, n) for n in RunOptions.__annotations__})
+
+    def _fitted(self) -> Fitted:
+        check_is_fitted(self)
+        return Fitted(self._inner, (), self._inner, writes_to_input(self._inner))
+
+    def _respond(self, method: str, X: Any, out: Out) -> Any:
+        respond, session = partial(self._fitted().respond, method), self._run(X, None, None, {})
+
+        def predict(into: Predictions) -> None:
+            session.apply(Predicting(respond, (), Span(session.data.n), into))
+
+        return deliver(predict, session.data, out)
+
+    @available_if(inner_has("predict"))
+    def predict(self, X: Any, *, out: Out = None) -> Any:
+        """Predictions in the view's order. With `out`, they stream to that `.npy`, `.h5` or
+        `.parquet` file, and its path is returned.
+        """
+        return self._respond("predict", X, out)
+
+    @available_if(inner_has("predict_proba"))
+    def predict_proba(self, X: Any, *, out: Out = None) -> Any:
+        """Class probabilities, given as `predict` gives labels."""
+        return self._respond("predict_proba", X, out)
+
+    @available_if(inner_has("predict_log_proba"))
+    def predict_log_proba(self, X: Any, *, out: Out = None) -> Any:
+        """Logarithms of class probabilities, given as `predict` gives labels."""
+        return self._respond("predict_log_proba", X, out)
+
+    @available_if(inner_has("decision_function"))
+    def decision_function(self, X: Any, *, out: Out = None) -> Any:
+        """Decision values, given as `predict` gives labels."""
+        return self._respond("decision_function", X, out)
+
+    @available_if(inner_has("score_samples"))
+    def score_samples(self, X: Any, *, out: Out = None) -> Any:
+        """Each row's score, given as `predict` gives labels."""
+        return self._respond("score_samples", X, out)
+
+    def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
+        fitted, session = self._fitted(), self._run(X, y, None, {"sample_weight": sample_weight})
+        rubric = session.rubric(self._own_scorer)
+        session.check_scorers(fitted.estimator, rubric, None)
+        session.apply(scoring := Scoring(fitted, Span(session.data.n), rubric))
+        if isinstance(score := scoring.scores["score"], Exception):
+            raise score
+        return float(score)
+
+    @available_if(inner_has("transform"))
+    def transform(self, X: Any) -> Any:
+        """A lazy loader or view in which X is transformed and y comes along as it is.
+
+        An array, DataFrame, sparse matrix or list is transformed at once.
+        """
+        transform = Transform(self._fitted().estimator)
+        at_hand = isinstance(X, np.ndarray | list) or is_pandas(X) or is_sparse(X)
+        if at_hand and not isinstance(X, np.memmap):
+            return transform.transformer.transform(X)
+        if isinstance(X, DataLoader) and X.collate_fn is not None:
+            raise ValueError(
+                "A lazy transform would run before the loader's collate_fn. Wrap the whole "
+                "Pipeline in Incremental instead of its steps."
+            )
+        view = ObsView(X)
+        structure = view._source.structure
+        has_roles = is_record(structure) and find_key(structure, "X") is not None
+        mapped = view.map(transform, on="X" if has_roles else None)
+        if not isinstance(X, DataLoader):
+            return mapped
+        loader = X._over(mapped)
+        loader._sized_by = mapped._source  # an automatic batch size follows the new width
+        return loader
+
+    @available_if(inner_has("get_feature_names_out"))
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """The names of the transformed features."""
+        return self._fitted().estimator.get_feature_names_out(input_features)
+
+    @property
+    def classes_(self) -> Any:
+        """The class labels."""
+        return self._fitted().estimator.classes_
+
+    @property
+    def n_features_in_(self) -> Any:
+        """The number of features in training."""
+        return self._fitted().estimator.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The names of the features in training."""
+        return self._fitted().estimator.feature_names_in_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = copy.deepcopy(get_tags(self._inner))
+        tags.requires_fit, tags.array_api_support = True, False
+        return tags

@@ -1,0 +1,136 @@
+"""XGBoost, through its external-memory interface. It pulls its own passes, a fold at a time."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import joblib
+import numpy as np
+from sklearn.base import is_classifier
+
+from oocml.engine.learner import Reader, Request, Stage
+from oocml.engine.scan import Scan
+from oocml.extras import require
+from oocml.learners.base import Fit, Place, fields_of, params_of
+from oocml.sources.batches import Batch, concat, duplicate, is_tensor, nbytes, to_numpy
+
+if TYPE_CHECKING:
+    from oocml.learners.fold import FoldFitter
+
+_INPUTS = {"sample_weight": "weight", "base_margin": "base_margin"}
+
+
+def is_xgboost(estimator: Any) -> bool:
+    return any(base.__module__ == "xgboost.sklearn" for base in type(estimator).__mro__)
+
+
+class Boosting(Reader, Fit):
+    method = "external memory"
+    shares_passes = False
+
+    def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
+        Fit.__init__(self, estimator, fold, place)
+        self.params, self.scratch = place.params, fold.scratch
+        self.n_classes = 0
+        if is_classifier(estimator):
+            classes = fold.targets.classes_for(estimator)
+            if not np.array_equal(classes, np.arange(len(classes))):
+                raise ValueError(
+                    f"XGBoost takes the classes 0, 1, 2 and so on; got {classes[:10].tolist()}. "
+                    'Number them with view.map(..., on="y").'
+                )
+            self.n_classes = len(classes) if fold.targets.n_outputs == 1 else 2
+        fields = frozenset({"X", "y", *fields_of(place.params)})
+        self.ask(Request(Stage.PULL, fold.rows, place.steps, fields))
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return 3
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        problems = {
+            'Use tree_method="hist".': estimator.tree_method in ("exact", "approx"),
+            'Use booster="gbtree".': estimator.booster == "gblinear",
+            "Name one of its own objectives.": callable(estimator.objective),
+            "Use a classifier or a regressor.": "Ranker" in type(estimator).__name__,
+            "Remove early_stopping_rounds, and pass callbacks=[oocml.callbacks.EarlyStopping()].": (
+                estimator.early_stopping_rounds is not None
+            ),
+            f"Its fit parameters are {' and '.join(_INPUTS)}.": params.keys() - _INPUTS.keys(),
+        }
+        for remedy, applies in problems.items():
+            if applies:
+                name = type(estimator).__name__
+                raise ValueError(f"This {name} cannot train from external memory. {remedy}")
+        yield from ()
+
+    def pull(self, scan: Scan) -> None:
+        xgboost, model = require("xgboost", "xgboost", "Boosting"), self.estimator
+        settings = model.get_xgb_params()
+        settings["n_jobs"] = model.n_jobs if (model.n_jobs or 0) > 0 else joblib.cpu_count()
+        if self.n_classes > 2:
+            settings["num_class"] = self.n_classes
+            if settings["objective"] != "multi:softmax":
+                settings["objective"] = "multi:softprob"
+        with (
+            tempfile.TemporaryDirectory(prefix="oocml-xgboost-", dir=self.scratch) as folder,
+            closing(_feeder(xgboost, lambda: self._pages(scan), Path(folder, "cache"))) as feeder,
+        ):
+            matrix = xgboost.ExtMemQuantileDMatrix(
+                feeder,
+                missing=model.missing,
+                nthread=settings["n_jobs"],
+                max_bin=model.max_bin,
+                enable_categorical=model.enable_categorical,
+            )
+            rounds = model.get_num_boosting_rounds()
+            booster = xgboost.train(settings, matrix, rounds, callbacks=model.callbacks)
+            model.load_model(booster.save_raw())
+            del matrix, booster  # their cache files go first
+        self.ask(None)
+
+    def _pages(self, scan: Scan) -> Generator[dict[str, Any], None, None]:
+        """Batches joined into pages of a buffer's size: XGBoost is slow on small ones."""
+        assert self.request is not None
+        parts: list[dict[str, Batch]] = []
+        size = 0
+        with closing(scan.batches(self.request)) as batches:
+            for batch in batches:
+                X = to_numpy(batch.X) if is_tensor(batch.X) else batch.X
+                part = {_INPUTS[k]: v for k, v in params_of(self.params, batch.fields).items()}
+                parts.append(duplicate({"data": X, "label": batch.y, **part}))
+                size += nbytes(parts[-1])
+                if size >= scan.plan.budget.buffer_bytes // 2:
+                    page, parts, size = concat(parts), [], 0
+                    yield page
+        if parts:
+            yield concat(parts)
+
+    def time_spent(self) -> float:
+        return self.seconds
+
+
+def _feeder(xgboost: Any, pages: Callable[[], Generator[Any, None, None]], cache: Path) -> Any:
+    class Feeder(xgboost.DataIter):
+        def __init__(self) -> None:
+            self.pages = pages()
+            super().__init__(cache_prefix=str(cache))
+
+        def next(self, input_data: Callable[..., None]) -> bool:
+            if (page := next(self.pages, None)) is not None:
+                input_data(**page)
+            return page is not None
+
+        def reset(self) -> None:
+            self.close()
+            self.pages = pages()
+
+        def close(self) -> None:
+            self.pages.close()
+
+    return Feeder()

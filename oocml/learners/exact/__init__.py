@@ -1,0 +1,1 @@
+"""Streamed fits that equal scikit-learn's, for transformers without `partial_fit`."""
