@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from numbers import Real
 
+from oocml.sizes import format_bytes as format_bytes
 from oocml.sources.base import Layout
 
 _UNITS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
@@ -25,14 +26,6 @@ def parse_bytes(memory: int | str) -> int:
     if size < 1:
         raise ValueError(f"memory is a number of bytes or a size such as '512MB'; got {memory!r}.")
     return size
-
-
-def format_bytes(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:.3g} TB"
 
 
 def auto_batch_size(memory: int, layout: Layout) -> int:

@@ -17,8 +17,10 @@ from oocml.loading.budget import Budget, auto_batch_size, parse_bytes
 from oocml.loading.collation import Uncollated
 from oocml.loading.plan import Load, Plan
 from oocml.loading.prefetch import prefetch
+from oocml.loading.staging import stage, use_scratch
 from oocml.sources.base import Source
 from oocml.sources.batches import Batch
+from oocml.sources.copies import Copy
 from oocml.sources.spec import Spec
 from oocml.views.selection import parse_index, select
 from oocml.views.view import ObsView, refuse_to_load
@@ -66,7 +68,7 @@ class DataLoader:
     memory
         The budget for buffers and batches: bytes, or a size such as "512MB".
     scratch
-        The folder for temporary files; the system's by default.
+        The folder for temporary files, such as staged copies; the system's by default.
     """
 
     def __init__(
@@ -89,9 +91,8 @@ class DataLoader:
         check_choice("worker_kind", worker_kind, ("thread", "process"))
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"collate_fn is a function of a list of rows; got {collate_fn!r}.")
-        if scratch is not None and not os.path.isdir(scratch):  # noqa: PTH112
-            raise NotADirectoryError(f"scratch must be a folder; create {os.fspath(scratch)!r}.")
         self.data = ObsView(data)
+        use_scratch(self._source, scratch)
         self._batch_size = batch_size
         self._sized_by = self._source  # a SubLoader keeps this, and so the automatic batch size
         self.shuffle = shuffle
@@ -185,6 +186,8 @@ class DataLoader:
             if self.shuffle
             else plan.in_view_order()
         )
+        held: set[Copy] = set()
+        self._stage(self._source, plan, held, shuffled=bool(self.shuffle), again=position.epoch > 0)
         source = Uncollated(self._source) if self._by_observation else self._source
         loads = _after(loads, position.batch * budget.batch_size)
         batcher = Batcher(budget.batch_size)
@@ -198,6 +201,18 @@ class DataLoader:
             for batch in batcher.flush():
                 yield self._hand_over(batch, position)
         position.epoch, position.batch, position.started = position.epoch + 1, 0, False
+
+    def _stage(
+        self, source: Source, plan: Plan, held: set[Copy], *, shuffled: bool, again: bool
+    ) -> None:
+        use_scratch(source, self.scratch)
+        stage(
+            source,
+            held,
+            block_rows=plan.block_rows if shuffled and plan.needs_copy else None,
+            again=again,
+            in_processes=self.worker_kind == "process" and self.num_workers > 0,
+        )
 
     def _hand_over(self, batch: Batch, position: _Position) -> Batch:
         if self._batch_size is None:

@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from oocml.loading.budget import Budget, format_bytes
+from oocml.loading.budget import Budget
 from oocml.loading.permutation import permute
+from oocml.sizes import format_bytes
 from oocml.sources.base import Mask, Source, blocks, expand
 from oocml.sources.batches import Rows
 from oocml.views.selection import Index, lookup
@@ -36,32 +37,60 @@ class Load:
 
 
 class Plan:
-    """The buffers of a pass over a source, in the view's order, storage order, or shuffled."""
+    """The buffers of a pass over a source, in the view's order, storage order, or shuffled.
 
-    def __init__(self, source: Source, budget: Budget, n_blocks: int = AIM_BLOCKS) -> None:
+    If a shuffled buffer would hold fewer than `least_blocks` of the stored chunks, the plan cuts
+    through them, and `needs_copy`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        budget: Budget,
+        n_blocks: int = AIM_BLOCKS,
+        least_blocks: int = LEAST_BLOCKS,
+    ) -> None:
         self.source, self.budget = source, budget
         self.n, self.layout = len(source), budget.layout
         self.capacity = budget.buffer_rows(2 * n_blocks)
-        chunk = self.layout.chunk_rows
+        self.needs_copy = False
         if self.layout.by_item:  # single rows cost no more, mix best, and arrive soonest
             self.block_rows = 1
             self.n_stripes = min(self.capacity, max(budget.batch_rows, n_blocks))
+        elif self.n <= self.capacity:
+            self.block_rows, self.n_stripes = max(1, self.n), 1
         else:
-            whole_chunks = max(1, self.capacity // n_blocks // chunk) * chunk
-            self.block_rows = min(whole_chunks, self.capacity)
-            self.n_stripes = self.capacity // self.block_rows
-            if self.n <= self.capacity:
-                self.block_rows, self.n_stripes = max(1, self.n), 1
+            self._cut(n_blocks, self.layout.chunk_rows)
+            if self._counts()[2] < least_blocks and self._can_cut_chunks():
+                self._cut(n_blocks, 1)
+                self.needs_copy = True
+
+    def _cut(self, n_blocks: int, chunk: int) -> None:
+        self.block_rows = min(max(1, self.capacity // n_blocks // chunk) * chunk, self.capacity)
+        self.n_stripes = self.capacity // self.block_rows
+
+    def _can_cut_chunks(self) -> bool:
+        leaves = [node for node in self.source.walk() if not node.children]
+        return self.layout.chunk_rows > 1 and all(
+            leaf.store or leaf.layout.chunk_rows <= max(1, self.capacity // LEAST_BLOCKS)
+            for leaf in leaves
+        )
+
+    def _counts(self) -> tuple[int, int, int]:
+        """The blocks and the buffers of a shuffled pass, and the blocks in each buffer."""
+        n_blocks = -(-self.n // self.block_rows)
+        n_buffers = -(-n_blocks // self.n_stripes)
+        return n_blocks, n_buffers, -(-n_blocks // max(1, n_buffers))
 
     @cached_property
     def _stored(self) -> Index:
         """The rows in storage order."""
         if self.layout.direction:
             return range(self.n)[:: self.layout.direction]
-        chunks = np.empty(self.n, np.int64)
+        places = np.empty(self.n)
         for rows in blocks(self.n):
-            chunks[rows] = self.source.chunk_of(rows)
-        return np.argsort(chunks, kind="stable")
+            places[rows] = self.source.place_of(rows)
+        return np.argsort(places, kind="stable")
 
     def _edges(self, numbers: Rows, size: int) -> Rows:
         """Where blocks of about `size` stored rows start: on a chunk's edge, if one is near."""
@@ -96,6 +125,8 @@ class Plan:
     def in_storage_order(self, n_fronts: int = 1) -> Iterator[Load]:
         """With several fronts, that many stretches of the storage advance side by side."""
         chunk, size = self.layout.chunk_rows, self._sequential_rows
+        if self.needs_copy and n_fronts > 1:  # several folds have trained, so the copy is there
+            chunk = 1
         n_fronts = max(1, min(n_fronts, size // max(chunk, self.budget.batch_rows)))
         if n_fronts > 1:
             size = size // n_fronts // chunk * chunk
@@ -107,9 +138,7 @@ class Plan:
 
     def _striped(self, seed: int, epoch: int) -> Iterator[tuple[Rows, Rows]]:
         """For each buffer, the starts and stops of one random block from every stripe."""
-        n_blocks = -(-self.n // self.block_rows)
-        n_buffers = -(-n_blocks // self.n_stripes)
-        n_stripes = -(-n_blocks // max(1, n_buffers))
+        n_blocks, n_buffers, n_stripes = self._counts()
         whole, rest = divmod(n_blocks, max(1, n_stripes))
         numbers = np.arange(n_stripes + 1)
         firsts = numbers * whole + numbers * rest // max(1, n_stripes)
@@ -138,7 +167,7 @@ class Plan:
             return None
         needed = self.budget.memory * LEAST_BLOCKS / max(1, n_blocks)
         chunk = self.layout.chunk_rows
-        if chunk > 1:
+        if chunk > 1 and not self.needs_copy:
             needed *= max(1, chunk / self.capacity)
             smaller = max(1, min(chunk, self.capacity) * n_blocks // (2 * LEAST_BLOCKS))
             other = f", or store chunks of at most {smaller:,} rows instead of {chunk:,}"

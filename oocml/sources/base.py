@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,11 @@ from numpy.typing import NDArray
 from oocml.sources.batches import Batch, Rows, observations, settle
 from oocml.sources.spec import Spec, abridge
 
+if TYPE_CHECKING:
+    from oocml.sources.staging import Store
+
 Mask: TypeAlias = NDArray[np.bool_]
+Places: TypeAlias = NDArray[np.float64]
 
 _READING = "Raised while reading"
 
@@ -23,7 +27,7 @@ class Layout:
     """What a read plan must know of how the rows are stored."""
 
     row_bytes: int  # of one observation in a buffer, beside its neighbours
-    n_chunks: int  # a bound on `Source.chunk_of`
+    n_chunks: int  # a bound on `Source.place_of`
     chunk_rows: int = 1  # observations that are decoded together
     run_bytes: int = 0  # extra for each run of neighbours: the overlap of windows
     built_bytes: int = 0  # of one observation in a batch, if more than in a buffer
@@ -89,6 +93,11 @@ class Source(ABC):
         """
         return None
 
+    @property
+    def store(self) -> Store | None:
+        """For a leaf whose rows can be decoded once and kept, what does that."""
+        return None
+
     def items(self, rows: Rows) -> list[Batch]:
         """The observations one by one, as they were before any collation."""
         return observations(settle(self.read(rows)))
@@ -97,9 +106,12 @@ class Source(ABC):
         """A source whose batches hold at least these keys, and that reads little else."""
         return self
 
+    def place_of(self, rows: Rows) -> Places:
+        """Where each row is stored: the number of its chunk, plus how far into the chunk it is."""
+        return rows / self.layout.chunk_rows
+
     def chunk_of(self, rows: Rows) -> Rows:
-        """The stored chunk of each row, numbered in storage order."""
-        return rows // self.layout.chunk_rows
+        return self.place_of(rows).astype(np.int64)
 
     def behind(self, rows: Rows) -> Iterator[Link]:
         """What these observations are made from; nothing, for stored rows."""

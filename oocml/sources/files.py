@@ -3,19 +3,89 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+
+
+class DataFile(ABC):
+    """One version of a file. Its `str` says where it is, and holds no credential."""
+
+    size: int
+
+    @abstractmethod
+    def open(self) -> BinaryIO:
+        """An unbuffered stream that can seek."""
+
+    @abstractmethod
+    def now(self) -> DataFile:
+        """The version that is in this place now."""
+
+    @property
+    @abstractmethod
+    def origin(self) -> dict[str, Any]: ...
+
+    @property
+    def stamp(self) -> Hashable:
+        """Tells versions apart more finely than `origin`, but changes with a move or a chmod."""
+        return None
+
+    @property
+    def name(self) -> str:
+        return Path(str(self)).name
+
+    def start(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Around a read. A change is reported in place of whatever error it caused."""
+        self.check_unchanged()
+        try:
+            yield
+        except Exception:
+            self.check_unchanged()
+            raise
+        self.check_unchanged()
+
+    def check_unchanged(self) -> None:
+        if self.now().origin != self.origin:
+            raise changed(self)
+
+    def check_holds(self, needed: int) -> None:
+        if self.size < needed:
+            raise OSError(
+                f"{self} is truncated: its header describes {needed:,} bytes but it has "
+                f"{self.size:,}. Copy or write the file again."
+            )
+
+    def corrupt(self, cause: object, place: str = "") -> OSError:
+        return OSError(
+            f"{self} is truncated or corrupt{place and ' '}{place} ({str(cause).strip()}). Copy or "
+            "write the file again."
+        )
+
+
+def changed(what: object) -> OSError:
+    return OSError(
+        f"A file must not change while it is in use, but {what} was changed or truncated after it "
+        "was opened. Let its writer finish, then open it again."
+    )
 
 
 @dataclass(frozen=True)
-class DataFile:
+class LocalFile(DataFile):
     path: Path  # absolute, so that it means the same in any process
     size: int
     modified_ns: int
+    created_ns: int = field(compare=False)
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> DataFile:
+    def at(cls, path: str | os.PathLike[str]) -> LocalFile:
         absolute = Path(path).expanduser().absolute()
         try:
             status = absolute.stat()
@@ -24,22 +94,21 @@ class DataFile:
                 f"There is no file {os.fspath(path)!r} (looked for {absolute}). "
                 "Check the path and the working directory."
             ) from None
-        return cls(absolute, status.st_size, status.st_mtime_ns)
+        return cls(absolute, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def open(self) -> BinaryIO:
+        return self.path.open("rb", buffering=0)
+
+    def now(self) -> LocalFile:
+        return LocalFile.at(self.path)
 
     @property
     def origin(self) -> dict[str, Any]:
         return {"path": str(self.path), "size": self.size, "modified_ns": self.modified_ns}
 
-    def check_unchanged(self) -> None:
-        if DataFile.at(self.path) != self:
-            raise OSError(
-                f"A file must not change while it is in use, but {self.path} was changed or "
-                "truncated after it was opened. Let its writer finish, then open it again."
-            )
+    @property
+    def stamp(self) -> Hashable:
+        return self.created_ns
 
-    def check_holds(self, needed: int) -> None:
-        if self.size < needed:
-            raise OSError(
-                f"{self.path} is truncated: its header describes {needed:,} bytes but it has "
-                f"{self.size:,}. Copy or write the file again."
-            )
+    def __str__(self) -> str:
+        return str(self.path)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.sources.base import Source
-from oocml.sources.files import DataFile
+from oocml.sources.files import LocalFile
+from oocml.sources.hdf5_chunks import Chunks, can_decode, filters_of, is_plain
 from oocml.sources.raw import RawArray
-from oocml.sources.sliced import Fill, Sliced
+from oocml.sources.sliced import Sliced
+from oocml.sources.spans import Fill
 from oocml.sources.spec import abridge
 
 
-def open_hdf5(file: DataFile, roles: Mapping[str, str]) -> dict[str, Source]:
+def open_hdf5(file: LocalFile, roles: Mapping[str, str]) -> dict[str, Source]:
     """A source for each role. X may go unnamed if only one dataset is left for it."""
     with _open(file) as root:
         if "X" not in roles:
@@ -45,7 +49,7 @@ def _is_on_disk(file: h5py.File) -> bool:
     return file.driver in ("sec2", "windows") and Path(file.filename).exists()
 
 
-def _open(file: DataFile) -> h5py.File:
+def _open(file: LocalFile) -> h5py.File:
     try:
         # Each read takes a chunk once, so a chunk cache would only add a copy.
         return h5py.File(file.path, "r", rdcc_nbytes=0)
@@ -82,19 +86,19 @@ def _find(root: h5py.File, role: str, name: str) -> h5py.Dataset:
 
 
 def _by_path(dataset: h5py.Dataset) -> Source:
-    file = DataFile.at(dataset.file.filename)  # behind an external link it is another file
+    file = LocalFile.at(dataset.file.filename)  # behind an external link it is another file
     if dataset.is_virtual:
         _check_virtual_sources(dataset, file.path.parent)
     offset = dataset.id.get_offset()
     plain = (
         offset is not None
-        and dataset.dtype.kind in "iuf"
+        and is_plain(dataset)
         and dataset.id.get_storage_size() == dataset.nbytes  # not so if it was never written
-        and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     )
     if plain:  # outside HDF5's global lock
         return RawArray(file, offset, dataset.shape, dataset.dtype, _label(dataset))
-    return FileDataset(dataset, file)
+    stored = FileDataset(dataset, file)
+    return ChunkedDataset(dataset, file) if stored.is_costly and can_decode(dataset) else stored
 
 
 def _check_virtual_sources(dataset: h5py.Dataset, folder: Path) -> None:
@@ -103,7 +107,7 @@ def _check_virtual_sources(dataset: h5py.Dataset, folder: Path) -> None:
         name = dataset.file.filename if part.file_name == "." else part.file_name
         path = next((p for p in (folder / name, Path(name)) if p.exists()), None)
         if path is not None:
-            with _open(DataFile.at(path)) as root:
+            with _open(LocalFile.at(path)) as root:
                 if part.dset_name in root:
                     continue
         raise FileNotFoundError(
@@ -123,45 +127,71 @@ class _Dataset(Sliced):
         self.is_text = h5py.check_string_dtype(dataset.dtype) is not None
         # Part of an unfiltered chunk of whole rows can be read without the rest.
         whole_chunks = dataset.chunks and (
-            dataset.id.get_create_plist().get_nfilters() or dataset.chunks[1:] != dataset.shape[1:]
+            filters_of(dataset) or dataset.chunks[1:] != dataset.shape[1:]
         )
         dtype = np.dtype(object) if self.is_text else dataset.dtype
         super().__init__(
-            dataset.shape + dtype.shape, dtype.base, dataset.chunks[0] if whole_chunks else 1
+            dataset.shape + dtype.shape, dtype.base, dataset.chunks if whole_chunks else (1,)
         )
         self.name, self.label = dataset.name, _label(dataset)
 
-    def _filler(self, dataset: h5py.Dataset) -> Fill:
-        readable = dataset.asstr("utf-8") if self.is_text else dataset
+    @abstractmethod
+    def _dataset(self) -> AbstractContextManager[h5py.Dataset]: ...
 
-        def fill(start: int, out: NDArray[Any]) -> None:
-            out[...] = readable[start : start + len(out)]
+    @contextmanager
+    def opened_by_chunk(self) -> Iterator[Callable[[tuple[slice, ...]], Any]]:
+        with self._dataset() as dataset:
+            yield (dataset.asstr("utf-8") if self.is_text else dataset).__getitem__
 
-        return fill
+    @contextmanager
+    def opened(self) -> Iterator[Fill]:
+        with self.opened_by_chunk() as read:
+
+            def fill(start: int, out: NDArray[Any]) -> None:
+                out[...] = read((slice(start, start + len(out)),))
+
+            yield fill
 
     def __repr__(self) -> str:
         return f"{self.label}{self.shape}"
 
 
 class FileDataset(_Dataset):
-    def __init__(self, dataset: h5py.Dataset, file: DataFile) -> None:
+    def __init__(self, dataset: h5py.Dataset, file: LocalFile) -> None:
         super().__init__(dataset)
-        self.file = file
+        self.file, self.files = file, (file,)
 
     @property
     def identity(self) -> Hashable:
-        return self.file.path, self.name
+        return str(self.file), self.name
 
     @property
-    def origin(self) -> dict[str, Any]:
-        return {"files": [self.file.origin], "dataset": self.name}
+    def reading(self) -> dict[str, Any]:
+        return {"dataset": self.name}
+
+    @contextmanager
+    def _dataset(self) -> Iterator[h5py.Dataset]:
+        with self.file.guarded(), _open(self.file) as root:
+            yield root[self.name]
+
+
+class ChunkedDataset(FileDataset):
+    """A dataset whose chunks we read and decode ourselves."""
+
+    is_parallel = True
+
+    @cached_property
+    def _chunks(self) -> Chunks:
+        with self._dataset() as dataset:
+            return Chunks.of(dataset, self.file)
 
     @contextmanager
     def opened(self) -> Iterator[Fill]:
-        self.file.check_unchanged()
-        with _open(self.file) as root:
-            yield self._filler(root[self.name])
-        self.file.check_unchanged()
+        with self.file.guarded(), self.file.open() as stream:
+            yield partial(self._chunks.fill, stream)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_chunks"}
 
 
 class OpenDataset(_Dataset):
@@ -176,10 +206,10 @@ class OpenDataset(_Dataset):
         return hash(self.dataset)
 
     @contextmanager
-    def opened(self) -> Iterator[Fill]:
-        yield self._filler(self.dataset)
+    def _dataset(self) -> Iterator[h5py.Dataset]:
+        yield self.dataset
 
-    def __getstate__(self) -> None:
+    def __getstate__(self) -> dict[str, Any]:
         raise TypeError(
             f"{self.label} is in memory or open for writing, so no other process can read it. "
             "Close the file and use oocml.open."

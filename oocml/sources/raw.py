@@ -1,17 +1,18 @@
-"""An uncompressed C-ordered array at an offset in a file."""
+"""An uncompressed array at an offset in a file."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.sources.files import DataFile
-from oocml.sources.sliced import Fill, Sliced
+from oocml.sources.files import DataFile, LocalFile
+from oocml.sources.sliced import UNIT_BYTES, Sliced
+from oocml.sources.spans import Fill, read_into
 
 
 class RawArray(Sliced):
@@ -21,42 +22,64 @@ class RawArray(Sliced):
         self, file: DataFile, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], label: str
     ) -> None:
         super().__init__(shape, dtype)
-        self.file, self.offset, self.label = file, offset, label
+        self.file, self.files, self.offset, self.label = file, (file,), offset, label
         self.stored_dtype = dtype
         self.stride = dtype.itemsize * math.prod(shape[1:])
         file.check_holds(offset + self.stride * shape[0])
 
     @property
     def identity(self) -> Hashable:
-        return self.file.path, self.offset
+        return str(self.file), self.offset
 
     @property
-    def origin(self) -> dict[str, Any]:
-        return {
-            "files": [self.file.origin],
-            "offset": self.offset,
-            "shape": list(self.shape),
-            "dtype": str(self.stored_dtype),
-        }
+    def reading(self) -> dict[str, Any]:
+        return {"offset": self.offset, "shape": list(self.shape), "dtype": str(self.stored_dtype)}
+
+    @property
+    def is_costly(self) -> bool:
+        return super().is_costly or not isinstance(self.file, LocalFile)
 
     @contextmanager
     def opened(self) -> Iterator[Fill]:
-        self.file.check_unchanged()
-        with self.file.path.open("rb", buffering=0) as stream:
+        with self.file.guarded(), self.file.open() as stream:
+            yield self.filler(stream)
 
-            def fill(start: int, out: NDArray[Any]) -> None:
-                stream.seek(self.offset + start * self.stride)
-                missing = out.reshape(-1).view(np.uint8).data
-                while missing:
-                    count = stream.readinto(missing)
-                    if not count:
-                        raise OSError(f"{self.file.path} was truncated while it was being read.")
-                    missing = missing[count:]
-                if self.stored_dtype != self.dtype:
-                    out[...] = out.view(self.stored_dtype).copy()
+    def filler(self, stream: BinaryIO) -> Fill:
+        def fill(start: int, out: NDArray[Any]) -> None:
+            self._read_values(stream, self.offset + start * self.stride, out)
 
-            yield fill
-        self.file.check_unchanged()
+        return fill
+
+    def _read_values(self, stream: BinaryIO, offset: int, out: NDArray[Any]) -> None:
+        read_into(stream, offset, out, self.file)
+        if self.stored_dtype != self.dtype:
+            out[...] = out.view(self.stored_dtype).copy()
 
     def __repr__(self) -> str:
         return f"{self.label}{self.shape}"
+
+
+class FortranArray(RawArray):
+    """An array stored column after column, as `DataFrame.to_numpy()` commonly saves."""
+
+    def __init__(
+        self, file: DataFile, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], label: str
+    ) -> None:
+        super().__init__(file, offset, shape, dtype, label)
+        # A block takes a call for each column, so only a long one is worth reading.
+        rows = min(shape[0], UNIT_BYTES // max(1, self.stride), 4096)
+        self.chunks = (max(1, rows), *shape[1:])
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {**super().reading, "order": "F"}
+
+    def filler(self, stream: BinaryIO) -> Fill:
+        def fill(start: int, out: NDArray[Any]) -> None:
+            columns = np.empty(out.shape[::-1], out.dtype)
+            for number, column in enumerate(columns.reshape(-1, len(out))):
+                place = (number * len(self) + start) * self.dtype.itemsize
+                self._read_values(stream, self.offset + place, column)
+            out[...] = columns.T
+
+        return fill

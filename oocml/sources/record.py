@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
-from oocml.sources.base import Layout, Source
+from oocml.sources.base import Layout, Places, Source
 from oocml.sources.batches import Batch, Rows, keys, map_leaves, names, rebuild
 from oocml.sources.spec import Spec, abridge
 
@@ -81,8 +81,8 @@ class Record(Source):
             built_bytes=sum(layout.batch_bytes for layout in layouts),
         )
 
-    def chunk_of(self, rows: Rows) -> Rows:
-        return self._leader.chunk_of(rows)
+    def place_of(self, rows: Rows) -> Places:
+        return self._leader.place_of(rows)
 
     def only(self, wanted: Collection[Hashable]) -> Source:
         if set(wanted) == set(keys(self.fields)):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oocml.sources.base import Layout, Link, Mask, Source
+from oocml.sources.base import Layout, Link, Mask, Places, Source
 from oocml.sources.batches import Batch, Rows, deal, gather
 from oocml.sources.containers import as_source
 from oocml.sources.spec import Spec, abridge, departure
@@ -84,10 +84,10 @@ class Concatenated(Source):
     def _first_chunks(self) -> Rows:
         return np.cumsum([0, *(part.layout.n_chunks for part in self.parts)])
 
-    def chunk_of(self, rows: Rows) -> Rows:
-        chunks = np.empty_like(rows)
+    def place_of(self, rows: Rows) -> Places:
+        chunks = np.empty(len(rows))
         for part, places, within in deal(self.edges, rows):
-            chunks[places] = self._first_chunks[part] + self.parts[part].chunk_of(within)
+            chunks[places] = self._first_chunks[part] + self.parts[part].place_of(within)
         return chunks
 
     def only(self, wanted: Collection[Hashable]) -> Source:

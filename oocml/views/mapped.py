@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oocml.sources.base import Layout, Source, load, spread
+from oocml.sources.base import Layout, Places, Source, load, spread
 from oocml.sources.batches import (
     Batch,
     Deferred,
@@ -52,8 +52,8 @@ class Rowwise(Source):
     def layout(self) -> Layout:
         return self.base.layout
 
-    def chunk_of(self, rows: Rows) -> Rows:
-        return self.base.chunk_of(rows)
+    def place_of(self, rows: Rows) -> Places:
+        return self.base.place_of(rows)
 
 
 def _apply(fn: Callable[[Batch], Batch], batch: Batch) -> Batch:

@@ -8,7 +8,7 @@ from typing import Any
 
 from oocml.sources import npy
 from oocml.sources.base import Source
-from oocml.sources.files import DataFile
+from oocml.sources.files import LocalFile
 from oocml.sources.record import ROLES, Record, named
 from oocml.views.view import ObsView
 
@@ -37,11 +37,11 @@ def open(  # noqa: A001
         is a named tuple of the roles given, in this order. A `.npy` file takes none.
     """
     given = dict(zip(ROLES, (X, y, sample_weight, groups), strict=True))
-    fields = _open_file(DataFile.at(path), {r: n for r, n in given.items() if n is not None})
+    fields = _open_file(LocalFile.at(path), {r: n for r, n in given.items() if n is not None})
     return ObsView(fields["X"] if len(fields) == 1 else Record(named(fields)))
 
 
-def _open_file(file: DataFile, roles: Mapping[str, Any]) -> dict[str, Source]:
+def _open_file(file: LocalFile, roles: Mapping[str, Any]) -> dict[str, Source]:
     import h5py
 
     from oocml.sources.hdf5 import open_hdf5

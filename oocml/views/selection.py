@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from oocml.sources.base import Layout, Link, Source
+from oocml.sources.base import Layout, Link, Places, Source
 from oocml.sources.batches import Batch, Rows
 from oocml.sources.spec import Spec
 
@@ -121,8 +121,8 @@ class Selected(Source):
             direction=layout.direction * direction,
         )
 
-    def chunk_of(self, rows: Rows) -> Rows:
-        return self.base.chunk_of(lookup(self.index, rows))
+    def place_of(self, rows: Rows) -> Places:
+        return self.base.place_of(lookup(self.index, rows))
 
     def only(self, wanted: Collection[Hashable]) -> Source:
         return Selected(self.base.only(wanted), self.index)

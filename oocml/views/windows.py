@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from oocml.arguments import check_count
-from oocml.sources.base import Layout, Link, Mask, Source, expand
+from oocml.sources.base import Layout, Link, Mask, Places, Source, expand
 from oocml.sources.batches import (
     Batch,
     Deferred,
@@ -210,8 +210,8 @@ class Windows(Source):
             by_item=layout.by_item and stride >= self.span,
         )
 
-    def chunk_of(self, rows: Rows) -> Rows:
-        return self.base.chunk_of(lookup(self.starts, rows))
+    def place_of(self, rows: Rows) -> Places:
+        return self.base.place_of(lookup(self.starts, rows))
 
     def only(self, wanted: Collection[Hashable]) -> Source:
         if self.horizon and 0 in wanted:

@@ -1,0 +1,83 @@
+"""Folders for temporary files, which are cleared even after their process was killed."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+# A lock tells nothing of a process on another host that shares the disk.
+_PREFIX = f"oocml-{hashlib.sha256(platform.node().encode()).hexdigest()[:8]}-"
+_own: dict[tuple[int, Path], tuple[Path, BinaryIO]] = {}
+
+
+def check_folder(name: str, folder: str | os.PathLike[str]) -> Path:
+    if not Path(folder).expanduser().is_dir():
+        raise NotADirectoryError(f"{name} must be a folder; create {os.fspath(folder)!r}.")
+    return Path(folder).expanduser().absolute()
+
+
+def choose(scratch: Path | None) -> Path:
+    """The folder that was asked for, if this machine has it; otherwise the system's."""
+    if scratch is not None and scratch.is_dir():
+        return scratch
+    default, on_disk = Path(tempfile.gettempdir()), Path("/var/tmp")
+    if "TMPDIR" not in os.environ and _is_memory(default) and os.access(on_disk, os.W_OK):
+        return on_disk
+    return default
+
+
+def _is_memory(folder: Path) -> bool:
+    mounts = Path("/proc/mounts")
+    return mounts.exists() and f" {folder} tmpfs " in mounts.read_text(errors="replace")
+
+
+def free_bytes(scratch: Path) -> int:
+    sweep(scratch)
+    return shutil.disk_usage(scratch).free
+
+
+def new_folder(scratch: Path) -> Path:
+    """An empty folder that lasts no longer than this process."""
+    key = os.getpid(), scratch
+    if key not in _own or not _own[key][0].is_dir():
+        sweep(scratch)
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=scratch))
+        lock = (folder / "new").open("wb")
+        with suppress(OSError):  # where files cannot be locked, nothing is swept
+            _lock(lock)
+            (folder / "new").rename(folder / "lock")  # only now can a sweep find it
+        _own[key] = folder, lock
+        atexit.register(remove, folder, os.getpid(), lock)
+    return Path(tempfile.mkdtemp(dir=_own[key][0]))
+
+
+def remove(folder: Path, owner: int, lock: BinaryIO | None = None) -> None:
+    if os.getpid() == owner:  # a fork inherits its parent's finalizers
+        if lock is not None:
+            lock.close()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def sweep(scratch: Path) -> None:
+    """Remove the folders whose process is gone: the system has freed their locks."""
+    own = {folder for folder, _ in list(_own.values())}
+    for folder in set(scratch.glob(f"{_PREFIX}*")) - own:
+        with suppress(OSError), (folder / "lock").open("r+b") as lock:
+            _lock(lock)
+            shutil.rmtree(folder)
+
+
+def _lock(file: BinaryIO) -> None:
+    if sys.platform == "win32":
+        raise OSError("There is no flock.")
+    import fcntl
+
+    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
