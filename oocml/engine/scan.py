@@ -24,6 +24,7 @@ from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
 from oocml.sources.base import is_read_error
 from oocml.sources.batches import Batch, nbytes
+from oocml.sources.copies import Copy
 from oocml.splitting.rowsets import RowSet
 
 _MOST_BLOCKS = 4096
@@ -36,7 +37,7 @@ def plan_for(data: Dataset, training: Sequence[RowSet]) -> Plan:
     # A fold that trains on a small part of the data still needs enough blocks of its own.
     smallest = min(rows.size for rows in training) / data.n
     n_blocks = min(max(AIM_BLOCKS, int(1.25 * LEAST_BLOCKS / smallest)), _MOST_BLOCKS)
-    return Plan(data.whole, budget, n_blocks)
+    return Plan(data.whole, budget, n_blocks, int(1.1 * LEAST_BLOCKS / smallest))
 
 
 def warn_of_poor_mixing(plan: Plan, training: Sequence[RowSet]) -> None:
@@ -57,6 +58,7 @@ class Scan:
         self.data, self.plan = data, plan
         self.n_threads, self.progress, self.tolerant = n_threads, progress, tolerant
         self.passes = 0
+        self._copies: set[Copy] = set()
         self._libraries = ThreadpoolController()
 
     def run(self, learner: Learner) -> None:
@@ -144,6 +146,10 @@ class Scan:
             )
         loader = self.data.loader
         source = self.data.source(sorted({name for stream in streams for name in stream.fields}))
+        if request.stage in (Stage.STATISTICS, Stage.TRAINING):
+            again = request.stage is Stage.STATISTICS or request.epoch > 0 or len(streams) > 1
+            shuffled = loader.shuffle is not False
+            loader._stage(source, self.plan, self._copies, shuffled=shuffled, again=again)
         loads = needed(self._loads(request))
         with closing(
             prefetch(source, loads, self.plan, loader.num_workers, loader.worker_kind)
