@@ -13,11 +13,18 @@ from oocml.views.view import ObsView
 from oocml.views.windows import sliding_window
 
 if TYPE_CHECKING:
+    from oocml import callbacks as callbacks
     from oocml.evaluation.cross_validation import cross_val_score_ooc, cross_validate_ooc
     from oocml.evaluation.explaining import explain
     from oocml.evaluation.incremental import Incremental
     from oocml.evaluation.learning_curves import learning_curve_ooc
     from oocml.evaluation.out_of_fold import cross_val_predict_ooc
+    from oocml.evaluation.search.exhaustive import GridSearchCV, RandomizedSearchCV
+    from oocml.evaluation.search.halving import (
+        HalvingGridSearchCV,
+        HalvingRandomSearchCV,
+        HyperbandSearchCV,
+    )
     from oocml.learners.registered import register_streaming_fit
     from oocml.splitting.splitters import (
         HashKFold,
@@ -30,11 +37,16 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "DataLoader",
+    "GridSearchCV",
+    "HalvingGridSearchCV",
+    "HalvingRandomSearchCV",
     "HashKFold",
     "Holdout",
+    "HyperbandSearchCV",
     "Incremental",
     "KFold",
     "ObsView",
+    "RandomizedSearchCV",
     "StratifiedKFold",
     "SubLoader",
     "TimeSeriesSplit",
@@ -62,10 +74,14 @@ _ON_FIRST_USE = (
     "evaluation.incremental",
     "evaluation.learning_curves",
     "evaluation.out_of_fold",
+    "evaluation.search.exhaustive",
+    "evaluation.search.halving",
 )
 
 
 def _on_first_use(name: str) -> Any:
+    if name in ("callbacks", "torch"):
+        return import_module(f"oocml.{name}")
     if name in __all__:
         for module in _ON_FIRST_USE:
             if found := getattr(import_module(f"oocml.{module}"), name, None):

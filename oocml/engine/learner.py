@@ -72,6 +72,7 @@ class Reader(Learner):
     seen = 0  # rows of the request so far; a pass starts from here
     seconds = 0.0
     error: Exception | None = None
+    tolerated = False  # its error is left for its owner, and the pass goes on
     stays_here = False  # it writes to something of this process, so no worker can serve it
 
     def wants(self) -> list[Reader]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
 from oocml.engine.learner import FoldBatch, Learner, Reader, Request, Stage, Step
 from oocml.engine.progress import Progress
@@ -50,30 +51,36 @@ def warn_of_poor_mixing(plan: Plan, training: Sequence[RowSet]) -> None:
 
 
 class Scan:
-    """Runs learners to their end. If `tolerant`, a reader's error is left for its owner."""
+    """Runs learners to their end."""
 
-    def __init__(
-        self, data: Dataset, plan: Plan, *, n_threads: int, progress: Progress, tolerant: bool
-    ) -> None:
+    def __init__(self, data: Dataset, plan: Plan, *, n_threads: int, progress: Progress) -> None:
         self.data, self.plan = data, plan
-        self.n_threads, self.progress, self.tolerant = n_threads, progress, tolerant
+        self.n_threads, self.progress = n_threads, progress
         self.passes = 0
         self._copies: set[Copy] = set()
         self._libraries = ThreadpoolController()
 
-    def run(self, learner: Learner) -> None:
+    def run(self, learner: Learner, checkpoint: Checkpoint | None = None) -> None:
+        def save(*, when_due: bool = True) -> None:
+            if checkpoint and (checkpoint.is_due or not when_due):
+                checkpoint.save(learner)
+
         # Folds are the parallelism. BLAS's thread count can change rounding, so it is always one.
         with closing(self.progress), self._libraries.limit(limits=1):
             while readers := learner.wants():
                 first = min(map(_turn, readers))
-                self.serve([reader for reader in dict.fromkeys(readers) if _turn(reader) == first])
+                self.serve(
+                    [reader for reader in dict.fromkeys(readers) if _turn(reader) == first], save
+                )
+                save(when_due=first[0] is Stage.PEEK)
 
-    def serve(self, readers: Sequence[Reader]) -> None:
-        """One pass, for readers of one stage and epoch."""
+    def serve(self, readers: Sequence[Reader], at_rest: Callable[[], None] = lambda: None) -> None:
+        """One pass, for readers of one stage and epoch. `at_rest` is called between buffers."""
         request = _request(readers[0])
         if request.stage is Stage.PULL:
             for reader in readers:
                 self._call(reader, partial(reader.pull, self))
+                at_rest()
             return
         budget = self.plan.budget
         room = max(1, budget.working_bytes // (3 * budget.batch_bytes))
@@ -84,6 +91,7 @@ class Scan:
                 for load, buffer, shares in buffers:
                     crew.run([s.serve(s.batches(load, buffer, share)) for s, share in shares])
                     del buffer
+                    at_rest()
             crew.run([stream.serve(stream.last_batch()) for stream in streams])
         for reader in readers:
             if reader.request is not None:
@@ -188,7 +196,7 @@ class Scan:
         reader.seconds += time.perf_counter() - began
 
     def _fail(self, reader: Reader, error: Exception) -> None:
-        if not self.tolerant or is_fatal(error):
+        if not reader.tolerated or is_fatal(error):
             raise error
         reader.request, reader.error = None, error
 
@@ -204,7 +212,6 @@ class _Tap(Reader):
         for tasks in job:
             for task in tasks:
                 task()
-            self.wants()  # raises what a step raised
             while self.delivered:
                 yield self.delivered.popleft()
 

@@ -19,10 +19,11 @@ from oocml.evaluation.trial import (
     check_metric_names,
     check_one_metric,
     metric_names,
-    outcomes_of,
     report_failures,
     score_array,
 )
+from oocml.learners.base import Place
+from oocml.learners.watching import hand_back
 
 
 def cross_validate_ooc(
@@ -82,6 +83,8 @@ def cross_validate_ooc(
         Seeds each `random_state=None` in the estimator and the splitter. Default 0.
     n_jobs
         Threads for the folds; all cores by default. It never changes a result.
+    callbacks
+        A list of objects from `oocml.callbacks`, or like them. Each fold gets copies.
     accelerate
         "auto", True or False: whether a compiled path may stand in for `partial_fit`.
     progress
@@ -89,19 +92,22 @@ def cross_validate_ooc(
 
     Returns
     -------
-    A dict with scikit-learn's keys, the attributes `epochs` and `passes`, `summary()`, `plot()`
-    and a notebook display.
+    A dict with scikit-learn's keys, `summary()`, `plot()` and a notebook display. Its attributes
+    are `epochs`, `passes`, and each fold's `callbacks`.
     """
     session = Run(X, y, groups, params, run)
     rubric, tolerant = session.rubric(scoring), check_error_score(error_score)
     session.review(estimator, rubric)
     folds = session.folds(cv, estimator, purge)
     fitters = session.fitters([fold.train for fold in folds], estimator)
-    terms = Terms(rubric, session.params, tolerant, return_train_score, return_estimator)
+    terms = Terms(
+        rubric, Place(params=session.params), tolerant, return_train_score, return_estimator
+    )
     trials = [Trial(estimator, f, fold.test, terms) for f, fold in zip(fitters, folds, strict=True)]
-    session.execute(Together(trials), tolerant=tolerant)
+    session.execute(Together(trials))
+    hand_back(session.callbacks, [trial.pace.callbacks for trial in trials])
 
-    outcomes = outcomes_of(trials)
+    outcomes = [trial.result for trial in trials]
     report_failures(outcomes, error_score)
     values: dict[str, Any] = {
         "fit_time": np.array([outcome.fit_time for outcome in outcomes]),
@@ -118,7 +124,11 @@ def cross_validate_ooc(
         for side in ("test", "train") if return_train_score else ("test",):
             values[f"{side}_{name}"] = score_array(outcomes, side, name, error_score)
     return CrossValidation(
-        values, epochs=session.epochs, passes=session.passes, ratio=held_out_ratio(folds)
+        values,
+        epochs=session.epochs,
+        passes=session.passes,
+        ratio=held_out_ratio(folds),
+        callbacks=[trial.pace.callbacks for trial in trials],
     )
 
 

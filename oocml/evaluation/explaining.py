@@ -126,7 +126,7 @@ def _needs_of(rubric: Rubric, estimator: Any, session: Run, rows: RowSet) -> tup
     forms = [resolve(scorer, estimator) for scorer in rubric.scorers.values()]
     n_called = sum(not isinstance(form, ScorerParts | SummedScore) for form in forms)
     replays = [
-        make_replay(form, estimator, session.classes_of(estimator))
+        make_replay(form, estimator, session.review.classes_of(estimator))
         for form in forms
         if isinstance(form, ScorerParts)
     ]

@@ -7,13 +7,13 @@ from typing import Any, Literal, Self
 
 from sklearn.utils.metaestimators import available_if
 
-from oocml.arguments import check_count
 from oocml.engine.learner import Reader, Step
 from oocml.evaluation.streaming import Streaming, inner_has
-from oocml.learners.base import Place
+from oocml.learners.base import Pace, Place
 from oocml.learners.fold import FoldFitter
 from oocml.learners.pipelines import Enclosing
 from oocml.learners.strategies import BY_CLASS
+from oocml.learners.watching import hand_back
 from oocml.scoring.scoring import Fitted
 from oocml.splitting.rowsets import Span
 
@@ -49,6 +49,8 @@ class Incremental(Streaming):
         The fitted copy. It is a plain scikit-learn object, which loads without oocml.
     epochs_
         The epochs that were asked of it, with "auto" worked out.
+    callbacks_
+        The copies of the callbacks that watched it.
     """
 
     def __init__(
@@ -79,8 +81,14 @@ class Incremental(Streaming):
         session = self._run(X, y, None, params)
         session.review(self.estimator)
         (fitter,) = session.fitters([Span(session.data.n)], self.estimator)
-        session.execute(fit := session.fit(self.estimator, fitter))
-        self.estimator_, self.epochs_ = fit.estimator, session.epochs
+        fitter.is_fold, pace = False, Pace()
+        session.execute(fit := session.fit(self.estimator, fitter, pace))
+        self.estimator_, self.epochs_, self.callbacks_ = (
+            fit.estimator,
+            session.epochs,
+            pace.callbacks,
+        )
+        hand_back(session.callbacks, [pace.callbacks])
         return self
 
     @available_if(inner_has("transform"))
@@ -102,19 +110,15 @@ class Incremental(Streaming):
 
 
 class _Wrapped(Enclosing):
-    """An `Incremental` inside another run. It keeps its epochs; the run sets all else."""
+    """An `Incremental` inside another run."""
 
     method = "wrapper"
 
     def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
         self.wrapper, self.before = estimator, place.steps
-        self.epochs = self.epochs_inside(estimator) or place.epochs or fold.epochs
-        inner = fold.seeded(estimator.estimator)
-        self.inner = fold.fit(inner, replace(place, epochs=self.epochs))
-
-    @classmethod
-    def epochs_inside(cls, estimator: Any) -> int | None:
-        return None if estimator.epochs == "auto" else check_count("epochs", estimator.epochs)
+        self.place = self.within(estimator, place)
+        self.epochs = self.place.epochs or fold.epochs
+        self.inner = fold.fit(fold.seeded(estimator.estimator), self.place)
 
     @classmethod
     def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
@@ -126,6 +130,7 @@ class _Wrapped(Enclosing):
     @property
     def estimator(self) -> Any:
         self.wrapper.estimator_, self.wrapper.epochs_ = self.inner.estimator, self.epochs
+        self.wrapper.callbacks_ = self.place.pace.callbacks
         return self.wrapper
 
     @property

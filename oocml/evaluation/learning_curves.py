@@ -17,10 +17,11 @@ from oocml.evaluation.trial import (
     check_metric_names,
     check_one_metric,
     metric_names,
-    outcomes_of,
     report_failures,
     score_array,
 )
+from oocml.learners.base import Place
+from oocml.learners.watching import hand_back
 from oocml.splitting.subsets import random_subsets
 
 
@@ -68,16 +69,17 @@ def learning_curve_ooc(
     sizes = _in_rows(train_sizes, folds[0].train.size)
     subsets = [rows for fold in folds for rows in random_subsets(fold.train, sizes, session.seed)]
     numbers = np.arange(len(folds)).repeat(len(sizes)).tolist()
-    terms = Terms(rubric, session.params, tolerant, score_train=True)
+    terms = Terms(rubric, Place(params=session.params), tolerant, score_train=True)
     trials = [
         Trial(estimator, fitter, folds[number].test, terms)
         for number, fitter in zip(
             numbers, session.fitters(subsets, estimator, numbers), strict=True
         )
     ]
-    session.execute(Together(trials), tolerant=tolerant)
+    session.execute(Together(trials))
+    hand_back(session.callbacks, [trial.pace.callbacks for trial in trials])
 
-    outcomes = outcomes_of(trials)
+    outcomes = [trial.result for trial in trials]
     report_failures(outcomes, error_score)
     check_metric_names(metric_names(outcomes), "learning_curve_ooc")
     tables = [score_array(outcomes, side, "score", error_score) for side in ("train", "test")]

@@ -15,9 +15,18 @@ from oocml.evaluation.intervals import METHOD, spread_of
 class CrossValidation(dict[str, Any]):
     """scikit-learn's keys, and as attributes the `epochs` trained and the `passes` over X."""
 
-    def __init__(self, values: dict[str, Any], *, epochs: int, passes: int, ratio: float) -> None:
+    def __init__(
+        self,
+        values: dict[str, Any],
+        *,
+        epochs: int,
+        passes: int,
+        ratio: float,
+        callbacks: list[Any],
+    ) -> None:
         super().__init__(values)
         self.epochs, self.passes, self._ratio = epochs, passes, ratio
+        self.callbacks = callbacks
 
     def _scores(self) -> dict[str, Any]:
         return {key: each for key, each in self.items() if key.startswith(("test_", "train_"))}

@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import difflib
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import joblib
 from sklearn.base import is_classifier
-from sklearn.utils import get_tags
 
 from oocml.arguments import check_choice, check_count, draw_seed
+from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
 from oocml.engine.learner import Learner
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
-from oocml.learners.base import Fit, PerRow, Place
+from oocml.evaluation.review import Review, WarnOnce
+from oocml.learners.base import Fit, Pace, PerRow, Place
 from oocml.learners.fold import FoldFitter, Setting
-from oocml.learners.strategies import Outline, check_estimator, outline
+from oocml.learners.strategies import check_estimator
 from oocml.learners.targets import Targets
+from oocml.learners.watching import check_callbacks
 from oocml.loading.loader import DataLoader
-from oocml.scoring.scorers import check_scorer, last_step, name_scorers
+from oocml.scoring.scorers import inner_folds, name_scorers
 from oocml.scoring.scoring import Rubric
 from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
 from oocml.splitting.folds import draw_folds
+from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, RowSet, Span
 
 
@@ -48,14 +50,9 @@ def auto_epochs(n_obs: int) -> int:
     return min(50, math.ceil(1_000_000 / n_obs))
 
 
-class WarnOnce:
-    def __init__(self) -> None:
-        self.given: list[str] = []
-
-    def __call__(self, message: str) -> None:
-        if message not in self.given:
-            self.given.append(message)
-            warnings.warn(message, stacklevel=4)
+def rubric_for(data: Dataset, scoring: Any) -> Rubric:
+    fields = frozenset(name for name in ROLES[:3] if name in data)
+    return Rubric(name_scorers(scoring), fields, data.loader.scratch)
 
 
 class Run:
@@ -91,57 +88,31 @@ class Run:
             else check_count("epochs", epochs, also='"auto"')
         )
         self.passes = 0
+        self.callbacks = check_callbacks(options.get("callbacks"))
+        self.forward = loader.shuffle is False  # whether the rows' order is one of time
         self.warn = WarnOnce()
-
-    def review(self, estimator: Any, rubric: Rubric | None = None) -> Outline:
-        """Refuse an estimator that cannot work on this data or with these scorers."""
-        weighted, has_y = "sample_weight" in self.data, "y" in self.data
-        plan = outline(estimator, self.epochs, self.params, weighted=weighted)
-        model = last_step(estimator)
-        if not has_y and hasattr(model, "fit") and get_tags(model).target_tags.required:
-            raise ValueError(
-                f"{type(model).__name__} requires y to be passed, but the target y is None. Pass "
-                'y, or open the data with y="...".'
-            )
-        classes = self.classes_of(estimator)
-        if rubric:
-            self.check_scorers(estimator, rubric, classes)
-        for part in plan.walk():
-            for message in part.warnings:
-                self.warn(message)
-        return plan
-
-    def classes_of(self, estimator: Any) -> Any:
-        return self.targets.classes_for(last_step(estimator)) if is_classifier(estimator) else None
-
-    def check_scorers(self, estimator: Any, rubric: Rubric, classes: Any) -> None:
-        weighted = "sample_weight" in self.data
-        n_outputs = self.targets.n_outputs if "y" in self.data else 0
-        for name, scorer in rubric.scorers.items():
-            check_scorer(
-                name, scorer, estimator, classes=classes, n_outputs=n_outputs, weighted=weighted
-            )
+        self.review = Review(self.targets, self.epochs, self.params, self.warn)
 
     def rubric(self, scoring: Any) -> Rubric:
-        fields = frozenset(name for name in ROLES[:3] if name in self.data)
-        return Rubric(name_scorers(scoring), fields, self.data.loader.scratch)
+        return rubric_for(self.data, scoring)
 
-    def folds(
-        self, cv: Any, estimator: Any, purge: bool, data: Dataset | None = None
-    ) -> list[Fold]:
+    def folds(self, cv: Any, estimator: Any, purge: bool) -> list[Fold]:
         check_estimator(estimator)
         check_choice("purge", purge, (True, False))
-        data = data or self.data
-        stratify = is_classifier(estimator) and self.targets.n_outputs == 1
-        return draw_folds(
+        data, stratify = self.data, is_classifier(estimator) and self.targets.n_outputs == 1
+        folds = draw_folds(
             cv, data.loader._source, data.population, stratify=stratify, purge=purge, seed=self.seed
         )
+        # A lone forward fold may be a plain holdout; several, or their splitter, mean time.
+        timed = len(folds) > 1 or getattr(cv, "shuffle", None) is False
+        self.forward = self.forward or (timed and runs_forward(folds))
+        return folds
 
     def fitters(
         self, training: Sequence[RowSet], estimator: Any, numbers: Iterable[int] | None = None
     ) -> list[FoldFitter]:
         """Plan the reads for models that train on these sets of rows at once."""
-        self.plan = plan_for(self.data, training)
+        self.plan = plan_for(self.data, [*training] * inner_folds(estimator))
         if self.data.loader.shuffle is not False:
             warn_of_poor_mixing(self.plan, training)
         numbers = list(range(len(training)) if numbers is None else numbers)
@@ -156,6 +127,8 @@ class Run:
             tuple(training),
             self.accelerate,
             self.warn,
+            self.callbacks,
+            self.forward,
         )
         return [FoldFitter(setting, rows, (n,)) for n, rows in zip(numbers, training, strict=True)]
 
@@ -171,20 +144,19 @@ class Run:
                 "If the data is sorted by label, use a stratified or shuffled splitter."
             )
 
-    def fit(self, estimator: Any, fitter: FoldFitter) -> Fit:
-        return fitter.fit(fitter.seeded(estimator), Place(params=self.params))
+    def fit(self, estimator: Any, fitter: FoldFitter, pace: Pace) -> Fit:
+        return fitter.fit(fitter.seeded(estimator), Place(params=self.params, pace=pace))
 
     def apply(self, reader: Learner) -> None:
         """Run a model that is already fitted over the data."""
         self.plan = plan_for(self.data, [Span(self.data.n)])
         self.execute(reader)
 
-    def execute(self, learner: Learner, *, tolerant: bool = False) -> None:
-        progress = Progress(self.progress)
+    def execute(self, learner: Learner, *, checkpoint: Checkpoint | None = None) -> None:
         scan = Scan(
-            self.data, self.plan, n_threads=self.n_threads, progress=progress, tolerant=tolerant
+            self.data, self.plan, n_threads=self.n_threads, progress=Progress(self.progress)
         )
-        scan.run(learner)
+        scan.run(learner, checkpoint)
         self.passes += scan.passes
 
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from oocml.evaluation.destination import Out, deliver
 from oocml.evaluation.run import Run, RunOptions
-from oocml.learners.base import Transform, writes_to_input
+from oocml.learners.base import Transform, as_fitted
 from oocml.loading.loader import DataLoader
 from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.scorers import Wrapper
@@ -34,11 +34,14 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     """Subclasses have the run options as parameters, and say which estimator is `_inner`."""
 
     def _run(self, X: Any, y: Any, groups: Any, params: Mapping[str, Any]) -> Run:
-        return Run(X, y, groups, params, {n: getattr(self, n) for n in RunOptions.__annotations__})
+        options = {name: getattr(self, name) for name in RunOptions.__annotations__}
+        if getattr(self, "verbose", 0) and options["progress"] == "auto":
+            options["progress"] = True
+        return Run(X, y, groups, params, options)
 
     def _fitted(self) -> Fitted:
         check_is_fitted(self)
-        return Fitted(self._inner, (), self._inner, writes_to_input(self._inner))
+        return as_fitted(self._inner)
 
     def _respond(self, method: str, X: Any, out: Out) -> Any:
         respond, session = partial(self._fitted().respond, method), self._run(X, None, None, {})
@@ -78,7 +81,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         fitted, session = self._fitted(), self._run(X, y, None, {"sample_weight": sample_weight})
         rubric = session.rubric(self._own_scorer)
-        session.check_scorers(fitted.estimator, rubric, None)
+        session.review.scorers(fitted.estimator, rubric, None)
         session.apply(scoring := Scoring(fitted, Span(session.data.n), rubric))
         if isinstance(score := scoring.scores["score"], Exception):
             raise score

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import numbers
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from sklearn.exceptions import FitFailedWarning
 
 from oocml.engine.learner import Learner, Reader, wanted_by
 from oocml.engine.scan import is_fatal
-from oocml.learners.base import Fit, Pace, Place
+from oocml.learners.base import CrowdedOut, Fit, Pace, Place
 from oocml.learners.fold import FoldFitter
 from oocml.scoring.scoring import Rubric, Scoring
 from oocml.splitting.rowsets import RowSet
@@ -47,7 +49,7 @@ class Terms:
     """What all trials of a run have in common."""
 
     rubric: Rubric
-    params: Mapping[str, Any]
+    place: Place
     tolerant: bool
     score_train: bool = False
     keep_model: bool = False
@@ -60,43 +62,75 @@ class Outcome:
     score_time: float = 0.0
     error: Exception | None = None  # of the fit; a scorer's stands in place of its score
     estimator: Any = None
+    rows_trained: int = 0
 
 
 class Trial(Learner):
-    def __init__(self, estimator: Any, fitter: FoldFitter, test: RowSet, terms: Terms) -> None:
+    def __init__(
+        self,
+        estimator: Any,
+        fitter: FoldFitter,
+        test: RowSet,
+        terms: Terms,
+        pace: Pace | None = None,
+    ) -> None:
         self.estimator, self.fitter, self.test, self.terms = estimator, fitter, test, terms
-        self.pace = Pace()
+        self.pace = pace or Pace()
         self.fit: Fit | None = None
         self.scorings: dict[str, Scoring] = {}
         self.outcome: Outcome | None = None
+        self.scored, self.crowded_out = True, False
+
+    @property
+    def result(self) -> Outcome:
+        assert self.outcome is not None
+        return self.outcome
+
+    def go_on(self, share: Fraction | None, *, scored: bool) -> None:
+        """Train up to a share of the whole, or to the end; then be scored, or only wait."""
+        self.pace.share, self.scored = share, scored
+        if self.outcome is not None and self.outcome.error is None:
+            self.outcome = None
+
+    def make_way(self) -> None:
+        self.fit, self.crowded_out = None, False
 
     def wants(self) -> list[Reader]:
-        if self.outcome is not None:
+        if self.outcome is not None or self.crowded_out:
             return []
         try:
-            return self._advance()
+            readers = self._advance()
+        except CrowdedOut:
+            self.fit, self.crowded_out = None, True
+            return []
         except Exception as error:
             if not self.terms.tolerant or is_fatal(error):
                 raise
+            traceback.clear_frames(error.__traceback__)  # they hold a batch and a model
             self.fit, self.scorings, self.outcome = None, {}, Outcome(error=error)
             return []
+        for reader in readers if self.terms.tolerant else ():
+            reader.tolerated = True
+        return readers
 
     def _advance(self) -> list[Reader]:
         terms = self.terms
         if self.fit is None:
-            place = Place(params=terms.params, pace=self.pace)
+            self.pace.model_bytes = 0
+            place = replace(terms.place, pace=self.pace)
             self.fit = self.fitter.fit(self.fitter.seeded(self.estimator), place)
         if not self.scorings:
             if readers := self.fit.wants():
                 return readers
+            if not self.scored:
+                self.outcome = Outcome()
+                return []
             fitted = self.fit.fitted()
             self.fit_time = self.fit.time_spent() + sum(step.seconds for step in fitted.steps)
-            sides = {
-                "test": self.test,
-                **({"train": self.fitter.rows} if terms.score_train else {}),
-            }
+            sides = {"test": self.test, "train": self.fitter.rows}
             self.scorings = {
-                side: Scoring(fitted, rows, terms.rubric) for side, rows in sides.items()
+                side: Scoring(fitted, sides[side], terms.rubric)
+                for side in ("test", "train")[: 1 + terms.score_train]
             }
         if readers := wanted_by(self.scorings.values()):
             return readers
@@ -104,10 +138,15 @@ class Trial(Learner):
         for score in (score for side in scores.values() for score in side.values()):
             if isinstance(score, Exception) and not terms.tolerant:
                 raise score
-        model = self.fit.estimator if terms.keep_model else None
-        self.outcome = Outcome(scores, self.fit_time, self.scorings["test"].seconds, None, model)
+        self.outcome = Outcome(
+            scores,
+            self.fit_time,
+            self.scorings["test"].seconds,
+            estimator=self.fit.estimator if terms.keep_model else None,
+            rows_trained=self.pace.rows_trained,
+        )
         self.scorings = {}
-        if self.pace.limit is None:
+        if self.pace.share is None:
             self.fit = None
         return []
 
@@ -125,10 +164,6 @@ def _flatten(scores: Mapping[str, Any]) -> dict[str, Any]:
                 f"Among several scorers each returns a number; {name!r} gave a dict."
             )
     return flat
-
-
-def outcomes_of(trials: Sequence[Trial]) -> list[Outcome]:
-    return [trial.outcome for trial in trials if trial.outcome is not None]
 
 
 def metric_names(outcomes: Sequence[Outcome]) -> list[str]:

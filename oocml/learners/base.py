@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -25,10 +26,33 @@ class PerRow:
 
 
 @dataclass
-class Pace:
-    """Lets a search pause a model's training after so many rows, and go on later."""
+class Room:
+    """The memory for a search's models. One that does not fit waits for a later group."""
 
-    limit: int | None = None
+    limit: int
+    used: int = 0
+
+    def admit(self, size: int) -> bool:
+        if self.used and self.used + size > self.limit:
+            return False
+        self.used += size
+        return True
+
+
+class CrowdedOut(Exception):
+    """A model has given up its place, to be trained again when there is room."""
+
+
+@dataclass
+class Pace:
+    """What a model's owner and its training tell each other."""
+
+    share: Fraction | None = None  # pause after this share of all the training
+    candidate: int | None = None
+    room: Room | None = None
+    rows_trained: int = 0
+    model_bytes: int = 0
+    callbacks: Sequence[Any] = ()  # the model's own copies
 
 
 @dataclass(frozen=True)
@@ -40,6 +64,7 @@ class Place:
     last: bool = True  # the model that ends the whole pipeline
     pace: Pace = field(default_factory=Pace)
     epochs: int | None = None  # in place of the run's
+    callbacks: tuple[Any, ...] | None = None  # likewise
 
 
 def fields_of(params: Mapping[str, Any]) -> set[str]:
@@ -63,6 +88,10 @@ def writes_to_input(estimator: Any) -> bool:
         or (hasattr(value, "fit") and writes_to_input(value))
         for name, value in estimator.get_params().items()
     )
+
+
+def as_fitted(model: Any, before: tuple[Step, ...] = ()) -> Fitted:
+    return Fitted(model, before, model, writes_to_input(model), before)
 
 
 class Transform(Step):
@@ -132,7 +161,7 @@ class Fit(Learner):
         return (*self.before, Transform(self.estimator))
 
     def fitted(self) -> Fitted:
-        return Fitted(self.estimator, self.before, self.estimator, writes_to_input(self.estimator))
+        return as_fitted(self.estimator, self.before)
 
     def time_spent(self) -> float:
         return 0.0

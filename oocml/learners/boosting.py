@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ from oocml.engine.learner import Reader, Request, Stage
 from oocml.engine.scan import Scan
 from oocml.extras import require
 from oocml.learners.base import Fit, Place, fields_of, params_of
+from oocml.learners.supervision import Supervision, score_of
 from oocml.sources.batches import Batch, concat, duplicate, is_tensor, nbytes, to_numpy
 
 if TYPE_CHECKING:
@@ -45,7 +48,13 @@ class Boosting(Reader, Fit):
                 )
             self.n_classes = len(classes) if fold.targets.n_outputs == 1 else 2
         fields = frozenset({"X", "y", *fields_of(place.params)})
-        self.ask(Request(Stage.PULL, fold.rows, place.steps, fields))
+        self.supervision, self.pace = Supervision(fold, place), place.pace
+        self.watch = self.supervision.watch()
+        self.ask(Request(Stage.PULL, self.supervision.rows, place.steps, fields))
+
+    def wants(self) -> list[Reader]:
+        self.pace.callbacks = self.watch.callbacks if self.watch else ()
+        return super().wants()
 
     @classmethod
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
@@ -89,10 +98,28 @@ class Boosting(Reader, Fit):
                 enable_categorical=model.enable_categorical,
             )
             rounds = model.get_num_boosting_rounds()
-            booster = xgboost.train(settings, matrix, rounds, callbacks=model.callbacks)
+            callbacks = list(model.callbacks or ())
+            if self.watch is not None:
+                self.watch.call("on_fit_begin", model)
+                callbacks.append(_after_each_round(xgboost, partial(self._end_round, scan)))
+            booster = xgboost.train(settings, matrix, rounds, callbacks=callbacks)
             model.load_model(booster.save_raw())
             del matrix, booster  # their cache files go first
+        if self.watch is not None:
+            self.estimator = self.watch.call("on_fit_end", model)
         self.ask(None)
+
+    def _end_round(self, scan: Scan, booster: Any) -> bool:
+        assert self.watch is not None
+        model, state = copy.copy(self.estimator), self.watch.state
+        model.load_model(booster.save_raw())
+        validation = self.supervision.validation(model)
+        while validation and validation.wants():
+            scan.serve([validation])
+        state.epoch, state.validation_score = state.epoch + 1, score_of(validation)
+        state.rows += self.supervision.rows.size
+        self.watch.call("on_epoch_end", model)
+        return self.watch.stopped
 
     def _pages(self, scan: Scan) -> Generator[dict[str, Any], None, None]:
         """Batches joined into pages of a buffer's size: XGBoost is slow on small ones."""
@@ -134,3 +161,11 @@ def _feeder(xgboost: Any, pages: Callable[[], Generator[Any, None, None]], cache
             self.pages.close()
 
     return Feeder()
+
+
+def _after_each_round(xgboost: Any, stops: Callable[[Any], bool]) -> Any:
+    class Round(xgboost.callback.TrainingCallback):
+        def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+            return stops(model)
+
+    return Round()

@@ -19,7 +19,8 @@ from oocml.learners.base import Fit, Place
 from oocml.learners.strategies import choose
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
-from oocml.splitting.rowsets import RowSet
+from oocml.splitting.rowsets import Fold, RowSet
+from oocml.splitting.validation import hold_out
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,15 @@ class Setting:
     training: tuple[RowSet, ...]  # the rows of every fold that the read plan was made for
     accelerate: bool | str
     warn: Callable[[str], None]
+    callbacks: tuple[Any, ...]
+    forward: bool  # whether the order of the rows is one of time
 
 
 class FoldFitter:
-    def __init__(self, setting: Setting, rows: RowSet, number: tuple[int, ...]) -> None:
-        self.setting, self.rows, self.number = setting, rows, number
+    def __init__(
+        self, setting: Setting, rows: RowSet, number: tuple[int, ...], *, is_fold: bool = True
+    ) -> None:
+        self.setting, self.rows, self.number, self.is_fold = setting, rows, number, is_fold
         data, budget = setting.data, setting.budget
         self.targets, self.epochs, self.scratch = (
             setting.targets,
@@ -48,6 +53,7 @@ class FoldFitter:
         self.has_y, self.weighted = "y" in data, "sample_weight" in data
         self.least_rows = budget.batch_size if data.loader.drop_last else 1
         self.allowance = budget.memory // 5 // budget.n_streams  # for a sample or a sketch
+        self._held_out: dict[float, Fold] = {}
         self._shared: dict[Hashable, Fit] = {}
 
     def seed_for(self, purpose: str) -> int:
@@ -74,6 +80,20 @@ class FoldFitter:
     @cached_property
     def balanced_weights(self) -> dict[Any, float]:
         return self.targets.balanced_weights(self.rows)
+
+    def hold_out(self, fraction: float) -> Fold:
+        """The same validation rows for every candidate, so that they still share batches."""
+        if fraction not in self._held_out:
+            data, seed = self.setting.data, self.seed_for("validation")
+            self._held_out[fraction] = hold_out(
+                self.rows,
+                fraction,
+                data.loader._source,
+                data.population,
+                self.setting.forward,
+                seed,
+            )
+        return self._held_out[fraction]
 
     def fit(self, estimator: Any, place: Place) -> Fit:
         """The fit of an estimator, which is handed over. An equal transformer's is reused."""

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from sklearn.pipeline import Pipeline
 
+from oocml.arguments import check_count
 from oocml.engine.learner import Reader, Step
 from oocml.learners.base import Fit, Pace, Place
+from oocml.learners.watching import check_callbacks
 from oocml.scoring.scoring import Fitted
 
 if TYPE_CHECKING:
@@ -21,7 +23,13 @@ class Composite(Fit):
 
     def place_of(self, name: str, steps: tuple[Step, ...], last: bool) -> Place:
         params = self.params_of_part(name, self.place.params)
-        return Place(steps, params, last, self.place.pace if last else Pace(), self.place.epochs)
+        return replace(
+            self.place,
+            steps=steps,
+            params=params,
+            last=last,
+            pace=self.place.pace if last else Pace(),
+        )
 
     @classmethod
     def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -40,7 +48,21 @@ class Composite(Fit):
 
 
 class Enclosing(Fit):
-    """One of oocml's own meta-estimators, which hands its fit parameters on as they are."""
+    """One of oocml's own meta-estimators, which hands its fit parameters on as they are.
+
+    It keeps the epochs and callbacks that it was given; the run sets the other options.
+    """
+
+    @classmethod
+    def epochs_inside(cls, estimator: Any) -> int | None:
+        return None if estimator.epochs == "auto" else check_count("epochs", estimator.epochs)
+
+    @classmethod
+    def within(cls, estimator: Any, place: Place) -> Place:
+        callbacks = check_callbacks(estimator.callbacks) or place.callbacks
+        return replace(
+            place, epochs=cls.epochs_inside(estimator) or place.epochs, callbacks=callbacks
+        )
 
     @classmethod
     def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -114,7 +136,7 @@ class Chain(Composite):
         # A subclass may predict in its own way.
         if type(self.pipeline) is not Pipeline or self.current is None:
             return super().fitted()
-        return replace(self.current.fitted(), estimator=self.estimator)
+        return replace(self.current.fitted(), estimator=self.estimator, before=self.before)
 
     def time_spent(self) -> float:
         return sum(fit.time_spent() for fit in self.fits.values())

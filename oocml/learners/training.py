@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -13,18 +14,24 @@ from sklearn.base import is_classifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.utils import get_tags
 
+from oocml.engine import snapshots
 from oocml.engine.learner import FoldBatch, Reader, Request, Stage
 from oocml.learners.base import (
+    CrowdedOut,
     Fit,
     PerRow,
     Place,
+    Room,
     fields_of,
     is_native,
     params_of,
     writes_to_input,
 )
 from oocml.learners.options import review_options, takes_one_pass
+from oocml.learners.supervision import Supervision, score_of
+from oocml.learners.watching import Watch
 from oocml.scoring.scorers import takes
+from oocml.scoring.scoring import Scoring
 from oocml.sources.batches import Batch, duplicate, is_sparse, to_numpy
 
 if TYPE_CHECKING:
@@ -35,6 +42,9 @@ class Trainer(Reader):
     """Hands each batch to a model's `partial_fit`, in a form that it accepts."""
 
     watched = False  # whether callbacks look at the model after each batch
+    watch: Watch | None = None
+    room: Room | None = None
+    model_bytes = 0
 
     def __init__(
         self, model: Any, classes: Any, params: Mapping[str, Any], least_rows: int
@@ -76,6 +86,26 @@ class Trainer(Reader):
 
     def after_batch(self, batch: FoldBatch) -> None:
         self.n_batches += 1
+        if self.watch is not None:
+            self.watch.state.batch += 1
+            self.watch.state.rows += len(batch.rows)
+            if self.watched and self.tell("on_batch_end", batch.X, batch.y):
+                self.request = None
+        if self.n_batches == 1 and self.room is not None:
+            self._take_room(self.room)
+
+    def tell(self, hook: str, X: Batch = None, y: Any = None) -> bool:
+        """Call the callbacks, and say whether training is to stop."""
+        if self.watch is not None:
+            self.model = self.watch.call(hook, self.model, X, y)
+        return self.watch is not None and self.watch.stopped
+
+    def _take_room(self, room: Room) -> None:
+        """Only its first batch shows how large a model is."""
+        self.model_bytes = snapshots.size_of(self.model)
+        if not room.admit(self.model_bytes):
+            vars(self.model).clear()  # others refer to it until the pass ends
+            self.request, self.error = None, CrowdedOut()
 
     def end_epoch(self) -> None:
         """Called once all training rows have passed, however often that pass was paused."""
@@ -100,7 +130,11 @@ class Training(Fit):
     method = "incremental"
 
     def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
-        self.before, self.pace, self.rows = place.steps, place.pace, fold.rows
+        self.supervision = Supervision(fold, place)
+        self.before, self.pace, self.rows = place.steps, place.pace, self.supervision.rows
+        self.batch_size = fold.setting.budget.batch_size
+        self.validation: Scoring | None = None
+        self.epoch_ended = self.done = False
         self.epochs = self.passes(estimator, place.epochs or fold.epochs, [])
         self.epoch = 0
         params = dict(place.params)
@@ -117,7 +151,11 @@ class Training(Fit):
                 f"drop_last leaves nothing of {self.rows.size:,} training rows at batch_size="
                 f"{fold.least_rows:,}. Lower batch_size, or turn drop_last off."
             )
-        self.trainer = self.make_trainer(estimator, classes, params, fold)
+        self.trainer = trainer = self.make_trainer(estimator, classes, params, fold)
+        trainer.watch, trainer.room = self.supervision.watch(), place.pace.room
+        trainer.watched = trainer.watch is not None and trainer.watch.has("on_batch_end")
+        if trainer.tell("on_fit_begin"):
+            raise ValueError("A callback stopped the model in on_fit_begin, so it is not fitted.")
 
     def make_trainer(
         self, model: Any, classes: Any, params: Mapping[str, Any], fold: FoldFitter
@@ -149,29 +187,57 @@ class Training(Fit):
         return self.epoch * self.rows.size + self.trainer.seen
 
     def wants(self) -> list[Reader]:
-        trainer = self.trainer
-        if waiting := trainer.wants():
+        trainer, pace = self.trainer, self.pace
+        pace.model_bytes, pace.rows_trained = trainer.model_bytes, self.rows_trained
+        pace.callbacks = trainer.watch.callbacks if trainer.watch else ()
+        if self.done:
+            return []
+        if waiting := trainer.wants() or self._end_epoch():
             return waiting
-        if trainer.seen >= self.rows.size:
-            trainer.end_epoch()
-            self.epoch, trainer.seen = self.epoch + 1, 0
-        limit = self.pace.limit
-        if self.epoch < self.epochs and (limit is None or self.rows_trained < limit):
+        self.done = self.epoch >= self.epochs or bool(trainer.watch and trainer.watch.stopped)
+        limit = self._limit()
+        if not self.done and (limit is None or self.rows_trained < limit):
             stop = None if limit is None else limit - self.epoch * self.rows.size
             trainer.request = replace(self.each_pass, epoch=self.epoch, stop=stop)
             return [trainer]
-        self._complete()
+        if self.done:
+            trainer.tell("on_fit_end")
+        self._make_usable()
+        if self.balanced and self.done:
+            self.estimator.set_params(class_weight="balanced")
         return []
 
-    def _complete(self) -> None:
+    def _end_epoch(self) -> list[Reader]:
+        trainer = self.trainer
+        if trainer.seen >= self.rows.size:
+            trainer.end_epoch()
+            self.epoch, trainer.seen, self.epoch_ended = self.epoch + 1, 0, True
+            self._make_usable()
+            self.validation = self.supervision.validation(trainer.model)
+        if self.validation and (waiting := self.validation.wants()):
+            return waiting
+        if self.epoch_ended and trainer.watch is not None:
+            state = trainer.watch.state
+            state.epoch, state.validation_score = self.epoch, score_of(self.validation)
+            trainer.tell("on_epoch_end")
+        self.validation, self.epoch_ended = None, False
+        return []
+
+    def _limit(self) -> int | None:
+        """Where to pause: after a whole batch, so that pausing changes nothing."""
+        if self.pace.share is None:
+            return None
+        size = self.rows.size
+        epochs, rows = divmod(math.ceil(self.pace.share * self.epochs * size), size)
+        return epochs * size + min(size, -(-rows // self.batch_size) * self.batch_size)
+
+    def _make_usable(self) -> None:
         """Leave the model as `fit` would have."""
         model = self.estimator
         if not self.trainer.n_batches:
             raise ValueError("There is nothing to learn from: every sample_weight is zero.")
         if isinstance(model, MultiOutputClassifier):
             model.classes_ = [each.classes_ for each in model.estimators_]
-        if self.balanced and self.epoch >= self.epochs:
-            model.set_params(class_weight="balanced")
 
     def time_spent(self) -> float:
         return self.trainer.seconds

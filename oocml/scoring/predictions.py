@@ -133,6 +133,6 @@ class Predicting(Reader):
 def respond_to(respond: Callable[[Batch], Any], data: Dataset) -> Any:
     """A function's responses to all of X, read in storage order and returned in the view's."""
     predictions, rows = Predictions(data.n), Span(data.n)
-    scan = Scan(data, plan_for(data, [rows]), n_threads=1, progress=Progress(False), tolerant=False)
+    scan = Scan(data, plan_for(data, [rows]), n_threads=1, progress=Progress(False))
     scan.run(Predicting(respond, (), rows, predictions))
     return predictions.in_memory()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -52,6 +53,10 @@ class Wrapper:
     def _own_scorer(self) -> Any:
         return OwnScore()
 
+    @property
+    def _n_inner_folds(self) -> int:
+        return 1
+
 
 def _layers(estimator: Any) -> Iterator[Any]:
     while isinstance(estimator, Pipeline | Wrapper):
@@ -62,6 +67,11 @@ def _layers(estimator: Any) -> Iterator[Any]:
 
 def last_step(estimator: Any) -> Any:
     return list(_layers(estimator))[-1]
+
+
+def inner_folds(estimator: Any) -> int:
+    """Into how many folds the searches inside an estimator split its training rows."""
+    return math.prod(e._n_inner_folds for e in _layers(estimator) if isinstance(e, Wrapper))
 
 
 def name_scorers(scoring: Any) -> dict[str, Any]:

@@ -36,6 +36,7 @@ class Fitted:
     steps: tuple[Step, ...]
     model: Any
     writes_to_input: bool
+    before: tuple[Step, ...] = ()  # the first of the steps, if they lie outside the estimator
 
     def respond(self, method: str, X: Batch) -> Any:
         return getattr(self.model, method)(duplicate(X) if self.writes_to_input else X)
@@ -117,13 +118,17 @@ class Scoring(Reader):
 
     def pull(self, scan: Scan) -> None:
         data = scan.data.subset(self.rows.indices())
-        X = ObsView(data.field("X"))
+        X = plain = ObsView(data.field("X"))
+        for step in self.fitted.before:
+            X = X.map(step)
         y, weights = (_in_memory(data, name) for name in ("y", "sample_weight"))
         arguments = (X,) if y is None else (X, y)
         extra = {} if weights is None else {"sample_weight": weights}
 
         def stream(respond: Callable[[Batch], Any], view: ObsView) -> Any:
-            return respond_to(respond, data if view is X else Dataset(data.loader._over(view), {}))
+            return respond_to(
+                respond, data if view is plain else Dataset(data.loader._over(view), {})
+            )
 
         model = LazyModel(self.fitted.estimator, stream)
         for name, scorer in self.called.items():

@@ -1,4 +1,4 @@
-"""Sets of rows within a set: random shares of it, and the folds of a nested split."""
+"""Sets of rows within a set."""
 
 from __future__ import annotations
 
@@ -54,3 +54,14 @@ def random_subsets(parent: RowSet, sizes: Sequence[int], seed: int) -> list[RowS
             within = ordered[ordered >> _BUCKET_BITS == bucket]
             subsets.append(Drawn(parent, seed, within[size - 1 - ends[bucket]]))
     return subsets
+
+
+class Within(RowSet):
+    """The rows of a set that are in another too; or, `inverted`, those that are not."""
+
+    def __init__(self, parent: RowSet, other: RowSet, *, inverted: bool = False) -> None:
+        self.n, self.parent, self.other, self.inverted = parent.n, parent, other, inverted
+
+    def count(self, rows: Rows) -> NDArray[Any]:
+        found: NDArray[Any] = self.parent.count(rows) * (self.other.has(rows) != self.inverted)
+        return found

@@ -1,0 +1,280 @@
+"""Callbacks: plain objects that watch a model train, and may stop it.
+
+Pass them as `callbacks=[...]` to any entry point. Each fold and candidate gets its own copies,
+which are called in list order and outside autograd.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+import time
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from oocml.arguments import check_count
+from oocml.evaluation import plots
+from oocml.extras import require
+from oocml.learners.watching import State
+
+__all__ = ["Callback", "EarlyStopping", "History", "State", "StopOnNaN", "TensorBoard", "TimeLimit"]
+
+_Hook = TypeVar("_Hook")
+_FLUSH_SECONDS = 30
+
+
+def _placeholder(hook: _Hook) -> _Hook:
+    vars(hook)["does_nothing"] = True
+    return hook
+
+
+class Callback:
+    """Override any of the four hooks. A true return stops this model, while the others go on.
+
+    >>> class StopAfterThreeBatches(Callback):
+    ...     def on_batch_end(self, state):
+    ...         return state.batch == 3
+    >>> loader = oocml.DataLoader(make_classification(1000), batch_size=10)
+    >>> model = oocml.Incremental(SGDClassifier(), callbacks=[StopAfterThreeBatches()])
+    >>> model.fit(loader).estimator_.t_ - 1
+    30.0
+    """
+
+    @_placeholder
+    def on_fit_begin(self, state: State) -> bool | None:
+        """Before the first batch, with the steps before the model already fitted."""
+
+    @_placeholder
+    def on_batch_end(self, state: State) -> bool | None:
+        """After each batch, on a worker thread."""
+
+    @_placeholder
+    def on_epoch_end(self, state: State) -> bool | None:
+        """After each whole epoch, and after the validation rows are scored."""
+
+    @_placeholder
+    def on_fit_end(self, state: State) -> bool | None:
+        """Once, after the last epoch or a stop. Not for a model that failed or was dropped."""
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return {"class": type(self), **{k: v for k, v in vars(self).items() if k[-1] != "_"}}
+
+    def __repr__(self) -> str:
+        shown = [f"{k}={v!r}" for k, v in vars(self).items() if "_" not in (k[0], k[-1])]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class EarlyStopping(Callback):
+    """Stops when the validation score has not risen by `tol` for `patience` epochs.
+
+    The validation rows are cut from the training rows: the latest under a forward split, over
+    windows or with `shuffle=False`; whole groups if there are groups; otherwise a random sample.
+
+    >>> X, y = make_classification(1000, random_state=0)
+    >>> model = oocml.Incremental(SGDClassifier(), callbacks=[EarlyStopping(patience=2)])
+    >>> model.fit(X, y).callbacks_[0].best_epoch_ < 48
+    True
+
+    Parameters
+    ----------
+    scoring
+        A name or a scorer; the model's own score by default.
+    restore_best
+        End with the model as it was at `best_epoch_`, where it scored `best_score_`.
+    """
+
+    def __init__(
+        self,
+        *,
+        patience: int = 3,
+        tol: float = 1e-4,
+        validation_fraction: float = 0.1,
+        scoring: Any = None,
+        restore_best: bool = True,
+    ) -> None:
+        if not 0 < validation_fraction < 1:
+            raise ValueError(
+                f"validation_fraction lies between 0 and 1; got {validation_fraction!r}."
+            )
+        self.patience, self.tol = check_count("patience", patience), tol
+        self.validation_fraction, self.scoring = validation_fraction, scoring
+        self.restore_best = restore_best
+
+    def on_fit_begin(self, state: State) -> None:
+        self.best_score_, self.best_epoch_ = -math.inf, 0
+        self._best: Any = None
+        self._to_beat, self._waited = -math.inf, 0
+
+    def on_epoch_end(self, state: State) -> bool:
+        score = state.validation_score
+        assert score is not None
+        if score > self.best_score_:
+            self.best_score_, self.best_epoch_ = score, state.epoch
+            self._best = copy.deepcopy(state.model) if self.restore_best else None
+        self._waited += 1
+        if score > self._to_beat:
+            self._to_beat, self._waited = score + self.tol, 0
+        return self._waited >= self.patience
+
+    def on_fit_end(self, state: State) -> None:
+        if self._best is not None:
+            state.model, self._best = self._best, None
+
+
+class StopOnNaN(Callback):
+    """Stops, with a warning, a model whose loss or coefficients are no longer finite.
+
+    >>> X, y = make_classification(100)
+    >>> oocml.Incremental(SGDClassifier(), callbacks=[StopOnNaN()]).fit(X, y).callbacks_[0].batch_
+    """
+
+    batch_: int | None = None  # at which it stopped
+
+    def on_batch_end(self, state: State) -> bool:
+        loss = state.loss
+        fitted = (vars(state.model).get(name) for name in ("coef_", "cluster_centers_"))
+        if any(value is not None and not np.isfinite(value).all() for value in (loss, *fitted)):
+            self.batch_ = state.batch
+        return self.batch_ is not None
+
+    def on_fit_end(self, state: State) -> None:
+        if self.batch_ is not None:
+            warnings.warn(
+                f"The model of {state.name} stopped at batch {self.batch_:,}, where it was not "
+                "finite; its score means little. Scale the features, or lower the learning rate.",
+                stacklevel=2,
+            )
+
+
+class TimeLimit(Callback):
+    """Stops a model so many seconds after its training began. Its result then depends on speed.
+
+    >>> loader = oocml.DataLoader(make_classification(1000), batch_size=10)
+    >>> model = oocml.Incremental(SGDClassifier(), callbacks=[TimeLimit(0)])
+    >>> model.fit(loader).estimator_.t_ - 1
+    10.0
+    """
+
+    def __init__(self, seconds: float) -> None:
+        if not seconds >= 0:
+            raise ValueError(f"seconds must be 0 or more; got {seconds!r}.")
+        self.seconds = seconds
+
+    def on_batch_end(self, state: State) -> bool:
+        return state.seconds >= self.seconds
+
+    on_epoch_end = on_batch_end
+
+
+class _Recorder(Callback):
+    """Takes the figures of every epoch, and of one batch in `every`."""
+
+    def __init__(self, *, every: int = 10) -> None:
+        self.every = check_count("every", every)
+
+    def _record(self, state: State, figures: dict[str, float]) -> None:
+        raise NotImplementedError
+
+    def on_batch_end(self, state: State) -> None:
+        if state.batch % self.every == 0:
+            if (loss := state.loss) is not None:
+                self._record(state, {"loss": loss})
+            elif hasattr(state.model, "score"):
+                self._record(state, {"batch_score": float(state.model.score(state.X, state.y))})
+
+    def on_epoch_end(self, state: State) -> None:
+        figures = {"loss": state.loss, "validation_score": state.validation_score}
+        self._record(state, {name: value for name, value in figures.items() if value is not None})
+
+
+class History(_Recorder):
+    """Records the loss, or for a model that has none its score on the batch just trained, at one
+    batch in `every`; and the validation score at each epoch.
+
+    After a run, the `History` that was passed in holds the records of all its models.
+
+    >>> history = History(every=5)
+    >>> loader = oocml.DataLoader(make_classification(1000), batch_size=50)
+    >>> _ = oocml.cross_validate_ooc(SGDClassifier(), loader, epochs=1, callbacks=[history])
+    >>> history.summary().columns.tolist()
+    ['candidate', 'fold', 'epoch', 'batch', 'rows', 'seconds', 'batch_score']
+    """
+
+    records_: Sequence[dict[str, Any]] = ()
+
+    def on_fit_begin(self, state: State) -> None:
+        self.records_ = []
+
+    def _record(self, state: State, figures: dict[str, float]) -> None:
+        place = ("name", "candidate", "fold", "epoch", "batch", "rows", "seconds")
+        assert isinstance(self.records_, list)
+        self.records_.append({**{name: getattr(state, name) for name in place}, **figures})
+
+    def _collect(self, copies: Sequence[History]) -> None:
+        self.records_ = [record for each in copies for record in each.records_]
+
+    def summary(self) -> pd.DataFrame:
+        """The records, a row each."""
+        return pd.DataFrame(self.records_).drop(columns="name", errors="ignore")
+
+    def plot(self, figure: str | None = None, *, ax: Any = None) -> Any:
+        """Draw "validation_score", "loss" or "batch_score" against the rows trained."""
+        table = pd.DataFrame(self.records_)
+        recorded = [name for name in ("validation_score", "loss", "batch_score") if name in table]
+        figure = figure or next(iter(recorded), "loss")
+        if figure not in recorded:
+            raise ValueError(
+                f"This history can plot {recorded or 'nothing'}; got {figure!r}. Pass it to a run "
+                "first, with `every` below the number of batches."
+            )
+        curves = dict(iter(table.dropna(subset=figure).groupby("name", sort=False)))
+        return plots.history(curves, figure, ax)
+
+
+class TensorBoard(_Recorder):
+    """Writes what `History` records to TensorBoard, in a folder of `log_dir` for each model.
+
+    >>> X, y = make_classification(100)
+    >>> _ = oocml.cross_validate_ooc(SGDClassifier(), X, y, cv=2, callbacks=[TensorBoard("logs")])
+    >>> sorted(os.listdir("logs"))
+    ['fold-0', 'fold-1']
+    """
+
+    def __init__(self, log_dir: str | os.PathLike[str], *, every: int = 10) -> None:
+        require("tensorboard.summary", "tensorboard", "Logging to TensorBoard")
+        super().__init__(every=every)
+        self.log_dir = Path(log_dir).expanduser().absolute()
+
+    def on_fit_begin(self, state: State) -> None:
+        self._folder = self.log_dir.joinpath(*state.name.replace(" ", "-").split(",-"))
+        self._pending: list[tuple[str, float, int, float]] = []
+        self._written = time.time()
+
+    def _record(self, state: State, figures: dict[str, float]) -> None:
+        self._pending += [(name, value, state.rows, time.time()) for name, value in figures.items()]
+        if time.time() - self._written > _FLUSH_SECONDS:
+            self._flush()
+
+    def on_fit_end(self, state: State) -> None:
+        self._flush()
+
+    def _collect(self, copies: Sequence[TensorBoard]) -> None:
+        for each in copies:  # those of dropped candidates
+            each._flush()
+
+    def _flush(self) -> None:
+        """A writer holds a thread and a file, so none is kept for each of hundreds of models."""
+        if self._pending:
+            summary = require("tensorboard.summary", "tensorboard", "Logging to TensorBoard")
+            writer = summary.Writer(str(self._folder))
+            for name, value, step, wall_time in self._pending:
+                writer.add_scalar(name, value, step, wall_time=wall_time)
+            writer.close()
+        self._pending, self._written = [], time.time()

@@ -1,0 +1,67 @@
+"""Pickling learners without the things that the other side has already."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import sys
+from collections.abc import Sequence
+from types import FunctionType
+from typing import IO, Any
+
+import cloudpickle
+
+from oocml.pickling import pickled_error
+
+
+class _Writer(cloudpickle.Pickler):
+    def __init__(self, file: IO[bytes], known: Sequence[Any], by_name: bool) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.places = {id(each): place for place, each in enumerate(known)}
+        self.main = vars(sys.modules["__main__"]) if by_name else {}
+
+    def persistent_id(self, value: Any) -> int | str | None:
+        name = value.__qualname__ if isinstance(value, type | FunctionType) else None
+        if name is not None and self.main.get(name) is value:
+            return name
+        return self.places.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, BaseException):
+            return pickle.loads, (pickled_error(value),)
+        return super().reducer_override(value)
+
+
+class _Loader(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], known: Sequence[Any]) -> None:
+        super().__init__(file)
+        self.known = known
+
+    def persistent_load(self, key: int | str) -> Any:
+        return getattr(sys.modules["__main__"], key) if isinstance(key, str) else self.known[key]
+
+
+def dump(value: Any, file: IO[bytes], known: Sequence[Any], *, by_name: bool = False) -> None:
+    """`known` objects are written as their places in that list. With `by_name`, the classes and
+    functions of the user's script are written as names, for a later run of the same script.
+    """
+    _Writer(file, known, by_name).dump(value)
+
+
+def load(file: IO[bytes], known: Sequence[Any]) -> Any:
+    return _Loader(file, known).load()
+
+
+class _Tape:
+    length = 0
+
+    def write(self, data: Any) -> None:
+        self.length += memoryview(data).nbytes
+
+
+def size_of(value: Any) -> int:
+    """About the memory that a model takes, found without a copy of its arrays."""
+    tape = _Tape()
+    with contextlib.suppress(Exception):  # what cannot be pickled counts as far as it got
+        cloudpickle.dump(value, tape, pickle.HIGHEST_PROTOCOL)
+    return tape.length

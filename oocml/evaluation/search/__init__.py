@@ -1,0 +1,1 @@
+"""Hyperparameter searches: all candidates and folds on one scan."""

@@ -1,0 +1,55 @@
+"""From parameter settings to estimators, with those that cannot work found before any read."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sklearn.base import clone
+
+from oocml.engine.scan import is_fatal
+from oocml.evaluation.review import Review
+from oocml.scoring.scoring import Rubric
+
+
+def build(estimator: Any, params: Mapping[str, Any]) -> Any:
+    """A copy with these parameters. Whole steps are swapped before their options are set."""
+    copy = clone(estimator)
+    for name in sorted(params, key=lambda name: name.count("__")):
+        try:
+            copy.set_params(**{name: clone(params[name], safe=False)})
+        except (ValueError, AttributeError) as error:
+            if name in (known := copy.get_params()):
+                raise
+            near = difflib.get_close_matches(name, known, n=1, cutoff=0.4)
+            near = [each for each in known if each.endswith(f"__{name}")][-1:] or near
+            raise ValueError(
+                f"{type(copy).__name__} has no parameter {name!r}. "
+                + (f"Did you mean {near[0]!r}?" if near else "Its get_params() lists them.")
+            ) from error
+    return copy
+
+
+def screen(
+    estimators: Sequence[Any], review: Review, rubric: Rubric, tolerant: bool
+) -> list[Exception | None]:
+    """For each candidate, why it cannot be fitted. Raises if none can be fitted and scored."""
+
+    def objection(estimator: Any, rubric: Rubric | None) -> Exception | None:
+        try:
+            review(estimator, rubric)
+        except Exception as error:
+            if not tolerant or is_fatal(error):
+                raise
+            return error
+        return None
+
+    unfit = [objection(each, None if tolerant else rubric) for each in estimators]
+    first = None
+    for estimator, error in zip(estimators, unfit, strict=True):
+        if (error := error or objection(estimator, rubric)) is None:
+            return unfit
+        first = first or error
+    assert first is not None
+    raise first

@@ -1,0 +1,118 @@
+"""What a search's result depends on, in a form that is the same in every process."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from oocml.engine.dataset import Dataset
+from oocml.sources.base import blocks, load, scan
+from oocml.sources.batches import is_pandas, is_sparse, is_tensor
+from oocml.splitting.rowsets import Fold
+from oocml.views.mapped import Mapped
+from oocml.views.selection import Selected
+
+_DEEPEST = 40
+
+
+def digest(value: Any) -> str:
+    found = hashlib.sha256()
+    for piece in _pieces(value, ()):
+        found.update(len(piece).to_bytes(8) + piece)
+    return f"sha256:{found.hexdigest()}"
+
+
+def _pieces(value: Any, within: tuple[int, ...]) -> Iterator[bytes]:
+    """Unlike a pickle, this has no address, file name or order of a set in it."""
+    yield type(value).__qualname__.encode()
+    if value is None or isinstance(
+        value, str | bytes | int | float | range | np.generic | np.dtype
+    ):
+        yield repr(value).encode()
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield f"{value.dtype}{value.shape}".encode() + value.tobytes()
+    elif id(value) not in within and len(within) < _DEEPEST:
+        for part in _parts(value):
+            yield from _pieces(part, (*within, id(value)))
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, list | tuple | Iterator):
+        return value
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    if isinstance(value, np.ndarray):
+        return [value.shape, repr(value.tolist())] if _all_plain(value) else value.flat
+    if is_pandas(value):
+        return [(name, column.to_numpy()) for name, column in pd.DataFrame(value).items()]
+    if is_sparse(value):
+        return [value.shape, (rows := value.tocsr()).data, rows.indices, rows.indptr]
+    if is_tensor(value):
+        return [value.detach().cpu().to_dense().double().numpy()]
+    if isinstance(value, ModuleType):
+        return [value.__name__]
+    if isinstance(value, type):  # the user's own may be edited between two runs
+        methods = [each for each in vars(value).values() if isinstance(each, FunctionType)]
+        return [value.__qualname__, *(methods if value.__module__ == "__main__" else ())]
+    if isinstance(value, FunctionType):
+        if value.__module__.startswith(("sklearn.", "numpy.", "scipy.", "torch.")):
+            return [value.__module__, value.__qualname__]
+        # Other variables that it closes over may be counters and logs, which differ in each run.
+        closed = [cell.cell_contents for cell in value.__closure__ or ()]
+        constant = [each for each in closed if isinstance(each, str | int | float | np.ndarray)]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, constant]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, MethodType):
+        return [value.__self__, value.__func__]
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    try:
+        reduced = value.__reduce_ex__(2)
+    except Exception:  # such as a lock or an open file, which its type must stand for
+        return []
+    return [reduced] if isinstance(reduced, str) else reduced[1:]
+
+
+def _all_plain(values: Any) -> bool:
+    return set(map(type, values.flat)) <= {str, int, float, type(None)}
+
+
+def of_data(data: Dataset) -> dict[str, Any]:
+    """A file stands for its content by its size and time; any other data is read once."""
+    roots = [data.loader._source, *(data.given[name] for name in sorted(data.given))]
+    nodes = [node for root in roots for node in root.walk()]
+    leaves = [node for node in nodes if not node.children]
+    views = [
+        node.index if isinstance(node, Selected) else node.fn
+        for node in nodes
+        if isinstance(node, Selected | Mapped)
+    ]
+    first_rows = [load(root, np.arange(min(data.n, 16))) for root in roots]
+    loader = data.loader
+    return {
+        "the data files": [leaf.origin for leaf in leaves if leaf.origin],
+        "the data": digest(
+            [[(b for _, b in scan(leaf)) for leaf in leaves if not leaf.origin], first_rows]
+        ),
+        "the view of the data": digest([[*map(repr, roots)], sorted(data.given), views]),
+        "n_obs": data.n,
+        "batch_size": loader.batch_size,
+        "memory": loader._budget().memory,
+        "shuffle": loader.shuffle is not False,
+        "drop_last": loader.drop_last,
+        "collate_fn": digest(loader.collate_fn),
+        "the loader's random_state": loader.random_state,
+    }
+
+
+def of_folds(folds: Sequence[Fold]) -> str:
+    return digest(side.count(rows) for fold in folds for side in fold for rows in blocks(side.n))

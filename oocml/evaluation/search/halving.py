@@ -1,0 +1,235 @@
+"""Searches that drop poor candidates early. The resource is rows trained."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.model_selection import ParameterGrid
+
+from oocml.arguments import check_count
+from oocml.evaluation.review import Review
+from oocml.evaluation.search import schedules
+from oocml.evaluation.search.base import Search
+from oocml.evaluation.search.contest import Contest, Rules
+from oocml.evaluation.search.exhaustive import OverDistributions, OverGrid
+from oocml.evaluation.search.schedules import Bracket
+from oocml.learners.base import Place
+from oocml.learners.boosting import is_xgboost
+from oocml.scoring.scorers import last_step
+from oocml.splitting.rowsets import Fold
+
+_USUAL_CUTS = 3
+
+
+class _Halving(Search):
+    _in_rounds = True
+    factor: float
+    min_resources: int | Literal["exhaust"]
+
+    @property
+    def _factor(self) -> Fraction:
+        if not (isinstance(self.factor, Real) and 1 < self.factor < math.inf):
+            raise ValueError(f"factor must be a number above 1; got {self.factor!r}.")
+        return Fraction(str(self.factor))
+
+    def _cuts_allowed(self, full_rows: int) -> int | None:
+        if self.min_resources == "exhaust":
+            return None
+        least = check_count("min_resources", self.min_resources, also='"exhaust"')
+        return schedules.cuts_in(full_rows / least, self._factor)
+
+    def _one_bracket(self, n_candidates: int, full_rows: int) -> list[Bracket]:
+        n_cuts = schedules.cuts_in(max(1, n_candidates), self._factor)
+        allowed = self._cuts_allowed(full_rows)
+        n_cuts = n_cuts if allowed is None else min(n_cuts, allowed)
+        return [schedules.halving(range(n_candidates), n_cuts, self._factor)]
+
+    def _rules(self, review: Review, place: Place, folds: Sequence[Fold], seed: int) -> Rules:
+        rules = super()._rules(review, place, folds, seed)
+        if any(is_xgboost(last_step(each)) for each in rules.estimators):
+            raise TypeError(
+                "Halving pauses a model after some of its rows, which XGBoost cannot do. Use "
+                "GridSearchCV or RandomizedSearchCV."
+            )
+        return rules
+
+    def _take_results(self, contest: Contest, ratio: float, epochs: int) -> None:
+        super()._take_results(contest, ratio, epochs)
+        shares = np.array([entry.share for entry in contest.entries])
+        self.n_candidates_ = list(Counter(shares).values())
+        self.n_iterations_ = len(self.n_candidates_)
+        rows = contest.table["n_resources"]
+        self.n_resources_ = [int(rows[shares == share].max()) for share in dict.fromkeys(shares)]
+
+
+class HalvingGridSearchCV(_Halving, OverGrid):
+    """Successive halving over a grid, with real k-fold.
+
+    All candidates train on a few rows and are scored on every fold. The best one in `factor`
+    goes on training, `factor` times as far, and so on until the last have trained for `epochs`.
+
+    >>> X, y = make_classification(3000, random_state=0)
+    >>> grid = {"alpha": np.logspace(-6, 2, 9)}
+    >>> search = HalvingGridSearchCV(SGDClassifier(), grid, cv=3, epochs=3)
+    >>> search.fit(oocml.DataLoader((X, y), batch_size=100)).n_candidates_, search.n_resources_
+    ([9, 3, 1], [700, 2000, 6000])
+
+    Parameters
+    ----------
+    factor
+        By how much each round cuts the candidates and raises the rows trained.
+    min_resources
+        The fewest rows that a candidate trains on before it may be dropped. "exhaust" has as many
+        rounds as leave fewer than `factor` candidates. Rounds end on whole batches.
+
+    Attributes
+    ----------
+    cv_results_
+        A row for each candidate and round, with `candidate`, `iter` and `n_resources`. Rows of
+        later rounds rank first.
+    n_iterations_, n_candidates_, n_resources_
+        The rounds, and for each the candidates scored and the rows that they had trained on.
+
+    All else is as in `GridSearchCV`. With several metrics, `refit` names the one that decides.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        factor: float = 3,
+        min_resources: int | Literal["exhaust"] = "exhaust",
+        scoring: Any = None,
+        refit: Any = True,
+        cv: Any = 5,
+        error_score: float | Literal["raise"] = np.nan,
+        return_train_score: bool = False,
+        purge: bool = True,
+        checkpoint: str | os.PathLike[str] | None = None,
+        epochs: int | Literal["auto"] = "auto",
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+        callbacks: Any = None,
+        accelerate: bool | Literal["auto"] = "auto",
+        progress: bool | Literal["auto"] = "auto",
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
+        settings = list(ParameterGrid(self.param_grid))
+        return settings, self._one_bracket(len(settings), full_rows)
+
+
+class HalvingRandomSearchCV(_Halving, OverDistributions):
+    """Successive halving over `n_candidates` drawn from lists or distributions.
+
+    "exhaust" draws as many as `min_resources` lets be cut down to one, or else `factor` cubed.
+    All else is as in `HalvingGridSearchCV`.
+
+    >>> from scipy.stats import loguniform
+    >>> X, y = make_classification(500, random_state=0)
+    >>> space = {"alpha": loguniform(1e-5, 1)}
+    >>> HalvingRandomSearchCV(SGDClassifier(), space, cv=2, epochs=9, n_candidates=9).fit(
+    ...     X, y
+    ... ).n_candidates_
+    [9, 3, 1]
+    """
+
+    n_candidates: int | Literal["exhaust"]
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_distributions: Any,
+        *,
+        n_candidates: int | Literal["exhaust"] = "exhaust",
+        factor: float = 3,
+        min_resources: int | Literal["exhaust"] = "exhaust",
+        scoring: Any = None,
+        refit: Any = True,
+        cv: Any = 5,
+        error_score: float | Literal["raise"] = np.nan,
+        return_train_score: bool = False,
+        purge: bool = True,
+        checkpoint: str | os.PathLike[str] | None = None,
+        epochs: int | Literal["auto"] = "auto",
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+        callbacks: Any = None,
+        accelerate: bool | Literal["auto"] = "auto",
+        progress: bool | Literal["auto"] = "auto",
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
+        if self.n_candidates == "exhaust":
+            allowed = self._cuts_allowed(full_rows)
+            count = math.ceil(self._factor ** (_USUAL_CUTS if allowed is None else allowed))
+        else:
+            count = check_count("n_candidates", self.n_candidates, also='"exhaust"')
+        settings = self._draw(count, seed)
+        return settings, self._one_bracket(len(settings), full_rows)
+
+
+class HyperbandSearchCV(_Halving, OverDistributions):
+    """Hyperband: brackets of successive halving, from bold to cautious, in the same passes.
+
+    The boldest bracket first cuts after `min_resources` rows or more; by default after
+    1/`factor`³ of the full training, which for a factor of 3 makes 49 candidates in 4 brackets.
+    `cv_results_` also has each row's `bracket`. All else is as in `HalvingGridSearchCV`.
+
+    >>> from scipy.stats import loguniform
+    >>> X, y = make_classification(600, random_state=0)
+    >>> space = {"alpha": loguniform(1e-5, 1)}
+    >>> search = HyperbandSearchCV(SGDClassifier(), space, cv=2, epochs=9, min_resources=300)
+    >>> search.fit(X, y).n_resources_, len(search.summary())
+    ([300, 900, 2700], 17)
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_distributions: Any,
+        *,
+        factor: float = 3,
+        min_resources: int | Literal["exhaust"] = "exhaust",
+        scoring: Any = None,
+        refit: Any = True,
+        cv: Any = 5,
+        error_score: float | Literal["raise"] = np.nan,
+        return_train_score: bool = False,
+        purge: bool = True,
+        checkpoint: str | os.PathLike[str] | None = None,
+        epochs: int | Literal["auto"] = "auto",
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+        callbacks: Any = None,
+        accelerate: bool | Literal["auto"] = "auto",
+        progress: bool | Literal["auto"] = "auto",
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
+        allowed = self._cuts_allowed(full_rows)
+        brackets = schedules.hyperband(_USUAL_CUTS if allowed is None else allowed, self._factor)
+        count = brackets[-1].candidates.stop
+        settings = self._draw(count, seed)
+        if len(settings) < count:  # a small grid: each bracket draws from it afresh
+            rng, grid, settings = np.random.default_rng(seed), settings, []
+            for place, bracket in enumerate(brackets):
+                chosen = rng.permutation(len(grid))[: len(bracket.candidates)]
+                span = range(len(settings), len(settings) + len(chosen))
+                brackets[place] = schedules.halving(span, len(bracket.rungs) - 1, self._factor)
+                settings += [grid[number] for number in chosen]
+        return settings, brackets

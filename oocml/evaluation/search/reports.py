@@ -1,0 +1,83 @@
+"""A search's results for people: a table, a plot and a notebook display."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from oocml.evaluation import plots
+from oocml.evaluation.display import page
+from oocml.evaluation.intervals import METHOD, spread_of
+
+
+@dataclass(frozen=True)
+class Report:
+    results: Mapping[str, Any]
+    metric: str
+    n_folds: int
+    ratio: float
+
+    @property
+    def _scores(self) -> Any:
+        keys = [f"split{fold}_test_{self.metric}" for fold in range(self.n_folds)]
+        return np.column_stack([self.results[key] for key in keys])
+
+    @property
+    def _rows(self) -> Any:
+        """Each candidate's last row."""
+        candidates = self.results.get("candidate", range(len(self.results["params"])))
+        return np.array(list({number: row for row, number in enumerate(candidates)}.values()))
+
+    def _values(self) -> dict[str, list[Any]]:
+        params = [self.results["params"][row] for row in self._rows]
+        names = dict.fromkeys(name for each in params for name in each)
+        return {name: [each.get(name, "") for each in params] for name in names}
+
+    def summary(self) -> pd.DataFrame:
+        rows, rank = self._rows, self.results[f"rank_test_{self.metric}"]
+        figures = {
+            "rank": pd.Series(rank[rows]).rank(method="min").to_numpy(int),
+            **spread_of(self._scores[rows], self.ratio),
+            **{n: self.results[n][rows] for n in ("n_resources", "error") if n in self.results},
+        }
+        params = {
+            f"param_{n}" if n in figures else n: pd.Series(v) for n, v in self._values().items()
+        }
+        table = pd.DataFrame({"rank": figures["rank"], **params, **figures}).set_index(rows)
+        table.attrs["method"] = METHOD
+        return table.sort_values("rank", kind="stable")
+
+    def html(self) -> str:
+        title = f"{len(self._rows):,} candidates by {self.metric}, {self.n_folds} folds"
+        table = self.summary().map(lambda v: v if np.isscalar(v) else " ".join(str(v).split()))
+        return page(title, table, [METHOD])
+
+    def plot(self, params: Any, ax: Any) -> Any:
+        values, scores = self._values(), self._scores
+        if params is None and "iter" in self.results:
+            candidates, rank = self.results["candidate"], self.results[f"rank_test_{self.metric}"]
+            curves = {"candidate": candidates, "rows": self.results["n_resources"]}
+            table = pd.DataFrame({**curves, "score": scores.mean(axis=1)}).dropna()
+            return plots.halving_curves(table, candidates[rank.argmin()], self.metric, ax)
+        if params is None:
+            variety = {name: len(set(map(repr, each))) for name, each in values.items()}
+            ordered = sorted(variety, key=lambda name: -variety[name])
+            params = [name for name in ordered[:2] if variety[name] > 1] or ordered[:1]
+        names = [params] if isinstance(params, str) else list(params)
+        if len(names) not in (1, 2) or not set(names) <= set(values):
+            raise ValueError(
+                f"plot takes one or two of the parameters {list(values)}; got {params!r}."
+            )
+        # A candidate counts only where it has the parameters.
+        kept = [
+            n for n, row in enumerate(self._rows) if set(names) <= set(self.results["params"][row])
+        ]
+        chosen = {name: [values[name][n] for n in kept] for name in names}
+        scores = scores[self._rows[kept]]
+        if len(names) == 1:
+            return plots.against_one(names[0], chosen[names[0]], scores, self.metric, ax)
+        return plots.against_two(chosen, scores.mean(axis=1), self.metric, ax)

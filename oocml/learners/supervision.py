@@ -1,0 +1,47 @@
+"""Setting up a model's callbacks, and the validation that they ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from oocml.learners.base import Place, as_fitted
+from oocml.learners.watching import State, Watch, validation_asked
+from oocml.scoring.scorers import name_scorers
+from oocml.scoring.scoring import Rubric, Scoring
+from oocml.sources.record import ROLES
+
+if TYPE_CHECKING:
+    from oocml.learners.fold import FoldFitter
+
+
+class Supervision:
+    """`rows` are those left to train on. Only the model that ends a pipeline has callbacks."""
+
+    def __init__(self, fold: FoldFitter, place: Place) -> None:
+        self.callbacks: Sequence[Any] = (place.callbacks or fold.setting.callbacks) * place.last
+        self.state = State(None, fold.number[-1] if fold.is_fold else None, place.pace.candidate)
+        self.rows, self.before = fold.rows, place.steps
+        self.rubric: Rubric | None = None
+        for fraction, scoring in validation_asked(self.callbacks)[:1]:
+            self.rows, self.held_out = fold.hold_out(fraction)
+            fields = frozenset(name for name in ROLES[:3] if name in fold.setting.data)
+            self.rubric = Rubric(name_scorers(scoring), fields, fold.scratch)
+
+    def watch(self) -> Watch | None:
+        return Watch(self.callbacks, self.state) if self.callbacks else None
+
+    def validation(self, model: Any) -> Scoring | None:
+        if self.rubric is None:
+            return None
+        return Scoring(as_fitted(model, self.before), self.held_out, self.rubric)
+
+
+def score_of(validation: Scoring | None) -> float | None:
+    if validation is None:
+        return None
+    (score,) = validation.scores.values()
+    if isinstance(score, Exception):
+        score.add_note("Raised while scoring the validation rows.")
+        raise score
+    return float(score)

@@ -1,0 +1,33 @@
+"""Pickling errors, whose classes often cannot be rebuilt from their own `args`."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from typing import Any
+
+import cloudpickle
+
+
+def pickled_error(error: BaseException) -> bytes:
+    """A pickle that loads: of the error itself, or else of a RuntimeError with its words."""
+    for form in (error, _WithoutInit(error)):
+        with contextlib.suppress(Exception):
+            data: bytes = cloudpickle.dumps(form)
+            if str(pickle.loads(data)) == str(error):
+                return data
+    return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
+
+
+class _WithoutInit:
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revive, (type(self.error), self.error.args), vars(self.error)
+
+
+def _revive(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
