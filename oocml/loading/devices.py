@@ -1,0 +1,146 @@
+"""Batches as torch tensors, and their copy to a device."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from oocml.extras import require
+from oocml.sources.batches import Batch, is_pandas, is_sparse, is_tensor, map_leaves
+
+_COPIES_AHEAD = 8  # of the computation: bounds what a fast host piles up on a busy device
+
+
+def _torch() -> Any:
+    return require("torch", "torch", "A device")
+
+
+def is_available(device: Any) -> bool:
+    torch = _torch()
+    if device.type == "cuda":
+        return bool((device.index or 0) < torch.cuda.device_count() and torch.cuda.is_available())
+    return bool(torch.backends.mps.is_available() if device.type == "mps" else device.type == "cpu")
+
+
+def find_device(name: Any) -> Any:
+    """The `torch.device` of that name. "auto" is the first of CUDA, MPS and the CPU."""
+    torch = _torch()
+    if name == "auto":
+        name = next(each for each in ("cuda", "mps", "cpu") if is_available(torch.device(each)))
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        raise ValueError(
+            f'A device is "auto", "cpu", "mps", "cuda" or one such as "cuda:1"; got {name!r}.'
+        ) from None
+    if not is_available(device):
+        raise ValueError(
+            f"torch {torch.__version__} finds no device {name!r} here. Install a build of torch "
+            'for it, or use device="auto", which falls back to the CPU.'
+        )
+    if device.type == "cuda" and device.index is None:  # the current one differs between threads
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def as_tensor(leaf: Any) -> Any:
+    """Numbers as a tensor, in the same memory where torch allows it. Anything else is kept."""
+    torch = _torch()
+    if is_sparse(leaf):
+        entries = leaf.tocoo()
+        places = torch.from_numpy(np.array(entries.coords, np.int64))
+        return torch.sparse_coo_tensor(
+            places, as_tensor(entries.data), entries.shape, check_invariants=False
+        )
+    if not (is_pandas(leaf) or isinstance(leaf, np.ndarray | np.generic)):
+        return leaf
+    array = _numbers(leaf) if is_pandas(leaf) else np.asarray(leaf)
+    if array is None or array.dtype.kind not in "biufc":
+        return leaf
+    array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"])
+    # NumPy calls an axis of one row contiguous whatever its stride; torch does not.
+    is_odd = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+    return torch.from_numpy(array.copy() if is_odd else array)
+
+
+def _numbers(table: Any) -> Any:
+    """A table as one array whose type depends on the columns' types alone, not on their values."""
+    types = list(table.dtypes) if table.ndim == 2 else [table.dtype]
+    if not types or any(each.kind not in "biuf" for each in types):
+        return None
+    if all(isinstance(each, np.dtype) for each in types):
+        return table.to_numpy(np.result_type(*types))
+    return table.to_numpy(np.float64, na_value=np.nan)
+
+
+@cache
+def _lane(device: Any) -> tuple[Any, deque[Any]]:
+    """A CUDA device's stream for copies, and marks in its computation at the latest of them."""
+    return _torch().cuda.Stream(device), deque(maxlen=_COPIES_AHEAD)
+
+
+class Shipment:
+    """A batch on its way to a device. On CUDA, the copy runs beside the computation."""
+
+    def __init__(self, batch: Batch, device: Any) -> None:
+        self.device, self.in_flight = device, list[Any]()
+        if device.type != "cuda":
+            self.batch = self._copy(batch)
+            return
+        cuda = _torch().cuda
+        copying, marks = _lane(device)
+        if len(marks) == _COPIES_AHEAD:
+            marks[0].synchronize()
+        self.computing = cuda.current_stream(device)
+        marks.append(self.computing.record_event())
+        with cuda.stream(copying):
+            self.batch = self._copy(batch)
+        self.copied = copying.record_event()
+
+    def _copy(self, batch: Batch) -> Batch:
+        return map_leaves(self._copy_leaf, batch)
+
+    def _copy_leaf(self, leaf: Any) -> Any:
+        if isinstance(leaf, list):  # ragged rows, or the fields that torch's own collate gives
+            return [self._copy(each) for each in leaf]
+        torch, tensor = _torch(), as_tensor(leaf)
+        if not is_tensor(tensor):
+            return leaf
+        if self.device.type == "mps" and tensor.dtype == torch.float64:  # which MPS lacks
+            tensor = tensor.float()
+        if self.device.type != "cuda":
+            return tensor.to(self.device)
+        if not tensor.is_cpu or tensor.layout != torch.strided:  # cannot be pinned
+            with torch.cuda.stream(self.computing):
+                return tensor.to(self.device)
+        # torch pools pinned buffers, and hands one out again only when its copy has finished.
+        self.in_flight.append(tensor.pin_memory().to(self.device, non_blocking=True))
+        return self.in_flight[-1]
+
+    def receive(self) -> Batch:
+        """The batch, for work on the current stream. The device waits for it; the host does not."""
+        if self.in_flight:
+            computing = _torch().cuda.current_stream(self.device)
+            computing.wait_event(self.copied)
+            for tensor in self.in_flight:
+                tensor.record_stream(computing)
+        return self.batch
+
+
+def send(batch: Batch, device: Any) -> Batch:
+    return Shipment(batch, device).receive()
+
+
+def send_each(batches: Iterator[Batch], device: Any) -> Iterator[Batch]:
+    """The batches on a device. On CUDA the next one travels while this one is in use."""
+    ahead: deque[Shipment] = deque()
+    for shipment in map(partial(Shipment, device=device), batches):
+        ahead.append(shipment)
+        if len(ahead) > (device.type == "cuda"):
+            yield ahead.popleft().receive()
+    if ahead:
+        yield ahead.pop().receive()
