@@ -1,0 +1,313 @@
+"""What the classifier and the regressor share: parameters, training calls and pickling."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, assert_all_finite
+from threadpoolctl import ThreadpoolController
+from torch import nn
+
+from oocml.arguments import check_choice, check_count, draw_seed
+from oocml.evaluation.run import auto_epochs
+from oocml.learners.neural import Neural
+from oocml.learners.torch_random import RandomStream
+from oocml.loading.devices import find_device, send
+from oocml.sources.batches import is_record, n_rows, take, to_numpy
+from oocml.torch.inputs import Inputs, ToDevice, columns_of, gather, prepare
+from oocml.torch.memory import advice_on_memory
+from oocml.torch.network import Network, Snapshot, copy_module
+from oocml.torch.objectives import Objective
+
+_ROUTED = ("module__", "optimizer__", "scheduler__")
+_AUTO_STEP = 128
+_STEPS_A_CALL = 64  # in `fit`, which so holds no shuffled copy of all of X
+
+
+class TorchEstimator(Neural, BaseEstimator):
+    _state: Network | Snapshot | None = None
+    _fold = 0  # picks from a list of devices
+
+    def __init__(
+        self,
+        module: nn.Module | Callable[..., nn.Module] | None = None,
+        *,
+        loss: Callable[..., Any] | None = None,
+        optimizer: Callable[..., torch.optim.Optimizer] | None = None,
+        lr: float | None = None,
+        scheduler: Callable[..., Any] | None = None,
+        batch_size: int | Literal["auto"] = "auto",
+        epochs: int | Literal["auto"] = "auto",
+        augment: Callable[[Any], Any] | None = None,
+        device: str | torch.device | Sequence[str | torch.device] = "auto",
+        amp: bool | Literal["bfloat16", "float16"] = False,
+        compile: bool | Mapping[str, Any] = False,  # noqa: A002
+        n_threads: int | None = None,
+        random_state: Any = None,
+        **routed: Any,
+    ) -> None:
+        self.module = module
+        self.loss = loss
+        self.optimizer = optimizer
+        self.lr = lr
+        self.scheduler = scheduler
+        self.batch_size = batch_size
+        self.epochs = epochs
+        self.augment = augment
+        self.device = device
+        self.amp = amp
+        self.compile = compile
+        self.n_threads = n_threads
+        self.random_state = random_state
+        for name in routed:
+            if not name.startswith(_ROUTED):
+                raise TypeError(
+                    f"{type(self).__name__} has no parameter {name!r}. Those of its parts begin "
+                    f"with {', '.join(_ROUTED)}, as in module__{name}."
+                )
+        self.__dict__.update(routed)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        routed = {name: value for name, value in vars(self).items() if name.startswith(_ROUTED)}
+        return {**super().get_params(deep=False), **routed}
+
+    def set_params(self, **params: Any) -> Self:
+        routed = {name: params.pop(name) for name in list(params) if name.startswith(_ROUTED)}
+        super().set_params(**params)
+        self.__dict__.update(routed)
+        return self
+
+    def _options(self, part: str) -> dict[str, Any]:
+        prefix = f"{part}__"
+        own = {"lr": self.lr} if part == "optimizer" and self.lr is not None else {}
+        return own | {k[len(prefix) :]: v for k, v in vars(self).items() if k.startswith(prefix)}
+
+    def _check_options(self) -> None:
+        for name in ("module", "loss", "optimizer", "scheduler", "augment"):
+            if not (getattr(self, name) is None or callable(getattr(self, name))):
+                raise TypeError(
+                    f"{name} must be a class or a function, so that each fold gets its own; got "
+                    f"{getattr(self, name)!r:.80}."
+                )
+        module = partial(_perceptron, 1) if self.module is None else self.module
+        _check_call("module", module, 0, self)
+        _check_call("optimizer", self.optimizer or torch.optim.Adam, 1, self)
+        _check_call("scheduler", self.scheduler, 1, self)
+        for name in ("batch_size", "epochs"):
+            if getattr(self, name) != "auto":
+                check_count(name, getattr(self, name), also='"auto"')
+        if self.n_threads is not None:
+            check_count("n_threads", self.n_threads, also="None")
+        check_choice("amp", self.amp, (False, True, "bfloat16", "float16"))
+        if not isinstance(self.compile, bool | Mapping):
+            raise ValueError(
+                f"compile is True, False or a dict of arguments for torch.compile; got "
+                f"{self.compile!r}."
+            )
+        self._devices()
+
+    def _devices(self) -> list[torch.device]:
+        several = isinstance(self.device, list | tuple) and self.device
+        return [find_device(name) for name in several or [self.device]]
+
+    def _join_fold(self, number: int) -> ToDevice:
+        self._fold = number
+        devices = self._devices()
+        return ToDevice(devices[number % len(devices)])
+
+    @property
+    def _step_rows(self) -> int:
+        return _AUTO_STEP if self.batch_size == "auto" else self.batch_size
+
+    def _begin(self, X: Any, objective: Objective, n_outputs: int) -> None:
+        """Build the module under the seed, and with it all that trains it."""
+        self._check_options()
+        random, device = RandomStream(draw_seed(self.random_state)), self._join_fold(self._fold)
+        with random.turn(device.device):
+            module = self._build(n_outputs)
+        scheduler = self.scheduler and partial(self.scheduler, **self._options("scheduler"))
+        self._state = Snapshot(  # the network copies it, so the user's module is never changed
+            nn.ModuleDict({"module": module, "objective": objective}),
+            partial(self.optimizer or torch.optim.Adam, **self._options("optimizer")),
+            scheduler,
+            self.amp,
+            self.compile,
+            device.device,
+            random,
+        )
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        values = X.values if isinstance(X, Inputs) else gather(X)
+        if not is_record(values) and values.ndim == 2:
+            self.n_features_in_ = int(values.shape[1])
+        if (columns := columns_of(X)) is not None:
+            self.feature_names_in_ = np.array(columns, object)
+
+    def _build(self, n_outputs: int) -> nn.Module:
+        if self.module is None:
+            return _perceptron(n_outputs, **self._options("module"))
+        if isinstance(self.module, nn.Module):
+            return self.module
+        module = self.module(**self._options("module"))
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"module must build a torch.nn.Module; it returned {module!r:.80}.")
+        return module
+
+    @property
+    def _network(self) -> Network:
+        if self._state is None:
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first."
+            )
+        if isinstance(self._state, Snapshot):
+            with torch.inference_mode(False), advice_on_memory(self._state.device):
+                self._state = Network(self._state)
+        return self._state
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Autograd and threads as this model needs them, whatever the caller has set."""
+        with ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
+            if self.n_threads not in (None, torch.get_num_threads()):
+                stack.enter_context(_openmp().limit(limits=self.n_threads))
+            yield
+
+    def _inputs(self, X: Any) -> Inputs:
+        columns, fitted = columns_of(X), getattr(self, "feature_names_in_", None)
+        if columns is not None and fitted is not None and columns != fitted.tolist():
+            raise ValueError(
+                f"X must have the columns that the model was trained on, in the same order: "
+                f"{fitted.tolist()!r:.200}; got {columns!r:.200}."
+            )
+        return prepare(X, self._network.device)
+
+    def _learn(self, X: Any, target: NDArray[Any], sample_weight: Any) -> None:
+        network = self._network
+        with advice_on_memory(network.device, self._step_rows):
+            inputs = self._inputs(X)
+            weights = _checked_weights(len(inputs), target, sample_weight)
+            y, weights = send((target, weights), network.device)
+            network.learn(inputs, y, weights, self._step_rows, self.augment)
+
+    def _learn_epochs(self, X: Any, target: NDArray[Any], sample_weight: Any) -> None:
+        values, network = gather(X), self._network
+        n, size = n_rows(values), _STEPS_A_CALL * self._step_rows
+        weights = _checked_weights(n, target, sample_weight)
+        if weights is not None and not weights.any():
+            raise ValueError("There is nothing to learn from: every sample_weight is zero.")
+        for _ in range(auto_epochs(n) if self.epochs == "auto" else self.epochs):
+            with network.random.turn(network.device):
+                order = torch.randperm(n).numpy()
+            for rows in np.split(order, range(size, n, size)):
+                part = None if weights is None else weights[rows]
+                self._learn(take(values, rows), target[rows], part)
+            network.last_loss = network.epoch_loss
+            network.end_epoch()
+
+    def _respond(self, X: Any) -> NDArray[np.float64]:
+        network = self._network
+        with self._working(), advice_on_memory(network.device, self._step_rows):
+            output = network.respond(self._inputs(X), self._step_rows).numpy()
+        if np.isnan(output).any():  # which would pass for the first class
+            raise FloatingPointError(
+                "The module's output is not a number, so its training has diverged. Lower lr, or "
+                "scale X and y."
+            )
+        return output
+
+    def end_epoch(self) -> Self:
+        """Step the scheduler. `fit` and oocml call this; a loop over `partial_fit` has to."""
+        self._network.end_epoch()
+        return self
+
+    @property
+    def module_(self) -> nn.Module:
+        """The trained module, in evaluation mode."""
+        return self._network.module
+
+    @property
+    def optimizer_(self) -> torch.optim.Optimizer:
+        """The optimizer, whose `param_groups` hold the present learning rate."""
+        return self._network.optimizer
+
+    @property
+    def device_(self) -> torch.device:
+        """Where the module is."""
+        return self._network.device
+
+    @property
+    def loss_(self) -> float:
+        """The mean loss of the last `partial_fit`, or of the last epoch of `fit`."""
+        return float(self._network.last_loss)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state is not None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = tags.input_tags.dict = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        with torch.inference_mode(False):
+            if isinstance(self._state, Network):
+                state["_state"] = self._state.snapshot()
+            for name in ("module", "loss"):
+                if isinstance(state[name], nn.Module):
+                    state[name] = copy_module(state[name]).cpu()
+        return state
+
+
+def _perceptron(n_outputs: int, /, hidden: int = 100) -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(), nn.LazyLinear(hidden), nn.ReLU(), nn.Linear(hidden, n_outputs)
+    )
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    # torch.set_num_threads would also change every thread that starts later.
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def _check_call(part: str, factory: Any, n_given: int, model: TorchEstimator) -> None:
+    """Refuse options that the factory of a part does not take, and the lack of those it needs."""
+    options = model._options(part)
+    if factory is None or isinstance(factory, nn.Module):
+        if options:
+            raise ValueError(
+                f"{part}__{next(iter(options))} is passed to a class or function that builds the "
+                f"{part}; got {part}={factory!r:.60}. Pass the class itself."
+            )
+        return
+    try:
+        inspect.signature(factory).bind(*[None] * n_given, **options)
+    except TypeError as error:
+        name = getattr(factory, "__name__", part)
+        raise TypeError(
+            f"The {part} cannot be built: {name}{inspect.signature(factory)!s:.200}: {error}. "
+            f"Give its arguments as {part}__name=value."
+        ) from None
+
+
+def _checked_weights(n: int, target: NDArray[Any], sample_weight: Any) -> Any:
+    weights = None if sample_weight is None else to_numpy(sample_weight).astype(np.float64)
+    if len(target) != n:
+        raise ValueError(f"X and y need the same number of rows; got {n:,} and {len(target):,}.")
+    if weights is not None:
+        if weights.shape != (n,):
+            raise ValueError(f"sample_weight needs the shape ({n},); got {weights.shape}.")
+        assert_all_finite(weights, input_name="sample_weight")
+    return weights

@@ -1,0 +1,282 @@
+"""A module in training, and the snapshot of it that is copied and pickled."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.optim import lr_scheduler
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from oocml.learners.torch_random import RandomStream, unlocked_work, wait_for_unlocked_work
+from oocml.loading.devices import is_available
+from oocml.sources.batches import Batch, is_record
+from oocml.torch.inputs import Inputs
+from oocml.torch.objectives import Objective
+
+_VERSION = 1
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+_EVERY_STEP = (lr_scheduler.OneCycleLR, lr_scheduler.CyclicLR)
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def copy_module(module: M) -> M:
+    """A deep copy, also of a module that keeps results of its last forward pass."""
+    results = {
+        id(value): value.detach().clone()
+        for layer in module.modules()
+        for kept in vars(layer).values()
+        for value in _tensors(kept)
+        if not value.is_leaf
+    }
+    return copy.deepcopy(module, results)
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _tensors(each)
+
+
+def _copy_to_host(state: Any) -> Any:
+    return copy.deepcopy(state, {id(t): t.detach().to("cpu", copy=True) for t in _tensors(state)})
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that training goes on from. It lies on the host, so it loads on any machine.
+
+    An optimizer does not survive pickling whole, so it is built again and given its state.
+    """
+
+    parts: nn.ModuleDict  # "module" and "objective"
+    make_optimizer: Callable[..., torch.optim.Optimizer]
+    make_scheduler: Callable[..., Any] | None
+    amp: bool | str
+    compile: bool | Mapping[str, Any]
+    device: torch.device
+    random: RandomStream
+    states: Mapping[str, Any] = field(default_factory=dict)
+    version: int = _VERSION
+
+
+@dataclass
+class MeanLoss:
+    """Summed on the device, so that only reading it waits for the device."""
+
+    total: Tensor | float = 0.0
+    rows: int = 0
+
+    def add(self, total: Tensor | float, rows: int) -> None:
+        self.total, self.rows = self.total + total, self.rows + rows
+
+    def __float__(self) -> float:
+        return float(self.total) / self.rows if self.rows else float("nan")
+
+
+class Network:
+    """A snapshot brought to life on its device, or on the CPU if that device is not there."""
+
+    def __init__(self, start: Snapshot) -> None:
+        if start.version > _VERSION:
+            raise ValueError(
+                f"This release reads torch models up to version {_VERSION}; got version "
+                f"{start.version}. Upgrade oocml."
+            )
+        self.device = start.device if is_available(start.device) else torch.device("cpu")
+        self.random = copy.deepcopy(start.random)
+        self.parts = copy_module(start.parts).to(self.device).eval()
+        self.settings = replace(start, parts=nn.ModuleDict(), states={}, device=self.device)
+        self.module: nn.Module = self.parts["module"]
+        self.objective: Objective = self.parts["objective"]  # type: ignore[assignment]
+        floats = (each.dtype for each in self.module.parameters() if each.is_floating_point())
+        self.dtype = next(floats, torch.get_default_dtype())
+        self.embeds = any(
+            isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in self.module.modules()
+        )
+        self.optimizer = start.make_optimizer(self.parts.parameters())
+        self.scheduler = start.make_scheduler(self.optimizer) if start.make_scheduler else None
+        self.half = _half_precision(start.amp, self.device)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.half == torch.float16)
+        self.compiled = _compile(self.module, start.compile) if start.compile else None
+        self.spreads: bool | None = None  # whether forward takes X's fields as its arguments
+        self.full_step: int | None = None
+        self.updates_in_turn: bool | None = None  # not known until the first step was watched
+        self.last_loss, self.epoch_loss = MeanLoss(), MeanLoss()
+        if start.states:
+            self._restore(copy.deepcopy(start.states))
+
+    def snapshot(self) -> Snapshot:
+        states = {
+            "scheduler": self.scheduler and self.scheduler.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "losses": [(each.total, each.rows) for each in (self.last_loss, self.epoch_loss)],
+            "steps": (self.full_step, self.updates_in_turn),
+        }
+        return replace(
+            self.settings,
+            parts=copy_module(self.parts).cpu(),
+            random=copy.deepcopy(self.random),
+            states=_copy_to_host(states),
+        )
+
+    def _restore(self, states: Mapping[str, Any]) -> None:
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(states["scheduler"])
+        self.optimizer.load_state_dict(states["optimizer"])
+        if states["scaler"]:
+            self.scaler.load_state_dict(states["scaler"])
+        self.last_loss, self.epoch_loss = (MeanLoss(*each) for each in states["losses"])
+        self.full_step, self.updates_in_turn = states["steps"]
+
+    def learn(
+        self, X: Inputs, target: Tensor, weights: Tensor | None, size: int, augment: Any
+    ) -> None:
+        """Take the rows in order, in steps of `size`."""
+        losses = MeanLoss()
+        self.full_step = self.full_step or min(size, len(X))
+        self.parts.train()
+        try:
+            for start in range(0, len(X), size):
+                rows = slice(start, start + size)
+                y = target[rows]
+                if len(y) == 1 and size > 1:  # one row has no variance: use the running one
+                    for layer in self.module.modules():
+                        if isinstance(layer, _BATCH_NORMS):
+                            layer.eval()
+                features = X.cut(rows, self.dtype, self.embeds)
+                loss = self._step(features, y, None if weights is None else weights[rows], augment)
+                losses.add(loss.detach().float() * len(y), len(y))
+        finally:
+            self.parts.eval()
+            self.optimizer.zero_grad()  # frees the gradients, of which many models would hold a set
+        self.last_loss = losses
+        self.epoch_loss.add(losses.total, losses.rows)
+
+    def _step(self, X: Batch, y: Tensor, weights: Tensor | None, augment: Any) -> Tensor:
+        # A short step runs eagerly, so that its shape costs no compilation.
+        is_full = len(y) == self.full_step
+        module = self.compiled if self.compiled is not None and is_full else self.module
+        self.optimizer.zero_grad()
+        with ExitStack() as turn, ExitStack() as rest:
+            rest.enter_context(self._precision(None))  # whatever the caller has set
+            turn.enter_context(self.random.turn(self.device))
+            if module is self.compiled:  # compiling sets flags that change optimizers on any thread
+                wait_for_unlocked_work()
+            X = X if augment is None else augment(X)
+            with self._precision(self.half):
+                loss: Tensor = self.objective(self._forward(module, X, len(y)), y, weights)
+            torch.clear_autocast_cache()  # inside the caller's autocast it would keep old weights
+            if self.updates_in_turn is False:
+                rest.enter_context(unlocked_work())
+                turn.close()  # the rest draws no random numbers, so other models need not wait
+            self._backward(self.scaler.scale(loss))
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        if isinstance(self.scheduler, _EVERY_STEP):
+            self.scheduler.step()
+        return loss
+
+    def _backward(self, loss: Any) -> None:
+        if self.updates_in_turn is None:
+            is_stock = type(self.optimizer).__module__.startswith("torch.optim")
+            if is_stock and self.compiled is None:
+                with torch.no_grad(), _RandomnessWatch() as watch:  # type: ignore[no-untyped-call]
+                    loss.backward()
+                self.updates_in_turn = watch.found
+                return
+            self.updates_in_turn = True
+        loss.backward()
+
+    def _forward(self, module: Callable[..., Any], X: Batch, n: int) -> Tensor:
+        if self.spreads is None:
+            self.spreads = is_record(X) and _takes_fields(self.module, X)
+        if self.spreads and isinstance(X, dict):
+            output = module(**X)
+        else:
+            output = module(*X) if self.spreads else module(X)
+        if isinstance(output, Tensor) and n == 1 and output.shape[:1] != (1,):
+            output = output[None]  # a squeeze() has taken the axis of rows
+        if not isinstance(output, Tensor) or output.shape[:1] != (n,):
+            found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            raise ValueError(
+                f"The module must return one tensor, with a row for each of the {n:,} that it is "
+                f"given; got {found}. Let its forward pick out the prediction."
+            )
+        return output
+
+    def _precision(self, half: torch.dtype | None) -> AbstractContextManager[Any]:
+        kind = self.device.type
+        if half is None and not torch.is_autocast_enabled(kind):
+            return nullcontext()
+        return torch.autocast(kind, half, enabled=half is not None)
+
+    def end_epoch(self) -> None:
+        loss, self.epoch_loss = self.epoch_loss, MeanLoss()
+        if self.scheduler is None or isinstance(self.scheduler, _EVERY_STEP) or not loss.rows:
+            return
+        with warnings.catch_warnings():
+            # An optimizer that was built again does not know that it has stepped.
+            warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+            on_plateau = isinstance(self.scheduler, lr_scheduler.ReduceLROnPlateau)
+            self.scheduler.step(*[float(loss)] if on_plateau else [])
+
+    def respond(self, X: Inputs, size: int) -> Tensor:
+        """The outputs, on the host. It leaves training's random stream where it is."""
+        self.parts.eval()
+        steps = [slice(start, start + size) for start in range(0, len(X), size)]
+        outputs = []
+        with RandomStream(self.random.seed).turn(self.device), torch.no_grad():
+            for rows in steps:
+                features = X.cut(rows, self.dtype, self.embeds)
+                with self._precision(None):
+                    output = self._forward(self.module, features, len(range(len(X))[rows]))
+                outputs.append(self.objective.shaped(output))
+        return torch.cat(outputs).cpu().double()  # in float32, sure probabilities would tie at 1
+
+
+class _RandomnessWatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """Finds a backward pass that draws numbers, or recomputes, which rewinds the generator."""
+
+    found = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.found |= torch.Tag.nondeterministic_seeded in func.tags or torch.is_grad_enabled()
+        return func(*args, **(kwargs or {}))
+
+
+def _takes_fields(module: nn.Module, X: Batch) -> bool:
+    signature = inspect.signature(module.forward)
+    try:
+        signature.bind(**X) if isinstance(X, dict) else signature.bind(*X)
+    except TypeError:
+        return len(signature.parameters) != 1  # with several, the call names what is missing
+    return True
+
+
+def _half_precision(amp: bool | str, device: torch.device) -> torch.dtype | None:
+    if amp is True:
+        has_bfloat = device.type == "cpu" or (
+            device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+        )
+        return torch.bfloat16 if has_bfloat else torch.float16
+    return getattr(torch, amp) if amp else None
+
+
+def _compile(module: nn.Module, options: Any) -> Callable[..., Any]:
+    # With torch's own random numbers, dropout is the same whether or not a step was compiled.
+    usual = {"options": {"fallback_random": True}}
+    options = {"dynamic": False, **(usual if options is True else options)}
+    compiled: Callable[..., Any] = torch.compile(module, **options)
+    return compiled

@@ -1,0 +1,112 @@
+"""Matching a module's output to the target, and the loss between them."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Objective(nn.Module):
+    """A module itself, so that a loss with weights of its own moves and is saved with it."""
+
+    def __init__(self, loss: Any) -> None:
+        super().__init__()
+        self.loss = loss() if isinstance(loss, type) else copy.deepcopy(loss)
+
+    def shaped(self, output: Tensor) -> Tensor:
+        """The output in the shape that the loss and predictions take. Raises if it has none."""
+        raise NotImplementedError
+
+    def usual_loss(self, output: Tensor) -> Callable[..., Tensor]:
+        raise NotImplementedError
+
+    def typed(self, target: Tensor, output: Tensor) -> Tensor:
+        return target.to(torch.promote_types(output.dtype, torch.float32), copy=True)
+
+    def forward(self, output: Tensor, target: Tensor, weights: Tensor | None) -> Tensor:
+        output = self.shaped(output)
+        loss = self.usual_loss(output) if self.loss is None else self.loss
+        target = self.typed(target, output)
+        if weights is None:
+            losses: Tensor = loss(output, target)
+            return losses.mean() if losses.ndim else losses
+        losses = _unreduced(loss)(output, target)
+        if losses.shape[:1] != weights.shape:
+            raise ValueError(
+                f"sample_weight needs a loss for each row, but {loss!r:.80} gave the shape "
+                f"{tuple(losses.shape)} for {len(weights)} rows. Let it return them unreduced."
+            )
+        weighted = losses.reshape(len(weights), -1) * weights.to(losses.dtype)[:, None]
+        reduce = torch.sum if getattr(loss, "reduction", None) == "sum" else torch.mean
+        return reduce(weighted)
+
+
+def _unreduced(loss: Any) -> Any:
+    if hasattr(loss, "reduction"):
+        loss = copy.copy(loss)
+        loss.reduction = "none"
+    elif inspect.isfunction(loss) and "reduction" in inspect.signature(loss).parameters:
+        return lambda output, target: loss(output, target, reduction="none")
+    return loss
+
+
+class Classes(Objective):
+    """One class a row: a logit for each class, or for two classes one logit in all."""
+
+    def __init__(self, loss: Any, n_classes: int) -> None:
+        super().__init__(loss)
+        self.n_classes = n_classes
+
+    def shaped(self, output: Tensor) -> Tensor:
+        if self.n_classes == 2 and output.shape[1:] in ((), (1,)):
+            return output.reshape(-1)
+        if output.shape[1:] != (self.n_classes,):
+            raise ValueError(
+                f"The module must give a logit for each of the {self.n_classes} classes, but its "
+                f"output has the shape {tuple(output.shape)}. End it with nn.Linear(..., "
+                f"{self.n_classes})."
+            )
+        return output
+
+    def usual_loss(self, output: Tensor) -> Callable[..., Tensor]:
+        if output.ndim == 1:
+            return functional.binary_cross_entropy_with_logits
+        return functional.cross_entropy
+
+    def typed(self, target: Tensor, output: Tensor) -> Tensor:
+        return super().typed(target, output) if output.ndim == 1 else target.clone()
+
+
+class Values(Objective):
+    """Numbers for each row. The output takes y's shape, so that nothing is ever broadcast."""
+
+    def __init__(self, loss: Any, shape: tuple[int, ...]) -> None:
+        super().__init__(loss)
+        self.shape = shape
+
+    def shaped(self, output: Tensor) -> Tensor:
+        given, wanted = ([n for n in shape if n != 1] for shape in (output.shape[1:], self.shape))
+        if given != wanted and given != [math.prod(wanted)]:
+            raise ValueError(
+                f"The module must give a value for each of y's, which has the shape "
+                f"{(len(output), *self.shape)}, but its output has {tuple(output.shape)}. End it "
+                f"with nn.Linear(..., {math.prod(wanted)})."
+            )
+        return output.reshape(len(output), *self.shape)
+
+    def usual_loss(self, output: Tensor) -> Callable[..., Tensor]:
+        return functional.mse_loss
+
+
+class Labels(Values):
+    """Any number of labels a row: a logit for each."""
+
+    def usual_loss(self, output: Tensor) -> Callable[..., Tensor]:
+        return functional.binary_cross_entropy_with_logits
