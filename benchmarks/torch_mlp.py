@@ -147,7 +147,7 @@ def contest(path: Path, device: str, jobs: dict[str, Callable], **sizes: int) ->
     return {name: each.seconds for name, each in results.items()}
 
 
-def main(n_rows: int = 500_000) -> None:
+def main(n_rows: int = 400_000) -> None:
     path = data.hdf5(n_rows, classes=CLASSES)
     workers = max(1, torch.get_num_threads() // 2)
     peers = {

@@ -3,9 +3,12 @@
 import pickle
 import threading
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 
 import cloudpickle
 import numpy as np
+import pandas as pd
 import pytest
 import skorch
 import torch
@@ -221,6 +224,29 @@ def test_logging_inside_the_loss():
 def test_a_callable_scorer_gets_a_model_that_streams():
     result = trained(MODEL, scoring=lambda model, X, y: np.mean(model.predict(X) == y))
     np.testing.assert_allclose(result["test_score"], trained(MODEL)["test_score"])
+
+
+def test_the_other_entry_points():
+    names = pd.Series(["ant", "bee", "cow"])[y]
+    loader = DataLoader((pd.DataFrame(X).add_prefix("x"), names), 64)
+    result = trained(MODEL, loader, cv=KFold(2))
+    expected = [
+        m.predict(part) for m, part in zip(result["estimator"], np.split(X, 2), strict=True)
+    ]
+    predicted = oocml.cross_val_predict_ooc(MODEL, loader, cv=KFold(2), epochs=2)
+    np.testing.assert_array_equal(predicted, np.concatenate(expected))
+    whole = oocml.Incremental(MODEL, epochs=2).fit(loader)
+    assert whole.score(loader) == pytest.approx(whole.estimator_.score(X, names))
+    assert whole.feature_names_in_[0] == "x0"
+
+
+def test_a_small_network_learns_fashion_mnist_sorted_by_label(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+    if not Path(import_module("fashion_mnist").FOLDER).exists():
+        pytest.skip("needs dataset-fashion-mnist")
+    example = import_module("fashion_mnist_torch")
+    with example.sorted_by_label() as data:
+        assert example.accuracy(data) >= 0.86
 
 
 def test_missing_values_are_named_by_row():
