@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-NAMES = ["cross_validation", "memory", "loader"]
+NAMES = ["cross_validation", "memory", "loader", "torch_mlp"]
 
 if __name__ == "__main__":
     libraries = ", ".join(f"{name} {version(name)}" for name in ("scikit-learn", "numpy", "h5py"))

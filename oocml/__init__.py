@@ -14,6 +14,7 @@ from oocml.views.windows import sliding_window
 
 if TYPE_CHECKING:
     from oocml import callbacks as callbacks
+    from oocml import torch as torch
     from oocml.evaluation.cross_validation import cross_val_score_ooc, cross_validate_ooc
     from oocml.evaluation.explaining import explain
     from oocml.evaluation.incremental import Incremental

@@ -9,6 +9,10 @@ from typing import Any
 import cloudpickle
 
 
+class WorkerTraceback(Exception):
+    """The frames of an error that was raised in another process."""
+
+
 def pickled_error(error: BaseException) -> bytes:
     """A pickle that loads: of the error itself, or else of a RuntimeError with its words."""
     for form in (error, _WithoutInit(error)):

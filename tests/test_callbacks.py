@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -150,3 +152,35 @@ def test_history_and_tensorboard_record_every_model_of_a_search(tmp_path):
 def test_what_is_no_list_of_callbacks_is_refused(callbacks):
     with pytest.raises(TypeError, match="callbacks is a list"):
         oocml.cross_validate_ooc(SGDClassifier(), *blobs(100), callbacks=callbacks)
+
+
+def test_torch_weights_are_the_same_for_callbacks_in_every_order(tmp_path):
+    import torch
+
+    class Metric(Callback):
+        def on_batch_end(self, state):
+            assert not torch.is_grad_enabled()
+            self.last_ = state.model.score(state.X, state.y)
+
+    def weights(callbacks):
+        network = oocml.torch.TorchClassifier(
+            scheduler=torch.optim.lr_scheduler.StepLR, scheduler__step_size=1, device="cpu"
+        )
+        model = oocml.Incremental(network, epochs=2, callbacks=callbacks)
+        return model.fit(oocml.DataLoader(blobs(100), 50)).estimator_.predict_proba(blobs(100)[0])
+
+    wanted = weights(None)
+    for order in permutations([Metric(), History(every=1), TensorBoard(tmp_path), StopOnNaN()]):
+        assert_array_equal(weights(order), wanted)
+
+
+def test_early_stopping_restores_a_torch_model():
+    X, y = blobs(300)
+    network = oocml.torch.TorchClassifier(lr=0.3)
+    stopping = EarlyStopping(patience=2, scoring="neg_log_loss")
+    stopped = oocml.Incremental(network, epochs=30, callbacks=[stopping]).fit(X, y)
+    best = stopped.callbacks_[0].best_epoch_
+    assert best < 28
+    unstopped = EarlyStopping(patience=99, restore_best=False)
+    again = oocml.Incremental(network, epochs=best, callbacks=[unstopped]).fit(X, y)
+    assert_array_equal(stopped.predict_proba(X), again.predict_proba(X))

@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+from fractions import Fraction
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -150,12 +151,12 @@ def test_candidates_share_one_copy_and_do_not_disturb_each_other(monkeypatch):
 @pytest.mark.parametrize("model", [MODEL, net()])
 @pytest.mark.parametrize("rows", [128, 600, 600 + 192])
 def test_a_paused_and_pickled_trainer_goes_on_alike(model, rows):
-    features, pace = X.astype(np.float32), Pace(rows)
+    features, pace = X.astype(np.float32), Pace(Fraction(rows, 1200))
     (steady,), _ = together([model], X=features)
     (paused,), execute = together([model], pace, features)
     assert paused.rows_trained == rows
     paused.estimator.predict(features)
-    paused.trainer, pace.limit = pickle.loads(cloudpickle.dumps(paused.trainer)), None
+    paused.trainer, pace.share = pickle.loads(cloudpickle.dumps(paused.trainer)), None
     execute(paused)
     assert_same_weights(paused.estimator.module_, steady.estimator.module_)
 

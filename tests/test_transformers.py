@@ -20,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 import oocml
 from oocml.learners.exact.modes import Modes
 from oocml.learners.exact.quantiles import Quantiles
+from oocml.learners.tabulating import tabulate, with_tabulation
 from oocml.sources.batches import take, to_numpy
 from tests.doubles import Recording
 
@@ -259,3 +260,28 @@ def test_modes_are_exact_beyond_the_allowance(tmp_path):
         modes.add(0, part)
         assert modes.size <= 4096
     assert modes.best({}) == {0: np.bincount(values).argmax()}
+
+
+@pytest.mark.filterwarnings("ignore:Found unknown")
+@pytest.mark.parametrize("imputer", [None, SimpleImputer(strategy="most_frequent")])
+@given(
+    seeds,
+    gaps,
+    st.sampled_from(
+        [
+            pre.OneHotEncoder(handle_unknown="ignore", dtype=np.float32),
+            pre.OneHotEncoder(handle_unknown="infrequent_if_exist", drop="first", min_frequency=9),
+            pre.OneHotEncoder(handle_unknown="ignore", drop="if_binary", sparse_output=False),
+            pre.OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1),
+        ]
+    ),
+)
+def test_text_is_transformed_by_its_distinct_values(imputer, seed, gap, encoder):
+    X = words(seed, gap, n=200)[["text", "kind"]].astype({"text": pd.StringDtype(na_value=np.nan)})
+    model = make_pipeline(*filter(None, [imputer, encoder]))
+    assert_same_fit(model, X, 200, seed)
+    model = clone(model).fit(X[:40])
+    assert tabulate(X) is not None
+    found, wanted = with_tabulation(model).transform(X), model.transform(X)
+    assert (type(found), found.dtype) == (type(wanted), wanted.dtype)
+    assert_array_equal(to_numpy(found), to_numpy(wanted))

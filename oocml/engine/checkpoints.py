@@ -10,7 +10,7 @@ import json
 import os
 import pickle
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -67,7 +67,7 @@ class Checkpoint:
             )
         return fingerprint
 
-    def resume(self, learner: Any, fingerprint: Mapping[str, Any], known: Sequence[Any]) -> Any:
+    def resume(self, learner: Any, fingerprint: Mapping[str, Any], known: list[Any]) -> Any:
         """The saved learner, or this one if there is none. `known` is never saved."""
         self.fingerprint, self.known = json.loads(json.dumps(fingerprint)), known
         self._due = time.monotonic() + INTERVAL_SECONDS

@@ -40,6 +40,9 @@ class Dataset:
                     f"has {len(source):,}. Give {name} one row for each observation."
                 )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "population"}
+
     def __contains__(self, name: str) -> bool:
         return name == "X" or name in self.given or name in self.keys
 

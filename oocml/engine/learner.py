@@ -27,7 +27,11 @@ class FoldBatch:
     fields: Mapping[str, Batch]  # every field that was read, in its own container
 
 
-class Step(ABC):
+class Shared:
+    """What a reader refers to but does not own. A worker gets a copy, which never comes back."""
+
+
+class Step(Shared, ABC):
     """A fitted transformation of X. Readers that name the same steps share their work."""
 
     name: str

@@ -19,7 +19,7 @@ from oocml.engine.dataset import Dataset
 from oocml.engine.learner import FoldBatch, Learner, Reader, Request, Stage, Step
 from oocml.engine.progress import Progress
 from oocml.engine.stream import Stream
-from oocml.engine.threads import Crew, Job
+from oocml.engine.threads import Crew, Job, settle_torch
 from oocml.loading.budget import format_bytes
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
@@ -29,6 +29,7 @@ from oocml.sources.copies import Copy
 from oocml.splitting.rowsets import RowSet
 
 _MOST_BLOCKS = 4096
+_MEASURED_ROWS = 256
 
 
 def plan_for(data: Dataset, training: Sequence[RowSet]) -> Plan:
@@ -57,16 +58,26 @@ class Scan:
         self.data, self.plan = data, plan
         self.n_threads, self.progress = n_threads, progress
         self.passes = 0
-        self._copies: set[Copy] = set()
+        self.copies: set[Copy] = set()
         self._libraries = ThreadpoolController()
+
+    def single_threaded(self) -> Any:
+        """Folds are the parallelism. BLAS's threads can change rounding, so there is always one."""
+        settle_torch()
+        return self._libraries.limit(limits=1)
+
+    def begin_pass(self, request: Request, where: str = "") -> None:
+        self.passes += 1
+        epoch = f", epoch {request.epoch + 1}" * (request.stage is Stage.TRAINING)
+        label = f"pass {self.passes}: {request.stage.name.lower()}{epoch}{where}"
+        self.progress.begin(label, self.data.n)
 
     def run(self, learner: Learner, checkpoint: Checkpoint | None = None) -> None:
         def save(*, when_due: bool = True) -> None:
             if checkpoint and (checkpoint.is_due or not when_due):
                 checkpoint.save(learner)
 
-        # Folds are the parallelism. BLAS's thread count can change rounding, so it is always one.
-        with closing(self.progress), self._libraries.limit(limits=1):
+        with closing(self.progress), self.single_threaded():
             while readers := learner.wants():
                 first = min(map(_turn, readers))
                 self.serve(
@@ -147,17 +158,13 @@ class Scan:
 
         counts = request.stage is not Stage.PEEK
         if counts:
-            self.passes += 1
-            epoch = f", epoch {request.epoch + 1}" * (request.stage is Stage.TRAINING)
-            self.progress.begin(
-                f"pass {self.passes}: {request.stage.name.lower()}{epoch}", self.data.n
-            )
+            self.begin_pass(request)
         loader = self.data.loader
         source = self.data.source(sorted({name for stream in streams for name in stream.fields}))
         if request.stage in (Stage.STATISTICS, Stage.TRAINING):
             again = request.stage is Stage.STATISTICS or request.epoch > 0 or len(streams) > 1
             shuffled = loader.shuffle is not False
-            loader._stage(source, self.plan, self._copies, shuffled=shuffled, again=again)
+            loader._stage(source, self.plan, self.copies, shuffled=shuffled, again=again)
         loads = needed(self._loads(request))
         with closing(
             prefetch(source, loads, self.plan, loader.num_workers, loader.worker_kind)
@@ -178,7 +185,11 @@ class Scan:
 
     def _check_room(self, step: Step, batch: FoldBatch) -> int:
         budget = self.plan.budget
-        row_bytes = nbytes(batch.X) / len(batch.rows)
+        n = len(batch.rows)
+        if isinstance(batch.X, np.ndarray) and n > _MEASURED_ROWS:  # objects are slow to measure
+            row_bytes = nbytes(batch.X[:_MEASURED_ROWS]) / _MEASURED_ROWS
+        else:
+            row_bytes = nbytes(batch.X) / n
         size = int(row_bytes * budget.batch_rows)
         if size > budget.working_bytes:
             raise budget.refusal(

@@ -15,8 +15,11 @@ from oocml.pickling import pickled_error
 
 
 class _Writer(cloudpickle.Pickler):
-    def __init__(self, file: IO[bytes], known: Sequence[Any], by_name: bool) -> None:
+    def __init__(
+        self, file: IO[bytes], known: list[Any], by_name: bool, adding: tuple[type, ...]
+    ) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.known, self.adding = known, adding
         self.places = {id(each): place for place, each in enumerate(known)}
         self.main = vars(sys.modules["__main__"]) if by_name else {}
 
@@ -24,6 +27,9 @@ class _Writer(cloudpickle.Pickler):
         name = value.__qualname__ if isinstance(value, type | FunctionType) else None
         if name is not None and self.main.get(name) is value:
             return name
+        if isinstance(value, self.adding) and id(value) not in self.places:
+            self.places[id(value)] = len(self.known)
+            self.known.append(value)
         return self.places.get(id(value))
 
     def reducer_override(self, value: Any) -> Any:
@@ -41,11 +47,19 @@ class _Loader(pickle.Unpickler):
         return getattr(sys.modules["__main__"], key) if isinstance(key, str) else self.known[key]
 
 
-def dump(value: Any, file: IO[bytes], known: Sequence[Any], *, by_name: bool = False) -> None:
-    """`known` objects are written as their places in that list. With `by_name`, the classes and
-    functions of the user's script are written as names, for a later run of the same script.
+def dump(
+    value: Any,
+    file: IO[bytes],
+    known: list[Any],
+    *,
+    adding: tuple[type, ...] = (),
+    by_name: bool = False,
+) -> None:
+    """`known` objects are written as their places in that list, which those of the types in
+    `adding` join. With `by_name`, the classes and functions of the user's script are written as
+    names, for a later run of the same script.
     """
-    _Writer(file, known, by_name).dump(value)
+    _Writer(file, known, by_name, adding).dump(value)
 
 
 def load(file: IO[bytes], known: Sequence[Any]) -> Any:

@@ -8,7 +8,14 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+from oocml.sources import scratch
+
+
+def scratch_folder(asked: str | os.PathLike[str] | None) -> Path:
+    return scratch.choose(None if asked is None else Path(asked).expanduser())
 
 
 class _ScratchFile:
@@ -54,7 +61,7 @@ class Spill:
         data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         self.size += len(data)
         if self.size > self.kept_bytes and self.file is None:
-            folder = os.fspath(self.folder or tempfile.gettempdir())
+            folder = os.fspath(scratch_folder(self.folder))
             self.file = _shared[folder] = _shared.get(folder) or _ScratchFile(folder)
         self.entries.append(data if self.file is None else self.file.write(data))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,12 @@ from threadpoolctl import ThreadpoolController
 Task: TypeAlias = Callable[[], None]
 # A job yields tasks that may run at once and resumes when all are done. No tasks: it gives way.
 Job: TypeAlias = Iterator[Sequence[Task]]
+
+
+def settle_torch() -> None:
+    """torch sets a thread's OpenMP limit on first use, which must come before ours."""
+    if torch := sys.modules.get("torch"):
+        torch.get_num_threads()
 
 
 class Crew:
@@ -33,6 +40,7 @@ class Crew:
 
     def _set_up_thread(self) -> None:
         sklearn.set_config(**self._config)
+        settle_torch()
         self._libraries.limit(limits=1, user_api="openmp")  # OpenMP's limit is for each thread
 
     def __enter__(self) -> Self:

@@ -82,7 +82,8 @@ def cross_validate_ooc(
     random_state
         Seeds each `random_state=None` in the estimator and the splitter. Default 0.
     n_jobs
-        Threads for the folds; all cores by default. It never changes a result.
+        Threads for the folds; all cores by default. Within `joblib.parallel_config(backend=...)`,
+        the workers of that back end. It never changes a result.
     callbacks
         A list of objects from `oocml.callbacks`, or like them. Each fold gets copies.
     accelerate

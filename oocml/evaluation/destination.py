@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from oocml.engine.dataset import Dataset
+from oocml.engine.spill import scratch_folder
 from oocml.scoring.predictions import NAME, Predictions
 from oocml.views.saving import save
 
@@ -24,7 +25,7 @@ def deliver(predict: Callable[[Predictions], None], data: Dataset, out: Out) -> 
         return predictions.in_memory()
     path = _checked(out, data)
     with tempfile.TemporaryDirectory(
-        prefix="oocml-predictions-", dir=data.loader.scratch
+        prefix="oocml-predictions-", dir=scratch_folder(data.loader.scratch)
     ) as folder:
         predict(predictions := Predictions(data.n, Path(folder)))
         if path.suffix != ".npy":

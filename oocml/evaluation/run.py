@@ -13,6 +13,7 @@ from sklearn.base import is_classifier
 from oocml.arguments import check_choice, check_count, draw_seed
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
+from oocml.engine.dispatch import DispatchedScan, workers_asked_for
 from oocml.engine.learner import Learner
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
@@ -71,7 +72,8 @@ class Run:
             hint = f"Did you mean {near[0]!r}?" if near else "Loading is set on the DataLoader."
             raise TypeError(f"There is no argument {name!r}. {hint}")
         self.seed = draw_seed(options.get("random_state", 0))
-        self.n_threads = _threads(options.get("n_jobs", -1))
+        self.n_jobs = options.get("n_jobs", -1)
+        self.n_threads = _threads(self.n_jobs)
         self.accelerate = options.get("accelerate", "auto")
         self.progress = options.get("progress", "auto")
         check_choice("accelerate", self.accelerate, ("auto", True, False))
@@ -153,9 +155,16 @@ class Run:
         self.execute(reader)
 
     def execute(self, learner: Learner, *, checkpoint: Checkpoint | None = None) -> None:
-        scan = Scan(
-            self.data, self.plan, n_threads=self.n_threads, progress=Progress(self.progress)
-        )
+        progress = Progress(self.progress)
+        scan = Scan(self.data, self.plan, n_threads=self.n_threads, progress=progress)
+        if n_workers := workers_asked_for(self.n_jobs):
+            scan = DispatchedScan(
+                self.data,
+                self.plan,
+                n_workers=n_workers,
+                n_threads=self.n_threads,
+                progress=progress,
+            )
         scan.run(learner, checkpoint)
         self.passes += scan.passes
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from sklearn.preprocessing import FunctionTransformer
 
-from oocml.engine.learner import Learner, Reader, Request, Stage, Step
+from oocml.engine.learner import Learner, Reader, Request, Shared, Stage, Step
+from oocml.learners.tabulating import with_tabulation
 from oocml.scoring.scoring import Fitted
 from oocml.sources.batches import Batch, duplicate, is_sparse
 
@@ -26,7 +27,7 @@ class PerRow:
 
 
 @dataclass
-class Room:
+class Room(Shared):
     """The memory for a search's models. One that does not fit waits for a later group."""
 
     limit: int
@@ -44,7 +45,7 @@ class CrowdedOut(Exception):
 
 
 @dataclass
-class Pace:
+class Pace(Shared):
     """What a model's owner and its training tell each other."""
 
     share: Fraction | None = None  # pause after this share of all the training
@@ -96,12 +97,12 @@ def as_fitted(model: Any, before: tuple[Step, ...] = ()) -> Fitted:
 
 class Transform(Step):
     def __init__(self, transformer: Any) -> None:
-        self.transformer = transformer
+        self.transformer, self.runner = transformer, with_tabulation(transformer)
         self.name = self.__name__ = type(transformer).__name__
         self.copies = writes_to_input(transformer)
 
     def __call__(self, X: Batch) -> Batch:
-        X = self.transformer.transform(duplicate(X) if self.copies else X)
+        X = self.runner.transform(duplicate(X) if self.copies else X)
         return X.tocsr() if is_sparse(X) else X
 
 

@@ -16,6 +16,7 @@ from sklearn.base import is_classifier
 
 from oocml.engine.learner import Reader, Request, Stage
 from oocml.engine.scan import Scan
+from oocml.engine.spill import scratch_folder
 from oocml.extras import require
 from oocml.learners.base import Fit, Place, fields_of, params_of
 from oocml.learners.supervision import Supervision, score_of
@@ -87,7 +88,9 @@ class Boosting(Reader, Fit):
             if settings["objective"] != "multi:softmax":
                 settings["objective"] = "multi:softprob"
         with (
-            tempfile.TemporaryDirectory(prefix="oocml-xgboost-", dir=self.scratch) as folder,
+            tempfile.TemporaryDirectory(
+                prefix="oocml-xgboost-", dir=scratch_folder(self.scratch)
+            ) as folder,
             closing(_feeder(xgboost, lambda: self._pages(scan), Path(folder, "cache"))) as feeder,
         ):
             matrix = xgboost.ExtMemQuantileDMatrix(

@@ -19,6 +19,7 @@ from oocml.learners.base import Fit, Gathering, Place, Transform
 from oocml.learners.pipelines import Composite
 from oocml.learners.sampling import Sample
 from oocml.learners.stateless import Peek
+from oocml.learners.tabulating import with_tabulation
 from oocml.scoring.scorers import last_step
 from oocml.sources.batches import Batch, duplicate, is_frame, is_sparse, is_tensor, to_numpy
 
@@ -66,6 +67,8 @@ class Branches(Composite):
     def steps(self) -> tuple[Step, ...]:
         serial = copy.copy(self.estimator)
         serial.n_jobs = None  # or every batch would be sent to other processes
+        if isinstance(serial, ColumnTransformer):
+            serial.transformers_ = [(n, with_tabulation(t), s) for n, t, s in serial.transformers_]
         return (*self.before, Transform(serial))
 
     def time_spent(self) -> float:

@@ -19,6 +19,7 @@ from oocml.learners.exact.imputing import Imputing
 from oocml.learners.exact.pca import PrincipalComponents
 from oocml.learners.exact.spread import RobustScaling, VarianceSelection
 from oocml.learners.exact.text import TermWeighting, Vectorizing
+from oocml.learners.neural import neural_fit, refuse_bare_module
 from oocml.learners.options import cannot_stream
 from oocml.learners.pipelines import Chain
 from oocml.learners.registered import REGISTERED, Registered
@@ -49,6 +50,7 @@ BY_CLASS: dict[type, type[Fit]] = {
 
 
 def check_estimator(estimator: Any) -> None:
+    refuse_bare_module(estimator)
     if isinstance(estimator, type):
         raise TypeError(f"Pass an estimator, not its class: {estimator.__name__}().")
     if not (hasattr(estimator, "get_params") and hasattr(estimator, "__sklearn_tags__")):
@@ -83,7 +85,7 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
         return Stateless
     # A scaler's subclass has its parent's partial_fit, which knows nothing of its own fit.
     if hasattr(estimator, "partial_fit") and not isinstance(estimator, tuple(BY_CLASS)):
-        return Training
+        return neural_fit(estimator) or Training
     if transforms and not (last and hasattr(estimator, "predict")):
         return Sampled
     raise cannot_stream(estimator)

@@ -105,7 +105,7 @@ class Trainer(Reader):
         self.model_bytes = snapshots.size_of(self.model)
         if not room.admit(self.model_bytes):
             vars(self.model).clear()  # others refer to it until the pass ends
-            self.request, self.error = None, CrowdedOut()
+            self.model, self.request, self.error = None, None, CrowdedOut()
 
     def end_epoch(self) -> None:
         """Called once all training rows have passed, however often that pass was paused."""

@@ -15,6 +15,7 @@ from oocml.arguments import check_choice, check_count, draw_seed
 from oocml.loading.batcher import Batcher
 from oocml.loading.budget import Budget, auto_batch_size, parse_bytes
 from oocml.loading.collation import Uncollated
+from oocml.loading.devices import find_device, send_each
 from oocml.loading.plan import Load, Plan
 from oocml.loading.prefetch import prefetch
 from oocml.loading.staging import stage, use_scratch
@@ -69,6 +70,8 @@ class DataLoader:
         The budget for buffers and batches: bytes, or a size such as "512MB".
     scratch
         The folder for temporary files, such as staged copies; the system's by default.
+    device
+        Iterating gives torch tensors on this device: "auto", "cpu", "mps", "cuda" or "cuda:1".
     """
 
     def __init__(
@@ -84,6 +87,7 @@ class DataLoader:
         worker_kind: Literal["thread", "process"] = "thread",
         memory: int | str = "512MB",
         scratch: str | os.PathLike[str] | None = None,
+        device: Any = None,
     ) -> None:
         if batch_size not in ("auto", None):
             batch_size = check_count("batch_size", batch_size, also='"auto" or None')
@@ -103,6 +107,7 @@ class DataLoader:
         self.worker_kind = worker_kind
         self.memory = memory
         self.scratch = scratch
+        self.device = None if device is None else find_device(device)
         self._position = _Position()
         parse_bytes(memory)
         if self._source.has_header:
@@ -176,6 +181,14 @@ class DataLoader:
         return Budget(parse_bytes(self.memory), layout, self.n_obs, self.batch_size or 1)
 
     def _batches(self, position: _Position) -> Generator[Batch, None, None]:
+        with closing(self._on_host(position)) as batches:
+            for batch in batches if self.device is None else send_each(batches, self.device):
+                position.batch += 1
+                yield batch
+                del batch
+        position.epoch, position.batch, position.started = position.epoch + 1, 0, False
+
+    def _on_host(self, position: _Position) -> Generator[Batch, None, None]:
         budget = self._budget()
         budget.check()
         plan = Plan(self._source, budget)
@@ -195,12 +208,11 @@ class DataLoader:
             for load, buffer in buffers:
                 order = np.arange(len(load.rows)) if load.order is None else load.order
                 for batch in batcher.feed(buffer, order):
-                    yield self._hand_over(batch, position)
+                    yield self._collate(batch)
                 del buffer
         if not self.drop_last:
             for batch in batcher.flush():
-                yield self._hand_over(batch, position)
-        position.epoch, position.batch, position.started = position.epoch + 1, 0, False
+                yield self._collate(batch)
 
     def _stage(
         self, source: Source, plan: Plan, held: set[Copy], *, shuffled: bool, again: bool
@@ -214,12 +226,11 @@ class DataLoader:
             in_processes=self.worker_kind == "process" and self.num_workers > 0,
         )
 
-    def _hand_over(self, batch: Batch, position: _Position) -> Batch:
+    def _collate(self, batch: Batch) -> Batch:
         if self._batch_size is None:
             batch = batch[0]
         if self.collate_fn is not None:
             batch = self.collate_fn(batch)
-        position.batch += 1
         return batch
 
     def state_dict(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import with_rows
-from oocml.engine.learner import FoldBatch, Reader, Request, Stage, Step
+from oocml.engine.learner import FoldBatch, Reader, Request, Shared, Stage, Step
 from oocml.engine.scan import Scan, is_fatal
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.lazy_model import LazyModel
@@ -29,7 +29,7 @@ from oocml.views.view import ObsView
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Fitted(Shared):
     """A fitted estimator, and the same split into shared steps and the model that ends them."""
 
     estimator: Any
@@ -43,7 +43,7 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Rubric:
+class Rubric(Shared):
     """What every model of a run is scored by."""
 
     scorers: Mapping[str, Any]

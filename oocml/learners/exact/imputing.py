@@ -15,6 +15,7 @@ from oocml.learners.base import Gathering
 from oocml.learners.exact.columns import Moments, Table, stored_columns
 from oocml.learners.exact.modes import Modes
 from oocml.learners.exact.quantiles import Quantiles
+from oocml.learners.tabulating import tabulate
 from oocml.sources.base import Mask
 from oocml.sources.batches import Batch, is_frame, is_sparse, take
 
@@ -46,10 +47,14 @@ class Imputing(Gathering):
         if self.example is None:  # scikit-learn's own word on input that it does not take
             clone(self.estimator).fit(take(batch.X, slice(1)))
             self.names = batch.X.columns if is_frame(batch.X) else None
-        X = self._table(batch.X)
-        missing = _is_missing(X.data if is_sparse(X) else X, self.estimator.missing_values)
+        X, times = batch.X, None  # how many cells each one stands for
+        if strategy not in _NUMERIC and (tabulated := tabulate(X)):
+            X, codes = tabulated
+            times = np.column_stack([np.bincount(each, minlength=len(X)) for each in codes.T])
+        X = self._table(X)
+        missing = self._gaps(X.data if is_sparse(X) else X)
         if self.first_pass:
-            self._note_gaps(X, missing)
+            self._note_gaps(X, missing, times)
         if strategy == "mean":
             self.moments.add(_with_nan(X, missing))
         elif strategy == "median":
@@ -57,9 +62,11 @@ class Imputing(Gathering):
         elif strategy == "most_frequent":
             stored = np.zeros(X.shape[1], np.int64)
             for column, values in stored_columns(X):
-                gaps = self._gaps(values) if is_sparse(X) else missing[:, column]
-                self.modes.add(column, values[~gaps])
-                stored[column] = len(values)
+                there = ~(self._gaps(values) if is_sparse(X) else missing[:, column])
+                self.modes.add(
+                    column, values[there], None if times is None else times[there, column]
+                )
+                stored[column] = len(values) if is_sparse(X) else len(batch.rows)
             self.n_stored = self.n_stored + stored
 
     def _gaps(self, values: NDArray[Any]) -> Mask:
@@ -73,13 +80,15 @@ class Imputing(Gathering):
         finite = "allow-nan" if marker is not None and pd.isna(marker) else True
         return check_array(X, accept_sparse="csr", dtype=dtype, ensure_all_finite=finite)
 
-    def _note_gaps(self, X: Table, missing: Mask) -> None:
+    def _note_gaps(self, X: Table, missing: Mask, times: Any) -> None:
         self.container = type(X) if is_sparse(X) else None
         if is_sparse(X):
             self.n_missing = self.n_missing + np.bincount(X.indices[missing], minlength=X.shape[1])
             self.example = np.full(X.shape[1], self.estimator.missing_values != 1, X.dtype)
             return
-        self.n_missing = self.n_missing + missing.sum(axis=0)
+        self.n_missing = self.n_missing + (missing if times is None else missing * times).sum(
+            axis=0
+        )
         found = X[missing.argmin(axis=0), np.arange(X.shape[1])]
         if self.example is not None:
             found = np.where(self._gaps(self.example), found, self.example)

@@ -24,14 +24,16 @@ class Modes:
         self.size = 0
         self.parts: list[Spill] = []
 
-    def add(self, column: int, values: NDArray[Any]) -> None:
+    def add(self, column: int, values: NDArray[Any], times: Any = None) -> None:
         counts = self.counts[column]
         self.size -= len(counts)
-        if values.dtype == object:
+        if times is None and values.dtype != object:
+            values, times = np.unique(values, return_counts=True)
+        if times is None:
             counts.update(values.tolist())
         else:
-            distinct, times = np.unique(values, return_counts=True)
-            counts.update(dict(zip(distinct.tolist(), times.tolist(), strict=True)))
+            for value, n in zip(values.tolist(), times.tolist(), strict=True):
+                counts[value] += n
         self.size += len(counts)
         if self.size > self.limit:
             self._spill()

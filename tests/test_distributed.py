@@ -1,0 +1,134 @@
+"""Runs on loky's processes and on a Dask cluster of this machine, against the same runs here."""
+
+import os
+import signal
+import warnings
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_array_equal, assert_equal
+from sklearn.linear_model import SGDClassifier
+from sklearn.pipeline import make_pipeline
+from xgboost import XGBClassifier
+
+import oocml
+from oocml.callbacks import Callback, EarlyStopping, History
+from oocml.engine import dispatch
+from tests.doubles import blobs, scaled_sgd, write_hdf5
+
+
+@pytest.fixture(scope="module")
+def client():
+    address = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **address) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def loader(tmp_path):
+    X, y = blobs(6000, sort=True)
+    path = write_hdf5(tmp_path / "data.h5", {"chunks": (900, 8), "compression": "gzip"}, X=X, y=y)
+    return oocml.DataLoader(oocml.open(path, X="X", y="y"), 200, memory="400kB")
+
+
+def scores_of(search):
+    return {key: value for key, value in search.cv_results_.items() if "test" in key}
+
+
+class Whereabouts(Callback):
+    def on_batch_end(self, state):
+        self.pid_ = os.getpid()
+        warnings.warn("heard from afar", stacklevel=1)
+
+
+class Odd(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} and {second}")
+
+
+class Failing(SGDClassifier):
+    def partial_fit(self, X, y, classes=None):
+        raise Odd(1, 2)
+
+
+def test_cross_validation_on_loky_equals_the_local_run(loader, monkeypatch):
+    def own(model, X, y):
+        return np.mean(model.predict(X) == y)
+
+    def run():
+        with pytest.warns(UserWarning, match="heard from afar"):
+            return oocml.cross_validate_ooc(
+                scaled_sgd(),
+                loader,
+                cv=3,
+                scoring={"auc": "roc_auc", "own": own},
+                epochs=2,
+                callbacks=[Whereabouts(), EarlyStopping(), History()],
+                return_estimator=True,
+            )
+
+    sizes, pack = [], dispatch.DispatchedScan._pack
+    monkeypatch.setattr(
+        dispatch.DispatchedScan,
+        "_pack",
+        lambda *args: sizes.append(sum(map(len, p := pack(*args)))) or p,
+    )
+    here = run()
+    boosted = oocml.cross_val_score_ooc(XGBClassifier(n_estimators=2, n_jobs=1), loader, cv=2)
+    with joblib.parallel_config(backend="loky", n_jobs=2):
+        there = run()
+        assert_array_equal(
+            oocml.cross_val_score_ooc(XGBClassifier(n_estimators=2, n_jobs=1), loader, cv=2),
+            boosted,
+        )
+        assert len(oocml.cross_val_predict_ooc(scaled_sgd(), loader, epochs=1)) == 6000
+        with pytest.raises(Odd, match="1 and 2") as caught:
+            oocml.cross_validate_ooc(Failing(), loader)
+    assert "in partial_fit" in str(caught.value.__cause__)
+    assert_equal([there["test_auc"], there["test_own"]], [here["test_auc"], here["test_own"]])
+    assert_equal(*([model[-1].coef_ for model in each["estimator"]] for each in (here, there)))
+    assert os.getpid() not in {copies[0].pid_ for copies in there.callbacks}
+    assert max(sizes) < 6000 * 8 * 8 / 5  # the features never travel
+
+
+class KillsItsWorkerOnce(Callback):
+    def __init__(self, mark):
+        self.mark, self.home = mark, os.getpid()
+
+    def on_batch_end(self, state):
+        if os.getpid() != self.home and state.batch == 9 and not self.mark.exists():
+            self.mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
+def test_a_search_on_dask_survives_a_killed_worker(client, loader, tmp_path):
+    grid = {"sgdclassifier": [*(SGDClassifier(alpha=a) for a in (1e-3, 1e-2, 1e-1)), Failing()]}
+    callbacks = [KillsItsWorkerOnce(tmp_path / "killed")]
+    search = oocml.HalvingGridSearchCV(scaled_sgd(), grid, cv=3, epochs=1, callbacks=callbacks)
+    wanted, coefficients = scores_of(search.fit(loader)), search.best_estimator_[-1].coef_
+    with joblib.parallel_config(backend="dask"):
+        search.set_params(checkpoint=tmp_path / "saved").fit(loader)
+    assert (tmp_path / "killed").exists()
+    assert_equal(scores_of(search), wanted)
+    assert_array_equal(search.best_estimator_[-1].coef_, coefficients)
+    assert search.cv_results_["error"][3] == "Odd: 1 and 2"
+
+
+@pytest.mark.skipif(
+    not Path("/proc/self/cwd").exists(), reason="needs a path that differs by process"
+)
+def test_a_path_that_a_worker_cannot_see_is_named_with_the_worker(client, tmp_path, monkeypatch):
+    X, y = blobs(100)
+    write_hdf5(tmp_path / "private.h5", X=X, y=y)
+    monkeypatch.chdir(tmp_path)
+    data = oocml.open("/proc/self/cwd/private.h5", X="X", y="y")
+    message = r"the worker process \d+ on .* does not: .*private.h5"
+    with joblib.parallel_config(backend="dask"), pytest.raises(FileNotFoundError, match=message):
+        oocml.GridSearchCV(make_pipeline(SGDClassifier()), {}).fit(data)
