@@ -53,6 +53,16 @@ def _frame(_):
     return pd.DataFrame(columns).set_axis(IDS[::-1] % 7)
 
 
+def _parquet(folder):
+    _frame(folder).assign(label=IDS).to_parquet(folder / "a.parquet", row_group_size=40)
+    return oocml.open(folder / "a.parquet", y="label")
+
+
+def _csv(folder):
+    _frame(folder).assign(label=IDS).to_csv(folder / "a.csv")
+    return oocml.open(folder / "a.csv", y="label", dtype={"text": str})
+
+
 GZIP = {"chunks": (8, 3), "compression": "gzip"}
 # name: (how to make it in a folder, the containers of a batch's fields)
 MATRIX = {
@@ -85,6 +95,12 @@ MATRIX = {
     "hdf5_gzip": (lambda f: oocml.open(write_hdf5(f / "z.h5", GZIP, X=TABLE)), [np.ndarray]),
     "h5py": (lambda f: h5py.File(write_hdf5(f / "d.h5", GZIP, X=TABLE))["X"], [np.ndarray]),
     "zarr": (_zarr, [np.ndarray]),
+    "parquet": (_parquet, [pd.DataFrame, np.ndarray]),
+    "csv": (_csv, [pd.DataFrame, np.ndarray]),
+    "from_batches": (
+        lambda _: oocml.from_batches((TABLE[n : n + 10], IDS[n : n + 10]) for n in range(0, N, 10)),
+        [np.ndarray] * 2,
+    ),
 }
 
 

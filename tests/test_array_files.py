@@ -1,12 +1,18 @@
+import json
 import os
 import pickle
 
 import h5py
+import hdf5plugin
 import numpy as np
+import pandas as pd
 import pytest
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
 
 import oocml
-from tests.containers import GZIP, IDS, TABLE
+from tests.containers import GZIP, IDS, TABLE, all_ids
 from tests.doubles import blobs, scaled_sgd, write_hdf5
 
 
@@ -108,3 +114,126 @@ def test_bad_input(tmp_path):
         oocml.open(path, X="a", y="short")
     with pytest.raises(ValueError, match="pickled"):
         oocml.open(tmp_path / "objects.npy")
+
+
+@given(
+    st.sampled_from(["<f4", ">f8", "u1", ">i2", "?"]),
+    st.tuples(st.integers(1, 40), st.integers(1, 4), st.integers(1, 3)),
+    st.fixed_dictionaries(
+        {
+            "compression": st.sampled_from([None, "gzip"]),
+            "shuffle": st.booleans(),
+            "fletcher32": st.booleans(),
+        }
+    ),
+    st.lists(st.integers(0, 39), max_size=20),
+)
+def test_chunks_decode_as_in_h5py(tmp_path_factory, dtype, chunks, filters, rows):
+    path = tmp_path_factory.mktemp("chunks") / "a.h5"
+    values = np.random.default_rng(0).integers(256, size=(30, 4, 3)).astype(dtype)
+    with h5py.File(path, "w", userblock_size=512) as file:
+        dataset = file.create_dataset("X", (40, 4, 3), dtype, chunks=chunks, fillvalue=1, **filters)
+        dataset[:30] = values
+        expected = dataset[:][rows]
+    np.testing.assert_array_equal(oocml.open(path)[rows].load(), expected)
+
+
+@pytest.mark.parametrize("filters", [{"compression": "gzip"}, {"fletcher32": True}])
+def test_a_corrupt_chunk_is_named(tmp_path, filters):
+    path = write_hdf5(tmp_path / "a.h5", {"chunks": (8, 3), **filters}, X=TABLE)
+    with h5py.File(path) as file:
+        chunk = file["X"].id.get_chunk_info(2)
+    with path.open("r+b") as file:
+        file.seek(chunk.byte_offset + chunk.size // 2)
+        file.write(b"\x55\xaa")
+    assert oocml.open(path)[15][0] == 15
+    with pytest.raises(OSError, match=r"a\.h5 is truncated or corrupt in .*'/X' at row 16"):
+        oocml.open(path).load()
+
+
+def test_plugin_filters_are_loaded_in_a_worker_too(tmp_path):
+    path = write_hdf5(tmp_path / "a.h5", {"chunks": (8, 3), **hdf5plugin.Zstd()}, X=TABLE)
+    (batch,) = oocml.DataLoader(oocml.open(path), worker_kind="process")
+    np.testing.assert_array_equal(batch, TABLE)
+
+
+def test_records_are_tables(tmp_path):
+    records = np.array([(1, 0.5, "é".encode()), (2, 1.5, b"b")], ">i2,>f4,S4")
+    np.save(tmp_path / "a.npy", records)
+    write_hdf5(tmp_path / "a.h5", t=records)
+    write_hdf5(tmp_path / "b.h5", t=records, other=IDS)
+    for name, options in (("a.npy", {}), ("a.h5", {}), ("b.h5", {"table": "t"})):
+        X, y = oocml.open(tmp_path / name, y="f2", **options).load()
+        assert (X.to_dict("list"), y.tolist()) == ({"f0": [1, 2], "f1": [0.5, 1.5]}, ["é", "b"])
+
+
+@pytest.mark.parametrize("form", ["fixed", "table"])
+def test_files_from_pandas_are_refused_with_a_way_out(tmp_path, form):
+    pd.DataFrame({"a": [1.0], "b": ["x"]}).to_hdf(tmp_path / "a.h5", key="df", format=form)
+    for roles in ({}, {"X": "df"}, {"y": "b"}, {"X": "df/block0_values"}):
+        with pytest.raises(ValueError, match=r"read_hdf\(path, '/df'\).to_parquet"):
+            oocml.open(tmp_path / "a.h5", **roles)
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": True, "compression": "gzip"}])
+def test_matlab_matrices_have_their_own_axes(tmp_path, options):
+    with h5py.File(tmp_path / "a.mat", "w", userblock_size=512) as file:
+        for name, kind, array in (("X", "single", TABLE), ("y", "int64", IDS), ("s", "char", IDS)):
+            stored = file.create_dataset(name, data=np.atleast_2d(array.T), **options)
+            stored.attrs["MATLAB_class"] = np.bytes_(kind)
+    with (tmp_path / "a.mat").open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+    X, y = oocml.open(tmp_path / "a.mat", X="X", y="y")[[50, 2]].load()
+    assert (X.tolist(), y.tolist()) == (TABLE[[50, 2]].tolist(), [50, 2])
+    with pytest.raises(ValueError, match="char array"):
+        oocml.open(tmp_path / "a.mat", X="s")
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("order", "CF")
+def test_npz(tmp_path, save, order):
+    save(tmp_path / "a.npz", f=np.asarray(TABLE, ">f4", order), label=IDS.astype(str))
+    view = oocml.open(tmp_path / "a.npz", y="label", cache=tmp_path)[[7, 2, 7, -1]]
+    for X, y in (view.load(), *oocml.DataLoader(view)):
+        assert (X.tolist(), y.tolist()) == (TABLE[[7, 2, 7, -1]].tolist(), ["7", "2", "7", "102"])
+    save(tmp_path / "b.npz", X=np.array([{}], object))
+    with pytest.raises(ValueError, match="pickled"):
+        oocml.open(tmp_path / "b.npz")
+    os.truncate(tmp_path / "a.npz", 300)
+    with pytest.raises(OSError, match=r"a\.npz is truncated"):
+        oocml.open(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr(tmp_path, version):
+    group = zarr.create_group(tmp_path / "a.zarr", zarr_format=version)
+    group.create_array("deep/f", data=TABLE, chunks=(8, 2))
+    group.create_array("label", shape=(103,), chunks=(10,), dtype=str)[:] = IDS.astype(str)
+    view = oocml.open(tmp_path / "a.zarr", y="label", cache=tmp_path / "cache")[[7, 2, 7, -1]]
+    for X, y in (view.load(), *oocml.DataLoader(pickle.loads(pickle.dumps(view)))):
+        assert (X.tolist(), y.tolist()) == (TABLE[[7, 2, 7, -1]].tolist(), ["7", "2", "7", "102"])
+    assert oocml.open(tmp_path / "a.zarr/deep/f").shape == (103, 3)
+    for chunk in (tmp_path / "a.zarr/deep/f").glob("**/[0-9]*"):
+        if chunk.is_file():
+            chunk.write_bytes(b"junk")
+    with pytest.raises(OSError, match="changed"):
+        view.load()
+    with pytest.raises(OSError, match="deep/f is truncated or corrupt"):
+        oocml.open(tmp_path / "a.zarr", X="deep/f").load()
+
+
+def test_zarr_with_the_pickle_codec_is_refused(tmp_path):
+    zarr.create_array(tmp_path / "a", data=IDS, zarr_format=2)
+    metadata = json.loads((tmp_path / "a/.zarray").read_text()) | {"compressor": {"id": "pickle"}}
+    (tmp_path / "a/.zarray").write_text(json.dumps(metadata))
+    with pytest.raises(ValueError, match="pickle"):
+        oocml.open(tmp_path / "a")
+
+
+def test_several_files_of_arrays(tmp_path):
+    for number, rows in ((10, slice(50, None)), (2, slice(50))):
+        write_hdf5(tmp_path / f"part-{number}.h5", X=TABLE[rows], y=IDS[rows])
+    assert all_ids([oocml.open(tmp_path, y="y").load()]) == IDS.tolist()
+    write_hdf5(tmp_path / "part-3.h5", X=TABLE[:, :2], y=IDS)
+    with pytest.raises(ValueError, match=r"one type.*part-3\.h5"):
+        oocml.open(tmp_path, y="y")

@@ -58,6 +58,6 @@ def _foreign(data: Any) -> Source:
             return Items(data)
     raise TypeError(
         f"Data must be indexable by row, with a length; got a value of type {kind.__name__}. "
-        "Pass an array, a DataFrame, a list or a tuple of those. What can only be iterated must "
-        "be written to a file first, for oocml.open."
+        "Pass an array, a DataFrame, a list or a tuple of those. For what can only be iterated, "
+        "use oocml.from_batches(iterable)."
     )

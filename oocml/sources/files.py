@@ -29,6 +29,10 @@ class DataFile(ABC):
     def origin(self) -> dict[str, Any]: ...
 
     @property
+    def is_local(self) -> bool:
+        return False
+
+    @property
     def stamp(self) -> Hashable:
         """Tells versions apart more finely than `origin`, but changes with a move or a chmod."""
         return None
@@ -44,11 +48,11 @@ class DataFile(ABC):
     @contextmanager
     def guarded(self) -> Iterator[None]:
         """Around a read. A change is reported in place of whatever error it caused."""
-        self.check_unchanged()
         try:
             yield
-        except Exception:
-            self.check_unchanged()
+        except Exception as error:
+            if not isinstance(error, ConnectionError):
+                self.check_unchanged()
             raise
         self.check_unchanged()
 
@@ -68,6 +72,13 @@ class DataFile(ABC):
             f"{self} is truncated or corrupt{place and ' '}{place} ({str(cause).strip()}). Copy or "
             "write the file again."
         )
+
+
+def is_fault_of_file(error: Exception) -> bool:
+    """Whether a library's error may mean corruption, rather than trouble with the system."""
+    of_system = ConnectionError | FileNotFoundError | PermissionError | MemoryError
+    is_explained = "write the file again" in str(error)
+    return not (getattr(error, "errno", None) or isinstance(error, of_system) or is_explained)
 
 
 def changed(what: object) -> OSError:
@@ -109,6 +120,10 @@ class LocalFile(DataFile):
     @property
     def stamp(self) -> Hashable:
         return self.created_ns
+
+    @property
+    def is_local(self) -> bool:
+        return True
 
     def __str__(self) -> str:
         return str(self.path)

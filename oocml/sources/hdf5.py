@@ -2,146 +2,215 @@
 
 from __future__ import annotations
 
+import io
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.sources.base import Source
-from oocml.sources.files import LocalFile
+from oocml.extras import require
+from oocml.sources.catalog import Catalog
+from oocml.sources.files import DataFile, LocalFile, is_fault_of_file
 from oocml.sources.hdf5_chunks import Chunks, can_decode, filters_of, is_plain
-from oocml.sources.raw import RawArray
-from oocml.sources.sliced import Sliced
+from oocml.sources.raw import FortranArray, RawArray
+from oocml.sources.sliced import UNIT_BYTES, Sliced
 from oocml.sources.spans import Fill
-from oocml.sources.spec import abridge
+
+_MATLAB_NUMBERS = {
+    "double",
+    "single",
+    "logical",
+    *(f"{u}int{8 << n}" for u in ("", "u") for n in range(4)),
+}
 
 
-def open_hdf5(file: LocalFile, roles: Mapping[str, str]) -> dict[str, Source]:
-    """A source for each role. X may go unnamed if only one dataset is left for it."""
-    with _open(file) as root:
-        if "X" not in roles:
-            taken = {name.strip("/") for name in roles.values()}
-            left = [name for name in _dataset_names(root) if name not in taken]
-            if len(left) != 1:
-                raise ValueError(
-                    f'Name the features with X="...". The datasets in {file.path} are: '
-                    f"{_listing(root)}."
+class Hdf5(Catalog):
+    def __init__(self, file: DataFile) -> None:
+        self.file = file
+        self.has_vectors = not file.start(6).startswith(b"MATLAB")
+
+    def names(self) -> list[str]:
+        found: list[str] = []
+
+        def note(name: str, node: Any) -> None:
+            self._refuse_pandas(node)
+            if isinstance(node, h5py.Dataset) and not name.startswith("#"):  # MATLAB's own
+                found.append(name)
+
+        with _open(self.file) as root:
+            root.visititems(note)
+        return found
+
+    def get(self, name: str) -> Sliced | None:
+        with _open(self.file) as root:
+            link = root.get(name, getlink=True)
+            if isinstance(link, h5py.ExternalLink) and not (self.file.is_local and root.get(name)):
+                raise FileNotFoundError(
+                    f"{name!r} in {self.file} is a link to {link.path!r} in {link.filename!r}, "
+                    "which cannot be reached. Open that file instead."
                 )
-            roles = {"X": left[0], **roles}
-        return {role: _by_path(_find(root, role, name)) for role, name in roles.items()}
+            node = root.get(name)
+            if node is not None:
+                self._refuse_pandas(node)
+                self._refuse_pandas(node.parent)
+            if not isinstance(node, h5py.Dataset):
+                return None
+            # Behind an external link it is another file.
+            return _by_path(
+                node, LocalFile.at(node.file.filename) if self.file.is_local else self.file
+            )
+
+    def _refuse_pandas(self, node: Any) -> None:
+        if "pandas_type" in node.attrs:
+            raise ValueError(
+                f"{self.file} was written by pandas.to_hdf, which pickles names and text, and "
+                "nothing in a data file is ever unpickled. If you trust it, convert it with "
+                f"pandas.read_hdf(path, {node.name!r}).to_parquet(...); or, for format='table', "
+                "use oocml.from_batches(pandas.read_hdf(path, chunksize=100_000))."
+            )
+
+    def __str__(self) -> str:
+        return str(self.file)
 
 
-def from_dataset(dataset: h5py.Dataset) -> Source:
+def from_dataset(dataset: h5py.Dataset) -> Sliced:
     """A dataset that the user holds open. One in a read-only file on disk is read by its path."""
     file = dataset.file
-    if file.mode == "r" and _is_on_disk(file) and dataset.name:
-        return _by_path(dataset)
+    is_on_disk = file.driver in ("sec2", "windows") and Path(file.filename).exists()
+    is_as_opened = "MATLAB_class" not in dataset.attrs and not dataset.external
+    if file.mode == "r" and is_on_disk and dataset.name and is_as_opened:
+        return _by_path(dataset, LocalFile.at(file.filename))
     return OpenDataset(dataset)
 
 
-def _is_on_disk(file: h5py.File) -> bool:
-    return file.driver in ("sec2", "windows") and Path(file.filename).exists()
+@contextmanager
+def _open(file: DataFile) -> Iterator[h5py.File]:
+    with file.guarded(), ExitStack() as stack:
+        where = str(file) if file.is_local else stack.enter_context(_buffered(file, 64 << 10))
+        try:
+            # Each read takes a chunk once, so a chunk cache would only add a copy.
+            yield stack.enter_context(h5py.File(where, "r", rdcc_nbytes=0))
+        except (OSError, RuntimeError) as error:
+            if "unable to lock" in str(error).lower() or "already open" in str(error):
+                raise type(error)(
+                    f"HDF5 cannot open {file}: {error}. Close it in the program that writes it."
+                ) from error
+            if is_fault_of_file(error):
+                raise file.corrupt(error) from error
+            raise
 
 
-def _open(file: LocalFile) -> h5py.File:
-    try:
-        # Each read takes a chunk once, so a chunk cache would only add a copy.
-        return h5py.File(file.path, "r", rdcc_nbytes=0)
-    except OSError as error:
-        remedy = (
-            "Close it in the program that writes it."
-            if "lock" in str(error)
-            else "If it is truncated or corrupt, copy or write it again."
-        )
-        raise type(error)(f"HDF5 cannot open {file.path}: {error}. {remedy}") from error
+def _buffered(file: DataFile, size: int) -> BinaryIO:
+    stream: Any = file.open()
+    return stream if file.is_local else io.BufferedReader(stream, size)
 
 
-def _dataset_names(root: h5py.File) -> list[str]:
-    found: list[str] = []
-    root.visititems(lambda name, node: found.append(name) if hasattr(node, "dtype") else None)
-    return found
-
-
-def _listing(root: h5py.File) -> str:
-    return abridge([repr(name) for name in _dataset_names(root)]) or "none"
-
-
-def _find(root: h5py.File, role: str, name: str) -> h5py.Dataset:
-    if not isinstance(name, str):
-        raise TypeError(f"In an HDF5 file {role} is the name of one dataset; got {name!r}.")
-    dataset = root.get(name)
-    if not isinstance(dataset, h5py.Dataset):
-        raise KeyError(
-            f"{root.filename} has no dataset {name!r} for {role}. Choose from: {_listing(root)}."
-        )
-    if not dataset.shape:
-        raise ValueError(f"Dataset {name!r} is a single value. Name one with an axis of rows.")
-    return dataset
-
-
-def _by_path(dataset: h5py.Dataset) -> Source:
-    file = LocalFile.at(dataset.file.filename)  # behind an external link it is another file
-    if dataset.is_virtual:
-        _check_virtual_sources(dataset, file.path.parent)
+def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
+    label = f"{file.name}:{dataset.name.lstrip('/')}"
+    _check_readable(dataset, label)
+    is_matlab = "MATLAB_class" in dataset.attrs
     offset = dataset.id.get_offset()
-    plain = (
+    is_raw = (
         offset is not None
         and is_plain(dataset)
         and dataset.id.get_storage_size() == dataset.nbytes  # not so if it was never written
     )
-    if plain:  # outside HDF5's global lock
-        return RawArray(file, offset, dataset.shape, dataset.dtype, _label(dataset))
-    stored = FileDataset(dataset, file)
-    return ChunkedDataset(dataset, file) if stored.is_costly and can_decode(dataset) else stored
+    if is_raw:
+        file.check_holds(offset + dataset.nbytes)
+    if is_matlab and is_raw:
+        return FortranArray(file, offset, dataset.shape[::-1], dataset.dtype, label)
+    if is_matlab:
+        return MatlabDataset(dataset, file, label)
+    if is_raw:  # outside HDF5's global lock
+        return RawArray(file, offset, dataset.shape, dataset.dtype, label)
+    stored = FileDataset(dataset, file, label)
+    if dataset.is_virtual:
+        stored.files = (file, *_virtual_sources(dataset, file))
+    return (
+        ChunkedDataset(dataset, file, label) if stored.is_costly and can_decode(dataset) else stored
+    )
 
 
-def _check_virtual_sources(dataset: h5py.Dataset, folder: Path) -> None:
+def _check_readable(dataset: h5py.Dataset, label: str) -> None:
+    try:
+        dtype = dataset.dtype
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{label} has a type that NumPy lacks ({error}). Convert it.") from None
+    if not dataset.shape:
+        raise ValueError(f"{label} is a single value. Name a dataset with an axis of rows.")
+    kind = np.asarray(dataset.attrs.get("MATLAB_class", "double")).astype(str).item()
+    if "MATLAB_class" in dataset.attrs and (
+        kind not in _MATLAB_NUMBERS or dtype.names or "MATLAB_empty" in dataset.attrs
+    ):
+        raise ValueError(
+            f"Of MATLAB's types, real numbers and logicals are read, but {label} is an empty, "
+            f"complex or {kind} array. Save it as numbers, or as a table with parquetwrite."
+        )
+    if h5py.check_ref_dtype(dtype) or dataset.external:
+        raise ValueError(
+            f"{label} holds no values of its own, but refers to others. Name the dataset that has "
+            "them, or copy them in with h5repack -l CONTI."
+        )
+    _load_filters(filters_of(dataset), label)
+
+
+def _load_filters(filters: tuple[int, ...], label: str) -> None:
+    for number in filters:
+        if not h5py.h5z.filter_avail(number):
+            require("hdf5plugin", "hdf5plugin", f"The filter {number} of {label}")
+        if not h5py.h5z.filter_avail(number):
+            raise ValueError(
+                f"{label} is compressed with the HDF5 filter {number}, which neither h5py nor "
+                "hdf5plugin has. Write it again with gzip, as with ptrepack --complib=zlib."
+            )
+
+
+def _virtual_sources(dataset: h5py.Dataset, file: DataFile) -> Iterator[DataFile]:
     """HDF5 reads a missing part of a virtual dataset as fill values, without a word."""
+    folder = Path(str(file)).parent
     for part in dataset.virtual_sources():
-        name = dataset.file.filename if part.file_name == "." else part.file_name
-        path = next((p for p in (folder / name, Path(name)) if p.exists()), None)
+        name = str(file) if part.file_name == "." else part.file_name
+        path = next((p for p in (folder / name, Path(name)) if file.is_local and p.exists()), None)
         if path is not None:
-            with _open(LocalFile.at(path)) as root:
+            with _open(source := LocalFile.at(path)) as root:
                 if part.dset_name in root:
+                    yield source
                     continue
         raise FileNotFoundError(
             f"The virtual dataset {dataset.name!r} needs {part.dset_name!r} in {name!r}, which is "
-            f"missing. Put that file in {folder}."
+            "missing. Put both files in one local folder."
         )
-
-
-def _label(dataset: h5py.Dataset) -> str:
-    return f"{Path(dataset.file.filename).name}:{(dataset.name or '').lstrip('/')}"
 
 
 class _Dataset(Sliced):
     """A dataset that HDF5 itself decodes."""
 
-    def __init__(self, dataset: h5py.Dataset) -> None:
+    def __init__(self, dataset: h5py.Dataset, label: str) -> None:
         self.is_text = h5py.check_string_dtype(dataset.dtype) is not None
+        self.filters = filters_of(dataset)
         # Part of an unfiltered chunk of whole rows can be read without the rest.
-        whole_chunks = dataset.chunks and (
-            filters_of(dataset) or dataset.chunks[1:] != dataset.shape[1:]
-        )
+        whole_chunks = dataset.chunks and (self.filters or dataset.chunks[1:] != dataset.shape[1:])
         dtype = np.dtype(object) if self.is_text else dataset.dtype
-        super().__init__(
-            dataset.shape + dtype.shape, dtype.base, dataset.chunks if whole_chunks else (1,)
-        )
-        self.name, self.label = dataset.name, _label(dataset)
+        chunks = dataset.chunks if whole_chunks else (1,)
+        super().__init__(dataset.shape + dtype.shape, dtype.base, chunks)
+        self.name, self.label, self.n_axes = dataset.name, label, dataset.ndim
 
     @abstractmethod
     def _dataset(self) -> AbstractContextManager[h5py.Dataset]: ...
 
+    def _read(self, dataset: h5py.Dataset, index: tuple[slice, ...]) -> Any:
+        return (dataset.asstr("utf-8") if self.is_text else dataset)[index[: self.n_axes]]
+
     @contextmanager
     def opened_by_chunk(self) -> Iterator[Callable[[tuple[slice, ...]], Any]]:
         with self._dataset() as dataset:
-            yield (dataset.asstr("utf-8") if self.is_text else dataset).__getitem__
+            yield partial(self._read, dataset)
 
     @contextmanager
     def opened(self) -> Iterator[Fill]:
@@ -157,8 +226,8 @@ class _Dataset(Sliced):
 
 
 class FileDataset(_Dataset):
-    def __init__(self, dataset: h5py.Dataset, file: LocalFile) -> None:
-        super().__init__(dataset)
+    def __init__(self, dataset: h5py.Dataset, file: DataFile, label: str) -> None:
+        super().__init__(dataset, label)
         self.file, self.files = file, (file,)
 
     @property
@@ -171,8 +240,20 @@ class FileDataset(_Dataset):
 
     @contextmanager
     def _dataset(self) -> Iterator[h5py.Dataset]:
-        with self.file.guarded(), _open(self.file) as root:
+        _load_filters(self.filters, self.label)  # this may be another process
+        with _open(self.file) as root:
             yield root[self.name]
+
+
+class MatlabDataset(FileDataset):
+    """MATLAB stores a matrix with its axes reversed."""
+
+    def __init__(self, dataset: h5py.Dataset, file: DataFile, label: str) -> None:
+        super().__init__(dataset, file, label)
+        Sliced.__init__(self, dataset.shape[::-1], dataset.dtype, (dataset.chunks or (1,))[::-1])
+
+    def _read(self, dataset: h5py.Dataset, index: tuple[slice, ...]) -> Any:
+        return dataset[..., *index[::-1]].T
 
 
 class ChunkedDataset(FileDataset):
@@ -187,7 +268,7 @@ class ChunkedDataset(FileDataset):
 
     @contextmanager
     def opened(self) -> Iterator[Fill]:
-        with self.file.guarded(), self.file.open() as stream:
+        with self.file.guarded(), _buffered(self.file, UNIT_BYTES // 2) as stream:
             yield partial(self._chunks.fill, stream)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -198,7 +279,8 @@ class OpenDataset(_Dataset):
     """A dataset in a file that is open for writing, or that is not on disk."""
 
     def __init__(self, dataset: h5py.Dataset) -> None:
-        super().__init__(dataset)
+        name = (dataset.name or "").lstrip("/")
+        super().__init__(dataset, f"{Path(dataset.file.filename).name}:{name}")
         self.dataset = dataset
 
     @property

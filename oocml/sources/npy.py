@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +15,32 @@ from oocml.sources.files import DataFile, LocalFile
 from oocml.sources.raw import FortranArray, RawArray
 from oocml.sources.sliced import ArrayLike
 
-MAGIC = b"\x93NUMPY"
 _MOST_HEADER_BYTES = 1 << 18
 
 
-def open_npy(file: DataFile) -> Source:
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: np.dtype[Any]
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.size + math.prod(self.shape) * self.dtype.itemsize
+
+    def array(self, file: DataFile, label: str, start: int = 0) -> RawArray:
+        kind = FortranArray if self.is_fortran else RawArray
+        return kind(file, start + self.size, self.shape, self.dtype, label)
+
+
+def open_npy(file: DataFile) -> RawArray:
     with file.open() as stream:
-        return array_at(file, stream, file.name)
+        header = read_header(file, stream, file.name)
+    file.check_holds(header.end)
+    return header.array(file, file.name)
 
 
-def array_at(file: DataFile, stream: IO[bytes], label: str) -> RawArray:
-    """The array whose header comes next in a stream of `file`."""
+def read_header(file: DataFile, stream: IO[bytes], label: str) -> Header:
     try:
         major, _ = np.lib.format.read_magic(stream)
         read = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
@@ -42,8 +58,7 @@ def array_at(file: DataFile, stream: IO[bytes], label: str) -> RawArray:
         )
     if not shape:
         raise ValueError(f"{label} holds a single value. Save an array with an axis of rows.")
-    kind = FortranArray if is_fortran else RawArray
-    return kind(file, stream.tell(), shape, dtype, label)
+    return Header(shape, is_fortran, dtype, stream.tell())
 
 
 def from_memmap(array: np.memmap[Any, Any]) -> Source:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.sources.files import DataFile, LocalFile
+from oocml.sources.files import DataFile
 from oocml.sources.sliced import UNIT_BYTES, Sliced
 from oocml.sources.spans import Fill, read_into
 
@@ -25,7 +25,6 @@ class RawArray(Sliced):
         self.file, self.files, self.offset, self.label = file, (file,), offset, label
         self.stored_dtype = dtype
         self.stride = dtype.itemsize * math.prod(shape[1:])
-        file.check_holds(offset + self.stride * shape[0])
 
     @property
     def identity(self) -> Hashable:
@@ -34,10 +33,6 @@ class RawArray(Sliced):
     @property
     def reading(self) -> dict[str, Any]:
         return {"offset": self.offset, "shape": list(self.shape), "dtype": str(self.stored_dtype)}
-
-    @property
-    def is_costly(self) -> bool:
-        return super().is_costly or not isinstance(self.file, LocalFile)
 
     @contextmanager
     def opened(self) -> Iterator[Fill]:

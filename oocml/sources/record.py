@@ -32,8 +32,10 @@ def _named_class(fields: tuple[str, ...]) -> Any:
 class Record(Source):
     """A tuple, named tuple or dict of sources."""
 
-    def __init__(self, fields: Any) -> None:
+    def __init__(self, fields: Any, *, is_aligned: bool = False) -> None:
         self.fields = fields
+        if is_aligned:  # the length of a text file takes a scan
+            return
         lengths = [len(child) for child in self.children]
         if not lengths:
             raise ValueError("Data needs at least one field; got an empty tuple or dict.")
@@ -96,3 +98,10 @@ class Record(Source):
             return f"({abridge(self.children, 6)})"
         pairs = zip(names(self.fields), self.children, strict=True)
         return f"({abridge([f'{name}={child!r}' for name, child in pairs], 6)})"
+
+
+def with_roles(fields: Mapping[str, Source]) -> Source:
+    """X alone, or a named tuple of roles that are known to have one length."""
+    if len(fields) == 1:
+        return fields["X"]
+    return Record(named({role: fields[role] for role in ROLES if role in fields}), is_aligned=True)

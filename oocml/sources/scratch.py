@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import errno
 import hashlib
 import os
 import platform
@@ -42,6 +43,10 @@ def _is_memory(folder: Path) -> bool:
 def free_bytes(scratch: Path) -> int:
     sweep(scratch)
     return shutil.disk_usage(scratch).free
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def new_folder(scratch: Path) -> Path:

@@ -80,7 +80,7 @@ class Sliced(Source, Store):
     @property
     def is_costly(self) -> bool:
         """Whether a copy would be quicker to read."""
-        return self.chunks[0] > 1
+        return self.chunks[0] > 1 or self.prefers_copy
 
     @property
     def store(self) -> Store | None:
@@ -99,12 +99,13 @@ class Sliced(Source, Store):
         batch = np.empty((len(rows), *self.shape[1:]), self.dtype)
         if not batch.size:
             return batch
-        chunk, edges = self.chunks[0], [0, len(rows)]
+        chunk, row_bytes, edges = self.chunks[0], self.layout.row_bytes, [0, len(rows)]
+        span = max(1, min(chunk, _HELD_BYTES // row_bytes))
 
         def read(piece: tuple[int, int]) -> None:
             with self.opened() as fill:
                 some = slice(*piece)
-                fill_rows(fill, rows[some], batch[some], self.layout.row_bytes, chunk)
+                fill_rows(fill, rows[some], batch[some], row_bytes, span)
 
         if chunk > 1:
             firsts = np.flatnonzero(np.diff(rows // chunk, prepend=-1))
@@ -189,21 +190,24 @@ class ArrayLike(Sliced):
         return id(self.array)
 
     @contextmanager
-    def opened(self) -> Iterator[Fill]:
-        yield self._fill
-
-    @contextmanager
-    def opened_by_chunk(self) -> Iterator[Callable[[tuple[slice, ...]], Any]]:
+    def opened_by_chunk(self) -> Iterator[Callable[[Any], Any]]:
         yield self.array.__getitem__
 
-    def _fill(self, start: int, out: NDArray[Any]) -> None:
-        rows = np.asarray(self.array[start : start + len(out)])
-        if rows.shape != out.shape or not np.can_cast(rows.dtype, out.dtype):
-            raise ValueError(
-                f"A slice must match the array's shape and dtype: expected {out.dtype} "
-                f"{out.shape}, got {rows.dtype} {rows.shape}. Correct its `shape` and `dtype`."
-            )
-        out[...] = rows
+    @contextmanager
+    def opened(self) -> Iterator[Fill]:
+        with self.opened_by_chunk() as read:
+
+            def fill(start: int, out: NDArray[Any]) -> None:
+                rows = np.asarray(read(slice(start, start + len(out))))
+                if rows.shape != out.shape or not np.can_cast(rows.dtype, out.dtype):
+                    raise ValueError(
+                        f"A slice must match the array's shape and dtype: expected {out.dtype} "
+                        f"{out.shape}, got {rows.dtype} {rows.shape}. Correct its `shape` and "
+                        "`dtype`."
+                    )
+                out[...] = rows
+
+            yield fill
 
     def __repr__(self) -> str:
         return f"{type(self.array).__name__}{self.shape}"

@@ -56,7 +56,6 @@ class Store(ABC):
     files: Sequence[DataFile] = ()  # none for a user's own array, which may change between runs
     scratch: Path | None = None
     cache: Path | None = None
-    prefers_copy = False  # even for one pass
 
     _wanted = False  # a copy was asked for, here or in the process that sent this
     _held: OwnCopy | None = None
@@ -83,6 +82,11 @@ class Store(ABC):
     @property
     def parts(self) -> Sequence[str]:
         return ("rows",)
+
+    @property
+    def prefers_copy(self) -> bool:
+        """Whether even one pass is quicker through a copy."""
+        return not all(file.is_local for file in self.files)
 
     @abstractmethod
     def decode(self, unit: int, copy: OwnCopy) -> Iterator[None]:
@@ -199,7 +203,7 @@ class Store(ABC):
                     for _ in decoded:
                         pass
             except OSError as error:
-                is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+                is_full = scratch.is_full(error)
                 if not is_full and not str(error.filename).startswith(str(copy.path)):
                     raise
                 self._drop(copy)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from oocml.sources.base import Source, scan
 from oocml.sources.batches import Batch, is_frame, is_record, is_tensor, n_rows, to_numpy
-from oocml.sources.to_arrow import arrow_columns, named_leaves
+from oocml.sources.tables.to_arrow import arrow_columns, named_leaves
 
 _GROUP_BYTES = 16 << 20
 

@@ -2,61 +2,185 @@
 
 from __future__ import annotations
 
+import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from oocml.sources import npy
+from oocml.sources import listing, npy
 from oocml.sources.base import Source
-from oocml.sources.files import LocalFile
-from oocml.sources.record import ROLES, Record, named
+from oocml.sources.catalog import Catalog
+from oocml.sources.files import DataFile
+from oocml.sources.formats import format_of
+from oocml.sources.listing import Found
+from oocml.sources.record import ROLES, Record, with_roles
+from oocml.sources.scratch import check_folder
+from oocml.sources.spec import abridge, departure
+from oocml.views.arrays import open_array, open_catalog
+from oocml.views.concatenation import Concatenated
 from oocml.views.view import ObsView
+
+_TEXT_OPTIONS = ("encoding", "decimal", "dayfirst", "na_values", "dtype")
+_OPTIONS = {
+    "CSV": ("sep", "header", "skip_rows", "escape", "quoted", *_TEXT_OPTIONS),
+    "JSON Lines": _TEXT_OPTIONS,
+    "WebDataset": ("decode",),
+    **dict.fromkeys(("HDF5", "Zarr", ".npz"), ("table",)),
+}
+_PANDAS_NAMES = {"delimiter": "sep", "skiprows": "skip_rows", "usecols": "X", "columns": "X"}
 
 
 def open(  # noqa: A001
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
-    X: str | None = None,
-    y: str | None = None,
-    sample_weight: str | None = None,
-    groups: str | None = None,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    cache: str | os.PathLike[str] | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **format_options: Any,
 ) -> ObsView:
-    """A lazy view of an HDF5 or `.npy` file. This reads headers alone, and never writes.
+    """A lazy view of data files. This reads headers alone, and never writes to them.
 
-    >>> with h5py.File("train.h5", "w") as file:
-    ...     file["features"], file["label"] = np.zeros((100, 3)), np.arange(100) % 2
-    >>> open("train.h5", X="features", y="label").spec
-    Batch(X=ndarray[float64, (3,)], y=ndarray[int64])
+    >>> pd.DataFrame({"age": [31, 47], "city": ["Oslo", "Pune"], "Label": [0, 1]}).to_csv("a.csv")
+    >>> X, y = open("a.csv", y="label").load()
+    >>> X
+       age  city
+    0   31  Oslo
+    1   47  Pune
 
     Parameters
     ----------
     path
-        The file. Its format is told from its content.
+        A file, a folder, a glob, a URL that fsspec knows, or a list of those. The formats are
+        Parquet, Arrow, CSV, JSON Lines, HDF5, Zarr, `.npy`, `.npz` and WebDataset.
     X, y, sample_weight, groups
-        The dataset that plays each role. With X alone an observation is just that; otherwise it
-        is a named tuple of the roles given, in this order. A `.npy` file takes none.
+        The dataset, field or columns that play each role. One column gives an array, and a list
+        of them a DataFrame. X is by default what the others leave. With X alone an observation is
+        just that; otherwise it is a named tuple of the roles given, in this order.
+    cache
+        A folder in which the decoded copy of a costly format is kept for later runs.
+    scratch
+        The folder for temporary copies, unless a loader names one; the system's by default.
+    storage_options
+        Credentials and settings for a URL's file system.
+    **format_options
+        For CSV: `sep`, `header`, `skip_rows`, `escape` and `quoted`. For CSV and JSON Lines:
+        `encoding`, `decimal`, `dayfirst`, `na_values` and `dtype`. All are found from the file
+        unless given. For a dataset of records: `table`. For WebDataset: `decode`.
     """
-    given = dict(zip(ROLES, (X, y, sample_weight, groups), strict=True))
-    fields = _open_file(LocalFile.at(path), {r: n for r, n in given.items() if n is not None})
-    return ObsView(fields["X"] if len(fields) == 1 else Record(named(fields)))
+    given = zip(ROLES, (X, y, sample_weight, groups), strict=True)
+    roles = {role: name for role, name in given if name is not None}
+    found = listing.find(path, storage_options)
+    kind = _format(found)
+    _check_options(kind, format_options)
+    folder = None if scratch is None else check_folder("scratch", scratch)
+    kept = None if cache is None else _cache_folder(cache)
+    if kind in ("Parquet", "Arrow", "CSV", "JSON Lines"):
+        fields = _open_table(kind, found, roles, format_options, kept)
+    elif kind == "WebDataset":
+        from oocml.sources.webdataset import open_shards
+
+        fields = open_shards(_files(found), roles, format_options.get("decode"))
+    else:
+        fields = _open_arrays(kind, found, roles, format_options.get("table"))
+    source = with_roles(fields) if "X" in fields else Record(fields)
+    for node in source.walk():
+        if node.store is not None:
+            node.store.scratch, node.store.cache = folder, kept
+    return ObsView(source)
 
 
-def _open_file(file: LocalFile, roles: Mapping[str, Any]) -> dict[str, Source]:
-    import h5py
+def _files(found: Sequence[Found]) -> list[DataFile]:
+    return [each.what for each in found if isinstance(each.what, DataFile)]
 
-    from oocml.sources.hdf5 import open_hdf5
 
-    if file.path.is_dir():
-        raise IsADirectoryError(f"{file.path} is a folder. Join its files with oocml.concat.")
-    with file.path.open("rb") as stream:
-        start = stream.read(len(npy.MAGIC))
-    if start == npy.MAGIC or file.path.suffix == ".npy":
-        if roles:
-            raise ValueError(
-                f"A .npy file holds one unnamed array, so it takes no {' or '.join(roles)}. Pair "
-                'files with ObsView((oocml.open("X.npy"), oocml.open("y.npy"))).'
-            )
-        return {"X": npy.open_npy(file)}
-    if file.path.suffix in (".h5", ".hdf5") or h5py.is_hdf5(file.path):
-        return open_hdf5(file, roles)
-    raise ValueError(f"oocml.open reads HDF5 and .npy files; {file.path} is neither. Convert it.")
+def _format(found: Sequence[Found]) -> str:
+    """Files with one suffix are taken to have one format, which their reader then checks."""
+    by_suffix = {Path(file.name).suffix: file for file in reversed(_files(found))}
+    kinds = {format_of(file): file.name for file in by_suffix.values()}
+    if len(_files(found)) < len(found):
+        kinds["Zarr"] = "a folder"
+    if len(kinds) > 1:
+        each = [f"{name} is {kind}" for kind, name in kinds.items()]
+        raise ValueError(
+            f"Files that are opened together must have one format, but {abridge(each)}. Choose "
+            "some with a pattern, or open them apart and join them with oocml.concat."
+        )
+    return next(iter(kinds))
+
+
+def _check_options(kind: str, options: Mapping[str, Any]) -> None:
+    known = _OPTIONS.get(kind, ())
+    for name in sorted(options.keys() - known):
+        near = difflib.get_close_matches(_PANDAS_NAMES.get(name, name), [*known, *ROLES], n=1)
+        hint = f"Did you mean {near[0]!r}?" if near else f"Its own are: {abridge(known) or 'none'}."
+        raise TypeError(f"For {kind}, open has no option {name!r}. {hint}")
+
+
+def _cache_folder(cache: Any) -> Path:
+    if not isinstance(cache, str | os.PathLike):
+        raise TypeError(f"cache is the folder in which to keep decoded copies; got {cache!r}.")
+    folder = Path(cache).expanduser().absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _open_table(
+    kind: str,
+    found: Sequence[Found],
+    roles: Mapping[str, Any],
+    options: Mapping[str, Any],
+    cache: Path | None,
+) -> dict[str, Source]:
+    import pyarrow as pa
+
+    from oocml.sources.tables import csv, ipc, jsonl, parquet, table
+
+    files = _files(found)
+    partitions = {key: pa.array(values) for key, values in listing.partitions(found).items()}
+    if kind == "Parquet":
+        return table.open_table(parquet.Parquet(files), roles, partitions)
+    expected = [name for name in roles.values() if isinstance(name, str)]
+    reader = (
+        ipc.Ipc(files)
+        if kind == "Arrow"
+        else csv.Csv(files, options, expected)
+        if kind == "CSV"
+        else jsonl.JsonLines(files, options)
+    )
+    reader.cache = cache
+    return table.open_table(reader, roles, partitions)
+
+
+def _catalog(kind: str, what: Any) -> Catalog:
+    if kind == "HDF5":
+        from oocml.sources.hdf5 import Hdf5
+
+        return Hdf5(what)
+    from oocml.sources import npz, zarr
+
+    return zarr.Zarr(*what) if kind == "Zarr" else npz.Npz(what)
+
+
+def _open_arrays(
+    kind: str, found: Sequence[Found], roles: Mapping[str, Any], table: str | None
+) -> dict[str, Source]:
+    if kind == ".npy":
+        opened = [open_array(npy.open_npy(file), roles) for file in _files(found)]
+    else:
+        opened = [open_catalog(_catalog(kind, each.what), roles, table) for each in found]
+    for fields in opened:
+        Record(fields)  # lengths must agree in each file, not only in the sum
+        for role, source in fields.items() if len(opened) > 1 and len(fields["X"]) else ():
+            if problem := departure(opened[0][role].spec, source.spec):
+                raise ValueError(
+                    f"Files that are opened together must have one type, but in {source!r} "
+                    f"{problem}. Open them apart, convert with view.map, and join with concat."
+                )
+    if len(opened) == 1:
+        return opened[0]
+    return {role: Concatenated([fields[role] for fields in opened]) for role in opened[0]}

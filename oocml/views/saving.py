@@ -25,7 +25,7 @@ _MOST_PILES = 64
 def save(view: Any, path: str | os.PathLike[str], *, shuffle: bool = False) -> Path:
     """Stream a view to a file, which appears only once it is whole. Returns its path.
 
-    >>> path = save({"X": np.eye(3), "y": np.array(["a", "b", "a"])}, "train.h5")
+    >>> path = save({"X": np.eye(3), "y": np.array(["a", "b", "a"])}, "train.parquet")
     >>> oocml.open(path, y="y")[1]
     Batch(X=array([0., 1., 0.]), y='b')
 

@@ -67,9 +67,10 @@ class ObsView:
     @property
     def shape(self) -> tuple[int | None, ...]:
         """`n_obs`, then the shape of an observation if it is one array and a header tells it."""
+        n_obs = len(self)  # which reads the header of a text file
         if (self._source.has_header or self._converts) and not is_record(self.spec):
-            return (len(self), *self.spec.shape)
-        return (len(self),)
+            return (n_obs, *self.spec.shape)
+        return (n_obs,)
 
     @property
     def spec(self) -> Spec:

@@ -1,0 +1,1 @@
+"""Files of named columns, which arrive as Arrow batches."""

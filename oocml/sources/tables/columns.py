@@ -1,0 +1,130 @@
+"""What is known of a column over a whole table, so that every batch of it gets one type."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MOST_COLUMNS = 100_000
+EXACT_IN_FLOAT = 2**53
+
+
+@dataclass(frozen=True)
+class Column:
+    type: pa.DataType
+    has_missing: bool = False
+    is_large: bool = False  # it has integers that float64 would round
+    shape: tuple[int, ...] | None = ()  # of each list of numbers; None if ragged or not numbers
+    nbytes: int = 0  # of all its rows
+
+    @classmethod
+    def of(cls, array: pa.Array, *, repeats: float = 1) -> Column:
+        """Of these values, if the column is `repeats` times as long."""
+        kind = plain_type(array.type)
+        plain = array if array.type == kind else array.cast(kind)
+        shape, values = unnest(plain)
+        if isinstance(array.type, pa.FixedShapeTensorType):
+            order = array.type.permutation or []
+            shape = shape and (tuple(array.type.shape) if order == sorted(order) else shape)
+        is_large = pa.types.is_integer(values.type) and is_beyond_float(
+            *pc.min_max(values).as_py().values()
+        )
+        return cls(kind, values.null_count > 0, is_large, shape, int(plain.nbytes * repeats))
+
+    def join(self, other: Column) -> Column:
+        """Raises an `ArrowException` for types that have nothing in common."""
+        return Column(
+            common_type(self.type, other.type),
+            self.has_missing or other.has_missing,
+            self.is_large or other.is_large,
+            self.shape if self.shape == other.shape else None,
+            self.nbytes + other.nbytes,
+        )
+
+
+ABSENT = Column(pa.null(), has_missing=True)
+
+
+def joined(name: str, known: Column | None, found: Column, where: object) -> Column:
+    try:
+        return found if known is None else known.join(found)
+    except pa.ArrowException:
+        assert known is not None
+        raise ValueError(
+            f"A column has one type, but {name!r} is {found.type} in {where} and {known.type} "
+            "before that. Write it with one type, or leave it out by naming the columns of X."
+        ) from None
+
+
+def is_beyond_float(low: Any, high: Any) -> bool:
+    return low is not None and max(abs(low), abs(high)) > EXACT_IN_FLOAT
+
+
+def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    if first == second:
+        return first
+    schemas = [pa.schema({"": first}), pa.schema({"": second})]
+    return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+
+
+def is_list(kind: pa.DataType) -> bool:
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return isinstance(kind, lists) and not pa.types.is_map(kind)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def innermost(kind: pa.DataType) -> pa.DataType:
+    return innermost(kind.value_type) if is_list(kind) else kind
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type without what is a choice of the writer, and may differ from file to file."""
+    if pa.types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_type(kind.storage_type)
+    if kind in (pa.string(), pa.string_view()):
+        return pa.large_string()
+    if kind in (pa.binary(), pa.binary_view()):
+        return pa.large_binary()
+    if pa.types.is_decimal(kind):
+        return pa.float64()
+    if pa.types.is_date(kind):
+        return pa.timestamp("ms")
+    if is_list(kind):
+        return pa.large_list(plain_type(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, plain_type(field.type)) for field in kind])
+    return kind
+
+
+def unnest(array: pa.Array) -> tuple[tuple[int, ...] | None, pa.Array]:
+    """The shape that all of an array's lists of numbers have, if there is one; and the values."""
+    shape: list[int] = []
+    is_regular = is_number(innermost(array.type)) or innermost(array.type) == pa.bool_()
+    while is_list(array.type):
+        low, high = pc.min_max(pc.list_value_length(array)).as_py().values()
+        is_regular = is_regular and not array.null_count and low == high and bool(low)
+        shape.append(low)
+        array = array.flatten()
+    return (tuple(shape) if is_regular or not shape else None), array
+
+
+def fits(shape: tuple[int, ...] | None, column: Column) -> bool:
+    """Whether lists of this shape are those of the column; a tensor's are stored flat."""
+    return column.shape is not None and shape in (column.shape, (math.prod(column.shape),))
+
+
+def check_width(n_columns: int, what: object) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise ValueError(
+            f"A table has at most {MOST_COLUMNS:,} columns, but {what} has {n_columns:,}. Store "
+            "the features as one list column, or as an array in HDF5."
+        )

@@ -1,0 +1,135 @@
+"""From Arrow columns to what a role's batches are: a DataFrame, an array or a list.
+
+On the way they are *packed*: values of a fixed size go into one record for each row, which is
+also how a staged copy holds them, and the others stay in Arrow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from oocml.sources.batches import Batch, Rows
+from oocml.sources.spec import Field, spec_of
+from oocml.sources.tables.columns import Column, fits, innermost, is_list, is_number, unnest
+
+_NULLABLE = {
+    pa.bool_(): pd.BooleanDtype(),
+    pa.int64(): pd.Int64Dtype(),
+    pa.uint64(): pd.UInt64Dtype(),
+}
+_OBJECT_BYTES = 100  # around a value that becomes a Python object
+
+
+def _fixed_dtype(column: Column) -> np.dtype[Any] | None:
+    """The NumPy dtype that holds every value of the column, if there is one."""
+    kind = innermost(column.type)
+    if kind == pa.null():
+        return np.dtype(float)
+    if pa.types.is_duration(kind) or (pa.types.is_timestamp(kind) and kind.tz is None):
+        return np.dtype(f"{'M' if pa.types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
+    if pa.types.is_integer(kind) and column.has_missing:
+        return None if column.is_large else np.dtype(float)
+    if is_number(kind) or (kind == pa.bool_() and not column.has_missing):
+        dtype: np.dtype[Any] = np.dtype(kind.to_pandas_dtype())
+        return dtype
+    return None
+
+
+class Form:
+    """A frame of some columns; or, if `is_single`, the values of one."""
+
+    def __init__(self, columns: Mapping[str, Column], is_single: bool) -> None:
+        self.columns, self.is_single = dict(columns), is_single
+        self.shape: tuple[int, ...] = ()
+        self.blocks: dict[np.dtype[Any], list[str]] = {}
+        loose = {}
+        for name, column in columns.items():
+            dtype = _fixed_dtype(column)
+            if dtype is None or (is_list(column.type) and not (is_single and column.shape)):
+                loose[name] = column.type
+            else:
+                self.blocks.setdefault(dtype, []).append(name)
+                self.shape = column.shape or ()
+        self.loose = pa.schema(loose)
+        self.record = np.dtype(
+            [
+                (str(dtype), dtype, (len(names), *self.shape))
+                for dtype, names in self.blocks.items()
+            ],
+            align=True,
+        )
+
+    def row_bytes(self, n_rows: int) -> int:
+        loose = sum(self.columns[name].nbytes for name in self.loose.names) // max(1, n_rows)
+        is_object = [self.is_single or kind != pa.large_string() for kind in self.loose.types]
+        return max(1, self.record.itemsize + loose + _OBJECT_BYTES * sum(is_object))
+
+    def pack(self, batch: pa.RecordBatch) -> NDArray[Any]:
+        records = np.empty(len(batch), self.record)
+        for dtype, names in self.blocks.items():
+            values = [self._values(name, batch[name], dtype) for name in names]
+            # Stacking first is quicker than writing each column with a stride.
+            stacked = values[0][None] if len(values) == 1 else np.array(values)
+            records[str(dtype)] = stacked.swapaxes(0, 1)
+        return records
+
+    def _values(self, name: str, array: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
+        n_rows = len(array)
+        if self.shape:
+            shape, array = unnest(array)
+            if n_rows and not fits(shape, self.columns[name]):
+                raise ValueError(
+                    f"The first lists in {name!r} have the shape {self.shape}, and the file's "
+                    f"counts agree, but others do not. Name it as [{name!r}] to get a DataFrame."
+                )
+        if array.null_count and dtype.kind in "iub":
+            raise OSError(
+                f"The file's statistics say that {name!r} has no missing values, but it has some. "
+                "Write the file again."
+            )
+        if array.type == pa.null():
+            array = array.cast(pa.float64())
+        values: NDArray[Any] = array.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+        return values.reshape(n_rows, *self.shape)
+
+    def narrow(self, whole: Form, records: NDArray[Any]) -> NDArray[Any]:
+        """This form's records, from those of a form with more columns."""
+        narrow = np.empty(len(records), self.record)
+        for dtype, names in self.blocks.items():
+            places = [whole.blocks[dtype].index(name) for name in names]
+            narrow[str(dtype)] = records[str(dtype)][:, places]
+        return narrow
+
+    def unpack(self, records: NDArray[Any], loose: pa.Table, rows: Rows) -> Batch:
+        if self.is_single and self.blocks:
+            return records[str(next(iter(self.blocks)))][:, 0]
+        index = pd.Index(rows)
+        frames = [
+            pd.DataFrame(np.ascontiguousarray(records[str(dtype)]), index, names, copy=False)
+            for dtype, names in self.blocks.items()
+        ]
+        if self.loose:
+            others = loose.to_pandas(types_mapper=_NULLABLE.get, use_threads=False)
+            frames.append(others.set_axis(index))
+        if self.is_single:
+            column, kind = frames[0].iloc[:, 0], self.loose.types[0]
+            if is_list(kind):
+                return list(column)
+            return column if kind in _NULLABLE or pa.types.is_timestamp(kind) else np.array(column)
+        return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1)[list(self.columns)]
+
+    @cached_property
+    def empty(self) -> Batch:
+        return self.unpack(np.empty(0, self.record), self.loose.empty_table(), np.arange(0))
+
+    @cached_property
+    def spec(self) -> Field:
+        spec: Field = spec_of(self.empty)
+        return Field(list, object, (None,)) if spec.container is list else spec

@@ -1,0 +1,101 @@
+"""Arrow IPC files and streams, and so Feather."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from oocml.sources.files import DataFile
+from oocml.sources.tables.columns import Column, check_width
+from oocml.sources.tables.reader import (
+    BATCH_BYTES,
+    Part,
+    arrow_errors,
+    arrow_stream,
+    check_distinct,
+    group_pieces,
+    index_columns,
+    no_rows,
+)
+from oocml.sources.tables.surveyed import Survey, Surveyed
+
+FILE_MAGIC, STREAM_MAGIC = b"ARROW1", b"\xff\xff\xff\xff"
+
+
+@contextmanager
+def _opened(file: DataFile, fields: Sequence[int] = ()) -> Iterator[Any]:
+    options = pa.ipc.IpcReadOptions(included_fields=list(fields) or None, use_threads=False)
+    with file.guarded(), arrow_errors(file), arrow_stream(file) as stream:
+        is_stream = stream.read(len(STREAM_MAGIC)) == STREAM_MAGIC
+        stream.seek(0)
+        yield (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(stream, options=options)
+
+
+def _batches(reader: Any, pieces: Sequence[int] = ()) -> Iterator[pa.RecordBatch]:
+    if not hasattr(reader, "get_batch"):
+        yield from reader
+    else:
+        yield from map(reader.get_batch, pieces or range(reader.num_record_batches))
+
+
+class Ipc(Surveyed):
+    @cached_property
+    def _schemas(self) -> list[pa.Schema]:
+        schemas = []
+        for file in self.files:
+            with _opened(file) as reader:
+                schemas.append(reader.schema)
+            check_width(len(reader.schema), file)
+            check_distinct(reader.schema.names, file)
+        return schemas
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for schema in self._schemas for name in schema.names))
+
+    @property
+    def hidden(self) -> Collection[str]:
+        return {name for schema in self._schemas for name in index_columns(schema)}
+
+    def _read_through(self) -> Survey:
+        survey = Survey()
+        for number, file in enumerate(self.files):
+            pieces = []
+            with _opened(file) as reader:
+                for batch in _batches(reader):
+                    batch.validate(full=True)  # nothing else checks the offsets in a file
+                    pieces.append((len(batch), batch.nbytes))
+                    if len(batch):
+                        survey.add(_describe(batch), file)
+            if hasattr(reader, "get_batch"):
+                survey.parts += group_pieces(number, pieces)
+            elif n_rows := sum(n_rows for n_rows, _ in pieces):
+                survey.parts.append(Part(number, n_rows))
+        for schema in self._schemas:
+            empty = _describe(no_rows(schema))
+            survey.columns |= {
+                name: replace(column, has_missing=bool(survey.parts))
+                for name, column in empty.items()
+                if name not in survey.columns
+            }
+        return survey
+
+    def stream(
+        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
+    ) -> Generator[pa.RecordBatch, None, None]:
+        fields = [n for n, name in enumerate(self._schemas[part.file].names) if name in columns]
+        with _opened(self.files[part.file], fields) as reader:
+            for batch in _batches(reader, part.pieces):
+                step = max(1, BATCH_BYTES * len(batch) // max(1, batch.nbytes))
+                for start in range(0, len(batch), step):
+                    yield batch.slice(start, step)
+
+
+def _describe(batch: pa.RecordBatch) -> dict[str, Column]:
+    return dict(zip(batch.schema.names, map(Column.of, batch.columns), strict=True))

@@ -1,0 +1,183 @@
+"""A text file as blocks of whole records in UTF-8, whatever its compression and encoding."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from oocml.sources.files import DataFile, is_fault_of_file
+
+BLOCK_BYTES = 2 << 20
+MOST_RECORD_BYTES = 64 << 20
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_ARROW_CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
+_SEVERAL_BYTES = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+
+
+@contextmanager
+def decompressed(file: DataFile) -> Iterator[Any]:
+    with file.guarded(), ExitStack() as stack:
+        stream: Any = stack.enter_context(io.BufferedReader(file.open(), 1 << 18))  # type: ignore[type-var]
+        start = stream.peek(10)[:10]
+        try:
+            if start.startswith(b"\x1f\x8b"):
+                stream = gzip.GzipFile(fileobj=stream)
+            elif re.match(rb"BZh\d(1AY&SY|\x17rE8P)", start):
+                stream = bz2.BZ2File(stream)
+            elif start.startswith(b"\xfd7zXZ"):
+                stream = lzma.LZMAFile(stream)  # noqa: SIM115
+            elif start.startswith(b"PK\x03\x04"):
+                stream = _only_member(file, zipfile.ZipFile(stream))
+            elif start[:4] in _ARROW_CODECS:
+                import pyarrow as pa
+
+                stream = pa.CompressedInputStream(stream, _ARROW_CODECS[start[:4]])
+            yield stack.enter_context(stream)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            if not is_fault_of_file(error):
+                raise
+            raise file.corrupt(error, "in its compression") from error
+
+
+def _only_member(file: DataFile, archive: zipfile.ZipFile) -> Any:
+    names = [name for name in archive.namelist() if not re.search(r"(^|/)(__|\.)|/$", name)]
+    if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
+        raise ValueError(
+            f"A zip archive must hold one text file, without a password, but {file} has "
+            f"{len(names)} files or is locked. Extract it, or export a spreadsheet as CSV."
+        )
+    return archive.open(names[0])
+
+
+class Undecodable(ValueError):
+    """Bytes that are not in the encoding. `likely` is another that would explain them."""
+
+    likely: str | None = None
+
+
+def find_encoding(file: DataFile) -> str:
+    """From a byte-order mark or the zeros of UTF-16. Anything else is UTF-8 until it fails."""
+    with decompressed(file) as stream:
+        start = stream.read(1024)
+    for mark, encoding in _MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    for encoding, zeros, others in (("utf-16-le", 1, 0), ("utf-16-be", 0, 1)):
+        if start[zeros::2].count(0) > len(start) // 4 + start[others::2].count(0):
+            return encoding
+    return "utf-8"
+
+
+def _looks_western(data: bytes) -> bool:
+    """Whether accented letters stand among plain ones, as they do in no other old encoding."""
+    runs = re.findall(rb"[\x80-\xff]+", data)
+    # Windows has curly quotes and the like where DOS and the old Mac have their letters.
+    misplaced = re.findall(
+        rb"[a-z][\x80-\x84\x86-\x90\x98\x9b\x9d\x9f][a-z]|[\x81\x8d\x8f\x90\x9d]", data
+    )
+    return not misplaced and sum(map(len, runs)) < 1.5 * len(runs) + 2
+
+
+@dataclass(frozen=True)
+class Block:
+    data: bytes  # ends with a line break
+    line: int  # the number of its first line, from 1
+
+    def line_at(self, offset: int) -> int:
+        return self.line + count_lines(self.data[:offset])
+
+
+def count_lines(data: bytes) -> int:
+    breaks = data.count(b"\n")
+    return breaks + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else breaks
+
+
+def last_line_end(block: Block, is_last: bool) -> int:
+    return max(block.data.rfind(b"\n"), block.data.rfind(b"\r")) + 1
+
+
+def blocks(
+    file: DataFile,
+    encoding: str,
+    cut: Callable[[Block, bool], int] = last_line_end,
+    *,
+    skip_lines: int = 0,
+    size: int = BLOCK_BYTES,
+) -> Generator[Block, None, None]:
+    """`cut` says where the last whole record of some text ends."""
+    rest, line = b"", 1
+    with closing(_pieces(file, encoding, size)) as pieces:
+        for piece, is_last in pieces:
+            rest += piece
+            while line <= skip_lines and (found := re.search(rb"\r\n?|\n", rest)):
+                rest, line = rest[found.end() :], line + 1
+            if is_last and rest and not rest.endswith((b"\n", b"\r")):
+                rest += b"\n"
+            end = cut(Block(rest, line), is_last) if line > skip_lines else 0
+            if end:
+                block, rest = Block(rest[:end], line), rest[end:]
+                yield block
+                line += count_lines(block.data)
+            if len(rest) > MOST_RECORD_BYTES:
+                raise ValueError(
+                    f"A row has at most {MOST_RECORD_BYTES >> 20} MiB, but the one at line "
+                    f"{line:,} of {file} is longer. Look there for a quote that is never closed."
+                )
+
+
+def _pieces(file: DataFile, encoding: str, size: int) -> Generator[tuple[bytes, bool], None, None]:
+    """The text, and whether it ends here. No piece ends between a CR and its LF."""
+    decoder, line, carried = codecs.getincrementaldecoder(encoding)(), 1, b""
+    is_utf8, was_ascii = codecs.lookup(encoding).name == "utf-8", True
+    with decompressed(file) as stream:
+        raw, is_first = stream.read(size), True
+        while raw:
+            following, piece = stream.read(size), raw
+            if not (is_utf8 and raw.isascii() and not decoder.getstate()[0]):
+                try:
+                    piece = decoder.decode(raw, not following).encode()
+                except UnicodeError as error:
+                    may_be_old = is_utf8 and was_ascii and not _SEVERAL_BYTES.search(raw)
+                    raise _undecodable(file, encoding, error, line, may_be_old) from None
+                was_ascii = False
+            piece = carried + (piece.removeprefix(codecs.BOM_UTF8) if is_first else piece)
+            if 0 in piece:
+                where = Block(piece, line).line_at(piece.index(0))
+                raise ValueError(
+                    f"Text has no zero bytes, but line {where:,} of {file} does. It is corrupt, "
+                    "or in a format that oocml.open does not read, or needs another encoding=."
+                )
+            carried = b"\r" if following and piece.endswith(b"\r") else b""
+            piece = piece.removesuffix(carried if following else b"\x1a")  # DOS's end of file
+            yield piece, not following
+            raw, is_first, line = following, False, line + count_lines(piece)
+
+
+def _undecodable(
+    file: DataFile, encoding: str, error: Any, line: int, may_be_old: bool
+) -> Undecodable:
+    data, start = getattr(error, "object", b""), getattr(error, "start", 0)
+    failure = Undecodable(
+        f"Line {Block(data, line).line_at(start):,} of {file} is not {encoding}: it holds "
+        f"{data[max(0, start - 10) : start + 10]!r}. Name its encoding, as in encoding='cp1251', "
+        "or write the file again if it is corrupt."
+    )
+    if may_be_old and not data.startswith(codecs.BOM_UTF8) and _looks_western(data):
+        failure.likely = "cp1252"
+    return failure

@@ -1,0 +1,94 @@
+"""Numbers as people and spreadsheets write them."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oocml.sources.tables.columns import EXACT_IN_FLOAT
+
+# What may be true of every value of a column. A mark is the one before the decimals.
+FACTS = frozenset({"real.", "real,", "whole.", "whole,", "unpadded", "small", "int64"})
+_SPACES = " '’\u00a0\u202f\u2009"
+_OTHER = {".": ",", ",": "."}
+_NOT_AFTER_ZERO = np.ones(256, bool)
+_NOT_AFTER_ZERO[list(b".eE")] = False
+
+
+def _pattern(mark: str, is_whole: bool) -> str:
+    other = _OTHER[mark]
+    lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}" * (mark == ".")
+    digits = rf"(\d+|[1-9]\d{{0,2}}(([{other}]\d{{3}})+|([{_SPACES}]\d{{3}})+){lakhs})"
+    real = rf"(({digits}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
+    return rf"^[-+−]?{digits if is_whole else real}$"
+
+
+ANY_NUMBER = f"{_pattern('.', False)}|{_pattern(',', False)}"
+
+
+def all_match(cells: pa.Array, pattern: str) -> bool:
+    return all(
+        pc.all(pc.match_substring_regex(some, pattern), min_count=0).as_py()
+        for some in (cells[:4], cells)
+    )
+
+
+def plain_facts(cells: pa.Array) -> set[str] | None:
+    """The facts of cells as programs write them, found quickly; None for any others."""
+    try:
+        pc.cast(cells[:4], pa.float64())  # a cast is slow to fail
+        values = pc.cast(cells, pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    _, offsets, data = cells.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    text, lengths = np.frombuffer(data, np.uint8), np.diff(edges)
+    starts = edges[:-1] + (text[edges[:-1]] < ord("."))  # after any sign
+    zeros = starts[(text[starts] == ord("0")) & (starts + 1 < edges[1:])]
+    facts = (
+        {"real.", "int64"}
+        if _NOT_AFTER_ZERO[text[zeros + 1]].any()
+        else {"real.", "int64", "unpadded"}
+    )
+    body, largest = text[edges[0] : edges[-1]], np.abs(values).max()
+    if largest < EXACT_IN_FLOAT:
+        facts.add("small")
+    if ord(".") not in body[:64] and ord(".") not in body and body.max() <= ord("9"):
+        facts |= {"real,", "whole.", "whole,"}
+        return facts if lengths.max() < 19 else facts - {"int64"} | _range_facts(cells, ".")
+    if not np.isfinite(largest) or _could_be_grouped(cells):
+        return None
+    return facts
+
+
+def _could_be_grouped(cells: pa.Array) -> bool:
+    return all_match(cells, _pattern(",", False))
+
+
+def _range_facts(cells: pa.Array, mark: str) -> set[str]:
+    try:
+        values = convert(cells, mark, pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        return set()
+    is_small = max(-int(values.min()), int(values.max())) <= EXACT_IN_FLOAT
+    return {"int64", "small"} if is_small else {"int64"}
+
+
+def facts(cells: pa.Array) -> set[str]:
+    """Of cells that are trimmed, and of which none is missing."""
+    found = {
+        f"{kind}{mark}"
+        for mark in ".,"
+        for kind in ("real", "whole")
+        if all_match(cells, _pattern(mark, kind == "whole"))
+    }
+    if found and not pc.any(pc.match_substring_regex(cells, r"^[-+−]?0\d")).as_py():
+        found.add("unpadded")
+    whole = next((mark for mark in ".," if f"whole{mark}" in found), None)
+    return found | (_range_facts(cells, whole) if whole else {"int64"} if found else set())
+
+
+def convert(cells: pa.Array, mark: str, kind: pa.DataType) -> pa.Array:
+    cells = pc.replace_substring_regex(cells, rf"^\+|[{_OTHER[mark]}{_SPACES}]", "")
+    return pc.cast(pc.replace_substring(pc.replace_substring(cells, mark, "."), "−", "-"), kind)

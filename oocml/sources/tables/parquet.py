@@ -1,0 +1,213 @@
+"""Parquet files."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from oocml.sources.files import DataFile
+from oocml.sources.tables import columns as facts
+from oocml.sources.tables.columns import ABSENT, Column
+from oocml.sources.tables.reader import (
+    BATCH_BYTES,
+    Part,
+    Reader,
+    arrow_errors,
+    arrow_stream,
+    check_distinct,
+    group_pieces,
+    index_columns,
+)
+from oocml.sources.threads import in_threads
+
+_BUFFER_BYTES = 64 << 10  # for each column; without one, a column's whole chunk is read at once
+_GROUP_BYTES = 32 << 20
+_BAND = 8  # Each open column holds its pages, so a larger row group is read this many at a time.
+_SAMPLE = 256
+
+
+@lru_cache(maxsize=8)
+def _footer(file: DataFile, stamp: Any) -> pq.FileMetaData:
+    with file.guarded(), arrow_errors(file, "in its footer"), arrow_stream(file) as stream:
+        return pq.read_metadata(stream)
+
+
+@contextmanager
+def _opened(file: DataFile, place: str = "") -> Iterator[pq.ParquetFile]:
+    """A handle of its own for each reader, as one that threads share can crash."""
+    footer = _footer(file, file.stamp)
+    with file.guarded(), arrow_errors(file, place), arrow_stream(file) as stream:
+        yield pq.ParquetFile(
+            stream,
+            metadata=footer,
+            pre_buffer=False,
+            buffer_size=_BUFFER_BYTES if file.is_local else BATCH_BYTES // 2,
+            coerce_int96_timestamp_unit="us",  # nanoseconds overflow after the year 2262
+            page_checksum_verification=True,
+        )
+
+
+def _n_leaves(kind: pa.DataType) -> int:
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_n_leaves(kind.field(n).type) for n in range(kind.num_fields)) or 1
+
+
+class _Summary:
+    """What one footer tells."""
+
+    def __init__(self, file: DataFile) -> None:
+        with _opened(file) as parquet:
+            self.schema, footer = parquet.schema_arrow, parquet.metadata
+        facts.check_width(len(self.schema), file)
+        check_distinct(self.schema.names, file)
+        groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+        self.groups = [(group.num_rows, group.total_byte_size) for group in groups]
+        groups = [group for group in groups if group.num_rows]
+        self.n_rows = sum(group.num_rows for group in groups)
+        self.columns: dict[str, Column] = {}
+        self.untold: set[str] = set()  # integers or bools without a count of missing values
+        self.lengths: dict[str, set[float]] = {}  # the mean of a list column in each row group
+        counts = [_n_leaves(field.type) for field in self.schema]
+        for field, first, count in zip(self.schema, accumulate([0, *counts]), counts, strict=False):
+            kind = facts.plain_type(field.type)
+            self.columns[field.name] = Column(kind, has_missing=kind == pa.null())
+            if not pa.types.is_floating(kind):
+                leaves = range(first, first + count)
+                self._note(field, groups, [[group.column(n) for n in leaves] for group in groups])
+
+    def _note(self, field: pa.Field, groups: list[Any], chunks: list[list[Any]]) -> None:
+        column = self.columns[field.name]
+        column = replace(column, nbytes=sum(c.total_uncompressed_size for cs in chunks for c in cs))
+        firsts, kind = [each[0] for each in chunks], facts.innermost(column.type)
+        if facts.is_list(column.type):
+            pairs = zip(firsts, groups, strict=True)
+            self.lengths[field.name] = {chunk.num_values / group.num_rows for chunk, group in pairs}
+        if pa.types.is_integer(kind) or kind == pa.bool_():
+            stats = [chunk.statistics for chunk in firsts]
+            if all(each is not None and each.has_null_count for each in stats):
+                column = replace(column, has_missing=any(each.null_count for each in stats))
+            elif field.nullable or field.name in self.lengths:
+                self.untold.add(field.name)
+            if kind.bit_width == 64 and any(map(_may_be_large, stats)):
+                column = replace(column, is_large=True)
+        self.columns[field.name] = column
+
+
+def _may_be_large(stats: Any) -> bool:
+    if stats is None or not stats.has_min_max:
+        return stats is None or stats.num_values > 0
+    return facts.is_beyond_float(stats.min, stats.max)
+
+
+class Parquet(Reader):
+    @cached_property
+    def _summaries(self) -> list[_Summary]:
+        return list(in_threads(_Summary, self.files))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self._summaries for name in each.columns))
+
+    @property
+    def hidden(self) -> Collection[str]:
+        return {name for each in self._summaries for name in index_columns(each.schema)}
+
+    @cached_property
+    def parts(self) -> Sequence[Part]:
+        numbered = enumerate(self._summaries)
+        return [part for number, each in numbered for part in group_pieces(number, each.groups)]
+
+    def has_header(self) -> bool:
+        return not any(each.untold for each in self._summaries)
+
+    def describe(self, names: Sequence[str]) -> dict[str, Column]:
+        found: dict[str, Column] = {}
+        filled = [number for number, each in enumerate(self._summaries) if each.n_rows]
+        for number in filled or [0]:
+            summary, read = self._summaries[number], self._read_untold(number, names)
+            for name in names:
+                column = read.get(name) or summary.columns.get(name, ABSENT)
+                found[name] = facts.joined(name, found.get(name), column, self.files[number])
+        return {name: self._sampled(name, column) for name, column in found.items()}
+
+    def _read_untold(self, number: int, names: Sequence[str]) -> dict[str, Column]:
+        summary = self._summaries[number]
+        found: dict[str, Column] = {}
+        untold = {name: summary.columns[name] for name in names if name in summary.untold}
+        for part in group_pieces(number, summary.groups) if untold else ():
+            for batch in self.stream(part, untold):
+                for name in untold:
+                    found[name] = replace(Column.of(batch[name]), shape=()).join(
+                        found.get(name, Column(pa.null()))
+                    )
+        return found
+
+    def _sampled(self, name: str, column: Column) -> Column:
+        """With what only rows can tell: the shape of lists, and the size of repeated text."""
+        part = next((p for p in self.parts if name in self._summaries[p.file].columns), None)
+        if pa.types.is_primitive(column.type) or column.type == pa.null() or part is None:
+            return column
+        with _opened(self.files[part.file], f"in row group {part.pieces[0]}") as parquet:
+            batch = next(parquet.iter_batches(_SAMPLE, part.pieces, [name], use_threads=False))
+        n_rows = sum(each.n_rows for each in self._summaries)
+        sample = Column.of(batch[name], repeats=n_rows / len(batch))
+        lengths = {
+            length
+            for each in self._summaries
+            for length in (each.lengths.get(name, {0}) if each.n_rows else ())
+        }
+        is_regular = not sample.shape or lengths == {math.prod(sample.shape)}
+        shape = sample.shape if is_regular and sample.type != pa.null() else None
+        return replace(column, shape=shape, nbytes=max(column.nbytes, sample.nbytes))
+
+    def stream(
+        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
+    ) -> Generator[pa.RecordBatch, None, None]:
+        summary, n_rows = self._summaries[part.file], sum(each.n_rows for each in self._summaries)
+        names = [name for name in columns if name in summary.columns]
+        row_bytes = sum(max(8, columns[name].nbytes // n_rows) for name in names) or 8
+        size = max(1, max(BATCH_BYTES, min(4096 * len(names), _GROUP_BYTES)) // row_bytes)
+        with _opened(self.files[part.file], f"in row group {part.pieces[0]}") as parquet:
+
+            def read(some: list[str]) -> Iterator[pa.RecordBatch]:
+                for batch in parquet.iter_batches(size, part.pieces, some, use_threads=False):
+                    # The name "a.b" also brings the field b of a struct a.
+                    yield batch if batch.num_columns == len(some) else batch.select(some)
+
+            if spool and len(names) > 2 * _BAND and part.n_rows * row_bytes > _GROUP_BYTES:
+                bands = [names[first : first + _BAND] for first in range(0, len(names), _BAND)]
+                yield from _side_by_side([read(band) for band in bands], spool)
+            else:
+                yield from read(names)
+
+
+def _side_by_side(bands: list[Iterator[pa.RecordBatch]], folder: Path) -> Iterator[pa.RecordBatch]:
+    """Join batches of different columns, of which only one band is being decoded at a time."""
+    places: list[list[tuple[pa.Schema, int, int]]] = []
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        for band in bands:
+            places.append([])
+            for batch in band:
+                schema = pa.schema(
+                    {each.name: facts.plain_type(each.type) for each in batch.schema}
+                )
+                plain = batch if batch.schema.types == schema.types else batch.cast(schema)
+                places[-1].append((schema, spool.tell(), spool.write(plain.serialize())))
+            yield pa.record_batch({})  # a pause, at which this can be stopped
+        for across in zip(*places, strict=True):
+            arrays, names = [], []
+            for schema, offset, size in across:
+                spool.seek(offset)
+                arrays += pa.ipc.read_record_batch(spool.read(size), schema).columns
+                names += schema.names
+            yield pa.record_batch(arrays, names)

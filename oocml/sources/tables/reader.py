@@ -1,0 +1,122 @@
+"""What a table format has to provide."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from oocml.sources.files import DataFile, is_fault_of_file
+from oocml.sources.tables.columns import Column
+
+BATCH_BYTES = 2 << 20
+LEAST_PART_BYTES = 128 << 10  # smaller neighbours are read as one part
+
+
+class Part(NamedTuple):
+    """Rows that can only be read from their start."""
+
+    file: int
+    n_rows: int
+    pieces: tuple[int, ...] = ()  # row groups, or the like
+
+
+class Reader(ABC):
+    """The rows of some files of one format, end to end."""
+
+    is_text = False  # all columns are decoded together, and slowly
+
+    def __init__(self, files: Sequence[DataFile]) -> None:
+        self.files = tuple(files)
+        self.options: dict[str, Any] = {}  # those that change what is read
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @property
+    def first_names(self) -> list[str]:
+        """Those of the names that are known at little cost."""
+        return self.names
+
+    @property
+    def hidden(self) -> Collection[str]:
+        """Columns that are no features, such as an index."""
+        return ()
+
+    @property
+    @abstractmethod
+    def parts(self) -> Sequence[Part]: ...
+
+    @abstractmethod
+    def describe(self, names: Sequence[str]) -> dict[str, Column]: ...
+
+    @abstractmethod
+    def has_header(self) -> bool:
+        """Whether `parts` and `describe` read no rows."""
+
+    @abstractmethod
+    def stream(
+        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """A part's rows, a few megabytes at a time, with those of the columns that it has.
+
+        `spool` is a folder that it may use to save memory.
+        """
+
+
+def group_pieces(file: int, pieces: Sequence[tuple[int, int]]) -> list[Part]:
+    """Parts from the rows and the bytes of each piece of a file."""
+    parts: list[Part] = []
+    size = LEAST_PART_BYTES
+    for number, (n_rows, nbytes) in enumerate(pieces):
+        if n_rows and size + nbytes <= LEAST_PART_BYTES:
+            parts[-1] = Part(file, parts[-1].n_rows + n_rows, (*parts[-1].pieces, number))
+            size += nbytes
+        elif n_rows:
+            parts.append(Part(file, n_rows, (number,)))
+            size = nbytes
+    return parts
+
+
+def index_columns(schema: pa.Schema) -> list[str]:
+    """The columns that hold the index of a DataFrame."""
+    try:
+        indexes = list(schema.pandas_metadata["index_columns"])
+    except (ValueError, KeyError, TypeError):
+        indexes = []
+    unnamed = [name for name in schema.names if re.fullmatch(r"__index_level_\d+__", name)]
+    return [name for name in indexes if isinstance(name, str)] + unnamed
+
+
+def check_distinct(names: Sequence[str], what: object) -> None:
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ValueError(
+            f"Columns need names of their own, but {twice!r} occurs twice in {what}. Rename or "
+            "drop one."
+        )
+
+
+def arrow_stream(file: DataFile) -> pa.NativeFile:
+    """Not mapped: mapped pages would count as memory, and crash on a cut file."""
+    return pa.OSFile(str(file)) if file.is_local else pa.PythonFile(file.open(), "r")
+
+
+@contextmanager
+def arrow_errors(file: DataFile, place: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if not is_fault_of_file(error):
+            raise
+        raise file.corrupt(error, place) from error
+
+
+def no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)

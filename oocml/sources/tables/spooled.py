@@ -1,0 +1,106 @@
+"""Batches that can be iterated only once, kept in scratch as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from oocml.sources.base import Layout, Places, Source
+from oocml.sources.batches import Batch, Rows
+from oocml.sources.copies import OwnCopy
+from oocml.sources.files import LocalFile
+from oocml.sources.record import ROLES
+from oocml.sources.tables.columns import Column, joined, plain_type
+from oocml.sources.tables.forms import Form
+from oocml.sources.tables.ipc import Ipc
+from oocml.sources.tables.reader import BATCH_BYTES, check_distinct
+from oocml.sources.tables.table import Columns, Table
+
+
+class Spool:
+    """Collects batches in Arrow files: their types are known only after the last."""
+
+    def __init__(self, folder: Path, place: Path) -> None:
+        self.folder, self.place = folder, place
+        self.paths: list[Path] = []
+        self.held: list[pa.RecordBatch] = []
+        self.held_bytes = 0
+        self.names: list[str] | None = None
+        self.types: dict[str, Column] = {}
+
+    def append(self, columns: list[tuple[str, pa.Array]]) -> None:
+        names = [name for name, _ in columns]
+        check_distinct(names, "a batch")
+        self.names = self.names or names
+        if set(names) != set(self.names):
+            raise ValueError(
+                f"All batches must have the same columns, but one has {names[:10]} and the first "
+                f"has {self.names[:10]}. Give each batch every column."
+            )
+        # pandas calls a column float in a chunk where all of it is missing.
+        columns = [(k, pa.nulls(len(v)) if 0 < len(v) == v.null_count else v) for k, v in columns]
+        for name, array in columns:  # so that a clash is refused when it occurs
+            found = Column(plain_type(array.type))
+            self.types[name] = joined(name, self.types.get(name), found, "a later batch")
+        batch = pa.record_batch([array for _, array in columns], names)
+        if self.held and (self.held_bytes > 4 * BATCH_BYTES or batch.schema != self.held[0].schema):
+            self._flush()
+        self.held.append(batch)
+        self.held_bytes += batch.nbytes + 1000 * len(names)
+
+    def _flush(self) -> None:
+        self.paths.append(self.folder / f"{id(self)}-{len(self.paths)}.arrow")
+        with pa.ipc.new_file(str(self.paths[-1]), self.held[0].schema) as writer:
+            writer.write_table(pa.Table.from_batches(self.held).combine_chunks())
+        self.held, self.held_bytes = [], 0
+
+    def finish(self, roles: Mapping[str, Any]) -> dict[str, Source]:
+        self._flush()
+        share = [role for role in ROLES if role in roles or role == "X"]
+        table = _Kept(Ipc([LocalFile.at(path) for path in self.paths]), roles, share, {})
+        table.files, table.scratch = (), self.place
+        table.copy = table.begin(table.all_units, required=True)
+        table.fill(table.all_units, required=True)
+        for path in self.paths:
+            path.unlink()
+        return {role: _KeptColumns(table, role) for role in share}
+
+
+class _Kept(Table):
+    """Its copy is all that there is, and lasts as long as a view of it in the first process."""
+
+    copy: OwnCopy | None = None
+
+    def _read_stored(self, form: Form, rows: Rows) -> Batch:
+        raise FileNotFoundError(
+            "The rows of from_batches last as long as the view in the process that made it, in "
+            f"{self.scratch}, but they cannot be seen from here. Write them with oocml.save to a "
+            "place that all share, and open that."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "copy": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.copy = self._own()
+
+    def __repr__(self) -> str:
+        return "from_batches"
+
+
+class _KeptColumns(Columns):
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.form.row_bytes(len(self)), len(self))
+
+    @property
+    def store(self) -> None:
+        return None
+
+    def place_of(self, rows: Rows) -> Places:
+        return Source.place_of(self, rows)

@@ -1,0 +1,94 @@
+"""Formats that tell their length and types only when they are read through."""
+
+from __future__ import annotations
+
+import base64
+import json
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from oocml.sources import scratch
+from oocml.sources.cache import Entry, key_of
+from oocml.sources.tables.columns import ABSENT, Column, check_width, joined
+from oocml.sources.tables.reader import Part, Reader
+
+
+@dataclass
+class Survey:
+    parts: list[Part] = field(default_factory=list)
+    columns: dict[str, Column] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)  # raised if the column is used
+    notes: dict[str, Any] = field(default_factory=dict)  # the format's own, as plain values
+
+    def add(self, columns: dict[str, Column], where: object) -> None:
+        """Join in the columns of one more batch of rows."""
+        before = ABSENT if self.columns else None
+        for name in {**self.columns, **columns}:
+            known = self.columns.get(name, before)
+            try:
+                self.columns[name] = joined(name, known, columns.get(name, ABSENT), where)
+            except ValueError as error:
+                self.problems.setdefault(name, str(error))
+        check_width(len(self.columns), where)
+
+    def dumps(self) -> str:
+        types = pa.schema({name: column.type for name, column in self.columns.items()})
+        facts = [asdict(replace(column, type=None)) for column in self.columns.values()]
+        schema = base64.b64encode(types.serialize()).decode()
+        return json.dumps([self.parts, schema, facts, self.problems, self.notes])
+
+    @classmethod
+    def loads(cls, text: str) -> Survey:
+        parts, schema, facts, problems, notes = json.loads(text)
+        columns = {
+            each.name: Column(
+                **known | {"type": each.type, "shape": known["shape"] and tuple(known["shape"])}
+            )
+            for each, known in zip(
+                pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))), facts, strict=True
+            )
+        }
+        parts = [Part(file, n_rows, tuple(pieces)) for file, n_rows, pieces in parts]
+        return cls(parts, columns, problems, notes)
+
+
+class Surveyed(Reader):
+    cache: Path | None = None
+
+    @abstractmethod
+    def _read_through(self) -> Survey: ...
+
+    @cached_property
+    def survey(self) -> Survey:
+        if self.cache is None:
+            return self._read_through()
+        entry = Entry(self.cache, key_of(self.files, ["survey", self.options]))
+        if entry.is_whole():
+            return Survey.loads((entry.path / "survey.json").read_text())
+        survey, folder = self._read_through(), scratch.new_folder(self.cache)
+        (folder / "survey.json").write_text(survey.dumps())
+        entry.adopt(folder)
+        return survey
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.survey.columns)
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return self.survey.parts
+
+    def has_header(self) -> bool:
+        return "survey" in vars(self)
+
+    def describe(self, names: Sequence[str]) -> dict[str, Column]:
+        for name in names:
+            if problem := self.survey.problems.get(name):
+                raise ValueError(problem)
+        return {name: self.survey.columns[name] for name in names}

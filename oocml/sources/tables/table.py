@@ -1,0 +1,296 @@
+"""The columns of a table as sources: one for each role."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from oocml.sources.base import Layout, Places, Source
+from oocml.sources.batches import Batch, Rows, is_increasing, take
+from oocml.sources.copies import Copy, OwnCopy
+from oocml.sources.record import ROLES
+from oocml.sources.spec import Field, abridge
+from oocml.sources.staging import Store
+from oocml.sources.tables.columns import Column, is_list
+from oocml.sources.tables.forms import Form
+from oocml.sources.tables.reader import Reader
+from oocml.sources.tables.roles import as_list, assign
+from oocml.sources.threads import in_threads
+
+_GLANCE_BYTES = 1 << 20  # text is parsed this far before that is worth a copy
+
+
+def open_table(
+    reader: Reader, roles: Mapping[str, Any], partitions: Mapping[str, pa.Array]
+) -> dict[str, Source]:
+    """`partitions` has a value for each file, of each column that the folders' names hold."""
+    wanted = [role for role in ROLES if role in roles or role == "X"]
+    shares = [wanted] if reader.is_text else [[role] for role in wanted]
+    tables = [Table(reader, roles, share, partitions) for share in shares]
+    try:
+        assign(roles, list(dict.fromkeys([*reader.first_names, *partitions])), (), tables[0])
+    except (KeyError, ValueError):
+        _ = tables[0].assigned
+    return {role: Columns(table, role) for table in tables for role in table.share}
+
+
+class Table(Store):
+    """The columns of the roles in `share`, which are decoded together."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        roles: Mapping[str, Any],
+        share: Sequence[str],
+        partitions: Mapping[str, pa.Array],
+    ) -> None:
+        self.reader, self.roles, self.share = reader, dict(roles), share
+        self.partitions = dict(partitions)
+        self.files = reader.files
+        # Where the last read of some columns stopped: the next in order goes on from there.
+        self._cursors: dict[
+            Hashable, tuple[int, int, pa.RecordBatch, Iterator[pa.RecordBatch]]
+        ] = {}
+
+    @cached_property
+    def assigned(self) -> dict[str, str | list[str]]:
+        names = list(dict.fromkeys([*self.reader.names, *self.partitions]))
+        return assign(self.roles, names, self.reader.hidden, self)
+
+    @cached_property
+    def forms(self) -> dict[str, Form]:
+        forms = {}
+        for role in self.share:
+            names, stored = as_list(self.assigned[role]), set(self.reader.names)
+            found = self.reader.describe([name for name in names if name in stored])
+            columns = {name: found.get(name) or self._describe_partition(name) for name in names}
+            is_lone_list = len(names) == 1 and is_list(columns[names[0]].type)
+            is_single = isinstance(self.assigned[role], str) or (
+                role not in self.roles and is_lone_list
+            )
+            forms[role] = Form(columns, is_single)
+        return forms
+
+    def _describe_partition(self, name: str) -> Column:
+        return Column.of(self.partitions[name], repeats=self.units[-1] / len(self.files))
+
+    @cached_property
+    def units(self) -> Rows:
+        return np.cumsum([0, *(part.n_rows for part in self.reader.parts)])
+
+    @cached_property
+    def copy_bytes(self) -> int:
+        n_rows = int(self.units[-1])
+        return n_rows * sum(form.row_bytes(n_rows) for form in self.forms.values())
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        columns = {role: self.assigned[role] for role in self.share}
+        return {"columns": columns, "options": self.reader.options}
+
+    @property
+    def parts(self) -> Sequence[str]:
+        return [f"{role}{kind}" for role in self.share for kind in ("", "-loose")]
+
+    @property
+    def prefers_copy(self) -> bool:
+        return self.reader.is_text or super().prefers_copy
+
+    def _stream(
+        self, unit: int, columns: Mapping[str, Column], spool: Path | None = None
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """The unit's rows, with every column in the type that it has over the whole table."""
+        part, stored = self.reader.parts[unit], set(self.reader.names)
+        file, n_rows = self.reader.files[part.file], 0
+        wanted = {name: column for name, column in columns.items() if name in stored}
+        schema = pa.schema({name: column.type for name, column in columns.items()})
+        with closing(self.reader.stream(part, wanted, spool)) as batches:
+            for batch in batches:
+                n_rows += len(batch)
+                if n_rows > part.n_rows:
+                    break
+                yield batch if batch.schema == schema else self._conform(batch, schema, part.file)
+            if n_rows != part.n_rows:
+                raise file.corrupt(f"it gave {n_rows:,} rows where {part.n_rows:,} were counted")
+
+    def _conform(self, batch: pa.RecordBatch, schema: pa.Schema, file: int) -> pa.RecordBatch:
+        arrays, found = [], dict(zip(batch.schema.names, batch.columns, strict=True))
+        for name, kind in zip(schema.names, schema.types, strict=True):
+            if name in found:
+                array = found[name]
+            elif name in self.partitions:
+                array = pa.repeat(self.partitions[name][file], len(batch))
+            else:
+                array = pa.nulls(len(batch), kind)
+            try:
+                arrays.append(array if array.type == kind else array.cast(kind))
+            except pa.ArrowException as error:
+                raise ValueError(
+                    f"The column {name!r} is {kind} over the whole table, which cannot hold its "
+                    f"values in {self.reader.files[file]} ({error}). Write it with one type."
+                ) from None
+        return pa.record_batch(arrays, schema=schema)
+
+    def decode(self, unit: int, copy: OwnCopy) -> Iterator[None]:
+        columns = {
+            name: each for form in self.forms.values() for name, each in form.columns.items()
+        }
+        start = int(self.units[unit])
+        for batch in self._stream(unit, columns, copy.path):
+            for role, form in self.forms.items() if len(batch) else ():
+                if form.blocks:
+                    copy.write(role, start, form.pack(batch))
+                if form.loose:
+                    copy.write_arrow(f"{role}-loose", start, batch.select(form.loose.names))
+            start += len(batch)
+            yield
+
+    def read(self, role: str, form: Form, rows: Rows) -> Batch:
+        """Increasing rows of a role, or of some of its columns."""
+        if self.reader.is_text and rows[-1] * self.copy_bytes > _GLANCE_BYTES * int(self.units[-1]):
+            self._wanted = True
+        copied = partial(self._read_copied, role, form, rows)
+        return self.fetch(rows, copied, partial(self._read_stored, form, rows))
+
+    def _read_copied(self, role: str, form: Form, rows: Rows, copy: Copy) -> Batch:
+        whole, loose = self.forms[role], None
+        records = np.empty(len(rows), whole.record)
+        if form.blocks:
+            records = copy.read(role, rows, whole.record)
+        if form.loose:
+            loose = copy.read_arrow(f"{role}-loose", rows, whole.loose).select(form.loose.names)
+        return form.unpack(records if form is whole else form.narrow(whole, records), loose, rows)
+
+    def _read_stored(self, form: Form, rows: Rows) -> Batch:
+        edges = np.searchsorted(rows, self.units)
+        records = np.empty(len(rows), form.record)
+
+        def read(unit: int) -> list[pa.RecordBatch]:
+            start, loose = edges[unit], []
+            within = rows[start : edges[unit + 1]] - self.units[unit]
+            for batch in self._take(unit, form.columns, within):
+                records[start : start + len(batch)] = form.pack(batch)
+                loose.append(batch.select(form.loose.names))
+                start += len(batch)
+            return loose
+
+        pieces = list(in_threads(read, self.units_of(rows).tolist()))
+        loose = pa.Table.from_batches([batch for piece in pieces for batch in piece], form.loose)
+        self.check_now_and_then()
+        return form.unpack(records, loose, rows)
+
+    def _take(
+        self, unit: int, columns: Mapping[str, Column], rows: Rows
+    ) -> Iterator[pa.RecordBatch]:
+        key, n_rows = (os.getpid(), *columns), self.reader.parts[unit].n_rows
+        cursor = self._cursors.get(key)
+        if cursor and cursor[0] == unit and cursor[1] <= rows[0]:
+            cursor = self._cursors.pop(key, None)  # unless another thread was quicker
+        if cursor and cursor[0] == unit and cursor[1] <= rows[0]:
+            _, start, batch, batches = cursor
+        else:
+            batches = self._stream(unit, columns)
+            start, batch = 0, next(batches)
+            self.note_waste(len(batch))
+        while True:
+            low, high = np.searchsorted(rows, [start, start + len(batch)])
+            self.note_waste(low - high)
+            if high - low == len(batch):
+                yield batch
+            elif high > low:
+                yield batch.take(rows[low:high] - start)
+            if high == len(rows):
+                break
+            start, batch = start + len(batch), next(batches)
+            self.note_waste(len(batch))
+        if len(batch) < n_rows and rows[-1] < n_rows - 1:
+            self._cursors[key] = unit, start, batch, batches
+        else:
+            list(batches)  # for its last checks
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_cursors": {}}
+
+    def __repr__(self) -> str:
+        first, more = self.reader.files[0].name, len(self.reader.files) - 1
+        return f"{first} and {more:,} more" if more else first
+
+
+class Columns(Source):
+    """The columns of one role, or `some` of them."""
+
+    def __init__(self, table: Table, role: str, some: Sequence[str] = ()) -> None:
+        self.table, self.role, self.some = table, role, some
+
+    def __len__(self) -> int:
+        return int(self.table.units[-1])
+
+    @cached_property
+    def form(self) -> Form:
+        whole = self.table.forms[self.role]
+        return (
+            Form({name: whole.columns[name] for name in self.some}, False) if self.some else whole
+        )
+
+    def read(self, rows: Rows) -> Batch:
+        if not len(rows):
+            return self.form.empty
+        if is_increasing(rows):
+            return self.table.read(self.role, self.form, rows)
+        distinct, places = np.unique(rows, return_inverse=True)
+        return take(self.read(distinct), places)
+
+    @property
+    def spec(self) -> Field:
+        return self.form.spec
+
+    @cached_property
+    def layout(self) -> Layout:
+        sizes = np.diff(self.table.units)
+        return Layout(self.form.row_bytes(len(self)), len(sizes), int(sizes.max(initial=1)))
+
+    @property
+    def has_header(self) -> bool:
+        return self.table.reader.has_header()
+
+    @property
+    def identity(self) -> Hashable:
+        return tuple(map(str, self.table.reader.files)), *self.table.forms[self.role].columns
+
+    @property
+    def origin(self) -> dict[str, Any] | None:
+        if not self.table.files:
+            return None
+        return {
+            "files": [file.origin for file in self.table.files],
+            "columns": list(self.some) or self.table.assigned[self.role],
+            "options": self.table.reader.options,
+        }
+
+    @property
+    def store(self) -> Store | None:
+        return self.table
+
+    def only(self, wanted: Collection[Hashable]) -> Source:
+        return type(self)(
+            self.table, self.role, [name for name in self.form.columns if name in wanted]
+        )
+
+    def place_of(self, rows: Rows) -> Places:
+        edges = self.table.units
+        units = np.searchsorted(edges, rows, side="right") - 1
+        return np.asarray(units + (rows - edges[units]) / (edges[units + 1] - edges[units]), float)
+
+    def __repr__(self) -> str:
+        given = self.some or self.table.roles.get(self.role)
+        if given is None:
+            return repr(self.table)
+        is_one = isinstance(given, str) or not isinstance(given, Collection)
+        return f"{self.table!r}:{given if is_one else f'[{abridge(list(given), 3)}]'}"

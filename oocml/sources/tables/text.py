@@ -1,0 +1,123 @@
+"""What CSV and JSON Lines share: encodings, options, and types from the whole table."""
+
+from __future__ import annotations
+
+import codecs
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from oocml.arguments import check_choice
+from oocml.sources.files import DataFile
+from oocml.sources.tables.cells import Conventions, Evidence, convert, surprise
+from oocml.sources.tables.columns import Column
+from oocml.sources.tables.lines import Block, Undecodable, find_encoding
+from oocml.sources.tables.reader import Part
+from oocml.sources.tables.roles import find_name
+from oocml.sources.tables.surveyed import Survey, Surveyed
+
+T = TypeVar("T")
+
+
+def _dtype_name(dtype: Any) -> str:
+    if dtype in (str, object, "str", "string", "object"):
+        return "str"
+    try:
+        if np.dtype(dtype).kind in "iuf":
+            return str(np.dtype(dtype).name)
+    except TypeError:
+        pass
+    raise ValueError(f"A dtype is str or a type of number, such as 'float32'; got {dtype!r}.")
+
+
+class Text(Surveyed):
+    is_text = True
+
+    def __init__(self, files: Sequence[DataFile], options: Mapping[str, Any]) -> None:
+        super().__init__(files)
+        self.options = {name: value for name, value in options.items() if value is not None}
+        check_choice("decimal", options.get("decimal"), (None, ".", ","))
+        check_choice("dayfirst", options.get("dayfirst"), (None, True, False))
+        if (missing := options.get("na_values")) is not None:
+            several = isinstance(missing, Collection) and not isinstance(missing, str)
+            self.options["na_values"] = sorted(map(str, missing if several else [missing]))
+        if isinstance(dtype := options.get("dtype"), Mapping):
+            self.options["dtype"] = {str(name): _dtype_name(each) for name, each in dtype.items()}
+        elif dtype is not None:
+            self.options["dtype"] = _dtype_name(dtype)
+        try:
+            codecs.lookup(self.options.get("encoding", "utf-8"))
+        except (LookupError, TypeError):
+            raise ValueError(
+                f"encoding must be one that Python knows, such as 'cp1252'; got "
+                f"{options['encoding']!r}."
+            ) from None
+
+    def _decoding(self, file: DataFile, read: Callable[[str], T]) -> tuple[str, T]:
+        """The file's encoding, and what `read` makes of the file in it."""
+        encoding = self.options.get("encoding") or find_encoding(file)
+        try:
+            return encoding, read(encoding)
+        except Undecodable as error:
+            if error.likely is None or "encoding" in self.options:
+                raise
+            encoding = error.likely
+        return encoding, read(encoding)
+
+    def _dtypes(self, names: Sequence[str]) -> dict[str, str]:
+        dtype = self.options.get("dtype", {})
+        if isinstance(dtype, str):
+            return dict.fromkeys(names, dtype)
+        return {
+            find_name(name, names, "dtype", self.files[0]): each for name, each in dtype.items()
+        }
+
+    def _decide(self, survey: Survey, seen: Mapping[str, Evidence], sep: str = ",") -> None:
+        """Give these columns of text cells their types."""
+        conventions = Conventions(self.options.get("decimal"), self.options.get("dayfirst"), sep)
+        dtypes = self._dtypes(list({**survey.columns, **seen}))
+        conventions.learn(each for name, each in seen.items() if dtypes.get(name) != "str")
+        hows, surprises = survey.notes.setdefault("how", {}), survey.notes.setdefault("warn", {})
+        for name, evidence in seen.items():
+            try:
+                survey.columns[name], hows[name] = conventions.decide(
+                    name, evidence, dtypes.get(name)
+                )
+            except ValueError as error:
+                survey.columns[name], hows[name] = conventions.decide(name, evidence, "str")
+                survey.problems[name] = str(error)
+            if (
+                hows[name] == "text"
+                and name not in dtypes
+                and (message := surprise(name, evidence))
+            ):
+                surprises[name] = message
+
+    def _typed(
+        self, part: Part, block: Block, found: Mapping[str, pa.Array], columns: Mapping[str, Column]
+    ) -> pa.RecordBatch:
+        """Those of a block's columns that are wanted; or any one, to tell the number of rows."""
+        typed, hows = {}, self.survey.notes["how"]
+        for name, column in columns.items():
+            if name in hows and name in found and found[name].type == pa.string():
+                try:
+                    typed[name] = convert(found[name], hows[name], column.type)
+                except pa.ArrowInvalid as error:
+                    raise ValueError(
+                        f"The column {name!r} cannot be read as {column.type} after line "
+                        f"{block.line:,} of {self.files[part.file]} ({error}). Pass another dtype."
+                    ) from None
+            elif name in found:  # a float may round, as it would if parsed from text
+                is_float = pa.types.is_floating(column.type)
+                typed[name] = found[name].cast(column.type, safe=False) if is_float else found[name]
+        return pa.record_batch(typed or {"": next(iter(found.values()))})
+
+    def describe(self, names: Sequence[str]) -> dict[str, Column]:
+        columns = super().describe(names)
+        if messages := [each for name in names if (each := self.survey.notes["warn"].get(name))]:
+            others = f" So it is with {len(messages) - 1:,} more columns." * (len(messages) > 1)
+            warnings.warn(messages[0] + others, stacklevel=2)
+        return columns

@@ -1,0 +1,200 @@
+"""`from_batches`: from what can only be iterated to a view."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oocml.sources import scratch as folders
+from oocml.sources.base import Source
+from oocml.sources.batches import (
+    Batch,
+    is_frame,
+    is_record,
+    is_sparse,
+    keys,
+    leaves,
+    map_leaves,
+    n_rows,
+    rebuild,
+)
+from oocml.sources.record import ROLES, with_roles
+from oocml.sources.spec import spec_of
+from oocml.views.mapped import Mapped
+from oocml.views.view import ObsView
+
+if TYPE_CHECKING:
+    from oocml.sources.tables.spooled import Spool
+
+_FETCHED_VALUES = 200_000
+
+
+def from_batches(
+    batches: Iterable[Any],
+    *,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    scratch: str | os.PathLike[str] | None = None,
+) -> ObsView:
+    """A view of rows that can only be iterated. They are written to scratch now, once.
+
+    >>> pairs = ((np.full((2, 3), n), np.array([0, 1])) for n in range(5))
+    >>> from_batches(pairs)[::-1][0]
+    (array([4, 4, 4]), np.int64(1))
+
+    Parameters
+    ----------
+    batches
+        A database cursor; or an iterable of arrays, sparse matrices, lists, DataFrames or Arrow
+        batches, or of tuples or dicts of those. A column's type is the one that holds all of it.
+    X, y, sample_weight, groups
+        For a cursor or for tables, the columns that play each role, as in `open`.
+    scratch
+        The folder for the rows, which are removed with the last view of them.
+    """
+    from oocml.sources.tables.spooled import Spool
+
+    given = zip(ROLES, (X, y, sample_weight, groups), strict=True)
+    roles = {role: name for role, name in given if name is not None}
+    place = folders.choose(None if scratch is None else folders.check_folder("scratch", scratch))
+    folder, first, spools = folders.new_folder(place), None, None
+    try:
+        for number, batch in enumerate(_batches(batches)):
+            outline = map_leaves(_outline, batch)
+            if spools is None:
+                first, spools = outline, map_leaves(lambda _: Spool(folder, place), batch)
+                if roles and outline != "table":
+                    raise ValueError(
+                        f"{next(iter(roles))}= names columns, so each batch must be one table. "
+                        "Yield (X, y) pairs, or dicts whose keys are the roles, and name none."
+                    )
+            _check_like(first, outline, batch, number)
+            _each_leaf(_append, spools, batch)
+        if spools is None:
+            raise ValueError("from_batches needs at least one batch. Was the iterator used up?")
+        if first == "table":
+            return ObsView(with_roles(spools.finish(roles)))
+        return ObsView(_each_leaf(_finish, spools, first))
+    except OSError as error:
+        if folders.is_full(error):
+            error.add_note(f"Free some space in {place}, or choose another folder with scratch=.")
+        raise
+    finally:
+        folders.remove(folder, os.getpid())
+
+
+def _batches(given: Any) -> Iterator[Batch]:
+    if hasattr(given, "fetchmany"):
+        return _fetched(given)
+    if isinstance(given, str | bytes | os.PathLike | Mapping) or hasattr(given, "shape"):
+        raise TypeError(
+            f"from_batches takes an iterable of batches; got a {type(given).__name__}. For one "
+            "container use ObsView, and for a file oocml.open."
+        )
+    return map(_as_batch, given)
+
+
+def _as_batch(batch: Any) -> Batch:
+    # torch's DataLoader gives a list where its dataset gave a tuple.
+    is_fields = type(batch) is list and batch and type(batch[0]).__name__ == "Tensor"
+    return tuple(batch) if is_fields else batch
+
+
+def _fetched(cursor: Any) -> Iterator[Batch]:
+    import pyarrow as pa
+
+    from oocml.sources.tables.to_arrow import arrow_columns
+
+    rows = cursor.fetchmany(100)  # some drivers describe their columns only after this
+    if hasattr(cursor, "keys"):
+        names = list(cursor.keys())
+    else:
+        names = [column[0] for column in cursor.description or ()]
+    if not names:
+        raise ValueError("The cursor has no result. Execute a SELECT on it first.")
+    while True:
+        values = [row.values() if isinstance(row, Mapping) else row for row in rows]
+        columns = zip(*values, strict=True) if rows else [()] * len(names)
+        pairs = [
+            next(arrow_columns(name, list(each))) for name, each in zip(names, columns, strict=True)
+        ]
+        yield pa.record_batch([array for _, array in pairs], names)
+        if not (rows := cursor.fetchmany(max(1, _FETCHED_VALUES // len(names)))):
+            return
+
+
+def _is_arrow(leaf: Any) -> bool:
+    return type(leaf).__module__.startswith("pyarrow") and hasattr(leaf, "column_names")
+
+
+def _outline(leaf: Any) -> Any:
+    """What must stay the same from batch to batch."""
+    if is_frame(leaf) or _is_arrow(leaf):
+        return "table"
+    field = spec_of(leaf)
+    if is_sparse(leaf):
+        return _Sparse(type(leaf.tocsr()), leaf.shape[1])
+    return "list" if field.container is list else f"array of {field.shape}"
+
+
+def _check_like(first: Any, outline: Any, batch: Batch, number: int) -> None:
+    if outline != first:
+        raise ValueError(
+            f"All batches must be alike, but number {number} is {outline} and the first is {first}."
+            " Give them the same fields and shapes; yield ragged rows as a list."
+        )
+    if len(lengths := {n_rows(leaf) for leaf in leaves(batch)}) > 1:
+        raise ValueError(
+            f"The fields of a batch must have one length, but number {number} has "
+            f"{sorted(lengths)}. Yield batches of rows, not single rows."
+        )
+
+
+def _each_leaf(fn: Any, spools: Any, other: Any) -> Any:
+    if not is_record(spools):
+        return fn(spools, other)
+    return rebuild(spools, [_each_leaf(fn, spools[key], other[key]) for key in keys(spools)])
+
+
+def _append(spool: Spool, leaf: Any) -> None:
+    import pyarrow as pa
+
+    from oocml.sources.tables.columns import plain_type
+    from oocml.sources.tables.reader import no_rows
+    from oocml.sources.tables.to_arrow import arrow_columns
+
+    if is_sparse(leaf):
+        rows = leaf.tocsr()
+        parts = {"indices": rows.indices, "data": rows.data}
+        spool.append([(k, pa.LargeListArray.from_arrays(rows.indptr, v)) for k, v in parts.items()])
+    elif _is_arrow(leaf):
+        for batch in pa.table(leaf).to_batches() or [no_rows(leaf.schema)]:
+            arrays = [array.cast(plain_type(array.type)) for array in batch.columns]
+            spool.append(list(zip(batch.schema.names, arrays, strict=True)))
+    else:
+        spool.append(list(arrow_columns("values", leaf)))
+
+
+def _finish(spool: Spool, outline: Any) -> Source:
+    if isinstance(outline, _Sparse):
+        return Mapped(spool.finish({})["X"], outline)
+    return spool.finish({"X": spool.names if outline == "table" else "values"})["X"]
+
+
+@dataclass(frozen=True)
+class _Sparse:
+    """Rebuilds a sparse matrix from a frame of each row's indices and data."""
+
+    kind: type
+    width: int
+
+    def __call__(self, frame: Any) -> Any:
+        edges = np.cumsum([0, *map(len, frame["data"])], dtype=np.int32)
+        data, indices = (np.concatenate([*frame[name]] or [[]]) for name in ("data", "indices"))
+        return self.kind((data, indices, edges), shape=(len(frame), self.width))
