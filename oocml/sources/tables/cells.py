@@ -70,18 +70,18 @@ class Evidence:
     def of(cls, cells: pa.Array) -> Evidence:
         present = cells.drop_null() if cells.null_count else cells
         facts, usable = numbers.plain_facts(present) if len(present) else None, cells
-        if facts is None:
+        if facts is not None:
+            facts |= numbers.CURRENCIES
+        else:
             usable = _present(cells)
             present = usable.drop_null()
             if not len(present):
                 return cls(has_missing=len(cells) > 0, nbytes=cells.nbytes)
-            facts = numbers.plain_facts(present) or numbers.facts(present) or dates.facts(present)
-            if not facts and numbers.all_match(present, "(?i)^(true|false)$"):
-                facts = {"truth"}
+            facts = _facts(present)
         n, has_missing = len(present), len(present) < len(cells)
         found = cls(frozenset(facts), n, n, has_missing, cells.nbytes)
         if not facts & {"real.", "real,"}:
-            is_number = pc.match_substring_regex(usable, numbers.ANY_NUMBER)
+            is_number = pc.match_substring_regex(numbers.undressed(usable), numbers.ANY_NUMBER)
             word = _first(usable, pc.invert(is_number))
             found = replace(found, n_numbers=is_number.true_count, word=word, sample=word)
         elif facts >= {"real.", "real,"} and not facts >= {"whole.", "whole,"}:
@@ -103,6 +103,18 @@ class Evidence:
             self.sample or placed(later.sample),
             self.word or placed(later.word),
         )
+
+
+def _facts(cells: pa.Array) -> set[str]:
+    if found := numbers.plain_facts(cells):
+        return found | numbers.CURRENCIES
+    if numbers.facts(numbers.undressed(cells[:4])) and (
+        found := numbers.facts(numbers.undressed(cells))
+    ):
+        return found | numbers.currency_facts(cells)
+    return dates.facts(cells) or (
+        {"truth"} if numbers.all_match(cells, "(?i)^(true|false)$") else set()
+    )
 
 
 def _first(cells: pa.Array, chosen: pa.Array) -> Cell | None:
@@ -164,7 +176,9 @@ class Conventions:
 
     def _mark(self, name: str, seen: Evidence) -> str | None:
         marks = [mark for mark in ".," if f"real{mark}" in seen.facts]
-        if self.decimal or not marks:
+        if not marks or not seen.facts & numbers.CURRENCIES:
+            return None
+        if self.decimal:
             return self.decimal if self.decimal in marks else None
         if seen.sample is None or ("." in seen.sample.text and self.sep != ";"):
             return "."
@@ -222,5 +236,5 @@ def convert(cells: pa.Array, how: str, kind: pa.DataType) -> pa.Array:
     if how == "truth":
         return pc.equal(pc.ascii_lower(cells), "true")
     if how in ".,":
-        return numbers.convert(cells, how, kind)
+        return numbers.convert(numbers.undressed(cells), how, kind)
     return dates.convert(cells, how == "day first", kind)

@@ -138,7 +138,7 @@ def _evidence(array: pa.Array) -> Evidence:
     if not is_number(array.type):
         return Evidence.of(array.cast(pa.string()))
     column, n = Column.of(array), len(array) - array.null_count
-    facts = {"real.", "unpadded", "int64", *["small"] * (not column.is_large)}
+    facts = {*numbers.CURRENCIES, "real.", "unpadded", "int64", *["small"] * (not column.is_large)}
     facts |= {"whole.", "whole,", "real,"} if pa.types.is_integer(array.type) else set()
     return Evidence(frozenset(facts), n, n, column.has_missing, array.nbytes)
 
@@ -183,6 +183,8 @@ class JsonLines(Text):
             if n_rows:
                 seen.extend(found, 0, str(file))
                 parts.append(Part(number, n_rows))
+        if not parts:
+            raise ValueError(f"{self.files[0]} is empty: it has no line of JSON. Write it again.")
         survey = replace(seen.nested, parts=parts, notes={"encodings": encodings})
         survey.columns.pop("", None)
         cells, dtypes = {}, self._dtypes(list(survey.columns))

@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 from oocml.sources.tables.columns import EXACT_IN_FLOAT
 
 # What may be true of every value of a column. A mark is the one before the decimals.
-FACTS = frozenset({"real.", "real,", "whole.", "whole,", "unpadded", "small", "int64"})
+CURRENCIES = frozenset("$€£¥₹")  # each is the fact that no other occurs
+FACTS = CURRENCIES | {"real.", "real,", "whole.", "whole,", "unpadded", "small", "int64"}
 _SPACES = " '’\u00a0\u202f\u2009"
+_DRESSED = r"^[-+−(]*[$€£¥₹０-９]|^[-+−(\d.,][\d.,\pZ]*[-%)$€£¥₹]+$"
 _OTHER = {".": ",", ",": "."}
 _NOT_AFTER_ZERO = np.ones(256, bool)
 _NOT_AFTER_ZERO[list(b".eE")] = False
@@ -32,6 +34,25 @@ def all_match(cells: pa.Array, pattern: str) -> bool:
         pc.all(pc.match_substring_regex(some, pattern), min_count=0).as_py()
         for some in (cells[:4], cells)
     )
+
+
+def undressed(cells: pa.Array) -> pa.Array:
+    """Without what a spreadsheet's formats add: $5, 5%, and (5.00) or 5.00- for a debt."""
+    if not pc.any(pc.match_substring_regex(cells, _DRESSED)).as_py():
+        return cells
+    cells = pc.utf8_normalize(cells, "NFKD")
+    for pattern, replacement in (
+        (r"^\((.*[.,$€£¥₹].*)\)$|^(.*[.,].*\d)-$", r"-\1\2"),
+        (r"^([-+−]?)[$€£¥₹] *(.*\d)$|^(.*\d) *[$€£¥₹]$", r"\1\2\3"),
+        (r"^([^e]*\d) ?%$", r"\1e-2"),
+    ):
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return cells
+
+
+def currency_facts(cells: pa.Array) -> frozenset[str]:
+    found = {sign for sign in CURRENCIES if pc.any(pc.match_substring(cells, sign)).as_py()}
+    return CURRENCIES if not found else frozenset(found if len(found) == 1 else ())
 
 
 def plain_facts(cells: pa.Array) -> set[str] | None:
