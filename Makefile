@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test lint demo bench
+.PHONY: test lint demo bench docs
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal
@@ -19,6 +19,9 @@ demo: $(VENV)/.core
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
+docs: $(VENV)/.docs
+	$(BIN)/sphinx-build -q -W --keep-going docs build/docs
+
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
@@ -31,4 +34,8 @@ $(VENV)/.dev: $(VENV)/.core requirements-torch.txt
 
 $(VENV)/.bench: $(VENV)/.dev
 	$(BIN)/pip install -q -e ".[bench]"
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.dev
+	$(BIN)/pip install -q -e ".[docs]"
 	touch $@

@@ -41,7 +41,7 @@ def main(n_rows: int = 1_500_000) -> None:
         began = time.perf_counter()
         loader = oocml.DataLoader(oocml.open(path, X="X", y="y"), memory=MEMORY)
         model = make_pipeline(StandardScaler(), SGDClassifier(loss="log_loss"))
-        result = oocml.cross_validate_ooc(model, loader, cv=5, scoring=METRICS)
+        result = oocml.cross_validate_ooc(model, loader, cv=5, scoring=METRICS, epochs=1)
         seconds = time.perf_counter() - began
 
     for metric in METRICS:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import GroupKFold, cross_val_score
@@ -46,7 +46,7 @@ def write_orders(path: Path, n_rows: int) -> None:
     writer.close()
 
 
-def preparation() -> object:
+def preparation() -> ColumnTransformer:
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
     categories = make_pipeline(
         SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")
@@ -60,13 +60,14 @@ def model(**options: object) -> Pipeline:
     return make_pipeline(preparation(), SGDClassifier(loss="log_loss", random_state=0, **options))
 
 
-def loader(path: Path, memory: str) -> oocml.DataLoader:
-    return oocml.DataLoader(oocml.open(path, y="returned", groups="customer"), memory=memory)
+def loader(path: Path, memory: str, batch_size: int = 4096) -> oocml.DataLoader:
+    data = oocml.open(path, y="returned", groups="customer")
+    return oocml.DataLoader(data, batch_size, memory=memory)
 
 
-def streamed(path: Path, memory: str = "32MB") -> float:
+def streamed(path: Path, memory: str = "32MB", batch_size: int = 4096) -> float:
     scores = oocml.cross_val_score_ooc(
-        model(), loader(path, memory), cv=GroupKFold(5), scoring="roc_auc", epochs=1
+        model(), loader(path, memory, batch_size), cv=GroupKFold(5), scoring="roc_auc", epochs=1
     )
     return scores.mean()
 

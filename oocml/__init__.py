@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from oocml.loading.collation import pad_collate
 from oocml.loading.loader import DataLoader, SubLoader
 from oocml.views.concatenation import concat
+from oocml.views.iterables import from_batches
 from oocml.views.opening import open  # noqa: A004
 from oocml.views.resampling import oversample, undersample
 from oocml.views.saving import save
@@ -56,6 +57,7 @@ __all__ = [
     "cross_val_score_ooc",
     "cross_validate_ooc",
     "explain",
+    "from_batches",
     "learning_curve_ooc",
     "open",
     "oversample",

@@ -23,7 +23,7 @@ from oocml.evaluation import plots
 from oocml.extras import require
 from oocml.learners.watching import State
 
-__all__ = ["Callback", "EarlyStopping", "History", "State", "StopOnNaN", "TensorBoard", "TimeLimit"]
+__all__ = ["Callback", "EarlyStopping", "History", "StopOnNaN", "TensorBoard", "TimeLimit"]
 
 _Hook = TypeVar("_Hook")
 _FLUSH_SECONDS = 30
