@@ -96,6 +96,7 @@ def against_one(
         std = scores[best].std(axis=1)
         ax.errorbar(x[best], means[best], std, fmt="o", label="best at each value")
         ax.set_xticks(range(len(labels)), labels, rotation=20, ha="right")
+        ax.set_xlim(-0.5, len(labels) - 0.5)
     if len(others := np.setdiff1d(order, best)):
         ax.plot(x[others], means[others], ".", color="0.6", label="other candidates", zorder=1)
         ax.legend(frameon=False)
