@@ -152,3 +152,13 @@ def test_credentials_in_a_url_are_left_out(server):
         view.load()
     assert SECRET not in str([view, traceback.format_exception(caught.value)])
     assert remote.without_credentials("sftp://me:p@ss@host/a") == "sftp://host/a"
+
+
+def test_a_checkpoint_holds_no_credential(server, tmp_path):
+    view = oocml.open("s3://bucket/a.parquet", y="y", storage_options=server.options)
+    grid = {"sgdclassifier__alpha": [0.1, 0.01]}
+    oocml.GridSearchCV(scaled_sgd(), grid, cv=2, epochs=1, checkpoint=tmp_path / "kept").fit(view)
+    kept = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert kept
+    assert KEY.encode() not in kept
+    assert SECRET.encode() not in kept

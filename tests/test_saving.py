@@ -2,10 +2,12 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import sparse, stats
 
 import oocml
 from oocml.views import saving
+from tests.test_text_files import plain
 
 N = 70_000  # more than one batch
 
@@ -86,3 +88,14 @@ def test_what_cannot_be_saved(tmp_path, data, name, message):
     with pytest.raises((ValueError, TypeError, OSError), match=message):
         oocml.save(data, tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.parquet"])
+def test_what_is_saved_opens_as_it_was(tmp_path, name):
+    frame = pd.DataFrame({"n": np.int8([1, 2]), "text": ["é", "b"], "x": [0.5, np.nan]})
+    frame["day"] = pd.to_datetime(["2024-01-02", None])
+    tokens, images = [np.array([1, 2]), np.array([3])], np.arange(12, dtype="u1").reshape(2, 2, 3)
+    X, y = oocml.open(oocml.save((frame, tokens), tmp_path / name), y="y").load()
+    assert (plain(X), [each.tolist() for each in y]) == (plain(frame), [[1, 2], [3]])
+    saved = oocml.open(oocml.save(torch.tensor(images), tmp_path / name))
+    np.testing.assert_array_equal(saved.load(), images, strict=True)

@@ -198,7 +198,7 @@ def test_a_cache_serves_the_next_run_unless_it_is_stale_or_damaged(tmp_path, mon
     pd.testing.assert_frame_equal(run(), expected)
     path.write_text("c0\n5\n")
     assert run().to_dict("list") == {"c0": [5]}
-    assert len(list(cache.glob("oocml-cache-*"))) <= 3
+    assert len(list(cache.glob("oocml-cache-*"))) == 2  # the types, and the rows
     assert run(dtype=str).to_dict("list") == {"c0": ["5"]}
 
 

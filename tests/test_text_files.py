@@ -125,6 +125,7 @@ def test_cells(read, cells, options, expected):
         ('a,b\n1,"open\n2,"closed"\n3,x\n', r"line 2 of .*Close the quote"),
         ("a,b\n1,2\n3,\0\0\n", r"line 3 of .*a\.csv"),
         ("a,b\n1,Привет мир\n".encode("cp1251"), r"Line 2 of .*a\.csv.*encoding="),
+        ("a,b\n1,Wrocław\n".encode("cp1250"), "encoding="),
         ("a,b\n1,é\n".encode() + b"2,\xe9\n", r"Line 3 of .*a\.csv"),
         (gzip.compress(PLAIN.encode())[:-12], r"a\.csv is truncated"),
         ("", r"a\.csv is empty"),
@@ -146,6 +147,8 @@ def test_other_columns_settle_a_doubt(read):
 def test_headers(read):
     assert read("5.1,3.5,setosa\n4.9,3.0,setosa\n")["0"] == [5.1, 4.9]
     assert read(",0,1\n0,7,8\n1,9,9\n") == {"0": [7, 9], "1": [8, 9]}
+    assert read("5,,\n1.5,2,3\n", header=False)["0"] == [5, 1.5]
+    assert read("# a,b\n1,2\n") == {"a": [1], "b": [2]}
     assert read("a,a\n1,2\n") == {"a": [1], "a.1": [2]}
     assert read("a,b\n") == {"a": [], "b": []}
     assert read("word\nx\n\ny\n") == {"word": ["x", "y"]}

@@ -22,6 +22,7 @@ import cloudpickle
 
 from oocml.sources.base import Source, describe_rows, read_noting_rows
 from oocml.sources.batches import Batch, Rows
+from oocml.sources.scratch import sweep
 
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; from oocml.loading.processes import serve; serve()"
@@ -71,6 +72,8 @@ class ReaderProcesses:
             for pipe in _pipes(worker):
                 with contextlib.suppress(OSError):
                     pipe.close()
+        for folder in {node.store.folder for node in self.source.walk() if node.store}:
+            sweep(folder)  # any copy that a worker made
 
     def read(self, rows: Rows) -> Batch:
         worker, has_source = self.idle.get()

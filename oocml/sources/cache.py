@@ -21,9 +21,9 @@ def digest(value: Any) -> str:
 
 
 def key_of(files: Sequence[DataFile], reading: Any) -> str:
-    """Names what is read from where, and then the versions of those files and of our format."""
+    """Names the files, then their versions and that of our format, then what is read."""
     versions = [VERSION, [(file.origin, file.stamp) for file in files]]
-    return f"{digest([list(map(str, files)), reading])}-{digest(versions)}"
+    return "-".join(map(digest, [list(map(str, files)), versions, reading]))
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,9 @@ class Entry:
         for file in folder.iterdir():
             with file.open("r+b") as stream:
                 os.fsync(stream.fileno())
-        for older in self.cache.glob(f"{self.path.name.rpartition('-')[0]}-*"):
-            if older != self.path or not self.is_whole():
-                shutil.rmtree(older, ignore_errors=True)
+        files, version, _ = self.key.split("-")
+        for other in self.cache.glob(f"oocml-cache-{files}-*"):
+            if version not in other.name or (other == self.path and not self.is_whole()):
+                shutil.rmtree(other, ignore_errors=True)
         with suppress(OSError):  # another process was first
             folder.rename(self.path)

@@ -9,7 +9,7 @@ from oocml.sources.files import DataFile
 _SUFFIXES = {
     "Parquet": "parquet parq pq",
     "Arrow": "arrow arrows feather ipc",
-    "HDF5": "h5 hdf5 hdf he5 mat nc",
+    "HDF5": "h5 hdf5 hdf he5 mat",
     ".npy": "npy",
     ".npz": "npz",
     "WebDataset": "tar",
@@ -39,11 +39,14 @@ def format_by_name(name: str) -> str | None:
     return next((kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes.split()), None)
 
 
+def format_by_content(start: bytes) -> str | None:
+    return next((kind for kind, magic in _MAGIC.items() if re.match(magic, start, re.DOTALL)), None)
+
+
 def format_of(file: DataFile) -> str:
     start = file.start(4096)
-    for kind, magic in _MAGIC.items():
-        if re.match(magic, start, re.DOTALL):
-            return kind
+    if kind := format_by_content(start):
+        return kind
     for magic, what in _REFUSED.items():
         if re.match(magic, start, re.DOTALL):
             raise ValueError(f"oocml.open cannot read {file}: it is {what}.")
@@ -53,7 +56,7 @@ def format_of(file: DataFile) -> str:
             f"Samples cannot be read out of order from {file}, as it is compressed whole. "
             "Decompress it to a .tar file."
         )
-    if named is not None:
+    if named is not None and ".txt" not in file.name:
         return named
     from oocml.sources.tables.lines import decompressed
 

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from oocml.sources.disks import Disk, LocalDisk
 from oocml.sources.files import DataFile
-from oocml.sources.formats import format_by_name
+from oocml.sources.formats import format_by_content, format_by_name
 from oocml.sources.remote import RemoteDisk
 from oocml.sources.spec import abridge
 
@@ -100,7 +100,10 @@ def _in_folder(disk: Disk, path: str) -> list[Found]:
         )
     files = disk.walk(path, _is_visible)
     formats = {name: format_by_name(name) for name in files}
-    # Notes lie beside data, and Hive's own files have no suffix.
+    if any(formats.values()):  # Hive's own files have no suffix, and may lie among others
+        bare = [name for name in files if "." not in posixpath.basename(name)]
+        formats |= {name: format_by_content(files[name].start(4096)) for name in bare}
+    # Notes and settings lie beside data.
     names = (
         [name for name, kind in formats.items() if kind and not re.search(r"\.(txt|json)$", name)]
         or [name for name, kind in formats.items() if kind and name.endswith(".json")]

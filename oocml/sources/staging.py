@@ -155,12 +155,13 @@ class Store(ABC):
     def _bytes_of(self, units: Rows) -> int:
         return int(self.copy_bytes * (np.diff(self.units)[units].sum() / max(1, self.units[-1])))
 
-    def _folder(self) -> Path:
+    @property
+    def folder(self) -> Path:
         return scratch.choose(self.cache or self.scratch)
 
     def begin(self, units: Rows, *, required: bool = False) -> OwnCopy | None:
         """Keep what is decoded from now on. A copy that is not required leaves half the disk."""
-        folder = self._folder()
+        folder = self.folder
         with _process.lock:
             copy = self._own()
             needed = self._bytes_of(copy.lacks(units) if copy else units)
@@ -209,7 +210,7 @@ class Store(ABC):
                 self._drop(copy)
                 self._wanted = self._wanted and not is_full
                 if required and is_full:
-                    raise self._no_room(self._bytes_of(units), 0, self._folder()) from error
+                    raise self._no_room(self._bytes_of(units), 0, self.folder) from error
                 return None
         if self.cache and self.cache.is_dir() and not len(copy.lacks(self.all_units)):
             return self._move_to_cache(copy, Entry(self.cache, self._key))

@@ -62,19 +62,19 @@ class ZarrArray(ArrayLike):
         if not array.shape:
             raise ValueError(f"{folder} is a single value. Name an array with an axis of rows.")
         super().__init__(array)
-        self.folder, self.files = folder, (folder,)
+        self.stored, self.files = folder, (folder,)
 
     @property
     def identity(self) -> Hashable:
-        return str(self.folder)
+        return str(self.stored)
 
     def _slice(self, index: Any) -> Any:
         try:
-            return self.folder.disk.patiently(lambda: self.array[index], self.folder.path)
+            return self.stored.disk.patiently(lambda: self.array[index], self.stored.path)
         except Exception as error:
             self.check_unchanged()
             if is_fault_of_file(error):
-                raise self.folder.corrupt(error) from error
+                raise self.stored.corrupt(error) from error
             raise
 
     @contextmanager
@@ -83,4 +83,4 @@ class ZarrArray(ArrayLike):
         self.check_now_and_then()
 
     def __repr__(self) -> str:
-        return f"{self.folder.name}{self.shape}"
+        return f"{self.stored.name}{self.shape}"

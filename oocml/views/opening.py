@@ -21,9 +21,9 @@ from oocml.views.arrays import open_array, open_catalog
 from oocml.views.concatenation import Concatenated
 from oocml.views.view import ObsView
 
-_TEXT_OPTIONS = ("encoding", "decimal", "dayfirst", "na_values", "dtype")
+_TEXT_OPTIONS = ("encoding", "dayfirst", "na_values", "dtype")
 _OPTIONS = {
-    "CSV": ("sep", "header", "skip_rows", "escape", "quoted", *_TEXT_OPTIONS),
+    "CSV": ("sep", "header", "skip_rows", "escape", "quoted", "decimal", *_TEXT_OPTIONS),
     "JSON Lines": _TEXT_OPTIONS,
     "WebDataset": ("decode",),
     **dict.fromkeys(("HDF5", "Zarr", ".npz"), ("table",)),
@@ -68,9 +68,9 @@ def open(  # noqa: A001
     storage_options
         Credentials and settings for a URL's file system.
     **format_options
-        For CSV: `sep`, `header`, `skip_rows`, `escape` and `quoted`. For CSV and JSON Lines:
-        `encoding`, `decimal`, `dayfirst`, `na_values` and `dtype`. All are found from the file
-        unless given. For a dataset of records: `table`. For WebDataset: `decode`.
+        For CSV: `sep`, `header`, `skip_rows`, `escape`, `quoted` and `decimal`. For CSV and JSON
+        Lines: `encoding`, `dayfirst`, `na_values` and `dtype`. All are found from the file unless
+        given. For a dataset of records: `table`. For WebDataset: `decode`.
     """
     given = zip(ROLES, (X, y, sample_weight, groups), strict=True)
     roles = {role: name for role, name in given if name is not None}

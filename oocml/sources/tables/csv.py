@@ -80,7 +80,7 @@ class Csv(Text):
 
     def _blocks(self, number: int, encoding: str) -> Generator[Block, None, None]:
         file, dialect = self.files[number], self._dialect(number)
-        size = min(16 << 20, max(lines.BLOCK_BYTES, 32_000 * len(dialect.names)))
+        size = min(16 << 20, max(lines.BLOCK_BYTES, 20_000 * len(dialect.names)))
         cut = partial(dialect.cut, file)
         return lines.blocks(file, encoding, cut, skip_lines=dialect.skip_lines, size=size)
 

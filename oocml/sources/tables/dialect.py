@@ -133,7 +133,8 @@ def _first_of_table(rows: list[_Row], width: int) -> int:
     """The number of the first row under any title."""
     reach = max((row.reach for row in rows[1:] if len(row.cells) == width), default=width)
     for number, row in enumerate(rows[:_MOST_TITLE_ROWS] if width > 1 else ()):
-        is_note = row.reach == 1 or (row.cells[0].startswith("#") and len(row.cells) != width)
+        is_lone = row.reach == 1 and (len(row.cells) != width or not _is_value(row.cells[0]))
+        is_note = is_lone or (row.cells[0].startswith("#") and len(row.cells) != width)
         if is_note and number + 1 < len(rows) and (reach > 1 or len(row.cells) != width):
             continue
         if row.reach <= width and row.n_filled >= reach - 1 and row.reach >= reach:
@@ -166,7 +167,7 @@ def _is_header(file: DataFile, row: _Row, body: list[_Row], wanted: Collection[s
 def _names(cells: list[str], width: int) -> tuple[str, ...]:
     names: dict[str, None] = {}
     for number, cell in enumerate([*cells, *[""] * (width - len(cells))]):
-        name = first = cell or f"Unnamed: {number}"
+        name = first = cell.removeprefix("# " * (not number)) or f"Unnamed: {number}"
         repeats = 0
         while name in names:
             repeats += 1
@@ -218,7 +219,8 @@ def sniff(
     if not rows:
         raise ValueError(f"{file} is empty: it has neither a header nor rows. Write it again.")
     width = _width(rows)[1]
-    first, *body = rows[0 if skip_rows is not None else _first_of_table(rows, width) :]
+    has_no_title = skip_rows is not None or (header is False and len(rows[0].cells) == width)
+    first, *body = rows[0 if has_no_title else _first_of_table(rows, width) :]
     if header is None:
         header = _is_header(file, first, body, wanted)
     if header:

@@ -66,6 +66,11 @@ class Form:
             align=True,
         )
 
+    @property
+    def names(self) -> str | list[str]:
+        """As a user would name them to get this form."""
+        return next(iter(self.columns)) if self.is_single else list(self.columns)
+
     def row_bytes(self, n_rows: int) -> int:
         loose = sum(self.columns[name].nbytes for name in self.loose.names) // max(1, n_rows)
         is_object = [self.is_single or kind != pa.large_string() for kind in self.loose.types]

@@ -135,6 +135,8 @@ def _is_scalar(kind: pa.DataType) -> bool:
 
 def _evidence(array: pa.Array) -> Evidence:
     """As if the values were cells of text, which is how they are read if types are mixed."""
+    if array.type == pa.null():
+        return Evidence(has_missing=True)
     if not is_number(array.type):
         return Evidence.of(array.cast(pa.string()))
     column, n = Column.of(array), len(array) - array.null_count

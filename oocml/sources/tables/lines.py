@@ -15,6 +15,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from oocml.sources.files import DataFile, is_fault_of_file
 
 BLOCK_BYTES = 2 << 20
@@ -27,6 +29,11 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _ARROW_CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
+# Western Windows has signs, or nothing, where DOS, the old Mac and Central Europe have letters.
+_MISPLACED = re.compile(
+    rb"[a-z][\x80-\x84\x86-\x90\x98\x9b\x9f\xa1-\xac\xaf-\xb3\xb5\xb9-\xbf][a-z]"
+    rb"|[\x81\x8d\x8f\x90\x9d]"
+)
 _SEVERAL_BYTES = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
 
 
@@ -87,10 +94,7 @@ def find_encoding(file: DataFile) -> str:
 def _looks_western(data: bytes) -> bool:
     """Whether accented letters stand among plain ones, as they do in no other old encoding."""
     runs = re.findall(rb"[\x80-\xff]+", data)
-    # Windows has curly quotes and the like where DOS and the old Mac have their letters.
-    misplaced = re.findall(
-        rb"[a-z][\x80-\x84\x86-\x90\x98\x9b\x9d\x9f][a-z]|[\x81\x8d\x8f\x90\x9d]", data
-    )
+    misplaced = _MISPLACED.search(data)
     return not misplaced and sum(map(len, runs)) < 1.5 * len(runs) + 2
 
 
@@ -104,8 +108,11 @@ class Block:
 
 
 def count_lines(data: bytes) -> int:
-    breaks = data.count(b"\n")
-    return breaks + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else breaks
+    codes = np.frombuffer(data, np.uint8)  # several times quicker than bytes.count
+    ends = codes == ord("\n")
+    if b"\r" in data:
+        ends |= (codes == ord("\r")) & ~np.append(ends[1:], False)
+    return int(np.count_nonzero(ends))
 
 
 def last_line_end(block: Block, is_last: bool) -> int:

@@ -127,8 +127,15 @@ class Parquet(Reader):
         numbered = enumerate(self._summaries)
         return [part for number, each in numbered for part in group_pieces(number, each.groups)]
 
+    @cached_property
+    def _n_rows(self) -> int:
+        return sum(part.n_rows for part in self.parts)
+
     def has_header(self) -> bool:
         return not any(each.untold for each in self._summaries)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_summaries"}
 
     def describe(self, names: Sequence[str]) -> dict[str, Column]:
         found: dict[str, Column] = {}
@@ -159,8 +166,7 @@ class Parquet(Reader):
             return column
         with _opened(self.files[part.file], f"in row group {part.pieces[0]}") as parquet:
             batch = next(parquet.iter_batches(_SAMPLE, part.pieces, [name], use_threads=False))
-        n_rows = sum(each.n_rows for each in self._summaries)
-        sample = Column.of(batch[name], repeats=n_rows / len(batch))
+        sample = Column.of(batch[name], repeats=self._n_rows / len(batch))
         lengths = {
             length
             for each in self._summaries
@@ -173,11 +179,11 @@ class Parquet(Reader):
     def stream(
         self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
-        summary, n_rows = self._summaries[part.file], sum(each.n_rows for each in self._summaries)
-        names = [name for name in columns if name in summary.columns]
-        row_bytes = sum(max(8, columns[name].nbytes // n_rows) for name in names) or 8
-        size = max(1, max(BATCH_BYTES, min(4096 * len(names), _GROUP_BYTES)) // row_bytes)
         with _opened(self.files[part.file], f"in row group {part.pieces[0]}") as parquet:
+            stored = set(parquet.schema_arrow.names)
+            names = [name for name in columns if name in stored]
+            row_bytes = max(1, sum(_row_bytes(columns[name], self._n_rows) for name in names))
+            size = max(1, max(BATCH_BYTES, min(4096 * len(names), _GROUP_BYTES)) // row_bytes)
 
             def read(some: list[str]) -> Iterator[pa.RecordBatch]:
                 for batch in parquet.iter_batches(size, part.pieces, some, use_threads=False):
@@ -189,6 +195,11 @@ class Parquet(Reader):
                 yield from _side_by_side([read(band) for band in bands], spool)
             else:
                 yield from read(names)
+
+
+def _row_bytes(column: Column, n_rows: int) -> int:
+    is_fixed = pa.types.is_primitive(column.type) and column.type != pa.null()
+    return int(-(-column.type.bit_width // 8) if is_fixed else max(8, column.nbytes // n_rows))
 
 
 def _side_by_side(bands: list[Iterator[pa.RecordBatch]], folder: Path) -> Iterator[pa.RecordBatch]:

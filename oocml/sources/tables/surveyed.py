@@ -68,7 +68,7 @@ class Surveyed(Reader):
     def survey(self) -> Survey:
         if self.cache is None:
             return self._read_through()
-        entry = Entry(self.cache, key_of(self.files, ["survey", self.options]))
+        entry = Entry(self.cache, key_of(self.files, ["survey", self.options, self.first_names]))
         if entry.is_whole():
             return Survey.loads((entry.path / "survey.json").read_text())
         survey, folder = self._read_through(), scratch.new_folder(self.cache)

@@ -92,7 +92,7 @@ class Table(Store):
 
     @property
     def reading(self) -> dict[str, Any]:
-        columns = {role: self.assigned[role] for role in self.share}
+        columns = {role: form.names for role, form in self.forms.items()}
         return {"columns": columns, "options": self.reader.options}
 
     @property
@@ -270,7 +270,7 @@ class Columns(Source):
             return None
         return {
             "files": [file.origin for file in self.table.files],
-            "columns": list(self.some) or self.table.assigned[self.role],
+            "columns": self.form.names,
             "options": self.table.reader.options,
         }
 
