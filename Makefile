@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test lint demo bench docs
+.PHONY: test lint demo bench docs oldest
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal
@@ -15,6 +15,12 @@ lint: $(VENV)/.dev
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
 
+# The tests again, on the oldest versions that pyproject.toml admits. Torch stays as pinned.
+oldest:
+	mkdir -p build
+	sed -nE '/^torch/d; s/.*"([a-z0-9-]+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml > build/oldest.txt
+	$(MAKE) test VENV=.venv-oldest PIP_FLAGS="-c build/oldest.txt"
+
 # One benchmark alone: make bench ONLY=cross_validation
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -24,18 +30,18 @@ docs: $(VENV)/.docs
 
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q $(PIP_FLAGS) -e .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core requirements-torch.txt
-	$(BIN)/pip install -q -r requirements-torch.txt
-	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip install -q $(PIP_FLAGS) -r requirements-torch.txt
+	$(BIN)/pip install -q $(PIP_FLAGS) -e ".[dev]"
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.dev
-	$(BIN)/pip install -q -e ".[bench]"
+	$(BIN)/pip install -q $(PIP_FLAGS) -e ".[bench]"
 	touch $@
 
 $(VENV)/.docs: $(VENV)/.dev
-	$(BIN)/pip install -q -e ".[docs]"
+	$(BIN)/pip install -q $(PIP_FLAGS) -e ".[docs]"
 	touch $@

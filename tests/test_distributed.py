@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
 import oocml
+from examples import mixed_table
 from oocml.callbacks import Callback, EarlyStopping, History
 from oocml.engine import dispatch
 from tests.doubles import blobs, scaled_sgd, write_hdf5
@@ -132,3 +133,17 @@ def test_a_path_that_a_worker_cannot_see_is_named_with_the_worker(client, tmp_pa
     message = r"the worker process \d+ on .* does not: .*private.h5"
     with joblib.parallel_config(backend="dask"), pytest.raises(FileNotFoundError, match=message):
         oocml.GridSearchCV(make_pipeline(SGDClassifier()), {}).fit(data)
+
+
+def test_parquet_with_a_column_transformer_on_dask(client, tmp_path):
+    mixed_table.write_orders(path := tmp_path / "orders.parquet", 4000)
+    loader = mixed_table.loader(path, "2MB", 200)
+
+    def run():
+        options = {"cv": oocml.HashKFold(2), "scoring": "roc_auc", "epochs": 1}
+        return oocml.cross_val_score_ooc(mixed_table.model(alpha=0.01), loader, **options)
+
+    wanted = run()
+    with joblib.parallel_config(backend="dask"):
+        assert_array_equal(run(), wanted)
+    assert wanted.min() > 0.7

@@ -20,13 +20,14 @@ from oocml.loading.plan import Load, Plan
 from oocml.loading.prefetch import prefetch
 from oocml.loading.staging import stage, use_scratch
 from oocml.sources.base import Source
-from oocml.sources.batches import Batch
+from oocml.sources.batches import Batch, cut, leaves, n_rows
 from oocml.sources.copies import Copy
 from oocml.sources.spec import Spec
 from oocml.views.selection import parse_index, select
 from oocml.views.view import ObsView, refuse_to_load
 
 _STATE_VERSION = 1
+_COPY_BYTES = 1 << 20
 _OBJECT_BYTES = 128  # of the Python objects around an uncollated observation
 
 
@@ -203,16 +204,25 @@ class DataLoader:
         self._stage(self._source, plan, held, shuffled=bool(self.shuffle), again=position.epoch > 0)
         source = Uncollated(self._source) if self._by_observation else self._source
         loads = _after(loads, position.batch * budget.batch_size)
-        batcher = Batcher(budget.batch_size)
+        size = budget.batch_size
+        batcher = Batcher(size * self._batches_a_copy(source, budget))
         with closing(prefetch(source, loads, plan, self.num_workers, self.worker_kind)) as buffers:
             for load, buffer in buffers:
                 order = np.arange(len(load.rows)) if load.order is None else load.order
-                for batch in batcher.feed(buffer, order):
-                    yield self._collate(batch)
+                for copied in batcher.feed(buffer, order):
+                    yield from map(self._collate, cut(copied, size))
                 del buffer
-        if not self.drop_last:
-            for batch in batcher.flush():
-                yield self._collate(batch)
+        for copied in batcher.flush():
+            kept = cut(copied, size)[: n_rows(copied) // size if self.drop_last else None]
+            yield from map(self._collate, kept)
+
+    def _batches_a_copy(self, source: Source, budget: Budget) -> int:
+        """Small batches of arrays leave the buffer several at a time, since each call costs."""
+        if self._by_observation or budget.layout.by_item:
+            return 1
+        if any(field.container is not np.ndarray for field in leaves(source.spec)):
+            return 1
+        return max(1, min(_COPY_BYTES, budget.memory // 64) // budget.batch_bytes)
 
     def _stage(
         self, source: Source, plan: Plan, held: set[Copy], *, shuffled: bool, again: bool

@@ -131,6 +131,16 @@ def take(batch: Batch, rows: Rows | slice) -> Batch:
     return [batch[row] for row in rows.tolist()]
 
 
+def cut(batch: Batch, size: int) -> list[Batch]:
+    """The batch in slices of so many rows."""
+    if (n := n_rows(batch)) <= size:
+        return [batch]
+    if is_record(batch):
+        fields = [cut(batch[key], size) for key in keys(batch)]
+        return [rebuild(batch, values) for values in zip(*fields, strict=True)]
+    return [batch[start : start + size] for start in range(0, n, size)]
+
+
 def duplicate(batch: Batch) -> Batch:
     return take(batch, np.arange(n_rows(batch)))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import math
+import os
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
@@ -10,9 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from oocml.sources.base import runs
+from oocml.sources.batches import Rows
 from oocml.sources.files import DataFile
 from oocml.sources.sliced import UNIT_BYTES, Sliced
-from oocml.sources.spans import Fill, read_into
+from oocml.sources.spans import Fill, as_bytes, read_into
 
 
 class RawArray(Sliced):
@@ -38,6 +42,23 @@ class RawArray(Sliced):
     def opened(self) -> Iterator[Fill]:
         with self.file.guarded(), self.file.open() as stream:
             yield self.filler(stream)
+
+    def _read_stored(self, rows: Rows) -> NDArray[Any]:
+        """Runs of neighbours take one system call each, and little Python between the calls."""
+        starts, stops = runs(rows)
+        is_plain = type(self) is RawArray and self.stored_dtype == self.dtype and self.stride
+        if not (is_plain and hasattr(os, "preadv") and 0 < 16 * len(starts) <= len(rows)):
+            return super()._read_stored(rows)
+        batch = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        memory, at = as_bytes(batch), 0
+        offsets, sizes = self.offset + starts * self.stride, (stops - starts) * self.stride
+        with self.file.guarded(), self.file.open() as stream:
+            local = stream.fileno() if isinstance(stream, io.FileIO) else None
+            for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
+                part, at = memory[at : at + size], at + size
+                if local is None or os.preadv(local, [part], offset) < size:
+                    read_into(stream, offset, np.asarray(part), self.file)
+        return batch
 
     def filler(self, stream: BinaryIO) -> Fill:
         def fill(start: int, out: NDArray[Any]) -> None:
