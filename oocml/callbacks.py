@@ -10,6 +10,7 @@ import copy
 import math
 import os
 import time
+import uuid
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ import pandas as pd
 
 from oocml.arguments import check_count
 from oocml.evaluation import plots
+from oocml.evaluation.trial import check_one_metric
 from oocml.extras import require
 from oocml.learners.watching import State
 
@@ -75,7 +77,8 @@ class EarlyStopping(Callback):
     """Stops when the validation score has not risen by `tol` for `patience` epochs.
 
     The validation rows are cut from the training rows: the latest under a forward split, over
-    windows or with `shuffle=False`; whole groups if there are groups; otherwise a random sample.
+    windows or with `shuffle=False`; whole groups if there are groups; otherwise a sample,
+    stratified for a classifier.
 
     >>> X, y = make_classification(1000, random_state=0)
     >>> model = oocml.Incremental(SGDClassifier(), callbacks=[EarlyStopping(patience=2)])
@@ -103,6 +106,7 @@ class EarlyStopping(Callback):
             raise ValueError(
                 f"validation_fraction lies between 0 and 1; got {validation_fraction!r}."
             )
+        check_one_metric(scoring, "EarlyStopping")
         self.patience, self.tol = check_count("patience", patience), tol
         self.validation_fraction, self.scoring = validation_fraction, scoring
         self.restore_best = restore_best
@@ -115,6 +119,10 @@ class EarlyStopping(Callback):
     def on_epoch_end(self, state: State) -> bool:
         score = state.validation_score
         assert score is not None
+        if (
+            math.isnan(score) and not self.best_epoch_
+        ):  # the rows cannot be scored, so it is no stall
+            return False
         if score > self.best_score_:
             self.best_score_, self.best_epoch_ = score, state.epoch
             self._best = copy.deepcopy(state.model) if self.restore_best else None
@@ -131,6 +139,8 @@ class EarlyStopping(Callback):
 class StopOnNaN(Callback):
     """Stops, with a warning, a model whose loss or coefficients are no longer finite.
 
+    Its fold then scores NaN, or `error_score`, unless `EarlyStopping` has a best model to restore.
+
     >>> X, y = make_classification(100)
     >>> oocml.Incremental(SGDClassifier(), callbacks=[StopOnNaN()]).fit(X, y).callbacks_[0].batch_
     """
@@ -141,14 +151,17 @@ class StopOnNaN(Callback):
         loss = state.loss
         fitted = (vars(state.model).get(name) for name in ("coef_", "cluster_centers_"))
         if any(value is not None and not np.isfinite(value).all() for value in (loss, *fitted)):
-            self.batch_ = state.batch
+            self._diverge(state.batch)
         return self.batch_ is not None
+
+    def _diverge(self, batch: int) -> None:
+        self.batch_ = batch
 
     def on_fit_end(self, state: State) -> None:
         if self.batch_ is not None:
             warnings.warn(
                 f"The model of {state.name} stopped at batch {self.batch_:,}, where it was not "
-                "finite; its score means little. Scale the features, or lower the learning rate.",
+                "finite. Scale the features, or lower the learning rate.",
                 stacklevel=2,
             )
 
@@ -178,6 +191,7 @@ class _Recorder(Callback):
 
     def __init__(self, *, every: int = 10) -> None:
         self.every = check_count("every", every)
+        self._mark_ = uuid.uuid4().hex  # by which its copies are known
 
     def _record(self, state: State, figures: dict[str, float]) -> None:
         raise NotImplementedError
@@ -232,7 +246,7 @@ class History(_Recorder):
         if figure not in recorded:
             raise ValueError(
                 f"This history can plot {recorded or 'nothing'}; got {figure!r}. Pass it to a run "
-                "first, with `every` below the number of batches."
+                "first, with `every` below the number of batches, or beside EarlyStopping."
             )
         curves = dict(iter(table.dropna(subset=figure).groupby("name", sort=False)))
         return plots.history(curves, figure, ax)

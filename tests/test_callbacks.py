@@ -3,7 +3,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn.linear_model import SGDClassifier
+from sklearn.linear_model import SGDClassifier, SGDRegressor
 from sklearn.neural_network import MLPClassifier
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from xgboost import XGBClassifier
@@ -184,3 +184,28 @@ def test_early_stopping_restores_a_torch_model():
     unstopped = EarlyStopping(patience=99, restore_best=False)
     again = oocml.Incremental(network, epochs=best, callbacks=[unstopped]).fit(X, y)
     assert_array_equal(stopped.predict_proba(X), again.predict_proba(X))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:1 of 2 fits failed")
+def test_a_scikit_learn_model_that_overflows_is_stopped_and_the_others_go_on():
+    X, y = blobs(200, dtype=np.float32)
+    X[:100] *= 1e30
+    model = SGDRegressor(learning_rate="constant", eta0=1e-3)
+    cv = [(range(100), range(150, 200)), (range(100, 150), range(150, 200))]
+    with pytest.warns(UserWarning, match="fold 0 stopped at batch 1"):
+        scores = oocml.cross_val_score_ooc(model, X, y, cv=cv, epochs=2, callbacks=[StopOnNaN()])
+    assert np.isnan(scores).tolist() == [True, False]
+
+
+def test_a_classifiers_validation_rows_are_stratified():
+    X, y, held = blobs(2000)[0], np.random.default_rng(0).permutation(2000) < 20, []
+    stopping = EarlyStopping(scoring=lambda model, X, y: held.append((len(y), y.sum())) or 0)
+    oocml.Incremental(SGDClassifier(), epochs=1, callbacks=[stopping]).fit(X, y)
+    assert held == [(200, 2)]
+
+
+def test_a_wrappers_callbacks_run_beside_the_runs():
+    inner, outer = History(every=1), History(every=2)
+    model = oocml.Incremental(SGDClassifier(), epochs=1, callbacks=[inner])
+    oocml.cross_validate_ooc(model, oocml.DataLoader(blobs(80), 11), cv=2, callbacks=[outer])
+    assert (len(inner.records_), len(outer.records_)) == (2 * (4 + 1), 2 * (2 + 1))

@@ -16,7 +16,7 @@ from sklearn.base import clone
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import oocml
 from oocml.engine import checkpoints, snapshots
@@ -124,7 +124,7 @@ def test_a_script_with_its_own_classes_and_no_seed_resumes_after_ctrl_c(tmp_path
         for word in ("stop", "go")
     )
     assert b"KeyboardInterrupt" in first.stderr
-    assert second.stdout.split() == [b"5"], second.stderr.decode()
+    assert second.stdout.split() == [b"9"], second.stderr.decode()  # of 10
 
 
 def test_a_finished_search_is_not_run_again(path, tmp_path):
@@ -158,6 +158,23 @@ def test_changes_are_refused_by_name_and_nothing_is_overwritten(path, tmp_path):
     X[900, 3] = 0
     with pytest.raises(ValueError, match=r": the data\."):
         search.fit(X, y)
+
+
+def test_what_a_function_closes_over_and_a_classs_code_are_part_of_the_run(tmp_path, monkeypatch):
+    class Mine(FunctionTransformer):
+        def transform(self, X):
+            return super().transform(X)
+
+    def fit(columns):
+        model = make_pipeline(Mine(lambda X: X[:, columns]), SGDClassifier())
+        return oocml.GridSearchCV(model, {}, cv=2, epochs=1, checkpoint=tmp_path).fit(*blobs(100))
+
+    assert fit([0, 1]).passes_ > fit([0, 1]).passes_ == 0
+    with pytest.raises(ValueError, match="the estimator"):
+        fit([4, 7])
+    monkeypatch.setattr(Mine, "transform", lambda self, X: -X)
+    with pytest.raises(ValueError, match="the estimator"):
+        fit([0, 1])
 
 
 def test_two_runs_cannot_share_a_folder(path, tmp_path):

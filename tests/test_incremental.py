@@ -13,7 +13,7 @@ from sklearn.linear_model import SGDClassifier, SGDRegressor
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler, scale
+from sklearn.preprocessing import MinMaxScaler, StandardScaler, scale
 from sklearn.utils.estimator_checks import check_transformer_general, parametrize_with_checks
 
 import oocml
@@ -210,3 +210,15 @@ def test_a_learning_curve_ends_at_the_cross_validated_score():
     assert [each.shape for each in times] == [(5, 5)] * 2
     with pytest.raises(ValueError, match="from 1 to 2,400"):
         learning_curve_ooc(GaussianNB(), X, y, train_sizes=[10, 5000])
+
+
+def test_weights_in_the_data_pass_a_transformer_that_takes_none():
+    X, y = blobs(200)
+    loader = oocml.DataLoader({"X": X, "y": y, "sample_weight": (weights := 1.0 + y)})
+    steps = make_pipeline(Incremental(MinMaxScaler()), Incremental(GaussianNB())).fit(loader)
+    wanted = make_pipeline(MinMaxScaler(), GaussianNB()).fit(
+        X, y, gaussiannb__sample_weight=weights
+    )
+    assert_allclose(steps.predict_proba(loader), wanted.predict_proba(X))
+    with pytest.raises(ValueError, match="takes no sample_weight"):
+        Incremental(MinMaxScaler()).fit(X, sample_weight=weights)

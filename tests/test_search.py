@@ -241,3 +241,15 @@ def test_an_inner_search_never_sees_the_outer_test_rows():
     search = oocml.GridSearchCV(Witness(), {"random_state": [0]}, cv=2, scoring=note, epochs=1)
     oocml.cross_validate_ooc(search, *numbered(100), cv=2, scoring="r2")
     assert seen == [set(range(50, 100))] * 2 + [set(range(50))] * 2
+
+
+def test_scikit_learns_halving_arguments():
+    options = {"cv": 2, "epochs": 1, "min_resources": 300, "refit": False}
+    search = oocml.HalvingGridSearchCV(SGDClassifier(), {"alpha": np.logspace(-4, 0, 9)}, **options)
+    assert search.fit(small_loader(1800)).n_candidates_ == [9, 3]
+    assert search.set_params(aggressive_elimination=True).fit(small_loader(1800)).n_candidates_ == [
+        9,
+        1,
+    ]
+    with pytest.raises(ValueError, match="always rows trained"):
+        search.set_params(resource="max_iter").fit(small_loader(1800))

@@ -67,8 +67,11 @@ class DispatchedScan(Scan):
             )
         except _Failure as failure:
             raise cloudpickle.loads(failure.args[0]) from WorkerTraceback(failure.args[1])
+        own_passes = 0
         for group, known, reply in zip(groups, shared, replies, strict=True):
-            _take_back(group, known, reply)
+            own_passes += _take_back(group, known, reply)
+        if request.stage is Stage.PULL:
+            self.passes += own_passes - 1
         self.progress.reach(self.data.n)
 
     def _pack(self, group: Sequence[Reader], shared: list[Any]) -> tuple[bytes, bytes]:
@@ -89,14 +92,16 @@ def _deal(readers: Sequence[Reader], n_workers: int) -> list[list[Reader]]:
     return [[ordered[place] for place in group] for group in places]
 
 
-def _take_back(group: Sequence[Reader], shared: list[Any], reply: bytes) -> None:
-    served, seconds, caught = snapshots.load(io.BytesIO(reply), shared)
+def _take_back(group: Sequence[Reader], shared: list[Any], reply: bytes) -> int:
+    """Give the readers their new state; return the passes that they took."""
+    served, seconds, caught, passes = snapshots.load(io.BytesIO(reply), shared)
     for reader, changed in zip(group, served, strict=True):
         reader.__dict__ = changed.__dict__
     for step, spent in zip(_steps(shared), seconds, strict=True):
         step.seconds += spent
     for warning in caught:
         warnings.warn(warning, stacklevel=2)
+    return int(passes)
 
 
 def _steps(shared: Sequence[Any]) -> list[Step]:
@@ -151,5 +156,7 @@ def _serve_group(run: str, setting: bytes, packed: bytes) -> bytes:
             scan.serve(readers)
         _keep(run, scan.copies)
     seconds = [step.seconds for step in _steps(shared)]
-    snapshots.dump((readers, seconds, [w.message for w in caught]), reply := io.BytesIO(), shared)
+    snapshots.dump(
+        (readers, seconds, [w.message for w in caught], scan.passes), reply := io.BytesIO(), shared
+    )
     return reply.getvalue()

@@ -23,7 +23,6 @@ from oocml.evaluation.trial import (
     score_array,
 )
 from oocml.learners.base import Place
-from oocml.learners.watching import hand_back
 
 
 def cross_validate_ooc(
@@ -106,7 +105,7 @@ def cross_validate_ooc(
     )
     trials = [Trial(estimator, f, fold.test, terms) for f, fold in zip(fitters, folds, strict=True)]
     session.execute(Together(trials))
-    hand_back(session.callbacks, [trial.pace.callbacks for trial in trials])
+    session.hand_back(estimator, [trial.pace.callbacks for trial in trials])
 
     outcomes = [trial.result for trial in trials]
     report_failures(outcomes, error_score)

@@ -81,7 +81,7 @@ def explain(
 
     The result has these as `steps` (a DataFrame), `passes`, `bytes_read`, `peak_memory` and
     `warnings`. Medians may take a pass less or more, and a `ColumnTransformer` with sparse
-    output one more to measure its density.
+    output one more to measure its density. A halving search takes two more for each further round.
     """
     with warnings.catch_warnings(record=True, action="always") as caught:
         session = Run(X, y, groups, params, run)
@@ -101,7 +101,7 @@ def explain(
     return Explanation(
         pd.DataFrame([_describe(part) for part in leaves]),
         len(folds),
-        session.epochs,
+        next(filter(None, (p.fit.epochs_inside(p.estimator) for p in plan.walk())), session.epochs),
         shared + (own_passes + n_called * (1 + return_train_score)) * len(folds),
         rows * budget.layout.row_bytes,
         min(held, budget.memory) + _FOLD_BYTES * n + whole * _RANKED_BYTES * largest.size,

@@ -12,8 +12,8 @@ from oocml.evaluation.streaming import Streaming, inner_has
 from oocml.learners.base import Pace, Place
 from oocml.learners.fold import FoldFitter
 from oocml.learners.pipelines import Enclosing
-from oocml.learners.strategies import BY_CLASS
-from oocml.learners.watching import hand_back
+from oocml.learners.strategies import BY_CLASS, is_weighted
+from oocml.scoring.scorers import last_step
 from oocml.scoring.scoring import Fitted
 from oocml.splitting.rowsets import Span
 
@@ -80,6 +80,10 @@ class Incremental(Streaming):
         """Fit a fresh copy. `params` are fit parameters, `sample_weight` or `groups`."""
         session = self._run(X, y, None, params)
         session.review(self.estimator)
+        if params.get("sample_weight") is not None and not is_weighted(last_step(self)):
+            raise ValueError(
+                f"{last_step(self.estimator)!r:.60} takes no sample_weight. Leave it out."
+            )
         (fitter,) = session.fitters([Span(session.data.n)], self.estimator)
         fitter.is_fold, pace = False, Pace()
         session.execute(fit := session.fit(self.estimator, fitter, pace))
@@ -88,7 +92,7 @@ class Incremental(Streaming):
             session.epochs,
             pace.callbacks,
         )
-        hand_back(session.callbacks, [pace.callbacks])
+        session.hand_back(self.estimator, [pace.callbacks])
         return self
 
     @available_if(inner_has("transform"))

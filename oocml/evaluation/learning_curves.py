@@ -21,7 +21,6 @@ from oocml.evaluation.trial import (
     score_array,
 )
 from oocml.learners.base import Place
-from oocml.learners.watching import hand_back
 from oocml.splitting.subsets import random_subsets
 
 
@@ -77,7 +76,7 @@ def learning_curve_ooc(
         )
     ]
     session.execute(Together(trials))
-    hand_back(session.callbacks, [trial.pace.callbacks for trial in trials])
+    session.hand_back(estimator, [trial.pace.callbacks for trial in trials])
 
     outcomes = [trial.result for trial in trials]
     report_failures(outcomes, error_score)

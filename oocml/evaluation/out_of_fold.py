@@ -11,7 +11,6 @@ from oocml.engine.learner import Together
 from oocml.evaluation.destination import Out, deliver
 from oocml.evaluation.run import Run, RunOptions
 from oocml.learners.base import Pace
-from oocml.learners.watching import hand_back
 from oocml.scoring.lazy_model import RESPONSES
 from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.scorers import last_step
@@ -70,7 +69,7 @@ def cross_val_predict_ooc(
         paces = [Pace() for _ in fitters]
         fits = [session.fit(estimator, *each) for each in zip(fitters, paces, strict=True)]
         session.execute(Together(fits))
-        hand_back(session.callbacks, [pace.callbacks for pace in paces])
+        session.hand_back(estimator, [pace.callbacks for pace in paces])
         session.execute(
             Together(
                 Predicting(partial(fitted.respond, method), fitted.steps, fold.test, into, number)

@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from sklearn.base import is_classifier
+from sklearn.feature_extraction import DictVectorizer, FeatureHasher
 from sklearn.utils import get_tags
 
+from oocml.evaluation.routing import check_requests
 from oocml.learners.strategies import Outline, outline
 from oocml.learners.targets import Targets
 from oocml.scoring.scorers import check_scorer, last_step
 from oocml.scoring.scoring import Rubric
+from oocml.sources.batches import is_record
+from oocml.sources.record import ROLES
 
 
 class WarnOnce:
@@ -41,6 +45,18 @@ class Review:
                 f"{type(model).__name__} requires y to be passed, but the target y is None. Pass "
                 'y, or open the data with y="...".'
             )
+        steps = [part.estimator for part in plan.walk() if not part.parts]
+        if (
+            steps
+            and isinstance(steps[0], DictVectorizer | FeatureHasher)
+            and is_record(data.field("X").structure)
+        ):
+            raise TypeError(
+                f"{type(steps[0]).__name__} takes a dict for each row, but a list of dicts is read "
+                "as a field for each key. Pass np.array(dicts, dtype=object) instead."
+            )
+        given = [*self.params, *(name for name in ROLES[2:] if name in data)]
+        check_requests(steps, estimator, rubric.scorers.values() if rubric else (), given)
         classes = self.classes_of(estimator)
         if rubric:
             self.scorers(estimator, rubric, classes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import inspect
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
@@ -22,9 +23,9 @@ from oocml.learners.base import Fit, Pace, PerRow, Place
 from oocml.learners.fold import FoldFitter, Setting
 from oocml.learners.strategies import check_estimator
 from oocml.learners.targets import Targets
-from oocml.learners.watching import check_callbacks
+from oocml.learners.watching import check_callbacks, hand_back
 from oocml.loading.loader import DataLoader
-from oocml.scoring.scorers import inner_folds, name_scorers
+from oocml.scoring.scorers import Wrapper, inner_folds, layers, name_scorers
 from oocml.scoring.scoring import Rubric
 from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
@@ -40,6 +41,12 @@ class RunOptions(TypedDict, total=False):
     callbacks: Any
     accelerate: bool | Literal["auto"]
     progress: bool | Literal["auto"]
+
+
+_HINTS = {
+    **dict.fromkeys(inspect.signature(DataLoader).parameters, "Loading is set on the DataLoader."),
+    "verbose": "Use progress=True.",
+}
 
 
 def as_loader(X: Any, seed: int = 0) -> DataLoader:
@@ -69,7 +76,8 @@ class Run:
     ) -> None:
         for name in options.keys() - RunOptions.__annotations__.keys():
             near = difflib.get_close_matches(name, RunOptions.__annotations__, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else "Loading is set on the DataLoader."
+            hint = f"Did you mean {near[0]!r}?" if near else _HINTS.get(name, "")
+            hint = hint or f"The options of a run are {', '.join(RunOptions.__annotations__)}."
             raise TypeError(f"There is no argument {name!r}. {hint}")
         self.seed = draw_seed(options.get("random_state", 0))
         self.n_jobs = options.get("n_jobs", -1)
@@ -148,6 +156,15 @@ class Run:
 
     def fit(self, estimator: Any, fitter: FoldFitter, pace: Pace) -> Fit:
         return fitter.fit(fitter.seeded(estimator), Place(params=self.params, pace=pace))
+
+    def hand_back(self, estimator: Any, copies: Iterable[Sequence[Any]]) -> None:
+        inner = [
+            c
+            for each in layers(estimator)
+            if isinstance(each, Wrapper)
+            for c in each.callbacks or ()
+        ]
+        hand_back([*self.callbacks, *inner], copies)
 
     def apply(self, reader: Learner) -> None:
         """Run a model that is already fitted over the data."""

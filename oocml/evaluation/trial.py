@@ -33,7 +33,7 @@ def check_error_score(error_score: Any) -> bool:
 def check_one_metric(scoring: Any, function: str) -> None:
     if isinstance(scoring, list | tuple | set | Mapping):
         raise ValueError(
-            f"{function} gives one metric; got {list(scoring)}. For several, use "
+            f"{function} takes one metric; got {list(scoring)}. For several, use "
             "cross_validate_ooc."
         )
 
@@ -122,6 +122,9 @@ class Trial(Learner):
         if not self.scorings:
             if readers := self.fit.wants():
                 return readers
+            if self.pace.diverged:
+                self.fit, self.outcome = None, Outcome(error=FloatingPointError("It diverged."))
+                return []
             if not self.scored:
                 self.outcome = Outcome()
                 return []
@@ -177,6 +180,7 @@ def metric_names(outcomes: Sequence[Outcome]) -> list[str]:
 def score_array(
     outcomes: Sequence[Outcome], side: str, name: str, error_score: Any
 ) -> NDArray[np.float64]:
+    error_score = np.nan if error_score == "raise" else error_score  # for one that was stopped
     scores = [outcome.scores.get(side, {}).get(name) for outcome in outcomes]
     return np.array([score if isinstance(score, float) else error_score for score in scores], float)
 
@@ -192,6 +196,7 @@ def report_failures(outcomes: Sequence[Outcome], error_score: Any) -> None:
         counted = Counter(map(describe_error, errors)).most_common(5)
         return "".join(f"\n  {count} × {text}" for text, count in counted)
 
+    error_score = np.nan if error_score == "raise" else error_score
     failed = [outcome.error for outcome in outcomes if outcome.error is not None]
     if len(failed) == len(outcomes):
         raise ValueError(f"All the {len(failed)} fits failed:{listing(failed)}") from failed[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from sklearn.preprocessing import FunctionTransformer
 
 from oocml.engine.learner import Learner, Reader, Request, Shared, Stage, Step
+from oocml.learners.rowwise import looks_across_rows
 from oocml.learners.tabulating import with_tabulation
 from oocml.scoring.scoring import Fitted
 from oocml.sources.batches import Batch, duplicate, is_sparse
@@ -53,6 +55,7 @@ class Pace(Shared):
     room: Room | None = None
     rows_trained: int = 0
     model_bytes: int = 0
+    diverged: bool = False  # a callback stopped it for that, and none restored it
     callbacks: Sequence[Any] = ()  # the model's own copies
 
 
@@ -65,7 +68,7 @@ class Place:
     last: bool = True  # the model that ends the whole pipeline
     pace: Pace = field(default_factory=Pace)
     epochs: int | None = None  # in place of the run's
-    callbacks: tuple[Any, ...] | None = None  # likewise
+    callbacks: tuple[Any, ...] = ()  # before the run's
 
 
 def fields_of(params: Mapping[str, Any]) -> set[str]:
@@ -100,8 +103,23 @@ class Transform(Step):
         self.transformer, self.runner = transformer, with_tabulation(transformer)
         self.name = self.__name__ = type(transformer).__name__
         self.copies = writes_to_input(transformer)
+        self.n_calls = 0
 
     def __call__(self, X: Batch) -> Batch:
+        output = self._transform(X)
+        self.n_calls += 1
+        # The user's own code is tried at calls 1, 2, 4, 8 and so on, which costs next to nothing.
+        is_tried = self.copies and self.n_calls.bit_count() == 1
+        if is_tried and looks_across_rows(self._transform, X, output):
+            warnings.warn(
+                f"A step must treat each row alone, but what {self.name} gives for a row depends "
+                "on the rest of its batch, so the scores will not be those in memory. For lags use "
+                "sliding_window; for categories, an encoder; for statistics, a fitted transformer.",
+                stacklevel=1,
+            )
+        return output
+
+    def _transform(self, X: Batch) -> Batch:
         X = self.runner.transform(duplicate(X) if self.copies else X)
         return X.tocsr() if is_sparse(X) else X
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import joblib
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
 
 from oocml.engine.learner import Reader, Request, Stage
@@ -20,7 +21,7 @@ from oocml.engine.spill import scratch_folder
 from oocml.extras import require
 from oocml.learners.base import Fit, Place, fields_of, params_of
 from oocml.learners.supervision import Supervision, score_of
-from oocml.sources.batches import Batch, concat, duplicate, is_tensor, nbytes, to_numpy
+from oocml.sources.batches import Batch, concat, duplicate, is_frame, is_tensor, nbytes, to_numpy
 
 if TYPE_CHECKING:
     from oocml.learners.fold import FoldFitter
@@ -40,6 +41,7 @@ class Boosting(Reader, Fit):
         Fit.__init__(self, estimator, fold, place)
         self.params, self.scratch = place.params, fold.scratch
         self.n_classes = 0
+        self.categories: dict[Any, pd.Index] = {}
         if is_classifier(estimator):
             classes = fold.targets.classes_for(estimator)
             if not np.array_equal(classes, np.arange(len(classes))):
@@ -49,7 +51,7 @@ class Boosting(Reader, Fit):
                 )
             self.n_classes = len(classes) if fold.targets.n_outputs == 1 else 2
         fields = frozenset({"X", "y", *fields_of(place.params)})
-        self.supervision, self.pace = Supervision(fold, place), place.pace
+        self.supervision, self.pace = Supervision(estimator, fold, place), place.pace
         self.watch = self.supervision.watch()
         self.ask(Request(Stage.PULL, self.supervision.rows, place.steps, fields))
 
@@ -87,11 +89,14 @@ class Boosting(Reader, Fit):
             settings["num_class"] = self.n_classes
             if settings["objective"] != "multi:softmax":
                 settings["objective"] = "multi:softprob"
+        about = {name: getattr(model, name) for name in ("feature_types", "feature_weights")}
         with (
             tempfile.TemporaryDirectory(
                 prefix="oocml-xgboost-", dir=scratch_folder(self.scratch)
             ) as folder,
-            closing(_feeder(xgboost, lambda: self._pages(scan), Path(folder, "cache"))) as feeder,
+            closing(
+                _feeder(xgboost, lambda: self._pages(scan), Path(folder, "cache"), about)
+            ) as feeder,
         ):
             matrix = xgboost.ExtMemQuantileDMatrix(
                 feeder,
@@ -132,6 +137,7 @@ class Boosting(Reader, Fit):
         with closing(scan.batches(self.request)) as batches:
             for batch in batches:
                 X = to_numpy(batch.X) if is_tensor(batch.X) else batch.X
+                self._check_categories(X)
                 part = {_INPUTS[k]: v for k, v in params_of(self.params, batch.fields).items()}
                 parts.append(duplicate({"data": X, "label": batch.y, **part}))
                 size += nbytes(parts[-1])
@@ -141,11 +147,26 @@ class Boosting(Reader, Fit):
         if parts:
             yield concat(parts)
 
+    def _check_categories(self, X: Batch) -> None:
+        """XGBoost goes by the codes, which must mean the same in every batch."""
+        for name, dtype in X.dtypes.items() if is_frame(X) else ():
+            found = getattr(dtype, "categories", None)
+            if found is not None and not self.categories.setdefault(name, found).equals(found):
+                raise ValueError(
+                    f"Every batch must have the same categories, but those of {name!r} differ. "
+                    'List them with pd.CategoricalDtype([...]) instead of "category".'
+                )
+
     def time_spent(self) -> float:
         return self.seconds
 
 
-def _feeder(xgboost: Any, pages: Callable[[], Generator[Any, None, None]], cache: Path) -> Any:
+def _feeder(
+    xgboost: Any,
+    pages: Callable[[], Generator[Any, None, None]],
+    cache: Path,
+    about: dict[str, Any],
+) -> Any:
     class Feeder(xgboost.DataIter):
         def __init__(self) -> None:
             self.pages = pages()
@@ -153,7 +174,7 @@ def _feeder(xgboost: Any, pages: Callable[[], Generator[Any, None, None]], cache
 
         def next(self, input_data: Callable[..., None]) -> bool:
             if (page := next(self.pages, None)) is not None:
-                input_data(**page)
+                input_data(**page, **about)
             return page is not None
 
         def reset(self) -> None:

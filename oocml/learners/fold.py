@@ -16,7 +16,7 @@ from sklearn.frozen import FrozenEstimator
 
 from oocml.engine.dataset import Dataset
 from oocml.learners.base import Fit, Place
-from oocml.learners.strategies import choose
+from oocml.learners.strategies import choose, is_weighted
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
 from oocml.splitting.rowsets import Fold, RowSet
@@ -53,7 +53,7 @@ class FoldFitter:
         self.has_y, self.weighted = "y" in data, "sample_weight" in data
         self.least_rows = budget.batch_size if data.loader.drop_last else 1
         self.allowance = budget.memory // 5 // budget.n_streams  # for a sample or a sketch
-        self._held_out: dict[float, Fold] = {}
+        self._held_out: dict[tuple[float, bool], Fold] = {}
         self._shared: dict[Hashable, Fit] = {}
 
     def seed_for(self, purpose: str) -> int:
@@ -81,25 +81,30 @@ class FoldFitter:
     def balanced_weights(self) -> dict[Any, float]:
         return self.targets.balanced_weights(self.rows)
 
-    def hold_out(self, fraction: float) -> Fold:
+    def hold_out(self, fraction: float, is_classifier: bool) -> Fold:
         """The same validation rows for every candidate, so that they still share batches."""
-        if fraction not in self._held_out:
-            data, seed = self.setting.data, self.seed_for("validation")
-            self._held_out[fraction] = hold_out(
+        if (key := (fraction, is_classifier)) not in self._held_out:
+            data = self.setting.data
+            self._held_out[key] = hold_out(
                 self.rows,
                 fraction,
                 data.loader._source,
                 data.population,
-                self.setting.forward,
-                seed,
+                forward=self.setting.forward,
+                stratify=is_classifier and self.targets.n_outputs == 1,
+                seed=self.seed_for("validation"),
             )
-        return self._held_out[fraction]
+        return self._held_out[key]
 
     def fit(self, estimator: Any, place: Place) -> Fit:
         """The fit of an estimator, which is handed over. An equal transformer's is reused."""
         strategy = choose(estimator, place.last)
         if place.last:
-            params = strategy.with_weights(place.params) if self.weighted else place.params
+            params = (
+                strategy.with_weights(place.params)
+                if self.weighted and is_weighted(estimator)
+                else place.params
+            )
             return strategy(estimator, self, replace(place, params=params))
         key = place.steps, place.epochs, _digest((estimator, place.params))
         if key not in self._shared:

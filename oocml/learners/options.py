@@ -13,7 +13,9 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from oocml.learners.base import is_native
 
+_LIBRARIES = ("sklearn.", "xgboost.", "imblearn.", "oocml.")
 _INSTEAD = {
+    "SearchCV": "oocml's search of that name",
     "LogisticRegression": 'SGDClassifier(loss="log_loss")',
     "SVC": 'SGDClassifier(loss="hinge"), after Nystroem for a kernel',
     "SVR": 'SGDRegressor(loss="epsilon_insensitive")',
@@ -43,6 +45,24 @@ def cannot_stream(estimator: Any) -> TypeError:
     )
 
 
+def _has_own_fit(estimator: Any) -> bool:
+    """Whether the user's subclass has a `fit`, and no `partial_fit` to go with it."""
+    for base in type(estimator).__mro__:
+        if base.__module__.startswith(_LIBRARIES) or "partial_fit" in vars(base):
+            return False
+        if "fit" in vars(base):
+            return True
+    return False
+
+
+def refuse_own_fit(estimator: Any) -> None:
+    if _has_own_fit(estimator):
+        raise TypeError(
+            f"A stream never calls fit, so it would skip what {type(estimator).__name__}.fit adds "
+            "to its parent's. Use the parent class, and change the data with view.map."
+        )
+
+
 def with_nested(estimator: Any) -> list[Any]:
     nested = estimator.get_params().values()
     return [estimator, *(v for v in nested if hasattr(v, "get_params") and not isinstance(v, type))]
@@ -58,6 +78,11 @@ def takes_one_pass(estimator: Any) -> bool:
 
 
 def review_options(estimator: Any) -> Iterator[str]:
+    if _has_own_fit(estimator):
+        yield (
+            f"{type(estimator).__name__} has a fit of its own, but a stream calls the partial_fit "
+            "that it inherits. Override that too."
+        )
     for each in filter(is_native, with_nested(estimator)):
         name, options = type(each).__name__, each.get_params(deep=False)
         if options.get("early_stopping") is True:

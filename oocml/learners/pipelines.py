@@ -50,7 +50,7 @@ class Composite(Fit):
 class Enclosing(Fit):
     """One of oocml's own meta-estimators, which hands its fit parameters on as they are.
 
-    It keeps the epochs and callbacks that it was given; the run sets the other options.
+    It keeps its epochs and adds its callbacks; the run sets the other options.
     """
 
     @classmethod
@@ -59,7 +59,7 @@ class Enclosing(Fit):
 
     @classmethod
     def within(cls, estimator: Any, place: Place) -> Place:
-        callbacks = check_callbacks(estimator.callbacks) or place.callbacks
+        callbacks = check_callbacks(estimator.callbacks) + place.callbacks
         return replace(
             place, epochs=cls.epochs_inside(estimator) or place.epochs, callbacks=callbacks
         )

@@ -20,13 +20,14 @@ from oocml.learners.exact.pca import PrincipalComponents
 from oocml.learners.exact.spread import RobustScaling, VarianceSelection
 from oocml.learners.exact.text import TermWeighting, Vectorizing
 from oocml.learners.neural import neural_fit, refuse_bare_module
-from oocml.learners.options import cannot_stream
+from oocml.learners.options import cannot_stream, refuse_own_fit
 from oocml.learners.pipelines import Chain
 from oocml.learners.registered import REGISTERED, Registered
 from oocml.learners.sampling import Sampled
 from oocml.learners.scalers import Scaling
 from oocml.learners.stateless import Frozen, Stateless
 from oocml.learners.training import Training
+from oocml.scoring.scorers import takes
 from oocml.sklearn_private import check_parameters
 
 # oocml's own meta-estimators add themselves.
@@ -64,6 +65,8 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
     check_estimator(estimator)
     if isinstance(estimator, FrozenEstimator):
         return Frozen
+    if isinstance(estimator, pipeline.Pipeline) or is_xgboost(estimator):
+        refuse_own_fit(estimator)
     if isinstance(estimator, pipeline.Pipeline):
         return Chain
     transforms = hasattr(estimator, "transform")
@@ -89,6 +92,15 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
     if transforms and not (last and hasattr(estimator, "predict")):
         return Sampled
     raise cannot_stream(estimator)
+
+
+def is_weighted(last: Any) -> bool:
+    """Whether the data's weights reach this last step. A mere transformer need not take them."""
+    return (
+        hasattr(last, "predict")
+        or not hasattr(last, "transform")
+        or takes(last.fit, "sample_weight")
+    )
 
 
 @dataclass(frozen=True)
@@ -130,7 +142,7 @@ def outline(
         )
         for name, part, is_last in fit.parts(estimator, last)
     ]
-    if last and weighted:
+    if last and weighted and is_weighted(estimator):
         params = fit.with_weights(params)
     warnings = list(fit.review(estimator, params))
     passes = fit.passes(estimator, epochs, [part.passes for part in parts])

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from sklearn.base import is_classifier
+
 from oocml.learners.base import Place, as_fitted
-from oocml.learners.watching import State, Watch, validation_asked
+from oocml.learners.watching import State, Watch, check_callbacks, validation_asked
 from oocml.scoring.scorers import name_scorers
 from oocml.scoring.scoring import Rubric, Scoring
 from oocml.sources.record import ROLES
@@ -18,13 +20,15 @@ if TYPE_CHECKING:
 class Supervision:
     """`rows` are those left to train on. Only the model that ends a pipeline has callbacks."""
 
-    def __init__(self, fold: FoldFitter, place: Place) -> None:
-        self.callbacks: Sequence[Any] = (place.callbacks or fold.setting.callbacks) * place.last
+    def __init__(self, model: Any, fold: FoldFitter, place: Place) -> None:
+        self.callbacks: Sequence[Any] = (
+            check_callbacks(place.callbacks + fold.setting.callbacks) * place.last
+        )
         self.state = State(None, fold.number[-1] if fold.is_fold else None, place.pace.candidate)
         self.rows, self.before = fold.rows, place.steps
         self.rubric: Rubric | None = None
         for fraction, scoring in validation_asked(self.callbacks)[:1]:
-            self.rows, self.held_out = fold.hold_out(fraction)
+            self.rows, self.held_out = fold.hold_out(fraction, is_classifier(model))
             fields = frozenset(name for name in ROLES[:3] if name in fold.setting.data)
             self.rubric = Rubric(name_scorers(scoring), fields, fold.scratch)
 

@@ -130,7 +130,7 @@ class Training(Fit):
     method = "incremental"
 
     def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
-        self.supervision = Supervision(fold, place)
+        self.supervision = Supervision(estimator, fold, place)
         self.before, self.pace, self.rows = place.steps, place.pace, self.supervision.rows
         self.batch_size = fold.setting.budget.batch_size
         self.validation: Scoring | None = None
@@ -154,6 +154,7 @@ class Training(Fit):
         self.trainer = trainer = self.make_trainer(estimator, classes, params, fold)
         trainer.watch, trainer.room = self.supervision.watch(), place.pace.room
         trainer.watched = trainer.watch is not None and trainer.watch.has("on_batch_end")
+        trainer.tolerated = bool(trainer.watch and trainer.watch.nan_stoppers)
         if trainer.tell("on_fit_begin"):
             raise ValueError("A callback stopped the model in on_fit_begin, so it is not fitted.")
 
@@ -192,7 +193,10 @@ class Training(Fit):
         pace.callbacks = trainer.watch.callbacks if trainer.watch else ()
         if self.done:
             return []
-        if waiting := trainer.wants() or self._end_epoch():
+        if trainer.error and trainer.watch and trainer.watch.excuses(trainer.error):
+            trainer.error, trainer.n_batches = None, trainer.n_batches + 1
+        diverged = trainer.watch is not None and trainer.watch.diverged
+        if waiting := trainer.wants() or ([] if diverged else self._end_epoch()):
             return waiting
         self.done = self.epoch >= self.epochs or bool(trainer.watch and trainer.watch.stopped)
         limit = self._limit()
@@ -201,7 +205,9 @@ class Training(Fit):
             trainer.request = replace(self.each_pass, epoch=self.epoch, stop=stop)
             return [trainer]
         if self.done:
+            last = trainer.model
             trainer.tell("on_fit_end")
+            pace.diverged = diverged and trainer.model is last
         self._make_usable()
         if self.balanced and self.done:
             self.estimator.set_params(class_weight="balanced")

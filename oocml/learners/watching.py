@@ -12,6 +12,8 @@ from typing import Any
 
 HOOKS = ("on_fit_begin", "on_batch_end", "on_epoch_end", "on_fit_end")
 
+_DIVERGED = ("under-/overflow occurred", "non-finite parameter weights")
+
 
 @dataclass
 class State:
@@ -85,23 +87,37 @@ def validation_asked(callbacks: Iterable[Any]) -> list[tuple[float, Any]]:
     ]
 
 
-def hand_back(originals: Sequence[Any], copies: Iterable[Sequence[Any]]) -> None:
+def hand_back(originals: Iterable[Any], copies: Iterable[Sequence[Any]]) -> None:
     """Let the callbacks that the user holds see what their copies have gathered."""
-    copies = [each for each in copies if [*map(type, each)] == [*map(type, originals)]]
-    for place, original in enumerate(originals):
+    every = [each for of_one_model in copies for each in of_one_model]
+    for original in originals:
         if hasattr(original, "_collect"):
-            original._collect([each[place] for each in copies])
+            original._collect([c for c in every if getattr(c, "_mark_", None) == original._mark_])
 
 
 class Watch:
     def __init__(self, callbacks: Sequence[Any], state: State) -> None:
         self.callbacks, self.state = copy.deepcopy(list(callbacks)), state
         self.stopped = False
+        self.nan_stoppers = [each for each in self.callbacks if hasattr(each, "_diverge")]
         self._last: float | None = None
 
     def has(self, hook: str) -> bool:
         methods = (getattr(each, hook, None) for each in self.callbacks)
         return any(method and not hasattr(method, "does_nothing") for method in methods)
+
+    def excuses(self, error: Exception) -> bool:
+        """scikit-learn's models raise when they diverge, before any callback can see it."""
+        if self.nan_stoppers and any(words in str(error) for words in _DIVERGED):
+            self.stopped = True
+            for each in self.nan_stoppers:
+                each._diverge(self.state.batch + 1)
+            return True
+        return False
+
+    @property
+    def diverged(self) -> bool:
+        return any(each.batch_ is not None for each in self.nan_stoppers)
 
     def call(self, hook: str, model: Any, X: Any = None, y: Any = None) -> Any:
         """Call every callback, even after one has asked to stop. Returns the model to keep."""

@@ -44,6 +44,8 @@ def all_outputs_right(y: Any, predicted: Any, sample_weight: Any = None) -> floa
 class Wrapper:
     """An estimator of ours that predicts with another."""
 
+    callbacks: Any
+
     @property
     def _inner(self) -> Any:
         """That estimator: fitted, if this one is."""
@@ -58,7 +60,7 @@ class Wrapper:
         return 1
 
 
-def _layers(estimator: Any) -> Iterator[Any]:
+def layers(estimator: Any) -> Iterator[Any]:
     while isinstance(estimator, Pipeline | Wrapper):
         yield estimator
         estimator = estimator._inner if isinstance(estimator, Wrapper) else estimator.steps[-1][1]
@@ -66,12 +68,12 @@ def _layers(estimator: Any) -> Iterator[Any]:
 
 
 def last_step(estimator: Any) -> Any:
-    return list(_layers(estimator))[-1]
+    return list(layers(estimator))[-1]
 
 
 def inner_folds(estimator: Any) -> int:
     """Into how many folds the searches inside an estimator split its training rows."""
-    return math.prod(e._n_inner_folds for e in _layers(estimator) if isinstance(e, Wrapper))
+    return math.prod(e._n_inner_folds for e in layers(estimator) if isinstance(e, Wrapper))
 
 
 def name_scorers(scoring: Any) -> dict[str, Any]:
@@ -115,7 +117,7 @@ def _get(scorer: Any) -> Any:
 
 def resolve(scorer: Any, estimator: Any) -> Any:
     """The scorer in the form in which it can be streamed for this estimator."""
-    for layer in _layers(estimator):
+    for layer in layers(estimator):
         if isinstance(scorer, OwnScore) and isinstance(layer, Wrapper):
             if not (isinstance(layer._own_scorer, OwnScore) or scorer_parts(layer._own_scorer)):
                 return scorer  # a callable, which must get the model as that layer would give it

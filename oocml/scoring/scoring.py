@@ -126,6 +126,7 @@ class Scoring(Reader):
         extra = {} if weights is None else {"sample_weight": weights}
 
         def stream(respond: Callable[[Batch], Any], view: ObsView) -> Any:
+            scan.passes += 1
             return respond_to(
                 respond, data if view is plain else Dataset(data.loader._over(view), {})
             )

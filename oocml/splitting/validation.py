@@ -5,17 +5,25 @@ from __future__ import annotations
 import math
 
 import numpy as np
+import pandas as pd
 
 from oocml.sources.base import Source, blocks
 from oocml.splitting import purging
 from oocml.splitting.rowsets import Bits, Fold, RowSet, Span
 from oocml.splitting.splitters import Population
 from oocml.splitting.subsets import Within, random_subsets
-from oocml.views.labels import read_labels
+from oocml.views.labels import Labels, read_labels
 
 
 def hold_out(
-    rows: RowSet, fraction: float, source: Source, population: Population, forward: bool, seed: int
+    rows: RowSet,
+    fraction: float,
+    source: Source,
+    population: Population,
+    *,
+    forward: bool,
+    stratify: bool,
+    seed: int,
 ) -> Fold:
     """The latest rows where time matters, whole groups where there are any, or else a sample."""
     size, windows = math.ceil(fraction * rows.size), purging.windows_in(source)
@@ -23,13 +31,15 @@ def hold_out(
         held: RowSet = Within(rows, Span(rows.n, _start_of_last(rows, size)))
     elif population.groups is not None:
         held = Within(rows, _some_groups(rows, size, population.groups, seed))
+    elif stratify:
+        held = Within(rows, _from_each_class(rows, fraction, population.labels, seed))
     else:
         (held,) = random_subsets(rows, [size], seed)
     fold = Fold(Within(rows, held, inverted=True), held)
-    if not fold.train.size:
+    if not (fold.train.size and held.size):
         raise ValueError(
-            f"Holding out {fraction:g} of {rows.size:,} training rows for validation leaves none "
-            "to train on. Lower validation_fraction, or use more rows or groups."
+            f"Holding out {fraction:g} of {rows.size:,} training rows for validation leaves one "
+            "side empty. Change validation_fraction, or use more rows or groups."
         )
     return purging.purge(fold, source) if windows else fold
 
@@ -42,6 +52,19 @@ def _start_of_last(rows: RowSet, size: int) -> int:
             return int(block[places[before]])
         before -= len(places)
     return rows.n
+
+
+def _from_each_class(rows: RowSet, fraction: float, labels: Labels, seed: int) -> RowSet:
+    """Evenly spaced rows of each class, from a random start."""
+    start, chosen = np.random.default_rng(seed).random(), np.zeros(rows.n, bool)
+    passed = np.zeros(len(labels.values), np.int64)
+    for block in blocks(rows.n):
+        members = block[rows.has(block)]
+        codes = labels.codes[members]
+        places = passed[codes] + pd.Series(codes).groupby(codes).cumcount().to_numpy()
+        chosen[members] = (start + places * fraction) % 1 < fraction
+        passed += np.bincount(codes, minlength=len(passed))
+    return Bits(chosen)
 
 
 def _some_groups(rows: RowSet, size: int, groups: Source, seed: int) -> RowSet:

@@ -31,7 +31,6 @@ from oocml.learners.base import Place
 from oocml.learners.fold import FoldFitter
 from oocml.learners.pipelines import Enclosing
 from oocml.learners.strategies import BY_CLASS, check_estimator, outline
-from oocml.learners.watching import hand_back
 from oocml.scoring.scorers import OwnScore, name_scorers
 from oocml.scoring.scoring import Fitted
 from oocml.splitting.folds import draw_folds
@@ -144,7 +143,7 @@ class Search(Streaming):
             session.execute(contest, checkpoint=checkpoint)
         self._take_results(contest, held_out_ratio(folds), session.epochs)
         self.passes_ = session.passes
-        hand_back(session.callbacks, [*contest.callbacks, contest.refit_pace.callbacks])
+        session.hand_back(self.estimator, [*contest.callbacks, contest.refit_pace.callbacks])
         return self
 
     def _unfitted(self) -> Self:

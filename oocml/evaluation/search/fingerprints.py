@@ -19,6 +19,7 @@ from oocml.views.mapped import Mapped
 from oocml.views.selection import Selected
 
 _DEEPEST = 40
+_LIBRARIES = {"builtins", "numpy", "oocml", "pandas", "scipy", "sklearn", "torch", "xgboost"}
 
 
 def digest(value: Any) -> str:
@@ -60,15 +61,14 @@ def _parts(value: Any) -> Any:
     if isinstance(value, ModuleType):
         return [value.__name__]
     if isinstance(value, type):  # the user's own may be edited between two runs
-        methods = [each for each in vars(value).values() if isinstance(each, FunctionType)]
-        return [value.__qualname__, *(methods if value.__module__ == "__main__" else ())]
+        own = [base for base in value.__mro__ if not _is_from_library(base)]
+        methods = [each for base in own for each in vars(base).values()]
+        return [value.__qualname__, [m.__code__ for m in methods if isinstance(m, FunctionType)]]
     if isinstance(value, FunctionType):
-        if value.__module__.startswith(("sklearn.", "numpy.", "scipy.", "torch.")):
+        if _is_from_library(value):
             return [value.__module__, value.__qualname__]
-        # Other variables that it closes over may be counters and logs, which differ in each run.
-        closed = [cell.cell_contents for cell in value.__closure__ or ()]
-        constant = [each for each in closed if isinstance(each, str | int | float | np.ndarray)]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, constant]
+        closed = [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, closed]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, MethodType):
@@ -80,6 +80,17 @@ def _parts(value: Any) -> Any:
     except Exception:  # such as a lock or an open file, which its type must stand for
         return []
     return [reduced] if isinstance(reduced, str) else reduced[1:]
+
+
+def _is_from_library(value: Any) -> bool:
+    return str(value.__module__).partition(".")[0] in _LIBRARIES
+
+
+def _is_filled(cell: Any) -> bool:
+    try:
+        return cell.cell_contents is not cell
+    except ValueError:
+        return False
 
 
 def _all_plain(values: Any) -> bool:

@@ -31,7 +31,10 @@ _USUAL_CUTS = 3
 class _Halving(Search):
     _in_rounds = True
     factor: float
-    min_resources: int | Literal["exhaust"]
+    aggressive_elimination: bool
+    resource: str
+    max_resources: str
+    min_resources: int | Literal["exhaust", "smallest"]
 
     @property
     def _factor(self) -> Fraction:
@@ -40,16 +43,22 @@ class _Halving(Search):
         return Fraction(str(self.factor))
 
     def _cuts_allowed(self, full_rows: int) -> int | None:
-        if self.min_resources == "exhaust":
+        if self.min_resources in ("exhaust", "smallest"):
             return None
         least = check_count("min_resources", self.min_resources, also='"exhaust"')
         return schedules.cuts_in(full_rows / least, self._factor)
 
     def _one_bracket(self, n_candidates: int, full_rows: int) -> list[Bracket]:
-        n_cuts = schedules.cuts_in(max(1, n_candidates), self._factor)
+        if (self.resource, self.max_resources) != ("n_samples", "auto"):
+            raise ValueError(
+                "The resource is always rows trained, and epochs sets the most of them; got "
+                f"resource={self.resource!r} and max_resources={self.max_resources!r}. Drop those."
+            )
+        needed = schedules.cuts_in(max(1, n_candidates), self._factor)
         allowed = self._cuts_allowed(full_rows)
-        n_cuts = n_cuts if allowed is None else min(n_cuts, allowed)
-        return [schedules.halving(range(n_candidates), n_cuts, self._factor)]
+        n_cuts = needed if allowed is None else min(needed, allowed)
+        extra = (needed - n_cuts) * bool(self.aggressive_elimination)
+        return [schedules.halving(range(n_candidates), n_cuts, self._factor, extra)]
 
     def _rules(self, review: Review, place: Place, folds: Sequence[Fold], seed: int) -> Rules:
         rules = super()._rules(review, place, folds, seed)
@@ -87,7 +96,12 @@ class HalvingGridSearchCV(_Halving, OverGrid):
         By how much each round cuts the candidates and raises the rows trained.
     min_resources
         The fewest rows that a candidate trains on before it may be dropped. "exhaust" has as many
-        rounds as leave fewer than `factor` candidates. Rounds end on whole batches.
+        rounds as leave fewer than `factor` candidates. Rounds end on whole batches, so
+        "smallest" is the same.
+    aggressive_elimination
+        Where `min_resources` allows too few rounds, make the first cut so much deeper.
+    resource, max_resources
+        Only their defaults: the resource is rows trained, and `epochs` sets the most.
 
     Attributes
     ----------
@@ -106,7 +120,10 @@ class HalvingGridSearchCV(_Halving, OverGrid):
         param_grid: Any,
         *,
         factor: float = 3,
-        min_resources: int | Literal["exhaust"] = "exhaust",
+        min_resources: int | Literal["exhaust", "smallest"] = "exhaust",
+        aggressive_elimination: bool = False,
+        resource: Literal["n_samples"] = "n_samples",
+        max_resources: Literal["auto"] = "auto",
         scoring: Any = None,
         refit: Any = True,
         cv: Any = 5,
@@ -153,7 +170,10 @@ class HalvingRandomSearchCV(_Halving, OverDistributions):
         *,
         n_candidates: int | Literal["exhaust"] = "exhaust",
         factor: float = 3,
-        min_resources: int | Literal["exhaust"] = "exhaust",
+        min_resources: int | Literal["exhaust", "smallest"] = "exhaust",
+        aggressive_elimination: bool = False,
+        resource: Literal["n_samples"] = "n_samples",
+        max_resources: Literal["auto"] = "auto",
         scoring: Any = None,
         refit: Any = True,
         cv: Any = 5,
@@ -202,7 +222,7 @@ class HyperbandSearchCV(_Halving, OverDistributions):
         param_distributions: Any,
         *,
         factor: float = 3,
-        min_resources: int | Literal["exhaust"] = "exhaust",
+        min_resources: int | Literal["exhaust", "smallest"] = "exhaust",
         scoring: Any = None,
         refit: Any = True,
         cv: Any = 5,

@@ -29,11 +29,11 @@ def cuts_in(ratio: float, factor: Fraction) -> int:
     return max(0, math.floor(math.log(ratio, factor) + 1e-9))
 
 
-def halving(candidates: range, n_cuts: int, factor: Fraction) -> Bracket:
+def halving(candidates: range, n_cuts: int, factor: Fraction, extra_cuts: int = 0) -> Bracket:
     """Each cut keeps one candidate in `factor` and trains it that many times as far."""
     sizes = [len(candidates)]
-    for _ in range(n_cuts):
-        sizes.append(math.ceil(sizes[-1] / factor))
+    for turn in range(n_cuts):
+        sizes.append(math.ceil(sizes[-1] / factor ** (1 if turn else 1 + extra_cuts)))
     return Bracket(candidates, [Rung(factor ** (n - n_cuts), size) for n, size in enumerate(sizes)])
 
 

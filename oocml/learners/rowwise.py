@@ -1,0 +1,40 @@
+"""Noticing a transformer whose output for a row depends on the other rows of its batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from oocml.sources.batches import Batch, is_frame, n_rows, take, to_numpy
+
+_LAST_ROWS = slice(-2, None)
+
+
+def looks_across_rows(transform: Callable[[Batch], Batch], X: Batch, output: Batch) -> bool:
+    """Whether the last rows come out differently alone, other than by chance."""
+    try:
+        if n_rows(X) <= 2:
+            return False
+        alone = transform(take(X, _LAST_ROWS))
+        return _differ(take(output, _LAST_ROWS), alone) and not _differ(
+            alone, transform(take(X, _LAST_ROWS))
+        )
+    except Exception:  # it need not take so few rows, nor give what can be compared
+        return False
+
+
+def _differ(first: Batch, second: Batch) -> bool:
+    if is_frame(first) and not first.columns.equals(second.columns):
+        return True
+    first, second = to_numpy(first), to_numpy(second)
+    if first.shape != second.shape:
+        return bool(first.ndim == 2)  # sequences may be padded to their batch
+    if first.dtype.kind == "f":
+        return not np.allclose(first, second, rtol=1e-3, atol=1e-4, equal_nan=True)
+    return any(
+        not (pd.isna(a) and pd.isna(b))
+        and (not np.isclose(a, b) if isinstance(a, float) else a != b)
+        for a, b in zip(first.flat, second.flat, strict=True)
+    )
