@@ -8,7 +8,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_array_equal, assert_equal
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
@@ -144,6 +144,8 @@ def test_parquet_with_a_column_transformer_on_dask(client, tmp_path):
         return oocml.cross_val_score_ooc(mixed_table.model(alpha=0.01), loader, **options)
 
     wanted = run()
-    with joblib.parallel_config(backend="dask"):
+    with joblib.parallel_config(backend="dask"), get_task_stream() as tasks:
         assert_array_equal(run(), wanted)
+    assert tasks.data
+    assert not [task["key"] for task in tasks.data if "transform" in task["key"]]
     assert wanted.min() > 0.7

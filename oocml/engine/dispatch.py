@@ -47,6 +47,7 @@ class DispatchedScan(Scan):
     ) -> None:
         super().__init__(data, plan, n_threads=n_threads, progress=progress)
         self.n_workers, self.name = n_workers, uuid.uuid4().hex
+        self.backend = get_active_backend()[0]
 
     def serve(self, readers: Sequence[Reader], at_rest: Any = lambda: None) -> None:
         request = readers[0].request
@@ -62,9 +63,9 @@ class DispatchedScan(Scan):
             for each in zip(groups, shared, strict=True)
         ]
         try:
-            replies = Parallel(n_jobs=max(2, self.n_workers), batch_size=1, pre_dispatch="all")(
-                tasks
-            )
+            replies = Parallel(
+                max(2, self.n_workers), self.backend, batch_size=1, pre_dispatch="all"
+            )(tasks)
         except _Failure as failure:
             raise cloudpickle.loads(failure.args[0]) from WorkerTraceback(failure.args[1])
         own_passes = 0

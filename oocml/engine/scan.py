@@ -6,12 +6,13 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from joblib import parallel_config
 from threadpoolctl import ThreadpoolController
 
 from oocml.engine.checkpoints import Checkpoint
@@ -61,10 +62,14 @@ class Scan:
         self.copies: set[Copy] = set()
         self._libraries = ThreadpoolController()
 
-    def single_threaded(self) -> Any:
-        """Folds are the parallelism. BLAS's threads can change rounding, so there is always one."""
+    @contextmanager
+    def single_threaded(self) -> Iterator[None]:
+        """Folds are the parallelism. BLAS's threads could change rounding, and a configured joblib
+        back end would be sent every batch of a `ColumnTransformer`.
+        """
         settle_torch()
-        return self._libraries.limit(limits=1)
+        with self._libraries.limit(limits=1), parallel_config(backend="sequential"):
+            yield
 
     def begin_pass(self, request: Request, where: str = "") -> None:
         self.passes += 1
