@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import tempfile
+from collections import deque
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -31,8 +32,8 @@ from oocml.sources.tables.reader import (
 from oocml.sources.threads import in_threads
 
 _BUFFER_BYTES = 64 << 10  # for each column; without one, a column's whole chunk is read at once
-_GROUP_BYTES = 32 << 20
-_BAND = 8  # Each open column holds its pages, so a larger row group is read this many at a time.
+_GROUP_BYTES = 32 << 20  # a larger row group is never held whole; with a spool, a quarter of it
+_BAND = 4  # columns that are decoded at once, as each holds megabytes of pages and dictionary
 _SAMPLE = 256
 
 
@@ -190,11 +191,18 @@ class Parquet(Reader):
                     # The name "a.b" also brings the field b of a struct a.
                     yield batch if batch.num_columns == len(some) else batch.select(some)
 
-            if spool and len(names) > 2 * _BAND and part.n_rows * row_bytes > _GROUP_BYTES:
-                bands = [names[first : first + _BAND] for first in range(0, len(names), _BAND)]
-                yield from _side_by_side([read(band) for band in bands], spool)
-            else:
+            step = max(_BAND, len(names) // 100)
+            bands = [read(names[first : first + step]) for first in range(0, len(names), step)]
+            is_giant = part.n_rows * row_bytes > _GROUP_BYTES // (4 if spool else 1)
+            if len(bands) < 3 or part.n_rows <= size or (is_giant and spool is None):
                 yield from read(names)
+            elif spool is not None and is_giant:
+                with closing(_spooled(bands, spool)) as spooled:
+                    yield from map(_joined, spooled)
+            else:
+                held = [deque(band) for band in bands]
+                while held[0]:
+                    yield _joined([band.popleft() for band in held])
 
 
 def _row_bytes(column: Column, n_rows: int) -> int:
@@ -202,23 +210,30 @@ def _row_bytes(column: Column, n_rows: int) -> int:
     return int(-(-column.type.bit_width // 8) if is_fixed else max(8, column.nbytes // n_rows))
 
 
-def _side_by_side(bands: list[Iterator[pa.RecordBatch]], folder: Path) -> Iterator[pa.RecordBatch]:
-    """Join batches of different columns, of which only one band is being decoded at a time."""
+def _joined(bands: list[pa.RecordBatch]) -> pa.RecordBatch:
+    names = [name for band in bands for name in band.schema.names]
+    return pa.record_batch([array for band in bands for array in band.columns], names)
+
+
+def _spooled(
+    bands: list[Iterator[pa.RecordBatch]], folder: Path
+) -> Generator[list[pa.RecordBatch], None, None]:
+    """The bands' batches side by side, after each band in turn was decoded to a file."""
     places: list[list[tuple[pa.Schema, int, int]]] = []
     with tempfile.TemporaryFile(dir=folder) as spool:
         for band in bands:
             places.append([])
             for batch in band:
-                schema = pa.schema(
-                    {each.name: facts.plain_type(each.type) for each in batch.schema}
-                )
+                if not places[-1]:
+                    types = map(facts.plain_type, batch.schema.types)
+                    schema = pa.schema(zip(batch.schema.names, types, strict=True))
                 plain = batch if batch.schema.types == schema.types else batch.cast(schema)
                 places[-1].append((schema, spool.tell(), spool.write(plain.serialize())))
-            yield pa.record_batch({})  # a pause, at which this can be stopped
+            yield []  # a pause, at which this can be stopped
+
+        def read(schema: pa.Schema, offset: int, size: int) -> pa.RecordBatch:
+            spool.seek(offset)
+            return pa.ipc.read_record_batch(spool.read(size), schema)
+
         for across in zip(*places, strict=True):
-            arrays, names = [], []
-            for schema, offset, size in across:
-                spool.seek(offset)
-                arrays += pa.ipc.read_record_batch(spool.read(size), schema).columns
-                names += schema.names
-            yield pa.record_batch(arrays, names)
+            yield [read(*place) for place in across]

@@ -151,6 +151,7 @@ class Table(Store):
                     copy.write_arrow(f"{role}-loose", start, batch.select(form.loose.names))
             start += len(batch)
             yield
+        pa.default_memory_pool().release_unused()  # or it keeps each thread's peak for good
 
     def read(self, role: str, form: Form, rows: Rows) -> Batch:
         """Increasing rows of a role, or of some of its columns."""
