@@ -116,7 +116,8 @@ class Table(Store):
                 n_rows += len(batch)
                 if n_rows > part.n_rows:
                     break
-                yield batch if batch.schema == schema else self._conform(batch, schema, part.file)
+                is_ready = batch.schema == schema or (spool and not len(batch))  # a mere pause
+                yield batch if is_ready else self._conform(batch, schema, part.file)
             if n_rows != part.n_rows:
                 raise file.corrupt(f"it gave {n_rows:,} rows where {part.n_rows:,} were counted")
 
