@@ -109,6 +109,6 @@ def giant_row_group(n_rows: int) -> None:
 def main(n_rows: int = 2_000_000) -> None:
     speed("parquet", n_rows)
     speed("csv", n_rows // 4)
-    for kind in ("parquet", "csv"):
-        growth(kind, n_rows)
+    growth("parquet", n_rows)
+    growth("csv", n_rows // 2)
     giant_row_group(n_rows)

@@ -160,3 +160,23 @@ def test_paths_that_cannot_be_opened(tmp_path):
     ]:
         with pytest.raises((ValueError, OSError, TypeError), match=message):
             oocml.open(path)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.feather", "a.csv.gz", "a.csv.zip", "a.npz"])
+def test_damage_anywhere_gives_rows_or_an_error_that_names_the_file(tmp_path, name):
+    frame, path = pd.DataFrame({"a": range(40), "b": "x"}), tmp_path / name
+    if name == "a.npz":
+        np.savez_compressed(path, X=frame["a"])
+    else:
+        getattr(frame, f"to_{name.split('.')[1]}")(path)
+    whole, rng, messages = path.read_bytes(), np.random.default_rng(0), []
+    for number in range(60):
+        damaged = bytearray(whole)
+        damaged[rng.integers(len(whole))] = rng.integers(256)
+        (path := tmp_path / f"{number}-{name}").write_bytes(damaged)
+        try:
+            oocml.open(path).load()
+        except (OSError, ValueError) as error:
+            messages.append(str(error))
+    assert messages
+    assert all(name in message for message in messages)

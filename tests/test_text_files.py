@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oocml
+from examples import text_classification
 from oocml.sources.tables import lines
 
 PLAIN = 'id,price,city,day\n1,1234.5,Zürich,2024-01-31\n2,,"Rio, RJ",2024-02-01\n3,-0.25,NA,\n'
@@ -285,3 +286,10 @@ def test_options_are_checked(read):
     for options in ({"sep": "::"}, {"encoding": "x"}, {"decimal": ";"}, {"dtype": "date"}):
         with pytest.raises(ValueError, match=f"{next(iter(options))}.* got"):
             read(PLAIN, **options)
+
+
+def test_the_example_tells_the_topics(capsys):
+    text_classification.main(3000)
+    printed = capsys.readouterr().out
+    assert "twice': billing" in printed
+    assert "again': delivery" in printed

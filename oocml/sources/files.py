@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
@@ -77,8 +78,9 @@ class DataFile(ABC):
 def is_fault_of_file(error: Exception) -> bool:
     """Whether a library's error may mean corruption, rather than trouble with the system."""
     of_system = ConnectionError | FileNotFoundError | PermissionError | MemoryError
-    is_explained = "write the file again" in str(error)
-    return not (getattr(error, "errno", None) or isinstance(error, of_system) or is_explained)
+    is_explained = any(words in str(error) for words in ("write the file again", "was changed"))
+    has_code = getattr(error, "errno", None) not in (None, errno.EINVAL)  # that of a wild seek
+    return not (has_code or isinstance(error, of_system) or is_explained)
 
 
 def changed(what: object) -> OSError:

@@ -68,6 +68,9 @@ class Chunks:
 
         def note(chunk: Any) -> None:
             place = tuple(at // step for at, step in zip(chunk.chunk_offset, shape, strict=True))
+            if any(at >= count for at, count in zip(place, grid, strict=True)):
+                raise file.corrupt("a chunk lies outside it", f"in the index of {dataset.name!r}")
+            file.check_holds(chunk.byte_offset + chunk.size)
             entries[place] = chunk.byte_offset, chunk.size, chunk.filter_mask
 
         dataset.id.chunk_iter(note)

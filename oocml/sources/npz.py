@@ -14,7 +14,7 @@ import numpy as np
 
 from oocml.sources.catalog import Catalog
 from oocml.sources.copies import OwnCopy
-from oocml.sources.files import DataFile
+from oocml.sources.files import DataFile, is_fault_of_file
 from oocml.sources.npy import Header, read_header
 from oocml.sources.sliced import UNIT_BYTES, Sliced
 from oocml.sources.spans import Fill
@@ -25,7 +25,9 @@ def _open(file: DataFile) -> Iterator[zipfile.ZipFile]:
     try:
         with file.guarded(), file.open() as stream, zipfile.ZipFile(stream) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+        if not is_fault_of_file(error):
+            raise
         raise file.corrupt(error) from error
 
 

@@ -28,6 +28,14 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
+_DECOMPRESSION_ERRORS = (
+    EOFError,
+    OSError,
+    RuntimeError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+)
 _ARROW_CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
 # Western Windows has signs, or nothing, where DOS, the old Mac and Central Europe have letters.
 _MISPLACED = re.compile(
@@ -56,7 +64,7 @@ def decompressed(file: DataFile) -> Iterator[Any]:
 
                 stream = pa.CompressedInputStream(stream, _ARROW_CODECS[start[:4]])
             yield stack.enter_context(stream)
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        except _DECOMPRESSION_ERRORS as error:
             if not is_fault_of_file(error):
                 raise
             raise file.corrupt(error, "in its compression") from error

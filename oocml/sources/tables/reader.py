@@ -113,7 +113,8 @@ def arrow_errors(file: DataFile, place: str = "") -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if not is_fault_of_file(error):
+        is_absurd = re.search(r"alloc of size \d{14}", str(error))
+        if not is_absurd and not is_fault_of_file(error):
             raise
         raise file.corrupt(error, place) from error
 
