@@ -80,12 +80,17 @@ class Csv(Text):
 
     def _blocks(self, number: int, encoding: str) -> Generator[Block, None, None]:
         file, dialect = self.files[number], self._dialect(number)
-        size = min(16 << 20, max(lines.BLOCK_BYTES, 20_000 * len(dialect.names)))
+        size = min(16 << 20, max(lines.BLOCK_BYTES, 40_000 * len(dialect.names)))
         cut = partial(dialect.cut, file)
         return lines.blocks(file, encoding, cut, skip_lines=dialect.skip_lines, size=size)
 
-    def _cells(self, number: int, block: Block) -> dict[str, pa.Array]:
-        """The block's cells as text, with a null for an empty one. Blank rows are left out."""
+    def _cells(
+        self, number: int, block: Block, numbers: Mapping[str, pa.DataType]
+    ) -> dict[str, pa.Array]:
+        """The block's cells as text, with a null for an empty one. Blank rows are left out.
+
+        The columns in `numbers` come in their types, if all are written as programs write them.
+        """
         dialect, ragged = self._dialect(number), []
 
         def skip_if_blank(row: Any) -> str:
@@ -110,12 +115,14 @@ class Csv(Text):
                 ),
                 csv.ConvertOptions(
                     check_utf8=False,
-                    column_types=dict.fromkeys(dialect.names, pa.string()),
+                    column_types={**dict.fromkeys(dialect.names, pa.string()), **numbers},
                     null_values=[""],
                     strings_can_be_null=True,
                 ),
             )
         except pa.ArrowInvalid as error:
+            if numbers:
+                return self._cells(number, block, {})
             if not ragged:
                 raise self.files[number].corrupt(error, f"after line {block.line:,}") from error
             raise self._ragged(number, Block(data, block.line), ragged[0]) from None
@@ -142,7 +149,7 @@ class Csv(Text):
 
     def _survey_file(self, number: int, encoding: str) -> tuple[int, dict[str, Evidence]]:
         def observe(block: Block) -> tuple[int, list[Evidence]]:
-            columns = list(self._cells(number, block).values())
+            columns = list(self._cells(number, block, {}).values())
             return len(columns[0]), list(map(Evidence.of, columns))
 
         names, file = self._dialect(number).names, str(self.files[number])
@@ -173,8 +180,15 @@ class Csv(Text):
     def stream(
         self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
+        is_as_written = not (self._dialect(part.file).is_spaced or "na_values" in self.options)
+        numbers = {
+            name: column.type
+            for name, column in columns.items()
+            if is_as_written and self.survey.notes["how"][name] == "." and not column.has_missing
+        }
+
         def read(block: Block) -> pa.RecordBatch:
-            return self._typed(part, block, self._cells(part.file, block), columns)
+            return self._typed(part, block, self._cells(part.file, block, numbers), columns)
 
         with closing(self._blocks(part.file, self.survey.notes["encodings"][part.file])) as blocks:
             # A reader that may stop half-way, as one without a spool does, must hold no threads.
@@ -185,7 +199,9 @@ def _blank_rows(columns: list[pa.Array]) -> pa.Array | None:
     """Which rows have nothing but spaces in their cells, if any has."""
     is_blank = True
     for column in columns:
-        is_blank = pc.and_(is_blank, pc.ascii_is_space(column).fill_null(True))
+        is_text = column.type == pa.string()
+        is_empty = pc.ascii_is_space(column).fill_null(True) if is_text else column.is_null()
+        is_blank = pc.and_(is_blank, is_empty)
         if not is_blank.true_count:
             return None
     return is_blank

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +16,7 @@ CURRENCIES = frozenset("$€£¥₹")  # each is the fact that no other occurs
 FACTS = CURRENCIES | {"real.", "real,", "whole.", "whole,", "unpadded", "small", "int64"}
 _SPACES = " '’\u00a0\u202f\u2009"
 _DRESSED = r"^[-+−(]*[$€£¥₹０-９]|^[-+−(\d.,][\d.,\pZ]*[-%)$€£¥₹]+$"
+_TO_FLOAT = pc.CastOptions(pa.float64())
 _OTHER = {".": ",", ",": "."}
 _NOT_AFTER_ZERO = np.ones(256, bool)
 _NOT_AFTER_ZERO[list(b".eE")] = False
@@ -27,6 +31,9 @@ def _pattern(mark: str, is_whole: bool) -> str:
 
 
 ANY_NUMBER = f"{_pattern('.', False)}|{_pattern(',', False)}"
+
+
+_GROUPED = re.compile(rb"[-+]?[0-9]+(\.[0-9]{3})*([eE][-+]?[0-9]+)?")
 
 
 def all_match(cells: pa.Array, pattern: str) -> bool:
@@ -57,14 +64,14 @@ def currency_facts(cells: pa.Array) -> frozenset[str]:
 
 def plain_facts(cells: pa.Array) -> set[str] | None:
     """The facts of cells as programs write them, found quickly; None for any others."""
-    try:
-        pc.cast(cells[:4], pa.float64())  # a cast is slow to fail
-        values = pc.cast(cells, pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
     _, offsets, data = cells.buffers()
     edges = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
-    text, lengths = np.frombuffer(data, np.uint8), np.diff(edges)
+    try:
+        float(cells[0].as_py())  # a cast is slow to fail
+        values = pc.call_function("cast", [cells], _TO_FLOAT).to_numpy()
+    except ValueError:
+        return None
+    text = np.frombuffer(data, np.uint8)
     starts = edges[:-1] + (text[edges[:-1]] < ord("."))  # after any sign
     zeros = starts[(text[starts] == ord("0")) & (starts + 1 < edges[1:])]
     facts = (
@@ -77,14 +84,13 @@ def plain_facts(cells: pa.Array) -> set[str] | None:
         facts.add("small")
     if ord(".") not in body[:64] and ord(".") not in body and body.max() <= ord("9"):
         facts |= {"real,", "whole.", "whole,"}
-        return facts if lengths.max() < 19 else facts - {"int64"} | _range_facts(cells, ".")
-    if not np.isfinite(largest) or _could_be_grouped(cells):
+        return facts if np.diff(edges).max() < 19 else facts - {"int64"} | _range_facts(cells, ".")
+    # With a decimal comma, points would stand between thousands. A few cells rule that out.
+    ends = edges[:9].tolist()
+    may_be_grouped = all(_GROUPED.fullmatch(data[a:b]) for a, b in pairwise(ends))
+    if not np.isfinite(largest) or (may_be_grouped and all_match(cells, _pattern(",", False))):
         return None
     return facts
-
-
-def _could_be_grouped(cells: pa.Array) -> bool:
-    return all_match(cells, _pattern(",", False))
 
 
 def _range_facts(cells: pa.Array, mark: str) -> set[str]:

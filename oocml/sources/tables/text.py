@@ -111,8 +111,8 @@ class Text(Surveyed):
                         f"{block.line:,} of {self.files[part.file]} ({error}). Pass another dtype."
                     ) from None
             elif name in found:  # a float may round, as it would if parsed from text
-                is_float = pa.types.is_floating(column.type)
-                typed[name] = found[name].cast(column.type, safe=False) if is_float else found[name]
+                rounds = pa.types.is_floating(column.type) and found[name].type != column.type
+                typed[name] = found[name].cast(column.type, safe=False) if rounds else found[name]
         return pa.record_batch(typed or {"": next(iter(found.values()))})
 
     def describe(self, names: Sequence[str]) -> dict[str, Column]:
