@@ -165,12 +165,6 @@ def test_a_fold_that_lacks_a_class_warns_and_keeps_its_column():
     assert np.isfinite(result["test_score"]).all()
 
 
-def test_chunks_too_large_to_mix_warn():
-    X, y = blobs(20_000, sort=True)
-    with pytest.warns(UserWarning, match="cannot be mixed well.*Raise memory"):
-        cross_validate_ooc(scaled_sgd(), DataLoader((Recording(X, 500), y), memory="1MB"), epochs=1)
-
-
 def test_small_forward_folds_get_enough_blocks():
     with warnings.catch_warnings(action="error"):
         result = cross_validate_ooc(

@@ -180,3 +180,20 @@ def test_damage_anywhere_gives_rows_or_an_error_that_names_the_file(tmp_path, na
             messages.append(str(error))
     assert messages
     assert all(name in message for message in messages)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather"])
+def test_categories_stay_categories_with_the_same_codes_in_every_batch(suffix, tmp_path):
+    grades = pd.Categorical(["low", None, "high", "low"], ["low", "never", "high"], ordered=True)
+    parts = [
+        pd.DataFrame({"grade": grades, "town": pd.Categorical(list(towns)), "y": 0})
+        for towns in ("abab", "ccca")
+    ]
+    for number, part in enumerate(parts):
+        getattr(part, f"to_{suffix}")(tmp_path / f"{number}.{suffix}")
+    view = oocml.open(tmp_path, y="y")
+    wanted = pd.concat(parts, ignore_index=True).astype({"town": "category"}).drop(columns="y")
+    for rows in ([7, 1], [4], []):
+        pd.testing.assert_frame_equal(
+            view[rows].load().X, wanted.iloc[rows], check_index_type=False
+        )

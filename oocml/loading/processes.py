@@ -16,10 +16,11 @@ import subprocess
 import sys
 import threading
 import traceback
-from typing import IO, Any, Self
+from typing import IO, Self
 
 import cloudpickle
 
+from oocml.pickling import WorkerTraceback, pickled_error
 from oocml.sources.base import Source, describe_rows, read_noting_rows
 from oocml.sources.batches import Batch, Rows
 from oocml.sources.scratch import sweep
@@ -27,10 +28,6 @@ from oocml.sources.scratch import sweep
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; from oocml.loading.processes import serve; serve()"
 )
-
-
-class WorkerTraceback(Exception):
-    """The frames of an error in a worker process, shown as its cause."""
 
 
 class ReaderProcesses:
@@ -94,7 +91,7 @@ class ReaderProcesses:
             self.idle.put((worker, True))
         result, frames = pickle.loads(reply)
         if frames is not None:
-            raise result from WorkerTraceback(f"\n{frames}")
+            raise pickle.loads(result) from WorkerTraceback(f"\n{frames}")
         return result
 
 
@@ -146,33 +143,6 @@ def serve() -> None:
                 source, pickled_source = pickle.loads(pickled_source), b""
             reply = cloudpickle.dumps((read_noting_rows(source, rows), None))
         except Exception as error:
-            reply = _pickle_error(error)
+            reply = pickle.dumps((pickled_error(error), traceback.format_exc()))
         sys.stdout.flush()
         _send(replies, reply)
-
-
-def _pickle_error(error: Exception) -> bytes:
-    frames = "".join(traceback.format_exception(error))
-    plain = RuntimeError(f"{type(error).__name__}: {error}")
-    for form in (error, _WithoutInit(error)):
-        with contextlib.suppress(Exception):
-            reply: bytes = cloudpickle.dumps((form, frames))
-            if str(pickle.loads(reply)[0]) == str(error):
-                return reply
-    return pickle.dumps((plain, frames))
-
-
-class _WithoutInit:
-    """Pickles as its error, for classes whose `__init__` does not take their own `args`."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _revive, (type(self.error), self.error.args), vars(self.error)
-
-
-def _revive(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
-    error = kind.__new__(kind)
-    error.args = args
-    return error

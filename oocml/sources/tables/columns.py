@@ -20,6 +20,7 @@ class Column:
     is_large: bool = False  # it has integers that float64 would round
     shape: tuple[int, ...] | None = ()  # of each list of numbers; None if ragged or not numbers
     nbytes: int = 0  # of all its rows
+    categories: Any = None  # its pandas dtype, if it was stored as categories
 
     @classmethod
     def of(cls, array: pa.Array, *, repeats: float = 1) -> Column:

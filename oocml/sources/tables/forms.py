@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from oocml.sources.batches import Batch, Rows
 from oocml.sources.spec import Field, spec_of
+from oocml.sources.tables.categories import as_categories
 from oocml.sources.tables.columns import Column, fits, innermost, is_list, is_number, unnest
 
 _NULLABLE = {
@@ -122,6 +123,9 @@ class Form:
         ]
         if self.loose:
             others = loose.to_pandas(types_mapper=_NULLABLE.get, use_threads=False)
+            for name in self.loose.names:
+                if (dtype := self.columns[name].categories) is not None:
+                    others[name] = as_categories(loose[name], dtype)
             frames.append(others.set_axis(index))
         if self.is_single:
             column, kind = frames[0].iloc[:, 0], self.loose.types[0]

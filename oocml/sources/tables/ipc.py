@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from oocml.sources.files import DataFile
+from oocml.sources.tables.categories import stored_as_categories
 from oocml.sources.tables.columns import Column, check_width
 from oocml.sources.tables.reader import (
     BATCH_BYTES,
@@ -62,6 +63,10 @@ class Ipc(Surveyed):
     @property
     def hidden(self) -> Collection[str]:
         return {name for schema in self._schemas for name in index_columns(schema)}
+
+    @cached_property
+    def categorical(self) -> Mapping[str, bool]:
+        return stored_as_categories(self._schemas)
 
     def _read_through(self) -> Survey:
         survey = Survey()

@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from oocml.sources.files import DataFile
 from oocml.sources.tables import columns as facts
+from oocml.sources.tables.categories import stored_as_categories
 from oocml.sources.tables.columns import ABSENT, Column
 from oocml.sources.tables.reader import (
     BATCH_BYTES,
@@ -124,6 +125,10 @@ class Parquet(Reader):
         return {name for each in self._summaries for name in index_columns(each.schema)}
 
     @cached_property
+    def categorical(self) -> Mapping[str, bool]:
+        return stored_as_categories(each.schema for each in self._summaries)
+
+    @cached_property
     def parts(self) -> Sequence[Part]:
         numbered = enumerate(self._summaries)
         return [part for number, each in numbered for part in group_pieces(number, each.groups)]
@@ -133,7 +138,7 @@ class Parquet(Reader):
         return sum(part.n_rows for part in self.parts)
 
     def has_header(self) -> bool:
-        return not any(each.untold for each in self._summaries)
+        return not self.categorical and not any(each.untold for each in self._summaries)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_summaries"}

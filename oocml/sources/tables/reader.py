@@ -50,6 +50,11 @@ class Reader(ABC):
         return ()
 
     @property
+    def categorical(self) -> Mapping[str, bool]:
+        """The columns that are stored as categories, and whether those are ordered."""
+        return {}
+
+    @property
     @abstractmethod
     def parts(self) -> Sequence[Part]: ...
 

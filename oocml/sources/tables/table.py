@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from oocml.sources.copies import Copy, OwnCopy
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, abridge
 from oocml.sources.staging import Store
+from oocml.sources.tables.categories import category_type
 from oocml.sources.tables.columns import Column, is_list
 from oocml.sources.tables.forms import Form
 from oocml.sources.tables.reader import Reader
@@ -75,6 +77,9 @@ class Table(Store):
             is_single = isinstance(self.assigned[role], str) or (
                 role not in self.roles and is_lone_list
             )
+            for name in () if is_single else columns.keys() & self.reader.categorical.keys():
+                dtype = category_type(self.reader, name, columns[name])
+                columns[name] = replace(columns[name], categories=dtype)
             forms[role] = Form(columns, is_single)
         return forms
 
