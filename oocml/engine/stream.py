@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import with_rows
 from oocml.engine.learner import FoldBatch, Reader, Request, Stage, Step
+from oocml.engine.picking import MadeOnUse, PickingStep, as_stored, for_picking, made, with_features
+from oocml.engine.teams import Teammate, form_teams
 from oocml.engine.threads import Job
-from oocml.loading.batcher import Batcher
+from oocml.loading.batcher import Batcher, as_slice
 from oocml.loading.plan import Load
 from oocml.sources.base import Mask
-from oocml.sources.batches import Batch, Rows
+from oocml.sources.batches import Batch, Rows, take
+
+_RUN = 4  # batches; longer runs would save little more, and leave threads waiting for the last
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -26,6 +32,26 @@ class _Node:
     readers: list[Reader] = field(default_factory=list)
     branches: dict[Step, _Node] = field(default_factory=dict)
     measured: bool = False
+
+    @property
+    def takes_promises(self) -> bool:
+        return (
+            self.measured
+            and not self.branches
+            and all(isinstance(r, Teammate) for r in self.readers)
+        )
+
+    def takes_runs(self) -> bool:
+        return all(
+            isinstance(reader, Teammate) and reader.takes_runs()
+            for reader in filter(_is_hungry, self.readers)
+        ) and all(
+            isinstance(step, PickingStep)
+            and step.promises
+            and node.takes_promises
+            and node.takes_runs()
+            for step, node in self.branches.items()
+        )
 
     def all_readers(self) -> Iterator[Reader]:
         yield from self.readers
@@ -64,8 +90,12 @@ class Stream:
         self.start = readers[0].seen
         self.stop = min(self.rows.size, max(request.stop or self.rows.size for request in requests))
         # Scores do not depend on where batches end, so scoring holds no part-filled one.
-        self.carries = requests[0].stage is not Stage.SCORING
+        self.carries = any(r.whole_batches and r.stage is not Stage.SCORING for r in requests)
         self.batcher = Batcher(batch_size, lends=True)
+        self.picks = data.loader.collate_fn is None and (
+            all(isinstance(reader, Teammate) for reader in self.root.readers)
+            and all(isinstance(step, PickingStep) for step in self.root.branches)
+        )
         self.planned = 0  # rows in the loads that were claimed so far
 
     @property
@@ -90,36 +120,53 @@ class Stream:
 
     def _places(self, load: Load, share: range) -> Iterator[Rows]:
         """Where in the buffer the share lies, in order of use and a few batches at a time."""
-        size, passed = max(1024, 4 * self.batcher.batch_size), 0
+        size, passed = max(1024, _RUN * self.batcher.batch_size), 0
         for start in range(0, len(load.rows), size):
             if load.order is None:
                 places = start + self.rows.places(load.rows[start : start + size])
             else:
                 order = load.order[start : start + size]
-                places = order[self.rows.places(load.rows[order])]
+                places = order.take(self.rows.places(load.rows.take(order)))
             yield places[max(0, share.start - passed) : share.stop - passed]
             passed += len(places)
             if passed >= share.stop:
                 return
 
-    def batches(self, load: Load, buffer: Batch, share: range) -> Iterator[FoldBatch]:
-        numbered, batcher = (buffer, load.rows), self.batcher
+    def _cuts(self, load: Load, share: range, in_runs: bool) -> Iterator[Rows]:
+        """The places of the share, cut where batches end."""
+        size, batcher = self.batcher.batch_size, self.batcher
+        longest = size * _RUN if in_runs else size
         waiting = np.arange(0)
         for places in self._places(load, share):
-            # Whole batches only, so that a row is copied once unless it waits for the next buffer.
             waiting = np.concatenate([waiting, places])
-            ready = max(0, len(waiting) - (batcher.held + len(waiting)) % batcher.batch_size)
-            yield from map(self._unpack, batcher.feed(numbered, waiting[:ready]))
-            waiting = waiting[ready:]
-        yield from map(self._unpack, batcher.feed(numbered, waiting))
-        if not self.carries:
-            yield from self.last_batch()
+            while len(waiting) >= (count := size - batcher.held if batcher.held else longest):
+                yield waiting[:count]
+                waiting = waiting[count:]
+        yield from filter(len, np.split(waiting, [len(waiting) // size * size]))
+
+    def batches(self, load: Load, buffer: Batch, share: range) -> Iterator[FoldBatch]:
+        numbered, batcher = (buffer, load.rows), self.batcher
+        lazy = None
+        if self.picks:
+            lazy = for_picking(buffer, self.data.unpack(buffer, load.rows, ["X"]).X)
+        for places in self._cuts(load, share, lazy is not None and self.root.takes_runs()):
+            if self.carries and len(places) < batcher.batch_size:
+                yield from map(self._unpack, batcher.feed(numbered, places))
+            elif lazy is None:
+                yield self._unpack(take(numbered, as_slice(places)))
+            else:
+                yield self._unpack(take((lazy, load.rows), places))
 
     def last_batch(self) -> Iterator[FoldBatch]:
         return map(self._unpack, self.batcher.flush())
 
     def _unpack(self, numbered: tuple[Batch, Rows]) -> FoldBatch:
-        return self.data.unpack(*numbered, self.fields)
+        batch = self.data.unpack(*numbered, self.fields)
+        return (
+            FoldBatch(batch.rows, batch.X, batch.y, MadeOnUse(batch.fields))
+            if self.picks
+            else batch
+        )
 
     def serve(self, batches: Iterator[FoldBatch]) -> Job:
         for batch in batches:
@@ -129,7 +176,7 @@ class Stream:
 
     def _visit(self, node: _Node, batch: FoldBatch) -> Job:
         if hungry := [reader for reader in node.readers if _is_hungry(reader)]:
-            yield [partial(self._deliver, reader, batch) for reader in hungry]
+            yield [partial(self._deliver, each, batch) for each in form_teams(hungry)]
         for step, branch in node.branches.items():
             if any(map(_is_hungry, branch.all_readers())):
                 transformed = self._transform(step, branch, batch)
@@ -140,9 +187,12 @@ class Stream:
     def _transform(self, step: Step, branch: _Node, batch: FoldBatch) -> FoldBatch | None:
         began = time.perf_counter()
         try:
-            transformed = replace(batch, X=step(batch.X))
+            apply = step.pick if isinstance(step, PickingStep) else step
+            transformed = with_features(batch, apply(batch.X))
+            if not branch.takes_promises:
+                transformed = made(transformed)
         except Exception as error:
-            failure = with_rows(error, batch)
+            failure = with_rows(error, as_stored(batch))
             for reader in branch.all_readers():
                 self.fail(reader, failure)
             return None
@@ -152,11 +202,28 @@ class Stream:
             self.measure(step, transformed)
         return transformed
 
-    def _deliver(self, reader: Reader, batch: FoldBatch) -> None:
+    def _deliver(self, to: Reader | list[Teammate], batch: FoldBatch) -> None:
+        for reader in to if isinstance(to, list) else [to]:
+            reader.seen += len(batch.rows)
+        if not isinstance(to, list):
+            self._attempt([to], partial(to.consume, batch), batch)
+            return
+        rests = self._attempt(to, partial(to[0].consume_together, to, batch), batch)
+        for reader, rest in zip(to, rests or (), strict=False):
+            self._attempt([reader], rest, batch)
+
+    def _attempt(
+        self, readers: Sequence[Reader], work: Callable[[], _T], batch: FoldBatch
+    ) -> _T | None:
+        """Do work for these readers, who share its time and its failure."""
         began = time.perf_counter()
-        reader.seen += len(batch.rows)
         try:
-            reader.consume(batch)
+            return work()
         except Exception as error:
-            self.fail(reader, with_rows(error, batch))
-        reader.seconds += time.perf_counter() - began
+            failure = with_rows(error, as_stored(batch))
+            for reader in readers:
+                self.fail(reader, failure)
+            return None
+        finally:
+            for reader in readers:
+                reader.seconds += (time.perf_counter() - began) / len(readers)

@@ -86,8 +86,11 @@ class Crew:
 
     def _advance(self, job: Job) -> None:
         tasks = next(job, None)
-        while tasks and len(tasks) == 1:
-            tasks[0]()
+        # While there is a job for every thread, a batch stays in one core's cache.
+        while tasks and (len(tasks) == 1 or self._unfinished >= self.size):
+            for task in tasks:
+                if not self._stopped:
+                    task()
             tasks = next(job, None)
         with self._changed:
             if tasks is None:

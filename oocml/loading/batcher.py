@@ -8,7 +8,7 @@ from oocml.sources.batches import Batch, Rows, concat, is_increasing, take
 
 
 class Batcher:
-    """Batches are copies, unless `lends` lets a full one of neighbours be a slice of its buffer."""
+    """Batches are copies, unless `lends` lets one of neighbours be a slice of its buffer."""
 
     def __init__(self, batch_size: int, *, lends: bool = False) -> None:
         self.batch_size, self.lends = batch_size, lends
@@ -21,11 +21,10 @@ class Batcher:
         while start < len(order):
             rows = order[start : start + self.batch_size - self.held]
             start += len(rows)
-            is_run = rows[-1] - rows[0] + 1 == len(rows) == self.batch_size and is_increasing(rows)
-            self.parts.append(
-                take(buffer, slice(rows[0], rows[-1] + 1) if self.lends and is_run else rows)
-            )
             self.held += len(rows)
+            # A slice that waited for the next buffer would keep all of this one in memory.
+            lent = self.lends and self.held == self.batch_size
+            self.parts.append(take(buffer, as_slice(rows) if lent else rows))
             if self.held == self.batch_size:
                 yield self._release()
 
@@ -37,3 +36,9 @@ class Batcher:
     def _release(self) -> Batch:
         parts, self.parts, self.held = self.parts, [], 0
         return concat(parts)
+
+
+def as_slice(rows: Rows) -> Rows | slice:
+    """The rows as a slice if they are neighbours, which `take` then need not copy."""
+    is_run = rows[-1] - rows[0] + 1 == len(rows) and is_increasing(rows)
+    return slice(rows[0], rows[-1] + 1) if is_run else rows

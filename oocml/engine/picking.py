@@ -1,0 +1,97 @@
+"""Batches whose X stays in its buffer, so that steps and readers need not copy it in turn."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from numpy import ndarray
+from numpy.typing import NDArray
+
+from oocml.engine.learner import FoldBatch, Step
+from oocml.sources.batches import Batch, Deferred, Rows, leaves, map_leaves, take
+
+
+@dataclass(frozen=True)
+class Promised(ABC):
+    """The X of a batch, not yet made. Only a `PickingStep` or a `Teammate` ever gets one."""
+
+    array: NDArray[Any]
+    places: Rows
+
+    @abstractmethod
+    def make(self) -> Batch: ...
+
+    def part(self, rows: slice) -> Self:
+        return replace(self, places=self.places[rows])
+
+
+class Picked(Promised):
+    def make(self) -> Batch:
+        return take(self.array, self.places)
+
+
+class PickingStep(Step):
+    promises = False  # whether `pick` is known to give a `Promised`, which takes no memory
+
+    @abstractmethod
+    def pick(self, X: Batch | Picked) -> Batch | Promised:
+        """As calling it, but X may be not yet made, and so may the result."""
+
+
+def for_picking(buffer: Batch, X: Batch) -> Batch | None:
+    """The buffer, such that `take` gives its X as `Picked`; None unless X is a plain array."""
+    if type(X) is not ndarray or sum(leaf is X for leaf in leaves(buffer)) != 1:
+        return None
+    lazy = Deferred(len(X), partial(Picked, X))
+    return map_leaves(lambda leaf: lazy if leaf is X else leaf, buffer)
+
+
+class MadeOnUse(Mapping[str, Batch]):
+    """The fields of a batch, which never show a `Promised`."""
+
+    def __init__(self, fields: Mapping[str, Batch]) -> None:
+        self._fields = fields
+
+    def __getitem__(self, name: str) -> Batch:
+        value = self._fields[name]
+        return value.make() if isinstance(value, Promised) else value
+
+    def part(self, rows: slice) -> MadeOnUse:
+        return MadeOnUse({name: _part(value, rows) for name, value in self._fields.items()})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+
+def _part(value: Batch, rows: slice) -> Batch:
+    return value.part(rows) if isinstance(value, Promised) else take(value, rows)
+
+
+def split(run: FoldBatch, batch_size: int) -> list[FoldBatch]:
+    """The batches of a run."""
+    if len(run.rows) <= batch_size:
+        return [run]
+    assert isinstance(run.fields, MadeOnUse)
+    assert run.y is not None
+    parts = (slice(start, start + batch_size) for start in range(0, len(run.rows), batch_size))
+    return [FoldBatch(run.rows[p], _part(run.X, p), run.y[p], run.fields.part(p)) for p in parts]
+
+
+def with_features(batch: FoldBatch, X: Batch) -> FoldBatch:
+    return FoldBatch(batch.rows, X, batch.y, batch.fields)
+
+
+def made(batch: FoldBatch) -> FoldBatch:
+    return with_features(batch, batch.X.make()) if isinstance(batch.X, Promised) else batch
+
+
+def as_stored(batch: FoldBatch) -> FoldBatch:
+    """For an error message: unlike `made`, it cannot fail."""
+    return with_features(batch, batch.fields["X"]) if isinstance(batch.X, Promised) else batch
