@@ -76,7 +76,8 @@ def choose_tally(
             return "log loss", partial(tallies.LogLoss, replay.altered(labels=replay.classes))
         if labelled is not None:
             return own, partial(tallies.Skill if name in _SKILLS else tallies.Mean, labelled)
-    return method, partial(tallies.Whole, rows, scratch)
+    is_binary = n_outputs == 1 and replay.classes is not None and len(replay.classes) == 2
+    return method, partial(tallies.Ranking if is_binary else tallies.Whole, rows, scratch)
 
 
 def _has_binary_outputs(classes: Any) -> bool:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,26 @@ def _labelled(batch: FoldBatch) -> NDArray[Any]:
     return batch.y
 
 
+def _is_binary(labels: NDArray[Any]) -> bool:
+    return labels.dtype.kind in "biu" and 0 <= np.bitwise_or.reduce(labels) <= 1
+
+
+def _binary_pairs(true: NDArray[Any], predicted: NDArray[Any]) -> Iterable[tuple[Any, Any]]:
+    ones, said, both = map(np.count_nonzero, (true, predicted, np.logical_and(true, predicted)))
+    counts = (len(true) - ones - said + both, said - both, ones - both, both)
+    keys = product(*(np.array([0, 1], each.dtype).tolist() for each in (true, predicted)))
+    return ((key, count) for key, count in zip(keys, counts, strict=True) if count)
+
+
+def _pairs(true: NDArray[Any], predicted: NDArray[Any], weights: Any) -> Iterable[tuple[Any, Any]]:
+    true_codes, true = pd.factorize(true, use_na_sentinel=False)
+    codes, predicted = pd.factorize(predicted, use_na_sentinel=False)
+    pair_codes, pairs = pd.factorize(true_codes * len(predicted) + codes)
+    firsts, seconds = np.divmod(pairs, len(predicted))
+    keys = zip(true[firsts].tolist(), predicted[seconds].tolist(), strict=True)
+    return zip(keys, np.bincount(pair_codes, weights), strict=True)
+
+
 class Tally(ABC):
     @abstractmethod
     def add(self, batch: FoldBatch, response: Any) -> None: ...
@@ -48,15 +70,11 @@ class Pairs(Tally):
         self.weights: dict[tuple[Any, Any], float] = {}
 
     def add(self, batch: FoldBatch, response: Any) -> None:
-        true_codes, true = pd.factorize(_labelled(batch).reshape(-1), use_na_sentinel=False)
-        codes, predicted = pd.factorize(to_numpy(response).reshape(-1), use_na_sentinel=False)
-        pair_codes, pairs = pd.factorize(true_codes * len(predicted) + codes)
-        totals = np.bincount(pair_codes, weights_of(batch))
-        firsts, seconds = np.divmod(pairs, len(predicted))
-        for *pair, total in zip(
-            true[firsts].tolist(), predicted[seconds].tolist(), totals, strict=True
-        ):
-            key = (pair[0], pair[1])
+        true, predicted = _labelled(batch).reshape(-1), to_numpy(response).reshape(-1)
+        weights = weights_of(batch)
+        binary = weights is None and _is_binary(true) and _is_binary(predicted)
+        pairs = _binary_pairs(true, predicted) if binary else _pairs(true, predicted, weights)
+        for key, total in pairs:
             self.weights[key] = self.weights.get(key, 0) + total
 
     def score(self, replay: Replay) -> float:
@@ -125,18 +143,21 @@ class LogLoss(Mean):
 
     def of_batch(self, y: NDArray[Any], response: Any, weights: Any) -> Any:
         classes = self.replay.classes
-        codes = np.searchsorted(classes, y.reshape(-1)) % len(classes)
+        if len(classes) == 2:
+            codes = (y.reshape(-1) == classes[1]).astype(np.int64)
+        else:
+            codes = np.searchsorted(classes, y.reshape(-1)) % len(classes)
         plain = (
             isinstance(response, np.ndarray)
             and response.dtype.kind == "f"
             and response.shape == (len(y), len(classes))
             and 0 <= response.min() <= response.max() <= 1
-            and np.array_equal(classes[codes], y.reshape(-1))
+            and np.array_equal(classes.take(codes), y.reshape(-1))
         )
         if not plain:
             return super().of_batch(y, response, weights)
         if len(classes) == 2:  # scorers use the second column alone
-            chance = np.where(codes, response[:, 1], 1 - response[:, 1])
+            chance = np.abs((1 - codes).astype(response.dtype) - response[:, 1])
         else:
             chance = response[np.arange(len(y)), codes]
         least = np.finfo(response.dtype).eps
@@ -257,6 +278,38 @@ class Whole(Tally):
 
     def score(self, replay: Replay) -> float:
         return replay.unsigned(*self.gather())
+
+
+class Ranking(Whole):
+    """As `Whole`, with a short way to the commonest such metric: unweighted, binary ROC AUC."""
+
+    def score(self, replay: Replay) -> float:
+        if replay.name == "roc_auc_score" and not replay.parts.options:
+            y, response, weights = map(_join, zip(*(part[1:] for part in self.spill), strict=True))
+            if weights is None and (area := _area(replay, to_numpy(y), response)) is not None:
+                return area
+        return super().score(replay)
+
+
+def _area(replay: Replay, y: NDArray[Any], response: Any) -> float | None:
+    """The share of pairs that are ranked right. None if scikit-learn may object to the input."""
+    if not (isinstance(response, np.ndarray) and response.dtype.kind == "f"):
+        return None
+    if replay.method == "predict_proba" and response.shape[1:] == (2,):
+        response = response[:, 1]
+    elif replay.method != "decision_function":
+        return None
+    if not (response.shape == y.shape == (len(y),) and np.isfinite(response).all()):
+        return None
+    lows, highs = (np.sort(response.compress(y == label)) for label in replay.classes)
+    if not (
+        0 < len(lows) < len(y) == len(lows) + len(highs) and replay.classes[0] < replay.classes[1]
+    ):
+        return None
+    below = np.searchsorted(lows, highs)
+    tied = lows.take(below, mode="clip") == highs
+    ties = np.searchsorted(lows, highs[tied], "right") - below[tied]
+    return float((below.sum(dtype=float) + ties.sum(dtype=float) / 2) / len(lows) / len(highs))
 
 
 def _is_per_output(response: Any) -> bool:
