@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
+from sklearn.preprocessing import StandardScaler
 
-from oocml.engine.learner import FoldBatch
-from oocml.learners.base import Gathering, params_of
+from oocml.engine.learner import FoldBatch, Step
+from oocml.learners.base import Place, params_of
+from oocml.learners.fused.choice import compiles
+from oocml.learners.fused.scaling import Standardise, moments_of
+from oocml.learners.merging import Mergeable
+from oocml.learners.moments import Moments
 from oocml.learners.training import Training
 from oocml.sources.base import Mask
 from oocml.sources.batches import Batch, is_frame, is_sparse, take, to_numpy
 
+if TYPE_CHECKING:
+    from oocml.learners.fold import FoldFitter
+
 # What each running statistic is before any value has been seen.
 _EMPTY = {"data_min_": np.inf, "data_max_": -np.inf}
+_EXTREMES = ("data_min_", "data_max_", "max_abs_")
 
 
-class Scaling(Gathering):
+class Scaling(Mergeable):
     """One pass of `partial_fit`, guarded against a column that is all missing in one batch.
 
     Such a batch would make the column's statistics NaN for good. The scaler is given zeros there
@@ -27,11 +38,27 @@ class Scaling(Gathering):
 
     unseen: Any = True  # the columns that have had no value yet
 
+    def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
+        super().__init__(estimator, fold, place)
+        self.compiled = (
+            type(estimator) is StandardScaler
+            and not place.params
+            and compiles(fold.setting.data, fold.setting.accelerate)
+        )
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        return (*self.before, Standardise(self.estimator)) if self.compiled else super().steps
+
     @classmethod
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
         return Training.review(estimator, params)
 
     def consume(self, batch: FoldBatch) -> None:
+        if self.compiled and (moments := moments_of(batch.X, self.estimator)) is not None:
+            Moments.of_scaler(self.estimator).merged(moments).store_in(self.estimator)
+            self.unseen = np.zeros_like(self.unseen)
+            return
         params = params_of(self.params, batch.fields)
         blank = _all_missing(batch.X)
         self.unseen = self.unseen & blank
@@ -43,6 +70,21 @@ class Scaling(Gathering):
         for name, values in self._per_column().items():
             values[blank] = before[name][blank] if before else _EMPTY.get(name, 0)
             setattr(self.estimator, name, values)
+
+    def absorb(self, other: Self) -> None:
+        mine, theirs = self.estimator, other.estimator
+        unseen = self.unseen & other.unseen
+        if isinstance(mine, StandardScaler):
+            Moments.of_scaler(mine).merged(Moments.of_scaler(theirs)).store_in(mine)
+        else:  # a fit on the extremes alone gives all else
+            refitted = clone(mine).fit(np.where(unseen, 0, self._extremes() + other._extremes()))
+            refitted.n_samples_seen_ = mine.n_samples_seen_ + theirs.n_samples_seen_
+            vars(mine).update(vars(refitted))
+        self.unseen = unseen
+
+    def _extremes(self) -> list[Any]:
+        found = (values for name, values in vars(self.estimator).items() if name in _EXTREMES)
+        return [np.where(self.unseen, np.nan, values) for values in found]
 
     def _per_column(self) -> dict[str, Any]:
         """A copy of each fitted attribute, with a value for every column."""

@@ -1,0 +1,1 @@
+"""The compiled path. `choice` decides on it, and only then is numba imported."""

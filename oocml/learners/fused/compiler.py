@@ -1,0 +1,100 @@
+"""How kernels are compiled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import extending
+from numpy.typing import NDArray
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so they do without reference counts, on which threads would contend.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_LOADS_WITHOUT_COMPILER = ("0.68.",)
+_LINE_BYTES = 64
+_MOST_AHEAD_BYTES = 1024  # the processor follows a longer stretch by itself
+_extending: Any = extending
+
+
+def kernel(function: _F) -> _F:
+    """Compiled on first use, kept on disk, and run without the GIL."""
+    try:
+        compiled: Any = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # there is no folder to keep it in
+        return cast(_F, numba.njit(nogil=True, **_OPTIONS)(function))
+    if numba.__version__.startswith(_LOADS_WITHOUT_COMPILER):
+        _skip_compiler_on_load(compiled._cache)
+    return cast(_F, compiled)
+
+
+def _skip_compiler_on_load(cache: Any) -> None:
+    """numba sets up its compiler before it loads cached code, which takes longer than all else.
+
+    Code without reference counts needs none of that. This reaches into numba, so it is done only
+    for releases that it was tested with.
+    """
+
+    def load(signature: Any, context: Any) -> Any:
+        with suppress(OSError):
+            return cache._load_overload(signature, context)
+
+    cache.load_overload = load
+
+
+def inlined(*liberties: str) -> Callable[[_F], _F]:
+    """A part of a kernel, and still plain Python. `liberties` are LLVM's fast-math flags.
+
+    It must stand in its kernel's file, the only one whose changes numba's cache notices.
+    """
+    options = {"fastmath": set(liberties), "forceinline": True, "no_cpython_wrapper": True}
+    return cast(Callable[[_F], _F], _extending.register_jitable(**options, **_OPTIONS))
+
+
+def flat(array: NDArray[Any]) -> NDArray[Any]:
+    """An input in one form, since numba compiles anew for each, even for being read-only."""
+    values: NDArray[Any] = np.require(array, requirements=["C", "A"]).reshape(-1)
+    values.flags.writeable = False
+    return values
+
+
+def private_array(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """An empty array with cache lines of its own. Threads that write to one line stall."""
+    size, margin = math.prod(shape), 2 * _LINE_BYTES  # lines are fetched in pairs
+    return np.ndarray(shape, dtype, np.empty(size * dtype.itemsize + 2 * margin, np.uint8), margin)
+
+
+def prefetch(values: Any, start: Any, size: Any) -> None:
+    """Ask the processor for `values[start : start + size]`, which will be needed soon."""
+
+
+@_extending.intrinsic
+def _prefetch_line(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        instruction = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        for_reading, keep_close, is_data = number(0), number(3), number(1)
+        line = builder.inttoptr(arguments[0], pointer)
+        builder.call(instruction, [line, for_reading, keep_close, is_data])
+
+    return numba.void(address), generate
+
+
+@_extending.overload(prefetch, jit_options={"forceinline": True, **_OPTIONS})
+def _compiled_prefetch(values: Any, start: Any, size: Any) -> Any:
+    def lines(values: Any, start: Any, size: Any) -> None:
+        first = np.int64(values.ctypes.data) + np.int64(start) * values.itemsize
+        stop = first + min(np.int64(size) * values.itemsize, _MOST_AHEAD_BYTES)
+        address = first & -_LINE_BYTES
+        while address < stop:
+            _prefetch_line(address)
+            address += _LINE_BYTES
+
+    return lines

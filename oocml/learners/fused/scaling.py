@@ -1,0 +1,82 @@
+"""`StandardScaler` by compiled code, for the batches that allow it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oocml.engine.picking import Picked, PickingStep, Promised
+from oocml.learners.base import Transform
+from oocml.learners.moments import Moments
+from oocml.sources.batches import Batch
+
+
+def _is_plain(X: Batch, scaler: Any) -> bool:
+    return (
+        type(X) is np.ndarray
+        and X.dtype in (np.float32, np.float64)
+        and X.shape[1:] == (getattr(scaler, "n_features_in_", None),)
+        and not hasattr(scaler, "feature_names_in_")
+    )
+
+
+def moments_of(X: Batch, scaler: Any) -> Moments | None:
+    """None if the batch is for the scaler itself: its first, or any but plain finite floats."""
+    from oocml.learners.fused.compiler import flat
+    from oocml.learners.fused.kernel import sum_deviations
+
+    if not _is_plain(X, scaler):
+        return None
+    origin = X[0].astype(float)  # near enough to the mean to lose no digits that matter
+    sums, squares = np.zeros((2, len(origin)))
+    sum_deviations(flat(X).reshape(X.shape), origin, sums, squares)
+    if not np.isfinite(squares).all():
+        return None
+    shift = sums / len(X)
+    return Moments(np.full(len(origin), len(X)), origin + shift, (squares - sums * shift).clip(0))
+
+
+@dataclass(frozen=True)
+class Scaled(Promised):
+    """`(array[places] - mean) / scale`, which the SGD kernel can work out row by row."""
+
+    mean: NDArray[Any]
+    scale: NDArray[Any]
+    scaler: Any
+
+    def make(self) -> Batch:
+        from oocml.learners.fused.compiler import flat
+        from oocml.learners.fused.kernel import standardise
+
+        out = np.empty((len(self.places), len(self.mean)), self.mean.dtype)
+        if standardise(flat(self.array), self.places, self.mean, self.scale, out.reshape(-1)):
+            return out
+        return self.scaler.transform(self.array[self.places])  # for its error on infinity
+
+
+class Standardise(Transform, PickingStep):
+    """The scaler's own output, bit for bit. The first batch is put through both, to make sure."""
+
+    differs = False
+
+    def pick(self, X: Batch) -> Batch:
+        scaled = self._promise(X)
+        if scaled is not None and self.promises:
+            return scaled
+        own = self(X.make() if isinstance(X, Picked) else X)
+        if scaled is not None:
+            self.promises = type(own) is np.ndarray and np.array_equal(own, scaled.make(), True)
+            self.differs = not self.promises
+        return own
+
+    def _promise(self, X: Batch) -> Scaled | None:
+        scaler = self.transformer
+        X, places = (X.array, X.places) if isinstance(X, Picked) else (X, None)
+        if self.differs or not (_is_plain(X, scaler) and X.flags.c_contiguous):
+            return None
+        mean = scaler.mean_.astype(X.dtype) if scaler.with_mean else np.zeros_like(X[0])
+        scale = scaler.scale_.astype(X.dtype) if scaler.with_std else np.ones_like(X[0])
+        return Scaled(X, np.arange(len(X)) if places is None else places, mean, scale, scaler)
