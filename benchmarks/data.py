@@ -1,10 +1,12 @@
 """The files that benchmarks read. They are made once, under build/."""
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import h5py
 import numpy as np
+from scipy import sparse
 
 FOLDER = Path(__file__).parent.parent / "build" / "bench"
 WIDTH = 100
@@ -44,3 +46,27 @@ def hdf5(n_rows: int, *, gzip: bool = False, width: int = WIDTH, classes: int = 
                 X[rows], y[rows] = block
 
     return cached(f"{n_rows}x{width}-{classes}{'-gzip' * gzip}.h5", write)
+
+
+def text(n_rows: int, n_terms: int = 2**18, length: int = 40) -> Path:
+    """Bags of words with Zipf's frequencies, as a sparse matrix of unit rows."""
+
+    def write(path: Path) -> None:
+        rng = np.random.default_rng(0)
+        terms = (n_terms ** rng.random((n_rows, length))).astype(np.int32) - 1
+        y = rng.normal(size=n_terms)[terms].sum(axis=1)
+        starts = np.arange(n_rows + 1, dtype=np.int32) * length
+        values = np.full(terms.size, length**-0.5, np.float32)
+        X = sparse.csr_array((values, terms.ravel(), starts), (n_rows, n_terms))
+        X.sum_duplicates()
+        parts = {name: getattr(X, name) for name in ("data", "indices", "indptr", "shape")}
+        np.savez(path, y=y > np.median(y), **parts)
+
+    return cached(f"{n_rows}-texts.npz", write)
+
+
+def evict(path: Path) -> None:
+    """Drop one file from the page cache."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

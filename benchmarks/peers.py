@@ -10,7 +10,7 @@ import numpy as np
 from dask_ml import preprocessing, wrappers
 from sklearn import metrics, model_selection
 
-from benchmarks.ours import METRICS, model
+from benchmarks.ours import GRID, METRICS, load_text, model
 
 BLOCK = 20_000
 Blocks = Callable[[int, int], Iterable[tuple[np.ndarray, np.ndarray]]]
@@ -73,7 +73,41 @@ def load(path: Path) -> tuple[np.ndarray, np.ndarray]:
         return file["X"][:], file["y"][:]
 
 
-def in_memory(path: Path) -> float:
+def in_memory(path: Path, scoring: list[str] = METRICS) -> float:
     one_epoch = model(max_iter=1, tol=None)
-    result = model_selection.cross_validate(one_epoch, *load(path), scoring=METRICS, n_jobs=-1)
+    result = model_selection.cross_validate(one_epoch, *load(path), scoring=scoring, n_jobs=-1)
     return result["test_accuracy"].mean()
+
+
+def search_in_memory(path: Path) -> float:
+    one_epoch = model(max_iter=1, tol=None)
+    search = model_selection.GridSearchCV(one_epoch, GRID, n_jobs=-1, refit=False)
+    return search.fit(*load(path)).best_score_
+
+
+def search_by_hand(path: Path) -> float:
+    """A fold at a time. Its candidates share the scaler and each scaled block."""
+    scores = np.zeros((5, 8))
+    with h5py.File(path) as file:
+        X, y = file["X"], file["y"]
+        blocks = np.array_split(np.arange(0, len(y), BLOCK), 5)
+        for fold, tested in enumerate(blocks):
+            test = [slice(first, first + BLOCK) for first in tested]
+            train = [slice(n, n + BLOCK) for n in np.setdiff1d(np.concatenate(blocks), tested)]
+            scaler = model()[0]
+            models = [model(alpha=alpha)[-1] for alpha in GRID["sgdclassifier__alpha"]]
+            for rows in train:
+                scaler.partial_fit(X[rows])
+            for rows in train:
+                scaled, labels = scaler.transform(X[rows]), y[rows]
+                for sgd in models:
+                    sgd.partial_fit(scaled, labels, classes=[0, 1])
+            for rows in test:
+                scaled, labels = scaler.transform(X[rows]), y[rows]
+                scores[fold] += [sgd.score(scaled, labels) / len(test) for sgd in models]
+    return scores.mean(axis=0).max()
+
+
+def text_in_memory(path: Path) -> float:
+    one_epoch = model(max_iter=1, tol=None)[-1]
+    return model_selection.cross_val_score(one_epoch, *load_text(path), n_jobs=-1).mean()
