@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -276,6 +277,7 @@ def test_nan_in_any_field_of_sparse_data_is_refused(field):
         run(SGDRegressor(), {**data, "X": sparse.csr_array(data["X"])}, True)
 
 
+@pytest.mark.filterwarnings("ignore:A model cannot learn a class")
 def test_an_undeclared_label_is_refused():
     y = np.where(np.arange(6000) == 4321, 2, Y2)
     with pytest.raises(ValueError, match="classes should include all valid labels"):
@@ -396,3 +398,15 @@ assert gc.isenabled() and not gc.get_freeze_count()
 def test_compiled_code_is_cached_and_loaded_only_when_needed():
     run(SGDClassifier(), (X2, Y2), True)
     subprocess.run([sys.executable, "-c", SECOND_PROCESS], check=True)
+
+
+def test_workers_and_pauses_change_no_bit():
+    model, data = scaled_sgd(), (X2.astype(np.float32), Y2)
+    with joblib.parallel_config("loky", n_jobs=2):
+        on_workers = run(model, data, True)
+    assert_array_equal(coefs(on_workers), coefs(run(model, data, True)))
+    loader, grid = DataLoader(data, 100, memory="1MB"), {"sgdclassifier__alpha": [1e-3, 1e-2, 0.1]}
+    options = {"cv": 3, "epochs": 2, "accelerate": True, "scoring": "roc_auc", "refit": False}
+    halving = oocml.HalvingGridSearchCV(model, grid, **options).fit(loader)
+    whole = run(model.set_params(**halving.best_params_), data, True, scoring="roc_auc")
+    assert halving.best_score_ == whole["test_score"].mean()

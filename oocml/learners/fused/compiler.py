@@ -29,7 +29,7 @@ def kernel(function: _F) -> _F:
         compiled: Any = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:  # there is no folder to keep it in
         return cast(_F, numba.njit(nogil=True, **_OPTIONS)(function))
-    if numba.__version__.startswith(_LOADS_WITHOUT_COMPILER):
+    if numba.__version__.startswith(_LOADS_WITHOUT_COMPILER) and compiled is not function:
         _skip_compiler_on_load(compiled._cache)
     return cast(_F, compiled)
 

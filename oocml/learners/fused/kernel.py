@@ -87,13 +87,13 @@ def descend(
                 for k in active:
                     row = lanes[k]["row"]
                     _choose_step(lanes[k], y[row], weights[row], W.dtype.type)
-                for order in range(n_orders):
-                    coming = places[batch + orders[order, min(i + _AHEAD, n_rows - 1)]]
+                for each in range(n_orders):
+                    coming = places[batch + orders[each, min(i + _AHEAD, n_rows - 1)]]
                     start, size = _extent(starts, coming, width)
                     prefetch(values, start, size)
                     if scales and i + 1 < n_rows:
-                        coming = places[batch + orders[order, i + 1]]
-                        _scale_row(values, coming, mean, spread, staged, 2 * order + (i + 1) % 2)
+                        coming = places[batch + orders[each, i + 1]]
+                        _scale_row(values, coming, mean, spread, staged, 2 * each + (i + 1) % 2)
                 for k in active:
                     _take_step(lanes[k], k, W, means, paid, rows, columns)
             for k in range(first, stop):
