@@ -21,7 +21,7 @@ oldest:
 	sed -nE '/^torch/d; s/.*"([a-z0-9-]+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml > build/oldest.txt
 	$(MAKE) test VENV=.venv-oldest PIP_FLAGS="-c build/oldest.txt"
 
-# One benchmark alone: make bench ONLY=cross_validation
+# One benchmark alone: make bench ONLY=speed
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
 

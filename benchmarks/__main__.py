@@ -6,16 +6,7 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-NAMES = [
-    "cross_validation",
-    "memory",
-    "loader",
-    "pipelines",
-    "halving",
-    "torch_mlp",
-    "files",
-    "soak",
-]
+NAMES = ["speed", "memory", "loader", "pipelines", "halving", "torch_mlp", "files", "soak"]
 
 if __name__ == "__main__":
     libraries = ", ".join(f"{name} {version(name)}" for name in ("scikit-learn", "numpy", "h5py"))

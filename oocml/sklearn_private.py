@@ -54,3 +54,45 @@ def fit_encoder_with_counts(
         encoder.fit(X)
     finally:
         del encoder._fit_infrequent_category_mapping
+
+
+class SGDState(NamedTuple):
+    """What a linear model's next `partial_fit` starts from, with a row for each weight vector."""
+
+    coef: Any
+    intercept: Any
+    mean_coef: Any  # the running averages, which mean nothing unless the model keeps them
+    mean_intercept: Any
+
+
+def sgd_state(model: Any) -> SGDState:
+    width = model.coef_.shape[-1]
+    if not model.average:
+        coef = model.coef_.reshape(-1, width)
+        return SGDState(coef, model.intercept_, coef, model.intercept_)
+    coef, mean = (each.reshape(-1, width) for each in (model._standard_coef, model._average_coef))
+    return SGDState(coef, model._standard_intercept, mean, model._average_intercept)
+
+
+def set_sgd_state(model: Any, state: SGDState) -> None:
+    """Store the outcome of a batch where `partial_fit` would, once `t_` is up to date."""
+    shape, many = model.coef_.shape, len(state.coef) > 1
+    intercept = state.intercept.astype(model.coef_.dtype if many else float)
+    if not model.average:
+        model.coef_[...], model.intercept_ = state.coef.reshape(shape), intercept
+        return
+    begun = model.average <= model.t_ - 1
+    model._standard_coef[...] = state.coef.reshape(model._standard_coef.shape)
+    model._average_coef[...] = state.mean_coef.reshape(model._average_coef.shape)
+    if not hasattr(model, "classes_"):
+        model._standard_intercept, model._average_intercept = intercept, state.mean_intercept.copy()
+    else:
+        # Once averaging has begun, a classifier loses its plain intercept, or with several
+        # classes stores it over the average. Promising its results, we do the same.
+        model._average_intercept[...] = state.mean_intercept
+        if many:
+            model.intercept_[...] = intercept
+        elif not begun:
+            model._standard_intercept = intercept
+    model.coef_ = (model._average_coef if begun else model._standard_coef).reshape(shape)
+    model.intercept_ = model._average_intercept if begun else model._standard_intercept

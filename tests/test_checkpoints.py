@@ -143,6 +143,7 @@ def test_changes_are_refused_by_name_and_nothing_is_overwritten(path, tmp_path):
         ({"cv": oocml.KFold(2, shuffle=True)}, loader, "the folds"),
         ({"param_grid": {"sgdclassifier__alpha": [1, 2, 3]}}, loader, "the candidates"),
         ({"estimator__standardscaler__with_std": False}, loader, "the estimator"),
+        ({"accelerate": True}, loader, "the compiled path"),
         ({"scoring": ["f1"]}, loader, "scoring"),
         ({}, make_loader(path, batch_size=50), "batch_size"),
         ({}, loader[np.r_[:600, 601, 600, 602:1200]], "the view of the data"),

@@ -53,7 +53,7 @@ def test_results_and_attributes_equal_scikit_learns(scoring, refit):
             assert_allclose(ours.cv_results_[key], wanted, atol=1e-7)
     assert {name for name in vars(theirs) if name.endswith("_")} == {
         name for name in vars(ours) if name.endswith("_")
-    } - {"epochs_", "passes_"}
+    } - {"epochs_", "passes_", "accelerated_"}
     if refit:
         ours = pickle.loads(pickle.dumps(ours)) if refit is True else ours
         assert ours.best_index_ == theirs.best_index_
@@ -253,3 +253,16 @@ def test_scikit_learns_halving_arguments():
     ]
     with pytest.raises(ValueError, match="always rows trained"):
         search.set_params(resource="max_iter").fit(small_loader(1800))
+
+
+@pytest.mark.parametrize("accelerate", [True, "auto"])
+def test_a_search_and_explain_tell_the_path(accelerate):
+    grid, options = (
+        {"sgdclassifier": [SGDClassifier(), GaussianNB()]},
+        {"cv": 2, "accelerate": accelerate},
+    )
+    search = oocml.GridSearchCV(scaled_sgd(), grid, epochs=1, **options).fit(small_loader())
+    assert search.accelerated_.tolist() == [accelerate is True, False]
+    assert oocml.explain(scaled_sgd(), small_loader(), **options).accelerated is (
+        accelerate is True
+    )

@@ -69,7 +69,10 @@ class Dataset:
     def source(self, fields: Collection[str]) -> Source:
         """A source that reads these fields, for `unpack`."""
         parts = {name: self.given[name] for name in fields if name in self.given}
-        inside = [name for name in fields if name not in self.given]
+        labels = vars(self.population).get("labels")
+        if "y" in fields and labels and self.field("y").spec == as_source(labels.values).spec:
+            parts["y"] = ObsView(labels.codes).map(labels.values.take)._source  # read already
+        inside = [name for name in fields if name not in parts]
         if self.loader.collate_fn is not None:
             parts[""] = Uncollated(self.loader._source)
         elif inside:

@@ -35,6 +35,7 @@ class Step(Shared, ABC):
     """A fitted transformation of X. Readers that name the same steps share their work."""
 
     name: str
+    in_all_folds = False  # it is not fitted, and equal to the same step of another fold
     seconds: float = 0.0
 
     @abstractmethod
@@ -59,6 +60,7 @@ class Request:
     fields: frozenset[str] = field(default=frozenset({"X"}))
     epoch: int = 0  # which shuffle, in training
     stop: int | None = None  # end the pass after this many rows
+    whole_batches: bool = True  # if not, a batch ends where a buffer does
 
 
 class Learner(ABC):

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from numpy import ndarray
 from numpy.typing import NDArray
 
 from oocml.engine.learner import FoldBatch, Step
-from oocml.sources.batches import Batch, Deferred, Rows, leaves, map_leaves, take
+from oocml.sources.batches import Batch, Deferred, Rows, is_frame, leaves, map_leaves, take
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,22 @@ class Promised(ABC):
         return replace(self, places=self.places[rows])
 
 
+@dataclass(frozen=True)
 class Picked(Promised):
+    frame: Batch = None  # of which `array` holds the values
+
     def make(self) -> Batch:
-        return take(self.array, self.places)
+        return take(self.array if self.frame is None else self.frame, self.places)
+
+
+def float_values(X: Batch) -> NDArray[Any] | None:
+    """The values of a DataFrame whose columns have one float dtype, as tables often do."""
+    if is_frame(X) and set(X.dtypes) in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
+        values: NDArray[Any] = X.to_numpy().view()
+        with suppress(ValueError):  # nothing writes to it, but compiled code is typed by this flag
+            values.flags.writeable = True
+        return values
+    return None
 
 
 class PickingStep(Step):
@@ -43,10 +58,13 @@ class PickingStep(Step):
 
 
 def for_picking(buffer: Batch, X: Batch) -> Batch | None:
-    """The buffer, such that `take` gives its X as `Picked`; None unless X is a plain array."""
-    if type(X) is not ndarray or sum(leaf is X for leaf in leaves(buffer)) != 1:
+    """The buffer, such that `take` gives its X as `Picked`; None unless X is plain numbers."""
+    array = X if type(X) is ndarray else float_values(X)
+    if array is None or not (array is X or array.flags.carray):
         return None
-    lazy = Deferred(len(X), partial(Picked, X))
+    if sum(leaf is X for leaf in leaves(buffer)) != 1:
+        return None
+    lazy = Deferred(len(X), partial(Picked, array, frame=None if array is X else X))
     return map_leaves(lambda leaf: lazy if leaf is X else leaf, buffer)
 
 

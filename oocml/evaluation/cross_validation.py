@@ -93,7 +93,7 @@ def cross_validate_ooc(
     Returns
     -------
     A dict with scikit-learn's keys, `summary()`, `plot()` and a notebook display. Its attributes
-    are `epochs`, `passes`, and each fold's `callbacks`.
+    are `epochs`, `passes`, `accelerated`, and each fold's `callbacks`.
     """
     session = Run(X, y, groups, params, run)
     rubric, tolerant = session.rubric(scoring), check_error_score(error_score)
@@ -127,6 +127,7 @@ def cross_validate_ooc(
         values,
         epochs=session.epochs,
         passes=session.passes,
+        accelerated=session.accelerated,
         ratio=held_out_ratio(folds),
         callbacks=[trial.pace.callbacks for trial in trials],
     )

@@ -32,6 +32,7 @@ class Explanation:
     steps: pd.DataFrame
     n_folds: int
     epochs: int
+    accelerated: bool
     passes: int
     bytes_read: int  # as they are in memory; a compressed file is smaller
     peak_memory: int  # beside Python, its libraries and the models
@@ -41,6 +42,7 @@ class Explanation:
         return [
             f"{self.n_folds} folds, epochs={self.epochs}: {self.passes} passes over the features, "
             f"scoring included, which read at most {format_bytes(self.bytes_read)}.",
+            f"Training takes the {'compiled' if self.accelerated else 'ordinary'} path.",
             f"Expected peak memory: {format_bytes(self.peak_memory)}, beside Python and models.",
             *(f"Warning: {warning}" for warning in self.warnings),
         ]
@@ -77,10 +79,11 @@ def explain(
      sgdclassifier  SGDClassifier incremental       2
     <BLANKLINE>
     5 folds, epochs=2: 4 passes over the features, scoring included, which read at most 672 kB.
+    Training takes the ordinary path.
     Expected peak memory: ...
 
-    The result has these as `steps` (a DataFrame), `passes`, `bytes_read`, `peak_memory` and
-    `warnings`. Medians may take a pass less or more, and a `ColumnTransformer` with sparse
+    The result has these as `steps` (a DataFrame), `passes`, `bytes_read`, `peak_memory`,
+    `accelerated` and `warnings`. Medians may take a pass less or more, and a `ColumnTransformer` with sparse
     output one more to measure its density. A halving search takes two more for each further round.
     """
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -102,6 +105,7 @@ def explain(
         pd.DataFrame([_describe(part) for part in leaves]),
         len(folds),
         next(filter(None, (p.fit.epochs_inside(p.estimator) for p in plan.walk())), session.epochs),
+        session.accelerated,
         shared + (own_passes + n_called * (1 + return_train_score)) * len(folds),
         rows * budget.layout.row_bytes,
         min(held, budget.memory) + _FOLD_BYTES * n + whole * _RANKED_BYTES * largest.size,

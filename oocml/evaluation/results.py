@@ -21,12 +21,13 @@ class CrossValidation(dict[str, Any]):
         *,
         epochs: int,
         passes: int,
+        accelerated: bool,
         ratio: float,
         callbacks: list[Any],
     ) -> None:
         super().__init__(values)
         self.epochs, self.passes, self._ratio = epochs, passes, ratio
-        self.callbacks = callbacks
+        self.callbacks, self.accelerated = callbacks, accelerated
 
     def _scores(self) -> dict[str, Any]:
         return {key: each for key, each in self.items() if key.startswith(("test_", "train_"))}

@@ -21,6 +21,7 @@ from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
 from oocml.evaluation.review import Review, WarnOnce
 from oocml.learners.base import Fit, Pace, PerRow, Place
 from oocml.learners.fold import FoldFitter, Setting
+from oocml.learners.fused.choice import accelerates
 from oocml.learners.strategies import check_estimator
 from oocml.learners.targets import Targets
 from oocml.learners.watching import check_callbacks, hand_back
@@ -122,6 +123,7 @@ class Run:
         self, training: Sequence[RowSet], estimator: Any, numbers: Iterable[int] | None = None
     ) -> list[FoldFitter]:
         """Plan the reads for models that train on these sets of rows at once."""
+        self.accelerated = accelerates(estimator, self.data, self.accelerate)
         self.plan = plan_for(self.data, [*training] * inner_folds(estimator))
         if self.data.loader.shuffle is not False:
             warn_of_poor_mixing(self.plan, training)

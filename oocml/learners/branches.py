@@ -106,6 +106,7 @@ class Union(Branches):
 class Columns(Step):
     """Columns by position; a lone one without its axis. Equal selections are made once."""
 
+    in_all_folds = True
     positions: int | tuple[int, ...]
     name: str = field(default="a choice of columns", compare=False)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import zlib
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from sklearn.frozen import FrozenEstimator
 
 from oocml.engine.dataset import Dataset
 from oocml.learners.base import Fit, Place
+from oocml.learners.merging import start_fit
 from oocml.learners.strategies import choose, is_weighted
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
@@ -37,6 +38,7 @@ class Setting:
     warn: Callable[[str], None]
     callbacks: tuple[Any, ...]
     forward: bool  # whether the order of the rows is one of time
+    parts: dict[RowSet, list[FoldFitter]] = field(default_factory=dict, init=False, compare=False)
 
 
 class FoldFitter:
@@ -108,7 +110,7 @@ class FoldFitter:
             return strategy(estimator, self, replace(place, params=params))
         key = place.steps, place.epochs, _digest((estimator, place.params))
         if key not in self._shared:
-            self._shared[key] = strategy(estimator, self, place)
+            self._shared[key] = start_fit(strategy, estimator, self, place)
         return self._shared[key]
 
     def forget(self) -> None:

@@ -19,6 +19,8 @@ from oocml.learners.exact.imputing import Imputing
 from oocml.learners.exact.pca import PrincipalComponents
 from oocml.learners.exact.spread import RobustScaling, VarianceSelection
 from oocml.learners.exact.text import TermWeighting, Vectorizing
+from oocml.learners.fused.choice import is_covered
+from oocml.learners.fused.training import LinearTraining
 from oocml.learners.neural import neural_fit, refuse_bare_module
 from oocml.learners.options import cannot_stream, refuse_own_fit
 from oocml.learners.pipelines import Chain
@@ -88,7 +90,7 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
         return Stateless
     # A scaler's subclass has its parent's partial_fit, which knows nothing of its own fit.
     if hasattr(estimator, "partial_fit") and not isinstance(estimator, tuple(BY_CLASS)):
-        return neural_fit(estimator) or Training
+        return neural_fit(estimator) or (LinearTraining if is_covered(estimator) else Training)
     if transforms and not (last and hasattr(estimator, "predict")):
         return Sampled
     raise cannot_stream(estimator)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -40,6 +40,9 @@ class Fitted(Shared):
 
     def respond(self, method: str, X: Batch) -> Any:
         return getattr(self.model, method)(duplicate(X) if self.writes_to_input else X)
+
+    def responses(self, methods: Collection[str], X: Batch) -> dict[str, Any]:
+        return {method: self.respond(method, X) for method in methods}
 
 
 @dataclass(frozen=True)
@@ -95,10 +98,9 @@ class Scoring(Reader):
     def consume(self, batch: FoldBatch) -> None:
         if self.seen == len(batch.rows):
             self._choose_tallies(batch)
-        model, responses = self.fitted.model, {}
+        model, methods = self.fitted.model, dict.fromkeys(m for m, _ in self.tallies.values())
+        responses = self.fitted.responses(methods, batch.X)
         for key, (method, tally) in self.tallies.items():
-            if method not in responses:
-                responses[method] = self.fitted.respond(method, batch.X)
             try:
                 if key not in self.errors:
                     tally.add(batch, responses[method])

@@ -8,6 +8,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import sklearn
 from sklearn.base import is_classifier
@@ -29,6 +30,7 @@ from oocml.evaluation.streaming import Streaming, inner_has
 from oocml.evaluation.trial import Terms, check_error_score
 from oocml.learners.base import Place
 from oocml.learners.fold import FoldFitter
+from oocml.learners.fused.choice import accelerates, compiles, takes_shortcuts
 from oocml.learners.pipelines import Enclosing
 from oocml.learners.strategies import BY_CLASS, check_estimator, outline
 from oocml.scoring.scorers import OwnScore, name_scorers
@@ -167,6 +169,13 @@ class Search(Streaming):
             "the folds": fingerprints.of_folds(folds),
             "the kind of search": type(self).__name__,
             "epochs": session.epochs,
+            "the compiled path (accelerate)": [
+                takes_shortcuts(session.data, session.accelerate),
+                compiles(session.data, session.accelerate),
+                sum(
+                    accelerates(each, session.data, session.accelerate) for each in rules.estimators
+                ),
+            ],
             "random_state": session.seed,
             "error_score": str(self.error_score),
             "return_train_score": bool(self.return_train_score),
@@ -175,6 +184,9 @@ class Search(Streaming):
 
     def _take_results(self, contest: Contest, ratio: float, epochs: int) -> None:
         self.cv_results_, self.epochs_, self._ratio = contest.table, epochs, ratio
+        setting, estimators = contest.refitter.setting, contest.rules.estimators
+        paths = [accelerates(each, setting.data, setting.accelerate) for each in estimators]
+        self.accelerated_ = np.array([paths[entry.candidate] for entry in contest.entries])
         self.n_splits_, self._metrics = len(contest.fitters), contest.metrics
         self.multimetric_ = contest.metrics != ["score"]
         scorers = contest.rules.terms.rubric.scorers

@@ -69,6 +69,8 @@ class GridSearchCV(OverGrid):
         As in scikit-learn, and so are `scorer_`, `n_splits_`, `refit_time_` and `multimetric_`.
     epochs_, passes_
         The epochs with "auto" worked out, and the passes that `fit` made over the features.
+    accelerated_
+        For each row of `cv_results_`, whether the compiled path trained it.
     """
 
     def __init__(

@@ -11,6 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from oocml.engine.learner import FoldBatch
 from oocml.learners.base import Gathering
+from oocml.learners.moments import Moments
 from oocml.sources.batches import is_sparse
 
 Table: TypeAlias = Any
@@ -48,19 +49,11 @@ def stored_columns(X: Table) -> Iterator[tuple[int, NDArray[Any]]]:
         yield column, X.data[X.indptr[column] : X.indptr[column + 1]]
 
 
-class Moments:
-    """The count, mean and sum of squared deviations of the values that are there."""
+NO_MOMENTS = Moments(np.zeros((), np.int64), np.zeros(()), np.zeros(()))
 
-    def __init__(self) -> None:
-        self.count: Any = 0
-        self.mean: Any = 0.0
-        self.squares: Any = 0.0
 
-    def add(self, X: Table) -> None:
-        count, mean, squares = _of_sparse(X.tocsr()) if is_sparse(X) else _of_dense(X)
-        share, shift = count / np.maximum(self.count + count, 1), mean - self.mean
-        self.squares = self.squares + squares + shift**2 * self.count * share
-        self.mean, self.count = self.mean + shift * share, self.count + count
+def moments_of(X: Table) -> Moments:
+    return Moments(*(_of_sparse(X.tocsr()) if is_sparse(X) else _of_dense(X)))
 
 
 def _of_dense(X: Table) -> tuple[Any, Any, Any]:

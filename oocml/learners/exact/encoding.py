@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 
 from oocml.engine.learner import FoldBatch
-from oocml.learners.base import Gathering
+from oocml.learners.merging import Mergeable
 from oocml.sklearn_private import fit_encoder_with_counts
 from oocml.sources.batches import Batch, concat, is_frame, is_pandas, is_sparse, take, to_numpy
 
@@ -49,7 +49,7 @@ def _keys(values: Any) -> list[Any]:
     return [_NAN if value != value else value for value in np.asarray(values).tolist()]
 
 
-class Encoding(Gathering):
+class Encoding(Mergeable):
     """Fits on each column's distinct values, with their true counts for the infrequent ones."""
 
     def begin(self) -> None:
@@ -68,6 +68,12 @@ class Encoding(Gathering):
             self.names = X.columns if is_frame(X) else None
         for number, categories in enumerate(self.columns):
             categories.add(X.iloc[:, number] if is_frame(X) else X[:, number])
+
+    def absorb(self, other: Encoding) -> None:
+        for mine, theirs in zip(self.columns, other.columns, strict=True):
+            if new := [place for place, key in enumerate(theirs.counts) if key not in mine.counts]:
+                mine.examples.append(take(concat(theirs.examples), np.array(new)))
+            mine.counts.update(theirs.counts)
 
     def finish(self) -> None:
         length = max(len(column.counts) for column in self.columns)

@@ -11,16 +11,16 @@ from sklearn.base import clone
 from sklearn.utils import check_array
 
 from oocml.engine.learner import FoldBatch
-from oocml.learners.base import Gathering
-from oocml.learners.exact.columns import Moments, Table, stored_columns
+from oocml.learners.exact.columns import NO_MOMENTS, Table, moments_of, stored_columns
 from oocml.learners.exact.modes import Modes
 from oocml.learners.exact.quantiles import Quantiles
+from oocml.learners.merging import Mergeable
 from oocml.learners.tabulating import tabulate
 from oocml.sources.base import Mask
 from oocml.sources.batches import Batch, is_frame, is_sparse, take
 
 
-class Imputing(Gathering):
+class Imputing(Mergeable):
     """Fits on two rows that show which columns have a value and which lack one, so that
     scikit-learn settles the indicator and the empty columns. Then sets the true statistics.
     """
@@ -33,9 +33,13 @@ class Imputing(Gathering):
     def suits(cls, estimator: Any) -> bool:
         return not callable(estimator.strategy)
 
+    @classmethod
+    def can_merge(cls, estimator: Any) -> bool:
+        return estimator.strategy in ("mean", "constant")
+
     def begin(self) -> None:
         super().begin()
-        self.moments, self.modes = Moments(), Modes(self.allowance, self.scratch)
+        self.moments, self.modes = NO_MOMENTS, Modes(self.allowance, self.scratch)
         self.quantiles = Quantiles([0.5], self.allowance)
         self.example: Any = None  # a value of each column; a missing one if it has no other
         self.n_missing: Any = 0
@@ -56,7 +60,7 @@ class Imputing(Gathering):
         if self.first_pass:
             self._note_gaps(X, missing, times)
         if strategy == "mean":
-            self.moments.add(_with_nan(X, missing))
+            self.moments = self.moments.merged(moments_of(_with_nan(X, missing)))
         elif strategy == "median":
             self.quantiles.add(_with_nan(X, missing))
         elif strategy == "most_frequent":
@@ -93,6 +97,11 @@ class Imputing(Gathering):
         if self.example is not None:
             found = np.where(self._gaps(self.example), found, self.example)
         self.example = found
+
+    def absorb(self, other: Imputing) -> None:
+        self.moments = self.moments.merged(other.moments)
+        self.n_missing = self.n_missing + other.n_missing
+        self.example = np.where(self._gaps(self.example), other.example, self.example)
 
     def finish(self) -> None:
         strategy, self.first_pass = self.estimator.strategy, False

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from oocml.engine.learner import FoldBatch
-from oocml.learners.exact.columns import Moments, Numeric
+from oocml.learners.exact.columns import NO_MOMENTS, Numeric, moments_of
 from oocml.learners.exact.quantiles import Quantiles
 from oocml.sources.batches import is_sparse, to_numpy
 
@@ -53,13 +53,13 @@ class RobustScaling(Numeric):
 class VarianceSelection(Numeric):
     def begin(self) -> None:
         super().begin()
-        self.moments = Moments()
+        self.moments = NO_MOMENTS
         self.least: Any = np.inf
         self.most: Any = -np.inf
 
     def consume(self, batch: FoldBatch) -> None:
         X = self.table(batch).astype(np.float64)
-        self.moments.add(X)
+        self.moments = self.moments.merged(moments_of(X))
         self.least = np.minimum(self.least, to_numpy(X.min(axis=0)).ravel())
         self.most = np.maximum(self.most, to_numpy(X.max(axis=0)).ravel())
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from oocml.engine.learner import FoldBatch
-from oocml.learners.base import Gathering
 from oocml.learners.exact.columns import Numeric
+from oocml.learners.merging import Mergeable
 from oocml.sources.batches import is_frame
 
 
@@ -35,7 +35,7 @@ class TermWeighting(Numeric):
             tfidf.idf_ = _idf(self.frequencies, self.n_rows, tfidf.smooth_idf, self.dtype)
 
 
-class Vectorizing(Gathering):
+class Vectorizing(Mergeable):
     """Counts the terms, prunes them by scikit-learn's rules, and fits on that vocabulary."""
 
     def begin(self) -> None:
@@ -60,6 +60,10 @@ class Vectorizing(Gathering):
             self.documents.update(set(terms) if known is None else known & terms)
             if vectorizer.max_features is not None and not vectorizer.binary and known is None:
                 self.occurrences.update(terms)
+
+    def absorb(self, other: Vectorizing) -> None:
+        self.documents.update(other.documents)
+        self.occurrences.update(other.occurrences)
 
     def finish(self) -> None:
         vectorizer = self.estimator

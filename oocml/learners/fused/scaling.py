@@ -8,19 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.engine.picking import Picked, PickingStep, Promised
+from oocml.engine.picking import Picked, PickingStep, Promised, float_values
 from oocml.learners.base import Transform
 from oocml.learners.moments import Moments
-from oocml.sources.batches import Batch
+from oocml.sources.batches import Batch, is_frame
 
 
-def _is_plain(X: Batch, scaler: Any) -> bool:
-    return (
-        type(X) is np.ndarray
-        and X.dtype in (np.float32, np.float64)
-        and X.shape[1:] == (getattr(scaler, "n_features_in_", None),)
-        and not hasattr(scaler, "feature_names_in_")
+def _plain_values(X: Batch, scaler: Any) -> NDArray[Any] | None:
+    """The floats of X, if it is like the scaler's first batch. A run's frames have one spec."""
+    has_names = is_frame(X) or getattr(X, "frame", None) is not None
+    array = X.array if isinstance(X, Picked) else float_values(X) if has_names else X
+    is_plain = (
+        type(array) is np.ndarray
+        and array.dtype in (np.float32, np.float64)
+        and array.shape[1:] == (getattr(scaler, "n_features_in_", None),)
+        and (has_names or not hasattr(scaler, "feature_names_in_"))
     )
+    return array if is_plain else None
 
 
 def moments_of(X: Batch, scaler: Any) -> Moments | None:
@@ -28,7 +32,7 @@ def moments_of(X: Batch, scaler: Any) -> Moments | None:
     from oocml.learners.fused.compiler import flat
     from oocml.learners.fused.kernel import sum_deviations
 
-    if not _is_plain(X, scaler):
+    if (X := _plain_values(X, scaler)) is None:
         return None
     origin = X[0].astype(float)  # near enough to the mean to lose no digits that matter
     sums, squares = np.zeros((2, len(origin)))
@@ -74,8 +78,9 @@ class Standardise(Transform, PickingStep):
 
     def _promise(self, X: Batch) -> Scaled | None:
         scaler = self.transformer
-        X, places = (X.array, X.places) if isinstance(X, Picked) else (X, None)
-        if self.differs or not (_is_plain(X, scaler) and X.flags.c_contiguous):
+        places = X.places if isinstance(X, Picked) else None
+        X = None if self.differs else _plain_values(X, scaler)
+        if X is None or not X.flags.c_contiguous:
             return None
         mean = scaler.mean_.astype(X.dtype) if scaler.with_mean else np.zeros_like(X[0])
         scale = scaler.scale_.astype(X.dtype) if scaler.with_std else np.ones_like(X[0])
