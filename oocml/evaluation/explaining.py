@@ -83,8 +83,8 @@ def explain(
     Expected peak memory: ...
 
     The result has these as `steps` (a DataFrame), `passes`, `bytes_read`, `peak_memory`,
-    `accelerated` and `warnings`. Medians may take a pass less or more, and a `ColumnTransformer` with sparse
-    output one more to measure its density. A halving search takes two more for each further round.
+    `accelerated` and `warnings`. Medians may take a pass less or more, a `ColumnTransformer` with
+    sparse output one more to measure its density, and halving two more for each further round.
     """
     with warnings.catch_warnings(record=True, action="always") as caught:
         session = Run(X, y, groups, params, run)

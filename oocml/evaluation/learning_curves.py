@@ -50,15 +50,15 @@ def learning_curve_ooc(
     >>> sizes, test_scores.shape
     (array([100, 400]), (2, 5))
 
+    Arguments not named below are those of `cross_val_score_ooc`. The result is scikit-learn's tuple,
+    with `summary()`, `plot()` and a notebook display.
+
     Parameters
     ----------
     train_sizes
         Numbers of rows, or as floats their shares of the first fold's training rows.
     return_times
         Add the fit and score times to the result.
-
-    The other arguments are those of `cross_val_score_ooc`. The result is scikit-learn's tuple,
-    with `summary()`, `plot()` and a notebook display.
     """
     check_one_metric(scoring, "learning_curve_ooc")
     session = Run(X, y, groups, params, run)

@@ -33,7 +33,8 @@ def cross_val_predict_ooc(
 ) -> Any:
     """Each row's prediction by the model that did not train on it, in the view's order.
 
-    Rows that no fold tests, as under forward splits, get a missing value.
+    Rows that no fold tests, as under forward splits, get a missing value. Arguments not named below
+    are those of `cross_validate_ooc`.
 
     >>> X, y = make_classification(300, random_state=0)
     >>> model = SGDClassifier(loss="log_loss")
@@ -50,8 +51,6 @@ def cross_val_predict_ooc(
     out
         A `.npy`, `.h5` or `.parquet` file to stream to, which appears only once it is complete.
         The last two also hold each row's `fold`, or -1. The path is then returned.
-
-    The other arguments are those of `cross_validate_ooc`.
     """
     check_choice("method", method, RESPONSES)
     session = Run(X, y, groups, params, run)

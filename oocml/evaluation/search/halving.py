@@ -90,6 +90,9 @@ class HalvingGridSearchCV(_Halving, OverGrid):
     >>> search.fit(oocml.DataLoader((X, y), batch_size=100)).n_candidates_, search.n_resources_
     ([9, 3, 1], [700, 2000, 6000])
 
+    What is not named below is as in `GridSearchCV`. Of several metrics, `refit` names the one
+    that decides.
+
     Parameters
     ----------
     factor
@@ -110,8 +113,6 @@ class HalvingGridSearchCV(_Halving, OverGrid):
         later rounds rank first.
     n_iterations_, n_candidates_, n_resources_
         The rounds, and for each the candidates scored and the rows that they had trained on.
-
-    All else is as in `GridSearchCV`. With several metrics, `refit` names the one that decides.
     """
 
     def __init__(
