@@ -1,6 +1,7 @@
 """Successive halving against the full grid, on Fashion-MNIST sorted by label."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 from sklearn.linear_model import SGDClassifier
@@ -15,6 +16,11 @@ GRID = {
     "sgdclassifier__loss": ["hinge", "log_loss", "modified_huber"],
     "sgdclassifier__alpha": [1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 1],
 }
+SEARCHES = {
+    "the full grid": oocml.GridSearchCV,
+    "halving, factor=3": oocml.HalvingGridSearchCV,
+    "halving, factor=2": partial(oocml.HalvingGridSearchCV, factor=2),
+}
 FOLDS, EPOCHS = 3, 3
 
 
@@ -26,14 +32,14 @@ def main() -> None:
     found = {}
     with sorted_by_label() as data:
         loader = oocml.DataLoader(data[:60_000], memory="64MB")
-        for kind in (oocml.GridSearchCV, oocml.HalvingGridSearchCV):
+        for name, kind in SEARCHES.items():
             began = time.perf_counter()
             search = kind(model, GRID, cv=FOLDS, epochs=EPOCHS, refit=False).fit(loader)
             summary = search.summary()
             rows = (
                 summary["n_resources"].sum() if "n_resources" in summary else 27 * EPOCHS * 40_000
             )
-            found[kind.__name__] = search.best_score_, FOLDS * rows, time.perf_counter() - began
+            found[name] = search.best_score_, FOLDS * rows, time.perf_counter() - began
     table(
         f"27 candidates on sorted Fashion-MNIST, {FOLDS} folds, {EPOCHS} epochs",
         ["", "best accuracy", "rows trained", "time"],
@@ -42,6 +48,7 @@ def main() -> None:
             for name, (best, rows, t) in found.items()
         ),
     )
-    full, halving = found.values()
-    target("accuracy lost", full[0] - halving[0], most=0.005)
-    target("share of the rows trained", halving[1] / full[1], most=0.25)
+    full = found.pop("the full grid")
+    for name, halving in found.items():
+        target(f"{name}, accuracy lost", full[0] - halving[0], most=0.005)
+        target(f"{name}, share of the rows trained", halving[1] / full[1], most=0.25)

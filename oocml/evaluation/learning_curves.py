@@ -50,8 +50,8 @@ def learning_curve_ooc(
     >>> sizes, test_scores.shape
     (array([100, 400]), (2, 5))
 
-    Arguments not named below are those of `cross_val_score_ooc`. The result is scikit-learn's tuple,
-    with `summary()`, `plot()` and a notebook display.
+    Arguments not named below are those of `cross_val_score_ooc`. The result is scikit-learn's
+    tuple, with `summary()`, `plot()` and a notebook display.
 
     Parameters
     ----------
