@@ -101,12 +101,15 @@ def giant_row_group(n_rows: int) -> None:
     title = f'One row group of {n_rows:,} rows, ten times memory="{memory}"'
     compare(title, {k: run._replace(value=run.value[0]) for k, run in runs.items()}, "shuffled")
     target("gap in accuracy", abs(runs["sorted"].value[0] - runs["shuffled"].value[0]), most=0.02)
-    floor = measure(tables.cross_validate, one_row_group(2000, "sorted"), memory, ["accuracy"])
+    tiny = one_row_group(2000, "sorted")  # on the compiled path too, so with the same libraries
+    floor = measure(tables.cross_validate, tiny, memory, ["accuracy"], accelerate=True)
     above = runs["sorted"].peak_mb - floor.peak_mb
     target("MB above a run on 2,000 rows", above, most=float(memory[:-2]))
 
 
 def main(n_rows: int = 2_000_000) -> None:
+    for kind in ("parquet", "csv"):  # fills numba's cache, for float32 and float64
+        measure(tables.cross_validate, table_file(kind, 2000), "128MB", accelerate=True)
     speed("parquet", n_rows)
     speed("csv", n_rows // 4)
     growth("parquet", n_rows)
