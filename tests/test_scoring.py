@@ -254,7 +254,8 @@ def test_predictions_needed_whole_go_to_scratch_and_leave_nothing(tmp_path, monk
         scoring="roc_auc",
         return_estimator=True,
     )
-    assert result["test_score"][0] == get_scorer("roc_auc")(result["estimator"][0], X, y)
+    wanted = get_scorer("roc_auc")(result["estimator"][0], X, y)
+    assert result["test_score"][0] == pytest.approx(wanted, rel=1e-14)  # summed in another order
     assert folders == [str(tmp_path)]
     assert list(tmp_path.iterdir()) == []
     assert not spill._shared

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from sklearn import get_config
-from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
 
 from oocml.scoring.scorers import last_step
 
@@ -21,6 +21,8 @@ def check_requests(
     consumers = [(step, step is model) for step in steps] + [(each, True) for each in scorers]
     for consumer, is_weighted in consumers:
         routing = get_routing_for_object(consumer)
+        if isinstance(routing, MetadataRouter):  # it may have requests of its own as well
+            routing = next((pair.router for name, pair in routing if name == "$self_request"), None)
         for method in (
             ("fit", "partial_fit", "transform", "score") if type(routing) is MetadataRequest else ()
         ):

@@ -18,9 +18,10 @@ def looks_across_rows(transform: Callable[[Batch], Batch], X: Batch, output: Bat
         if n_rows(X) <= 2:
             return False
         alone = transform(take(X, _LAST_ROWS))
-        return _differ(take(output, _LAST_ROWS), alone) and not _differ(
-            alone, transform(take(X, _LAST_ROWS))
-        )
+        if not _differ(take(output, _LAST_ROWS), alone):
+            return False
+        again = transform(take(X, _LAST_ROWS))
+        return bool(pd.Series(to_numpy(alone).ravel()).equals(pd.Series(to_numpy(again).ravel())))
     except Exception:  # it need not take so few rows, nor give what can be compared
         return False
 
