@@ -48,7 +48,8 @@ class Server:
         if fault and fault != "cut":
             start_response(fault, [("Content-Type", "application/xml")])
             code = "AccessDenied" if "403" in fault else "InternalError"
-            return [f"<Error><Code>{code}</Code><Message>{KEY}</Message></Error>".encode()]
+            body = f"<Error><Code>{code}</Code><Message>{KEY}</Message></Error>".encode()
+            return [b"" if request["REQUEST_METHOD"] == "HEAD" else body]
         body = b"".join(self.moto(request, start_response))
         self.n_bytes += len(body)
         return [body[: len(body) // 2] if fault else body]
