@@ -194,3 +194,14 @@ def test_pairs_may_repeat_and_overlap():
 def test_bad_cv(cv, error, message):
     with pytest.raises(error, match=message):
         oocml.cross_validate_ooc(Witness(), np.zeros((10, 1)), np.arange(10) / 3, cv=cv)
+
+
+def test_a_splitter_finds_labels_and_groups_in_the_data():
+    X, y, groups = np.zeros(60), np.arange(60) // 40, np.arange(60) % 12
+    loader = oocml.DataLoader({"X": X, "y": y, "groups": groups})
+    for cv, roles in [
+        (oocml.StratifiedKFold(), {"y": y}),
+        (oocml.Holdout(stratify=True), {"y": y}),
+        (oocml.HashKFold(2), {"groups": groups}),
+    ]:
+        np.testing.assert_equal(list(cv.split(loader)), list(cv.split(X, **roles)))

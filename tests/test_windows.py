@@ -11,7 +11,7 @@ from sklearn.model_selection import GroupKFold, ShuffleSplit, TimeSeriesSplit
 import oocml
 from oocml import DataLoader, ObsView, sliding_window
 from tests.containers import TABLE, fields
-from tests.doubles import Recording, TrainingMean
+from tests.doubles import Recording, TrainingMean, Witness
 
 
 @given(st.integers(1, 9), st.integers(1, 12), st.integers(0, 3), st.booleans())
@@ -165,3 +165,33 @@ def test_forward_splits_over_stacked_series_are_refused(series, cv):
         splits(view, cv)
     groups = series[view.load().X[:, 0]]
     assert len(list(splits(view, GroupKFold(2), groups=groups))) == 2
+
+
+TIMES = np.arange(1000.0)
+
+
+def three_series(how):
+    """Windows whose values are their times."""
+    if how == "concat":
+        return oocml.concat([sliding_window(TIMES + 0, 24, horizon=1) for _ in range(3)])
+    return sliding_window(np.tile(TIMES, 3), 24, horizon=1, series=np.arange(3).repeat(1000))
+
+
+@pytest.mark.parametrize("how", ["concat", "series"])
+def test_a_forward_split_needs_windows_in_time_order(how):
+    stacked = three_series(how)
+    with pytest.raises(ValueError, match="lie one after another"):
+        splits(stacked, oocml.TimeSeriesSplit(3))
+    times = stacked["y"].load()[:, 0]
+    order = np.argsort(times, kind="stable")
+    for train, test in splits(stacked[order], oocml.TimeSeriesSplit(3)):
+        assert times[order[train]].max() <= times[order[test]].min()
+    assert len(list(splits(stacked[:900], oocml.TimeSeriesSplit(3)))) == 3
+
+
+@pytest.mark.parametrize("how", ["concat", "series"])
+def test_early_stopping_holds_out_the_tail_of_each_series(how):
+    stopping = oocml.callbacks.EarlyStopping()
+    model = oocml.Incremental(Witness(), epochs=1, callbacks=[stopping]).fit(three_series(how))
+    # A tenth of 976 windows starts at 878, and the 24 before it share rows with those.
+    assert np.array_equal(np.sort(model.estimator_.seen_), np.arange(854).repeat(3))

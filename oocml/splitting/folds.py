@@ -13,7 +13,7 @@ from sklearn import model_selection
 from oocml.arguments import check_count
 from oocml.sources.base import Source, load
 from oocml.sources.batches import to_numpy
-from oocml.splitting import purging, splitters
+from oocml.splitting import purging, series, splitters
 from oocml.splitting.rowsets import Fold, from_indices
 from oocml.splitting.splitters import Population, Splitter
 from oocml.views.resampling import Resampled
@@ -43,7 +43,7 @@ def draw_folds(
         for side, rows in zip(("training", "test"), fold, strict=True):
             if not rows.size:
                 raise ValueError(f"Fold {number} has no {side} rows. Use fewer or larger folds.")
-    if purging.windows_in(source):
+    if series.windows_in(source):
         purging.check_time_order(folds, source)
         if purge:
             folds = [purging.purge(fold, source) for fold in folds]

@@ -9,13 +9,9 @@ import numpy as np
 from oocml.sources.base import Mask, Source, blocks
 from oocml.sources.batches import Rows
 from oocml.splitting.rowsets import Bits, Fold, RowSet, from_indices
-from oocml.views.windows import Windows
+from oocml.splitting.series import are_stacked, windows_in
 
 _LEAST_KEPT = 0.1
-
-
-def windows_in(source: Source) -> list[Windows]:
-    return [node for node in source.walk() if isinstance(node, Windows)]
 
 
 def purge(fold: Fold, source: Source) -> Fold:
@@ -73,9 +69,10 @@ def runs_forward(folds: list[Fold]) -> bool:
 
 
 def check_time_order(folds: list[Fold], source: Source) -> None:
-    if any(windows.stacked for windows in windows_in(source)) and runs_forward(folds):
+    if runs_forward(folds) and are_stacked(source):
         raise ValueError(
             "A forward split needs rows in time order, but these series lie one after another, so "
             "it would train on the future of one series and test on the past of the next. Sort "
-            "the rows by time, or hold whole series out with groups."
+            "the rows or the windows by time, or hold whole series out with groups. If they are "
+            "parts of one series, concat the rows first and make the windows from that."
         )

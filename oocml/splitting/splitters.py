@@ -22,10 +22,12 @@ from oocml.arguments import check_choice, check_count, draw_seed
 from oocml.loading.permutation import scramble
 from oocml.sklearn_private import holdout_sizes
 from oocml.sources.base import Source, blocks, scan
-from oocml.sources.batches import Rows, to_numpy
+from oocml.sources.batches import Rows, is_record, to_numpy
 from oocml.sources.containers import as_source
+from oocml.sources.spec import find_key
 from oocml.splitting.rowsets import Fold, Others, Span, from_indices, partition
 from oocml.views.labels import Labels, check_present, read_labels
+from oocml.views.mapped import pick
 
 
 @dataclass
@@ -59,6 +61,9 @@ class Splitter(BaseCrossValidator):
     @abstractmethod
     def _folds(self, population: Population) -> list[Fold]: ...
 
+    def _uses_labels(self) -> bool:
+        return False
+
     def _split(self, population: Population) -> list[Fold]:
         if self.n_splits > population.n:
             raise ValueError(
@@ -74,8 +79,13 @@ class Splitter(BaseCrossValidator):
         return self._folds(population)
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Rows, Rows]]:
-        """The training and test indices of each fold. Of X, only its length is used."""
-        n = len(as_source(X))
+        """The training and test indices of each fold. A view or loader may hold y and groups."""
+        source = as_source(X)
+        n = len(source)
+        if y is None and self._uses_labels():
+            y = _field(source, "y")
+        if groups is None and self.uses_groups:
+            groups = _field(source, "groups")
         fields = [None if field is None else as_source(field) for field in (y, groups)]
         for name, field in zip(("y", "groups"), fields, strict=True):
             if field is not None and len(field) != n:
@@ -86,6 +96,12 @@ class Splitter(BaseCrossValidator):
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """The number of folds."""
         return self.n_splits
+
+
+def _field(source: Source, role: str) -> Source | None:
+    structure = source.structure
+    key = find_key(structure, role) if is_record(structure) else None
+    return None if key is None else pick(source, key)
 
 
 class _Shuffling(Splitter):
@@ -138,6 +154,9 @@ class StratifiedKFold(_Shuffling):
     >>> [test.tolist() for _, test in StratifiedKFold(2).split(np.zeros(6), y)]
     [[0, 1, 4], [2, 3, 5]]
     """
+
+    def _uses_labels(self) -> bool:
+        return True
 
     def _folds(self, population: Population) -> list[Fold]:
         labels = population.labels
@@ -238,6 +257,9 @@ class Holdout(Splitter):
         self.shuffle = shuffle
         self.stratify = stratify
         self.random_state = random_state
+
+    def _uses_labels(self) -> bool:
+        return self.stratify
 
     def _folds(self, population: Population) -> list[Fold]:
         n = population.n

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from oocml.sources.base import Source, blocks
-from oocml.splitting import purging
+from oocml.sources.batches import Rows
+from oocml.splitting import purging, series
 from oocml.splitting.rowsets import Bits, Fold, RowSet, Span
 from oocml.splitting.splitters import Population
 from oocml.splitting.subsets import Within, random_subsets
@@ -26,9 +31,12 @@ def hold_out(
     seed: int,
 ) -> Fold:
     """The latest rows where time matters, whole groups where there are any, or else a sample."""
-    size, windows = math.ceil(fraction * rows.size), purging.windows_in(source)
-    if forward or (windows and population.groups is None):
-        held: RowSet = Within(rows, Span(rows.n, _start_of_last(rows, size)))
+    size, windows = math.ceil(fraction * rows.size), series.windows_in(source)
+    by_time = forward or (windows and population.groups is None)
+    if by_time and series.are_stacked(source):
+        held: RowSet = Within(rows, _tail_of_each_series(rows, fraction, source))
+    elif by_time:
+        held = Within(rows, Span(rows.n, _start_of_last(rows, size)))
     elif population.groups is not None:
         held = Within(rows, _some_groups(rows, size, population.groups, seed))
     elif stratify:
@@ -54,16 +62,33 @@ def _start_of_last(rows: RowSet, size: int) -> int:
     return rows.n
 
 
+def _tail_of_each_series(rows: RowSet, fraction: float, source: Source) -> RowSet:
+    sizes = np.zeros(series.count_series(source), np.int64)
+    for block in blocks(rows.n):
+        np.add.at(sizes, series.series_of(source, block[rows.has(block)]), 1)
+    chosen = np.zeros(rows.n, bool)
+    for members, codes, places in _ranks(rows, partial(series.series_of, source), len(sizes)):
+        chosen[members] = places >= sizes[codes] - np.ceil(fraction * sizes[codes])
+    return Bits(chosen)
+
+
+def _ranks(
+    rows: RowSet, code_of: Callable[[Rows], NDArray[Any]], n_codes: int
+) -> Iterator[tuple[Rows, NDArray[Any], Rows]]:
+    """Some of the rows at a time, their codes, and how many earlier rows have the same code."""
+    passed = np.zeros(n_codes, np.int64)
+    for block in blocks(rows.n):
+        members = block[rows.has(block)]
+        codes = code_of(members)
+        yield members, codes, passed[codes] + pd.Series(codes).groupby(codes).cumcount().to_numpy()
+        passed += np.bincount(codes, minlength=n_codes)
+
+
 def _from_each_class(rows: RowSet, fraction: float, labels: Labels, seed: int) -> RowSet:
     """Evenly spaced rows of each class, from a random start."""
     start, chosen = np.random.default_rng(seed).random(), np.zeros(rows.n, bool)
-    passed = np.zeros(len(labels.values), np.int64)
-    for block in blocks(rows.n):
-        members = block[rows.has(block)]
-        codes = labels.codes[members]
-        places = passed[codes] + pd.Series(codes).groupby(codes).cumcount().to_numpy()
+    for members, _, places in _ranks(rows, labels.codes.take, len(labels.values)):
         chosen[members] = (start + places * fraction) % 1 < fraction
-        passed += np.bincount(codes, minlength=len(passed))
     return Bits(chosen)
 
 

@@ -74,15 +74,15 @@ def sliding_window(
         raise ValueError(f"target={target!r} says what to forecast, so it needs horizon=1 or more.")
     source, span = as_source(data), size + horizon
     starts: Index = range(0, len(source) - span + 1, stride)
-    stacked = False
+    ends = np.array([len(source)])
     if series is not None:
-        source, starts, stacked = _within_series(source, series, span, stride)
+        source, starts, ends = _within_series(source, series, span, stride)
     if not len(starts):
         where = f"the data has {len(source):,}" if series is None else "no series has that many"
         raise ValueError(
             f"A window needs size + horizon = {span:,} rows, but {where}. Lower size or horizon."
         )
-    windows = Windows(source, starts, size, horizon, target, stacked)
+    windows = Windows(source, starts, size, horizon, target, ends)
     if windows.has_header:
         _ = windows.spec  # refuse a wrong target now, where that costs no read
     return ObsView(windows)
@@ -90,8 +90,8 @@ def sliding_window(
 
 def _within_series(
     source: Source, series: Any, span: int, stride: int
-) -> tuple[Source, Rows, bool]:
-    """The rows series by series, where windows start in them, and whether they were stacked."""
+) -> tuple[Source, Rows, Rows]:
+    """The rows series by series, where windows start in them, and where each series ends."""
     if isinstance(series, str):
         key = key_of(source.structure, series)
         ids = pick(source, key)
@@ -108,14 +108,10 @@ def _within_series(
     firsts = ends - labels.counts
     counts = np.maximum(0, (labels.counts - span) // stride + 1)
     starts = np.repeat(firsts, counts) + stride * expand(np.zeros_like(counts), counts)
-    changes = np.flatnonzero(labels.codes[1:] != labels.codes[:-1])
-    if len(changes) < len(ends):
-        return source, starts, len(ends) > 1
-    # Stacked series split over several files still come in long runs; rows in time order do not.
-    run_lengths = np.diff(np.r_[-1, changes, len(source) - 1])
-    stacked = bool(np.mean(run_lengths >= max(span, 8)) > 0.75)
+    if np.count_nonzero(labels.codes[1:] != labels.codes[:-1]) < len(ends):
+        return source, starts, ends
     order = np.argsort(labels.codes, kind="stable")
-    return select(source, order), starts[np.argsort(order[starts + span - 1])], stacked
+    return select(source, order), starts[np.argsort(order[starts + span - 1])], ends
 
 
 def _drop_column(name: Hashable, frame: Any) -> Any:
@@ -126,12 +122,22 @@ class Windows(Source):
     """Windows, in the order in which they end. A read holds each row behind them once."""
 
     def __init__(
-        self, base: Source, starts: Index, size: int, horizon: int, target: Any, stacked: bool
+        self, base: Source, starts: Index, size: int, horizon: int, target: Any, ends: Rows
     ) -> None:
         self.base, self.starts, self.size = base, starts, size
         self.horizon, self.target = horizon, target
-        self.stacked = stacked  # several series, one after another rather than in time order
+        self.ends = ends  # of each series in the base
         self.with_features = True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "ends" not in state:  # an older pickle, where a jump between starts shows a new series
+            starts = np.sort(self.starts[:1] if isinstance(self.starts, range) else self.starts)
+            steps = np.diff(starts)
+            self.ends = np.r_[starts[1:][steps != steps.min(initial=2**62)], len(self.base)]
+
+    def series_of(self, rows: Rows) -> Rows:
+        return np.searchsorted(self.ends, lookup(self.starts, rows), "right")
 
     def __len__(self) -> int:
         return len(self.starts)

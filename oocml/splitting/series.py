@@ -1,0 +1,78 @@
+"""Which series each window of a view belongs to."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oocml.sources.base import Source, blocks
+from oocml.sources.batches import Rows, deal
+from oocml.views.concatenation import Concatenated
+from oocml.views.selection import Selected
+from oocml.views.windows import Windows
+
+_LEAST_LONG_RUN = 8
+
+
+def windows_in(source: Source) -> list[Windows]:
+    return list(dict.fromkeys(node for node in source.walk() if isinstance(node, Windows)))
+
+
+def count_series(source: Source) -> int:
+    return sum(len(windows.ends) for windows in windows_in(source))
+
+
+def series_of(source: Source, rows: Rows) -> Rows:
+    """A number below `count_series` for each row. Windows that were made apart differ in it,
+    unless they were made from overlapping slices.
+    """
+    every = windows_in(source)
+    firsts = np.cumsum([0, *(len(windows.ends) for windows in every)])
+    for later, windows in enumerate(every):
+        firsts[later] = next(
+            (firsts[n] for n in range(later) if _overlap(every[n], windows)), firsts[later]
+        )
+
+    def number(node: Source, rows: Rows) -> Rows:
+        if isinstance(node, Windows):
+            return node.series_of(rows) + int(firsts[every.index(node)])
+        found = np.zeros(len(rows), np.int64)
+        if isinstance(node, Concatenated):
+            for part, places, within in deal(node.edges, rows):
+                found[places] = number(node.parts[part], within)
+            return found
+        links = (link for link in node.behind(rows) if windows_in(link.source))
+        return next((number(link.source, link.rows) for link in links), found)
+
+    return number(source, rows)
+
+
+def _overlap(first: Windows, second: Windows) -> bool:
+    (one, rows), (other, others) = _as_slice(first.base), _as_slice(second.base)
+    are_single = len(first.ends) == len(second.ends) == 1
+    meet = max(rows.start, others.start) < min(rows.stop, others.stop)
+    return are_single and one.identity == other.identity and meet
+
+
+def _as_slice(source: Source) -> tuple[Source, range]:
+    if isinstance(source, Selected) and isinstance(source.index, range) and source.index.step == 1:
+        return source.base, source.index
+    return source, range(len(source))
+
+
+def are_stacked(source: Source) -> bool:
+    """Whether several series lie one after another, rather than side by side in time order."""
+    if count_series(source) < 2:
+        return False
+    seen = np.zeros(count_series(source), bool)
+    long = max(_LEAST_LONG_RUN, *(windows.span for windows in windows_in(source)))
+    n_runs = n_long = start = 0
+    last = series_of(source, np.arange(1))
+    for rows in blocks(len(source)):
+        series = series_of(source, rows)
+        seen[series] = True
+        starts = np.r_[start, rows[np.diff(series, prepend=last) != 0]]
+        n_runs, n_long = n_runs + len(starts) - 1, n_long + int(np.sum(np.diff(starts) >= long))
+        start, last = starts[-1], series[-1:]
+    n_runs, n_long = n_runs + 1, n_long + (len(source) - start >= long)
+    # Stacked series split over several files still come in long runs; rows in time order do not.
+    return bool(n_runs > 1 and (n_runs == seen.sum() or n_long > 0.75 * n_runs))
