@@ -186,7 +186,8 @@ def test_a_position_is_restored_at_every_batch(shuffle, drop_last):
         seen += ids(batch)
         resumed = make(seed=None)
         resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
-        assert seen + all_ids(resumed) == second
+        if seen != second:  # after the last batch, the next epoch is all that is left
+            assert seen + all_ids(resumed) == second
         assert all_ids(resumed) == third
     resumed.load_state_dict(loader.state_dict())
     assert all_ids(resumed) == third
@@ -243,3 +244,15 @@ def test_a_batch_that_cannot_fit_is_refused_with_one_that_can():
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         DataLoader(IDS, **options)
+
+
+def test_slicing_a_shuffled_loader_anew_for_each_epoch_warns(recwarn):
+    loader = DataLoader(IDS, 4, shuffle=True)
+    once = loader[:8]
+    assert all_ids(once) != all_ids(once)
+    assert all_ids(loader[:8].epoch(1)) != all_ids(loader[8:16])
+    assert all_ids(loader[[3, 1, 2]]) != all_ids(loader[8:][:8][::2])
+    assert not recwarn
+    for key in (slice(8), [3, 1, 2]):
+        with pytest.warns(UserWarning, match=r"Slice once.*\.epoch\(e\)"):
+            all_ids(loader[key])

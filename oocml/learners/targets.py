@@ -1,4 +1,4 @@
-"""The classes of a classifier's target, which `partial_fit` must be told before it starts."""
+"""What must be known of the target before training: its classes, and where they lie."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.multioutput import MultiOutputClassifier
+from sklearn.preprocessing import StandardScaler
 
 from oocml.engine.dataset import Dataset
-from oocml.sources.base import blocks, scan
-from oocml.sources.batches import Rows, to_numpy
+from oocml.loading.mixing import Strata
+from oocml.sources.base import blocks, load, scan
+from oocml.sources.batches import Rows, is_record, to_numpy
 from oocml.splitting.rowsets import RowSet
 from oocml.views.labels import check_discrete, check_present
+
+_TAIL_LEVELS = 12
 
 
 class Targets:
@@ -74,3 +78,33 @@ class Targets:
         weights = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
         weights[counts == 0] = 1
         return dict(zip(self.per_output[0].tolist(), weights.tolist(), strict=True))
+
+    def strata(self, *, are_classes: bool) -> Strata | None:
+        """What the shuffle must spread over an epoch; None if y is neither classes nor numbers."""
+        if are_classes and self.n_outputs == 1:
+            labels = self.data.population.labels
+            return Strata(lambda rows: labels.codes[rows, None], np.zeros(len(labels.values)))
+        spec = self.data.field("y").spec
+        is_table = not is_record(spec) and None not in spec.shape
+        return self._tails() if is_table and getattr(spec.dtype, "kind", "O") in "biuf" else None
+
+    def _tails(self) -> Strata:
+        """Values that lie 4 to 8 standard deviations from the mean, 8 to 16, and so on.
+
+        A tail matters if it holds a twentieth of its output's variance.
+        """
+        y, scaler = self.data.field("y"), StandardScaler()
+        for _, table in self._tables():
+            scaler.partial_fit(np.nan_to_num(table.astype(float), posinf=0, neginf=0))
+
+        def codes_of(rows: Rows) -> Rows:
+            table = to_numpy(load(y, rows)).reshape(len(rows), -1)
+            distance = (table - scaler.mean_) / scaler.scale_
+            level = (np.frexp(distance)[1] - 2).clip(0, _TAIL_LEVELS - 1)
+            first = 2 * _TAIL_LEVELS * np.arange(self.n_outputs)
+            codes: Rows = first + 2 * level + (distance < 0)
+            return codes
+
+        least_rows = self.data.n / 20 / (1.5 * 2.0 ** np.arange(1, _TAIL_LEVELS + 1)) ** 2
+        least_rows[0] = np.inf
+        return Strata(codes_of, np.tile(least_rows.repeat(2), self.n_outputs))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -74,6 +75,9 @@ class DataLoader:
     device
         Iterating gives torch tensors on this device: "auto", "cpu", "mps", "cuda" or "cuda:1".
     """
+
+    _selection: tuple[str | int, ...] = ()  # the indexing that made it, if it shuffles
+    _iterated: set[tuple[str | int, ...]]  # the selections of one loader that were iterated
 
     def __init__(
         self,
@@ -146,21 +150,38 @@ class DataLoader:
 
     def __getitem__(self, key: Any) -> SubLoader:
         """A loader with the same settings over some of the observations, or over one field."""
-        if isinstance(key, str):
-            return self._over(self.data[key])
-        rows = select(self._source, parse_index(key, self.n_obs))
-        return self._over(self.data._derive(rows, self.data._converts))
+        index = key if isinstance(key, str) else parse_index(key, self.n_obs)
+        if isinstance(index, str):
+            loader = self._over(self.data[index])
+        else:
+            loader = self._over(self.data._derive(select(self._source, index), self.data._converts))
+        if self.shuffle:
+            name = repr(index) if isinstance(index, str | range) else zlib.crc32(index.data)
+            loader._selection = (*self._selection, name)
+            loader._iterated = vars(self).setdefault("_iterated", set())
+        return loader
 
     def _over(self, view: ObsView) -> SubLoader:
         loader = SubLoader.__new__(SubLoader)
-        vars(loader).update(vars(self), data=view, _position=_Position())
+        vars(loader).update(vars(self), data=view, _position=_Position(), _selection=())
         return loader
 
     def __iter__(self) -> Iterator[Batch]:
         last = self._position
+        if self._selection and last == _Position():
+            self._warn_if_sliced_again()
         self._position = _Position(last.epoch + 1) if last.started else replace(last)
         self._position.started = True
         return self._batches(self._position)
+
+    def _warn_if_sliced_again(self) -> None:
+        if self._selection in self._iterated:
+            warnings.warn(
+                "Each new slice of a loader starts at epoch 0, so these rows come in the same "
+                "order as before. Slice once, outside the loop, or iterate over .epoch(e).",
+                stacklevel=3,
+            )
+        self._iterated.add(self._selection)
 
     def epoch(self, number: int) -> Iterator[Batch]:
         """The batches of one epoch, counted from 0. The loader's own position stays as it is.
@@ -231,7 +252,7 @@ class DataLoader:
         stage(
             source,
             held,
-            block_rows=plan.block_rows if shuffled and plan.needs_copy else None,
+            block_rows=plan.copied_block_rows if shuffled else None,
             again=again,
             in_processes=self.worker_kind == "process" and self.num_workers > 0,
         )
@@ -253,10 +274,11 @@ class DataLoader:
         >>> [batch.tolist() for batch in resumed]
         [[2, 3], [4, 5]]
         """
+        position = self._next_batch(self._position.epoch, self._position.batch)
         return {
             "version": _STATE_VERSION,
-            "epoch": self._position.epoch,
-            "batch": self._position.batch,
+            "epoch": position.epoch,
+            "batch": position.batch,
             "random_state": self.random_state,
             "settings": self._order_settings(),
         }
@@ -276,7 +298,10 @@ class DataLoader:
                     "settings."
                 )
         self.random_state = state["random_state"]
-        self._position = _Position(state["epoch"], state["batch"])
+        self._position = self._next_batch(state["epoch"], state["batch"])
+
+    def _next_batch(self, epoch: int, n_given: int) -> _Position:
+        return _Position(epoch + 1) if n_given >= len(self) > 0 else _Position(epoch, n_given)
 
     def _order_settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = {

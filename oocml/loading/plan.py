@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from oocml.loading.budget import Budget
+from oocml.loading.mixing import Strata, Stripes
 from oocml.loading.permutation import permute
 from oocml.sizes import format_bytes
 from oocml.sources.base import Mask, Source, blocks, expand
@@ -54,6 +55,7 @@ class Plan:
         self.n, self.layout = len(source), budget.layout
         self.capacity = budget.buffer_rows(2 * n_blocks)
         self.needs_copy = False
+        self.by_class: Stripes | None = None  # in place of equal stripes
         if self.layout.by_item:  # single rows cost no more, mix best, and arrive soonest
             self.block_rows = 1
             self.n_stripes = min(self.capacity, max(budget.batch_rows, n_blocks))
@@ -136,17 +138,55 @@ class Plan:
             places = expand(self._edges(chosen, size), self._edges(chosen + 1, size))
             yield Load(lookup(self._stored, places))
 
+    def _equal_stripes(self) -> Rows:
+        """The first block of each stripe, and the number of blocks."""
+        n_blocks, _, n_stripes = self._counts()
+        return np.arange(n_stripes + 1) * n_blocks // max(1, n_stripes)
+
     def _striped(self, seed: int, epoch: int) -> Iterator[tuple[Rows, Rows]]:
         """For each buffer, the starts and stops of one random block from every stripe."""
-        n_blocks, n_buffers, n_stripes = self._counts()
-        whole, rest = divmod(n_blocks, max(1, n_stripes))
-        numbers = np.arange(n_stripes + 1)
-        firsts = numbers * whole + numbers * rest // max(1, n_stripes)
+        firsts, stripes = self._equal_stripes(), self.by_class
+        n_buffers, n_stripes = (stripes.n_buffers, len(stripes)) if stripes else self._counts()[1:]
         keys = np.random.default_rng([seed, epoch]).integers(2**64, size=n_stripes, dtype=np.uint64)
         for buffer in range(n_buffers):
-            chosen = firsts[:-1] + permute(buffer, n_buffers, keys)
+            drawn = permute(buffer, n_buffers, keys)
+            if stripes:
+                yield stripes.starts(drawn), stripes.starts(drawn + 1)
+                continue
+            chosen = firsts[:-1] + drawn
             chosen = chosen[chosen < firsts[1:]]  # a shorter stripe sits one buffer out
             yield self._edges(chosen, self.block_rows), self._edges(chosen + 1, self.block_rows)
+
+    @property
+    def shuffles_blocks(self) -> bool:
+        """Whether neighbouring rows stay together, so that the stored order matters."""
+        return self.block_rows > 1 and self.n > self.capacity
+
+    def spread(self, strata: Strata) -> Rows:
+        """Give poorly mixed classes stripes of their own. Returns those that stay poorly mixed."""
+        stored = replace(strata, codes_of=lambda at: strata.codes_of(lookup(self._stored, at)))
+        equal = Stripes(
+            np.minimum(self._equal_stripes() * self.block_rows, self.n), self._counts()[1]
+        )
+        poor, mean = equal.poorly_mixed(stored)
+        if not poor.any():
+            return np.flatnonzero(poor)
+        edges = equal.edges_around(stored, poor, mean)
+        if (
+            len(edges) > 2 * len(equal)
+            and self.layout.chunk_rows > 1
+            and not self._can_cut_chunks()
+        ):
+            return np.flatnonzero(poor)  # each buffer would decode most of the data
+        self.by_class = Stripes(edges, -(-self.n // self.budget.buffer_rows(2 * len(edges))))
+        return np.flatnonzero(self.by_class.poorly_mixed(stored)[0])
+
+    @property
+    def copied_block_rows(self) -> int | None:
+        """Stored chunks of more rows than this must be copied before a shuffled pass."""
+        if self.by_class and self._can_cut_chunks():
+            return 1
+        return self.block_rows if self.needs_copy else None
 
     def shuffled(self, seed: int, epoch: int) -> Iterator[Load]:
         for number, (starts, stops) in enumerate(self._striped(seed, epoch)):
@@ -163,7 +203,7 @@ class Plan:
 
     def poor_mixing(self, n_blocks: int, whose: str = "") -> str | None:
         """The warning to give if `n_blocks` blocks a buffer are too few."""
-        if self.block_rows == 1 or self.n <= self.capacity or n_blocks >= LEAST_BLOCKS:
+        if not self.shuffles_blocks or n_blocks >= LEAST_BLOCKS:
             return None
         needed = self.budget.memory * LEAST_BLOCKS / max(1, n_blocks)
         chunk = self.layout.chunk_rows
