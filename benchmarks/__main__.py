@@ -6,7 +6,18 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-NAMES = ["speed", "memory", "loader", "pipelines", "halving", "torch_mlp", "files", "soak"]
+NAMES = [
+    "speed",
+    "memory",
+    "budget",
+    "long_texts",
+    "loader",
+    "pipelines",
+    "halving",
+    "torch_mlp",
+    "files",
+    "soak",
+]
 
 if __name__ == "__main__":
     libraries = ", ".join(f"{name} {version(name)}" for name in ("scikit-learn", "numpy", "h5py"))

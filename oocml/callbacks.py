@@ -10,7 +10,6 @@ import copy
 import math
 import os
 import time
-import uuid
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -77,8 +76,8 @@ class EarlyStopping(Callback):
     """Stops when the validation score has not risen by `tol` for `patience` epochs.
 
     The validation rows are cut from the training rows: the latest under a forward split, over
-    windows or with `shuffle=False`; whole groups if there are groups; otherwise a sample,
-    stratified for a classifier.
+    windows (of each series, if they are stacked) or with `shuffle=False`; whole groups if there
+    are groups; otherwise a sample, stratified for a classifier.
 
     >>> X, y = make_classification(1000, random_state=0)
     >>> model = oocml.Incremental(SGDClassifier(), callbacks=[EarlyStopping(patience=2)])
@@ -191,7 +190,6 @@ class _Recorder(Callback):
 
     def __init__(self, *, every: int = 10) -> None:
         self.every = check_count("every", every)
-        self._mark_ = uuid.uuid4().hex  # by which its copies are known
 
     def _record(self, state: State, figures: dict[str, float]) -> None:
         raise NotImplementedError

@@ -212,3 +212,24 @@ def test_foreign_newer_and_cut_files_are_refused(path, tmp_path):
         (tmp_path / "state").write_bytes(content)
         with pytest.raises((ValueError, OSError), match=message):
             search.fit(make_loader(path))
+
+
+def test_a_new_history_gets_every_record_of_a_resumed_search(path, tmp_path, monkeypatch):
+    def records(folder):
+        history = oocml.callbacks.History(every=2)
+        make_search(folder, callbacks=[history]).fit(make_loader(path))
+        return history.summary().drop(columns="seconds")
+
+    save, saves = checkpoints.Checkpoint.save, iter(range(8))
+
+    def interrupt(*args):
+        save(*args)
+        if next(saves, None) is None:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints.Checkpoint, "save", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            records(tmp_path / "saved")
+    assert len(wanted := records(None)) > 20
+    assert records(tmp_path / "saved").equals(wanted)

@@ -410,3 +410,20 @@ def test_workers_and_pauses_change_no_bit():
     halving = oocml.HalvingGridSearchCV(model, grid, **options).fit(loader)
     whole = run(model.set_params(**halving.best_params_), data, True, scoring="roc_auc")
     assert halving.best_score_ == whole["test_score"].mean()
+
+
+def test_a_numba_cache_that_cannot_be_written_is_done_without(monkeypatch):
+    from numba.core.caching import Cache
+
+    from oocml.learners.fused.compiler import kernel
+
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Cache, "save_overload", fail)
+    compiled = kernel(add_one)
+    assert (compiled(1), compiled(1.5)) == (2, 2.5)
+
+
+def add_one(number):
+    return number + 1

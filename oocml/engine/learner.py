@@ -25,6 +25,7 @@ class FoldBatch:
     X: Batch
     y: NDArray[Any] | None
     fields: Mapping[str, Batch]  # every field that was read, in its own container
+    cut_from: int = 0  # the rows of the batch that this is a piece of
 
 
 class Shared:
@@ -37,6 +38,7 @@ class Step(Shared, ABC):
     name: str
     in_all_folds = False  # it is not fitted, and equal to the same step of another fold
     seconds: float = 0.0
+    row_bytes: float | None = None  # of its output, once that was measured
 
     @abstractmethod
     def __call__(self, X: Batch) -> Batch: ...
@@ -92,6 +94,10 @@ class Reader(Learner):
     def consume(self, batch: FoldBatch) -> None:
         """Take the next batch. Runs on any thread; `ask(None)` here leaves the pass."""
         raise NotImplementedError
+
+    def working_bytes(self, few_rows: FoldBatch) -> float:
+        """The memory that it needs for each row of a batch, if a batch may be cut to save it."""
+        return 0
 
     def end_pass(self) -> None:
         """Ask for another pass, or for none. Runs on the caller's thread, one at a time."""

@@ -92,18 +92,34 @@ def _part(value: Batch, rows: slice) -> Batch:
     return value.part(rows) if isinstance(value, Promised) else take(value, rows)
 
 
+def part(batch: FoldBatch, rows: slice) -> FoldBatch:
+    fields = batch.fields if isinstance(batch.fields, MadeOnUse) else MadeOnUse(batch.fields)
+    y = None if batch.y is None else batch.y[rows]
+    return FoldBatch(batch.rows[rows], _part(batch.X, rows), y, fields.part(rows))
+
+
 def split(run: FoldBatch, batch_size: int) -> list[FoldBatch]:
     """The batches of a run."""
     if len(run.rows) <= batch_size:
         return [run]
-    assert isinstance(run.fields, MadeOnUse)
-    assert run.y is not None
-    parts = (slice(start, start + batch_size) for start in range(0, len(run.rows), batch_size))
-    return [FoldBatch(run.rows[p], _part(run.X, p), run.y[p], run.fields.part(p)) for p in parts]
+    starts = range(0, len(run.rows), batch_size)
+    return [part(run, slice(start, start + batch_size)) for start in starts]
+
+
+def pieces(batch: FoldBatch, most_rows: int) -> Iterator[FoldBatch]:
+    """The batch in pieces of equal size."""
+    n = len(batch.rows)
+    if n <= most_rows:
+        yield batch
+        return
+    count = -(-n // most_rows)
+    for number in range(count):
+        piece = part(batch, slice(number * n // count, (number + 1) * n // count))
+        yield replace(piece, cut_from=batch.cut_from or n)
 
 
 def with_features(batch: FoldBatch, X: Batch) -> FoldBatch:
-    return FoldBatch(batch.rows, X, batch.y, batch.fields)
+    return FoldBatch(batch.rows, X, batch.y, batch.fields, batch.cut_from)
 
 
 def made(batch: FoldBatch) -> FoldBatch:

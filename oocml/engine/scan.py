@@ -9,7 +9,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from joblib import parallel_config
@@ -17,20 +16,19 @@ from threadpoolctl import ThreadpoolController
 
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
-from oocml.engine.learner import FoldBatch, Learner, Reader, Request, Stage, Step
+from oocml.engine.learner import FoldBatch, Learner, Reader, Request, Stage
+from oocml.engine.memory import WorkingMemory
 from oocml.engine.progress import Progress
 from oocml.engine.stream import Stream
-from oocml.engine.threads import Crew, Job, settle_torch
-from oocml.loading.budget import format_bytes
+from oocml.engine.threads import Crew, Job, single_threaded_libraries
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
 from oocml.sources.base import is_read_error
-from oocml.sources.batches import Batch, nbytes
+from oocml.sources.batches import Batch
 from oocml.sources.copies import Copy
 from oocml.splitting.rowsets import RowSet
 
 _MOST_BLOCKS = 4096
-_MEASURED_ROWS = 256
 
 
 def plan_for(data: Dataset, training: Sequence[RowSet]) -> Plan:
@@ -67,8 +65,7 @@ class Scan:
         """Folds are the parallelism. BLAS's threads could change rounding, and a configured joblib
         back end would be sent every batch of a `ColumnTransformer`.
         """
-        settle_torch()
-        with self._libraries.limit(limits=1), parallel_config(backend="sequential"):
+        with single_threaded_libraries(self._libraries), parallel_config(backend="sequential"):
             yield
 
     def begin_pass(self, request: Request, where: str = "") -> None:
@@ -102,7 +99,7 @@ class Scan:
         room = max(1, budget.working_bytes // (3 * budget.batch_bytes))
         # Libraries change the warning filters in ways that are not safe on threads.
         with warnings.catch_warnings(), Crew(min(self.n_threads, room), self._libraries) as crew:
-            streams = self._streams(readers, partial(self._make_room, crew))
+            streams = self._streams(readers, crew.limit)
             with closing(self._buffers(request, streams)) as buffers:
                 for load, buffer, shares in buffers:
                     crew.run([s.serve(s.batches(load, buffer, share)) for s, share in shares])
@@ -117,7 +114,7 @@ class Scan:
         """A pass of its own, for a reader that pulls. Every such pass gives the same batches."""
         tap = _Tap()
         tap.ask(replace(request, stage=Stage.STATISTICS))
-        (stream,) = self._streams([tap], self._check_room)
+        (stream,) = self._streams([tap], lambda _: None)
         with closing(self._buffers(_request(tap), [stream])) as buffers:
             for load, buffer, ((_, share),) in buffers:
                 yield from tap.drain(stream.serve(stream.batches(load, buffer, share)))
@@ -125,13 +122,14 @@ class Scan:
         yield from tap.drain(stream.serve(stream.last_batch()))
 
     def _streams(
-        self, readers: Sequence[Reader], measure: Callable[[Step, FoldBatch], Any]
+        self, readers: Sequence[Reader], limit_threads: Callable[[int], None]
     ) -> list[Stream]:
         alike: dict[tuple[RowSet, int], list[Reader]] = {}
         for reader in readers:
             alike.setdefault((_request(reader).rows, reader.seen), []).append(reader)
-        size = self.plan.budget.batch_size
-        return [Stream(group, self.data, size, self._fail, measure) for group in alike.values()]
+        size, may_cut = self.plan.budget.batch_size, self.data.loader._batch_size == "auto"
+        memory = WorkingMemory(self.plan.budget, may_cut=may_cut, limit_threads=limit_threads)
+        return [Stream(group, self.data, size, self._fail, memory) for group in alike.values()]
 
     def _loads(self, request: Request) -> Iterator[Load]:
         loader = self.data.loader
@@ -182,26 +180,6 @@ class Scan:
                     self.progress.reach(passed)
         if counts:
             self.progress.reach(self.data.n)
-
-    def _make_room(self, crew: Crew, step: Step, batch: FoldBatch) -> None:
-        """Keep transformed batches within the budget: by fewer threads, or else by refusing."""
-        budget, size = self.plan.budget, self._check_room(step, batch)
-        crew.size = max(1, min(crew.size, budget.working_bytes // (budget.batch_bytes + 2 * size)))
-
-    def _check_room(self, step: Step, batch: FoldBatch) -> int:
-        budget = self.plan.budget
-        n = len(batch.rows)
-        if isinstance(batch.X, np.ndarray) and n > _MEASURED_ROWS:  # objects are slow to measure
-            row_bytes = nbytes(batch.X[:_MEASURED_ROWS]) / _MEASURED_ROWS
-        else:
-            row_bytes = nbytes(batch.X) / n
-        size = int(row_bytes * budget.batch_rows)
-        if size > budget.working_bytes:
-            raise budget.refusal(
-                f"a batch of {budget.batch_rows:,} rows after {step.name} ({format_bytes(size)})",
-                budget.layout.batch_bytes + 1.1 * row_bytes,
-            )
-        return size
 
     def _call(self, reader: Reader, method: Callable[[], None]) -> None:
         began = time.perf_counter()

@@ -2,20 +2,52 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import pickle
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from oocml.sizes import format_bytes
 from oocml.sources import scratch
+
+_KEPT_BYTES = 64 << 10
 
 
 def scratch_folder(asked: str | os.PathLike[str] | None) -> Path:
     return scratch.choose(None if asked is None else Path(asked).expanduser())
+
+
+def check_scratch(asked: str | os.PathLike[str] | None, needed: int, purpose: str) -> None:
+    """Raise now if so many bytes could not be written later."""
+    folder = scratch_folder(asked)
+    with _naming_scratch(folder), tempfile.TemporaryFile(dir=folder):
+        if needed > (free := scratch.free_bytes(folder)):
+            reason = f"{purpose} take {format_bytes(needed)}, and {format_bytes(free)} are free"
+            raise OSError(errno.ENOSPC, reason)
+
+
+def check_spill(asked: str | os.PathLike[str] | None, sizes: Sequence[int]) -> None:
+    """The same, for spills of these sizes that live at once."""
+    if needed := sum(size for size in sizes if size > _KEPT_BYTES):
+        check_scratch(asked, needed, "the predictions that a metric needs")
+
+
+@contextmanager
+def _naming_scratch(folder: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Temporary files cannot be written to {folder}: {error.strerror}. Make room there, or "
+            "give the loader another folder with scratch=.",
+        ) from error
 
 
 class _ScratchFile:
@@ -23,19 +55,16 @@ class _ScratchFile:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        with _naming_scratch(folder):
+            self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self.lock = threading.Lock()
         weakref.finalize(self, self.file.close)
 
     def write(self, data: bytes) -> slice:
-        with self.lock:
+        with self.lock, _naming_scratch(self.folder):
             start = self.file.seek(0, os.SEEK_END)
-            try:
-                self.file.write(data)
-                self.file.flush()
-            except OSError as error:
-                error.add_note(f"Free space in {self.folder}, or give the loader another scratch.")
-                raise
+            self.file.write(data)
+            self.file.flush()
         return slice(start, start + len(data))
 
     def read(self, place: slice) -> bytes:
@@ -51,7 +80,9 @@ _shared: weakref.WeakValueDictionary[str, _ScratchFile] = weakref.WeakValueDicti
 class Spill:
     """A list to append to, of which only the first few kilobytes stay in memory."""
 
-    def __init__(self, folder: str | os.PathLike[str] | None, kept_bytes: int = 64 << 10) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str] | None, kept_bytes: int = _KEPT_BYTES
+    ) -> None:
         self.folder, self.kept_bytes = folder, kept_bytes
         self.entries: list[bytes | slice] = []
         self.size = 0

@@ -13,7 +13,16 @@ import numpy as np
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import with_rows
 from oocml.engine.learner import FoldBatch, Reader, Request, Stage, Step
-from oocml.engine.picking import MadeOnUse, PickingStep, as_stored, for_picking, made, with_features
+from oocml.engine.memory import WorkingMemory
+from oocml.engine.picking import (
+    MadeOnUse,
+    PickingStep,
+    as_stored,
+    for_picking,
+    made,
+    pieces,
+    with_features,
+)
 from oocml.engine.teams import Teammate, form_teams
 from oocml.engine.threads import Job
 from oocml.loading.batcher import Batcher, as_slice
@@ -73,9 +82,10 @@ class Stream:
         data: Dataset,
         batch_size: int,
         fail: Callable[[Reader, Exception], None],
-        measure: Callable[[Step, FoldBatch], None],
+        memory: WorkingMemory,
     ) -> None:
-        self.data, self.fail, self.measure = data, fail, measure
+        self.data, self.fail, self.memory = data, fail, memory
+        self.most_rows: dict[Reader, int] = {}
         self.root = _Node()
         requests: list[Request] = []
         for reader in readers:
@@ -179,8 +189,12 @@ class Stream:
             yield [partial(self._deliver, each, batch) for each in form_teams(hungry)]
         for step, branch in node.branches.items():
             if any(map(_is_hungry, branch.all_readers())):
-                transformed = self._transform(step, branch, batch)
-                if transformed is not None:
+                is_made = not (branch.takes_promises and getattr(step, "promises", False))
+                most = self.memory.rows_for_step(step, batch) if is_made else len(batch.rows)
+                for piece in pieces(batch, most):
+                    transformed = self._transform(step, branch, piece)
+                    if transformed is None:
+                        break
                     yield from self._visit(branch, transformed)
                     del transformed
 
@@ -199,15 +213,20 @@ class Stream:
         step.seconds += time.perf_counter() - began
         if not branch.measured:
             branch.measured = True
-            self.measure(step, transformed)
+            self.memory.note_output(step, transformed.X)
         return transformed
 
     def _deliver(self, to: Reader | list[Teammate], batch: FoldBatch) -> None:
-        for reader in to if isinstance(to, list) else [to]:
-            reader.seen += len(batch.rows)
         if not isinstance(to, list):
-            self._attempt([to], partial(to.consume, batch), batch)
+            if to not in self.most_rows:
+                self.most_rows[to] = self.memory.rows_for_reader(to, batch)
+            for piece in pieces(batch, self.most_rows[to]):
+                if to.request is not None:
+                    to.seen += len(piece.rows)
+                    self._attempt([to], partial(to.consume, piece), piece)
             return
+        for reader in to:
+            reader.seen += len(batch.rows)
         rests = self._attempt(to, partial(to[0].consume_together, to, batch), batch)
         for reader, rest in zip(to, rests or (), strict=False):
             self._attempt([reader], rest, batch)

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Self, TypeAlias
 
@@ -23,6 +24,41 @@ def settle_torch() -> None:
     """torch sets a thread's OpenMP limit on first use, which must come before ours."""
     if torch := sys.modules.get("torch"):
         torch.get_num_threads()
+
+
+class _LibraryLimit:
+    """One thread for BLAS and OpenMP. BLAS has one limit for the whole process, so that lasts until
+    the last of several overlapping runs ends.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._n_runs, self._restoring = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self, libraries: ThreadpoolController) -> Iterator[None]:
+        settle_torch()
+        openmp = libraries.select(user_api="openmp").limit(limits=1)
+        with self._changing(libraries):
+            self._n_runs += 1
+            blas = libraries.select(user_api="blas").limit(limits=1)
+            self._restoring.callback(blas.restore_original_limits)
+        try:
+            yield
+        finally:
+            openmp.restore_original_limits()
+            with self._changing(libraries):
+                self._n_runs -= 1
+                if not self._n_runs:
+                    self._restoring.close()
+
+    @contextmanager
+    def _changing(self, libraries: ThreadpoolController) -> Iterator[None]:
+        # threadpoolctl ignores other threads until the one that set a limit has left a `with`.
+        with self._lock, libraries.select(user_api=[]).limit():
+            yield
+
+
+single_threaded_libraries = _LibraryLimit()
 
 
 class Crew:
@@ -41,7 +77,12 @@ class Crew:
     def _set_up_thread(self) -> None:
         sklearn.set_config(**self._config)
         settle_torch()
-        self._libraries.limit(limits=1, user_api="openmp")  # OpenMP's limit is for each thread
+        self._libraries.select(user_api="openmp").limit(
+            limits=1
+        )  # OpenMP's limit is for each thread
+
+    def limit(self, size: int) -> None:
+        self.size = min(self.size, size)
 
     def __enter__(self) -> Self:
         return self

@@ -99,6 +99,7 @@ def cross_validate_ooc(
     rubric, tolerant = session.rubric(scoring), check_error_score(error_score)
     session.review(estimator, rubric)
     folds = session.folds(cv, estimator, purge)
+    session.review.test_rows(estimator, rubric, [fold.test for fold in folds], tolerant=tolerant)
     fitters = session.fitters([fold.train for fold in folds], estimator)
     terms = Terms(
         rubric, Place(params=session.params), tolerant, return_train_score, return_estimator

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from oocml.engine.dataset import Dataset
-from oocml.engine.spill import scratch_folder
+from oocml.engine.spill import check_scratch, scratch_folder
 from oocml.scoring.predictions import NAME, Predictions
 from oocml.views.saving import save
 
@@ -24,6 +24,7 @@ def deliver(predict: Callable[[Predictions], None], data: Dataset, out: Out) -> 
         predict(predictions := Predictions(data.n))
         return predictions.in_memory()
     path = _checked(out, data)
+    check_scratch(data.loader.scratch, data.n, "the predictions")
     with tempfile.TemporaryDirectory(
         prefix="oocml-predictions-", dir=scratch_folder(data.loader.scratch)
     ) as folder:

@@ -14,12 +14,9 @@ from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import check_error_score
 from oocml.learners.strategies import Outline
 from oocml.loading.budget import format_bytes
-from oocml.scoring.choosing import choose_tally
-from oocml.scoring.scorers import SummedScore, make_replay, resolve
+from oocml.scoring.scorers import SummedScore, resolve
 from oocml.scoring.scoring import Rubric
-from oocml.scoring.tallies import Whole
 from oocml.sklearn_private import ScorerParts
-from oocml.splitting.rowsets import RowSet
 
 _FOLD_BYTES = 4  # for each row: its label and its fold
 _RANKED_BYTES = 100  # for each test row, in a metric that needs all of them
@@ -88,14 +85,15 @@ def explain(
     """
     with warnings.catch_warnings(record=True, action="always") as caught:
         session = Run(X, y, groups, params, run)
-        check_error_score(error_score)
+        tolerant = check_error_score(error_score)
         plan = session.review(estimator, rubric := session.rubric(scoring))
         folds = session.folds(cv, estimator, purge)
+        session.review.test_rows(estimator, rubric, [f.test for f in folds], tolerant=tolerant)
         session.fitters([fold.train for fold in folds], estimator)
     leaves = [part for part in plan.walk() if not part.parts]
     own_passes = sum(part.passes for part in leaves if not part.fit.shares_passes)
     largest = max((fold[not return_train_score] for fold in folds), key=lambda rows: rows.size)
-    n_called, streams, whole = _needs_of(rubric, estimator, session, largest)
+    n_called, streams, whole = _needs_of(rubric, estimator, session)
     scored = sum(fold.test.size + return_train_score * fold.train.size for fold in folds)
     n, budget = session.data.n, session.plan.budget
     shared = plan.passes - own_passes + streams
@@ -123,17 +121,11 @@ def _describe(part: Outline) -> dict[str, Any]:
     }
 
 
-def _needs_of(rubric: Rubric, estimator: Any, session: Run, rows: RowSet) -> tuple[int, bool, bool]:
+def _needs_of(rubric: Rubric, estimator: Any, session: Run) -> tuple[int, bool, bool]:
     """The scorers that read for themselves; whether others share a pass; whether any needs a
     whole fold's predictions.
     """
     forms = [resolve(scorer, estimator) for scorer in rubric.scorers.values()]
     n_called = sum(not isinstance(form, ScorerParts | SummedScore) for form in forms)
-    replays = [
-        make_replay(form, estimator, session.review.classes_of(estimator))
-        for form in forms
-        if isinstance(form, ScorerParts)
-    ]
-    tallies = [choose_tally(each, session.targets.n_outputs, rows, None)[1]() for each in replays]
-    whole = n_called > 0 or any(isinstance(tally, Whole) for tally in tallies)
+    whole = n_called > 0 or bool(session.review.whole_fold_metrics(estimator, rubric))
     return n_called, n_called < len(forms), whole

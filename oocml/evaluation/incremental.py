@@ -13,8 +13,8 @@ from oocml.learners.base import Pace, Place
 from oocml.learners.fold import FoldFitter
 from oocml.learners.pipelines import Enclosing
 from oocml.learners.strategies import BY_CLASS, is_weighted
+from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step
-from oocml.scoring.scoring import Fitted
 from oocml.splitting.rowsets import Span
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from oocml.engine.learner import Together
 from oocml.evaluation.results import LearningCurve
-from oocml.evaluation.run import Run, RunOptions
+from oocml.evaluation.run import Run, RunOptions, auto_epochs
 from oocml.evaluation.trial import (
     Terms,
     Trial,
@@ -42,6 +42,7 @@ def learning_curve_ooc(
     """scikit-learn's `learning_curve`, with all sizes and folds trained in the same passes.
 
     Each size is a random subset of the fold's training rows, so a sorted file does no harm.
+    `epochs="auto"` follows each size, so that a small one is not left untrained.
 
     >>> X, y = make_classification(500, random_state=0)
     >>> sizes, train_scores, test_scores = learning_curve_ooc(
@@ -65,16 +66,17 @@ def learning_curve_ooc(
     rubric, tolerant = session.rubric(scoring), check_error_score(error_score)
     session.review(estimator, rubric)
     folds = session.folds(cv, estimator, purge)
+    session.review.test_rows(estimator, rubric, [fold.test for fold in folds], tolerant=tolerant)
     sizes = _in_rows(train_sizes, folds[0].train.size)
     subsets = [rows for fold in folds for rows in random_subsets(fold.train, sizes, session.seed)]
     numbers = np.arange(len(folds)).repeat(len(sizes)).tolist()
     terms = Terms(rubric, Place(params=session.params), tolerant, score_train=True)
-    trials = [
-        Trial(estimator, fitter, folds[number].test, terms)
-        for number, fitter in zip(
-            numbers, session.fitters(subsets, estimator, numbers), strict=True
-        )
-    ]
+    trials = []
+    for number, fitter in zip(numbers, session.fitters(subsets, estimator, numbers), strict=True):
+        train, test = folds[number]
+        if session.chose_epochs:  # as for data that gives folds of this size
+            fitter.epochs = auto_epochs(session.data.n * fitter.rows.size // train.size)
+        trials.append(Trial(estimator, fitter, test, terms))
     session.execute(Together(trials))
     session.hand_back(estimator, [trial.pace.callbacks for trial in trials])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, Unpack
 
 from oocml.arguments import check_choice
@@ -13,7 +12,7 @@ from oocml.evaluation.run import Run, RunOptions
 from oocml.learners.base import Pace
 from oocml.scoring.lazy_model import RESPONSES
 from oocml.scoring.predictions import Predicting, Predictions
-from oocml.scoring.scorers import last_step
+from oocml.scoring.scorers import last_step, responds
 from oocml.sources.base import blocks, describe_rows
 from oocml.splitting.rowsets import Fold
 
@@ -55,7 +54,7 @@ def cross_val_predict_ooc(
     check_choice("method", method, RESPONSES)
     session = Run(X, y, groups, params, run)
     session.review(estimator)
-    if not hasattr(estimator, method):
+    if not responds(estimator, method):
         raise ValueError(
             f"This {type(last_step(estimator)).__name__} has no {method}. Choose another method, "
             "or a model that has it."
@@ -71,9 +70,8 @@ def cross_val_predict_ooc(
         session.hand_back(estimator, [pace.callbacks for pace in paces])
         session.execute(
             Together(
-                Predicting(partial(fitted.respond, method), fitted.steps, fold.test, into, number)
+                Predicting(fits[number].fitted(), method, fold.test, into, number)
                 for number, fold in enumerate(folds)
-                for fitted in [fits[number].fitted()]
             )
         )
 

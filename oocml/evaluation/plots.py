@@ -135,6 +135,23 @@ def against_two(
     return ax
 
 
+def candidates(
+    params: Sequence[Mapping[str, Any]], scores: NDArray[Any], metric: str, ax: Any
+) -> Any:
+    """A line for each candidate, the best at the top."""
+    ax = new_axes(ax, 1.2 + 0.3 * len(params))
+    order = np.argsort(-scores.mean(axis=1), kind="stable")
+    labels = [
+        ", ".join(f"{name.rpartition('__')[2]}={plain(value)}" for name, value in each.items())
+        for each in params
+    ]
+    places = np.arange(len(order))
+    ax.errorbar(scores[order].mean(axis=1), places, xerr=scores[order].std(axis=1), fmt="o")
+    ax.set_yticks(places, [labels[number] for number in order], size="small")
+    ax.set(ylim=(len(order) - 0.5, -0.5), xlabel=f"{plain(metric)} (mean ± std over folds)")
+    return ax
+
+
 def halving_curves(table: pd.DataFrame, winner: int, metric: str, ax: Any) -> Any:
     """`table` has a row for each candidate and round: candidate, rows and score."""
     ax = new_axes(ax)

@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier
 from sklearn.feature_extraction import DictVectorizer, FeatureHasher
 from sklearn.utils import get_tags
 
+from oocml.engine.spill import check_spill
 from oocml.evaluation.routing import check_requests
 from oocml.learners.strategies import Outline, outline
 from oocml.learners.targets import Targets
-from oocml.scoring.scorers import check_scorer, last_step
+from oocml.scoring.checks import check_scorer, without_classes
+from oocml.scoring.choosing import choose_tally
+from oocml.scoring.replay import Replay
+from oocml.scoring.scorers import last_step, make_replay, resolve
 from oocml.scoring.scoring import Rubric
+from oocml.scoring.tallies import Whole
+from oocml.sklearn_private import ScorerParts
 from oocml.sources.batches import is_record
 from oocml.sources.record import ROLES
+from oocml.sources.spec import abridge
+from oocml.splitting.rowsets import RowSet, Span
+
+_SPILLED_BYTES = 9  # at the least, for a row's number and its label
 
 
 class WarnOnce:
     def __init__(self) -> None:
         self.given: set[str] = set()
 
-    def __call__(self, message: str) -> None:
+    def __call__(self, message: str, category: type[Warning] = UserWarning) -> None:
         if message not in self.given:
             self.given.add(message)
-            warnings.warn(message, stacklevel=5)
+            warnings.warn(message, category, stacklevel=5)
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,7 @@ class Review:
         given = [*self.params, *(name for name in ROLES[2:] if name in data)]
         check_requests(steps, estimator, rubric.scorers.values() if rubric else (), given)
         classes = self.classes_of(estimator)
+        self._check_given_classes(classes)
         if rubric:
             self.scorers(estimator, rubric, classes)
         for part in plan.walk():
@@ -65,8 +77,64 @@ class Review:
                 self.warn(message)
         return plan
 
+    def _check_given_classes(self, found: Any) -> None:
+        for name, given in self.params.items():
+            if name.rpartition("__")[2] != "classes" or found is None or given is None:
+                continue
+            pairs = zip(found, given, strict=False) if isinstance(found, list) else [(found, given)]
+            for labels, listed in pairs:
+                if unknown := set(labels.tolist()) - set(np.asarray(listed).tolist()):
+                    raise ValueError(
+                        f"{name} must list every label, but y also holds "
+                        f"{abridge([repr(label) for label in sorted(unknown)])}. Add them, or "
+                        "leave it out: the classes are found for you."
+                    )
+
     def classes_of(self, estimator: Any) -> Any:
         return self.targets.classes_for(last_step(estimator)) if is_classifier(estimator) else None
+
+    def whole_fold_metrics(self, estimator: Any, rubric: Rubric) -> list[Replay]:
+        """The metrics that keep every prediction of a fold until it is scored."""
+        forms = (resolve(scorer, estimator) for scorer in rubric.scorers.values())
+        replays = [
+            make_replay(form, estimator, self.classes_of(estimator))
+            for form in forms
+            if isinstance(form, ScorerParts)
+        ]
+        rows = Span(self.targets.data.n)
+        return [
+            each
+            for each in replays
+            if isinstance(choose_tally(each, self.targets.n_outputs, rows, None)[1](), Whole)
+        ]
+
+    def test_rows(
+        self, estimator: Any, rubric: Rubric, tests: Sequence[RowSet], *, tolerant: bool
+    ) -> None:
+        """Refuse, or warn of, scores that could not be taken on these sets of rows."""
+        replays = self.whole_fold_metrics(estimator, rubric)
+        classes = self.classes_of(estimator)
+        widths = {
+            each.method: 1 if each.method == "predict" or classes is None else len(classes)
+            for each in replays
+        }
+        row_bytes = sum(_SPILLED_BYTES + 4 * width for width in widths.values())
+        check_spill(rubric.scratch, [row_bytes * rows.size for rows in tests])
+        if not (replays and isinstance(classes, np.ndarray) and self.targets.n_outputs == 1):
+            return
+        for number, rows in enumerate(tests):
+            absent = self.targets.absent(rows)
+            for replay in replays if absent else ():
+                if (outcome := without_classes(replay, absent)) is None:
+                    continue
+                message = (
+                    f"{replay.name} needs every class among the test rows, but fold {number} lacks "
+                    f"{abridge([repr(label) for label in absent], 5)}, so it has no score. Use a "
+                    "stratified splitter, fewer folds or another scorer."
+                )
+                if isinstance(outcome, Exception) and not tolerant:
+                    raise ValueError(message) from outcome
+                self.warn(message)
 
     def scorers(self, estimator: Any, rubric: Rubric, classes: Any) -> None:
         weighted = "sample_weight" in self.targets.data

@@ -93,9 +93,10 @@ class Run:
         self.data = Dataset(loader, given)
         self.targets = Targets(self.data)
         epochs = options.get("epochs", "auto")
+        self.chose_epochs = epochs == "auto"
         self.epochs = (
             auto_epochs(self.data.n)
-            if epochs == "auto"
+            if self.chose_epochs
             else check_count("epochs", epochs, also='"auto"')
         )
         self.passes = 0
@@ -127,6 +128,8 @@ class Run:
         self.plan = plan_for(self.data, [*training] * inner_folds(estimator))
         if self.data.loader.shuffle is not False:
             warn_of_poor_mixing(self.plan, training)
+            if self.plan.shuffles_blocks and "y" in self.data:
+                self._spread_targets(is_classifier(estimator))
         numbers = list(range(len(training)) if numbers is None else numbers)
         if is_classifier(estimator):
             self._warn_of_absent_classes(numbers, training)
@@ -135,6 +138,7 @@ class Run:
             self.targets,
             self.plan.budget,
             self.epochs,
+            self.chose_epochs,
             self.seed,
             tuple(training),
             self.accelerate,
@@ -143,6 +147,20 @@ class Run:
             self.forward,
         )
         return [FoldFitter(setting, rows, (n,)) for n, rows in zip(numbers, training, strict=True)]
+
+    def _spread_targets(self, are_classes: bool) -> None:
+        strata = self.targets.strata(are_classes=are_classes)
+        if strata is None or not len(poor := self.plan.spread(strata)):
+            return
+        which = "The extreme values of y"
+        if are_classes and self.targets.n_outputs == 1:
+            labels = self.data.population.labels.values[poor].tolist()
+            which = f"The classes {abridge([repr(label) for label in labels], 5)}"
+        self.warn(
+            f"{which} cannot be mixed well: their rows lie together in chunks that cannot be cut, "
+            "so they reach only a part of each epoch. Raise memory, or write a shuffled copy with "
+            "oocml.save(view, path, shuffle=True)."
+        )
 
     def _warn_of_absent_classes(self, numbers: Sequence[int], training: Sequence[RowSet]) -> None:
         lacking = [
@@ -159,14 +177,10 @@ class Run:
     def fit(self, estimator: Any, fitter: FoldFitter, pace: Pace) -> Fit:
         return fitter.fit(fitter.seeded(estimator), Place(params=self.params, pace=pace))
 
-    def hand_back(self, estimator: Any, copies: Iterable[Sequence[Any]]) -> None:
-        inner = [
-            c
-            for each in layers(estimator)
-            if isinstance(each, Wrapper)
-            for c in each.callbacks or ()
-        ]
-        hand_back([*self.callbacks, *inner], copies)
+    def hand_back(self, estimator: Any, copies: Sequence[Sequence[Any]]) -> None:
+        wrappers = [each for each in layers(estimator) if isinstance(each, Wrapper)]
+        inner = [callback for each in reversed(wrappers) for callback in each.callbacks or ()]
+        hand_back([*inner, *self.callbacks], copies)
 
     def apply(self, reader: Learner) -> None:
         """Run a model that is already fitted over the data."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,19 +14,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from oocml.evaluation.destination import Out, deliver
 from oocml.evaluation.run import Run, RunOptions
-from oocml.learners.base import Transform, as_fitted
+from oocml.learners.base import Transform, step_by_step
 from oocml.loading.loader import DataLoader
+from oocml.scoring.fitted import Fitted
 from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.scorers import Wrapper
-from oocml.scoring.scoring import Fitted, Scoring
+from oocml.scoring.scoring import Scoring
 from oocml.sources.batches import is_pandas, is_record, is_sparse
 from oocml.sources.spec import find_key
 from oocml.splitting.rowsets import Span
 from oocml.views.view import ObsView
 
 
-def inner_has(name: str) -> Callable[[Wrapper], bool]:
-    return lambda wrapper: hasattr(wrapper._inner, name)
+def inner_has(name: str) -> Callable[[Streaming], bool]:
+    return lambda wrapper: wrapper._offers(name)
 
 
 class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
@@ -39,15 +39,18 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
             options["progress"] = True
         return Run(X, y, groups, params, options)
 
+    def _offers(self, method: str) -> bool:
+        return hasattr(self._inner, method)
+
     def _fitted(self) -> Fitted:
         check_is_fitted(self)
-        return as_fitted(self._inner)
+        return step_by_step(self._inner)
 
     def _respond(self, method: str, X: Any, out: Out) -> Any:
-        respond, session = partial(self._fitted().respond, method), self._run(X, None, None, {})
+        fitted, session = self._fitted(), self._run(X, None, None, {})
 
         def predict(into: Predictions) -> None:
-            session.apply(Predicting(respond, (), Span(session.data.n), into))
+            session.apply(Predicting(fitted, method, Span(session.data.n), into))
 
         return deliver(predict, session.data, out)
 
@@ -85,7 +88,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         session.apply(scoring := Scoring(fitted, Span(session.data.n), rubric))
         if isinstance(score := scoring.scores["score"], Exception):
             raise score
-        return float(score)
+        return float(score[self.refit] if isinstance(score, dict) else score)
 
     @available_if(inner_has("transform"))
     def transform(self, X: Any) -> Any:
@@ -93,10 +96,17 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
 
         An array, DataFrame, sparse matrix or list is transformed at once.
         """
-        transform = Transform(self._fitted().estimator)
+        return self._map(Transform(self._fitted().estimator), X, "transform")
+
+    @available_if(inner_has("inverse_transform"))
+    def inverse_transform(self, X: Any) -> Any:
+        """Undo `transform`, as lazily as it does."""
+        return self._map(self._fitted().estimator.inverse_transform, X, "inverse_transform")
+
+    def _map(self, transform: Callable[[Any], Any], X: Any, method: str) -> Any:
         at_hand = isinstance(X, np.ndarray | list) or is_pandas(X) or is_sparse(X)
         if at_hand and not isinstance(X, np.memmap):
-            return transform.transformer.transform(X)
+            return getattr(self._inner, method)(X)
         if isinstance(X, DataLoader) and X.collate_fn is not None:
             raise ValueError(
                 "A lazy transform would run before the loader's collate_fn. Wrap the whole "

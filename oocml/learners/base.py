@@ -9,12 +9,13 @@ from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from oocml.engine.learner import Learner, Reader, Request, Shared, Stage, Step
 from oocml.learners.rowwise import looks_across_rows
 from oocml.learners.tabulating import with_tabulation
-from oocml.scoring.scoring import Fitted
+from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, duplicate, is_sparse
 
 if TYPE_CHECKING:
@@ -122,6 +123,15 @@ class Transform(Step):
     def _transform(self, X: Batch) -> Batch:
         X = self.runner.transform(duplicate(X) if self.copies else X)
         return X.tocsr() if is_sparse(X) else X
+
+
+def step_by_step(estimator: Any) -> Fitted:
+    """A fitted estimator with a Pipeline's steps apart, so that the output of each is measured."""
+    model, steps = estimator, []
+    while type(model) is Pipeline and hasattr(model.steps[-1][1], "fit"):
+        steps += [Transform(step) for _, step in model.steps[:-1] if hasattr(step, "transform")]
+        model = model.steps[-1][1]
+    return Fitted(estimator, tuple(steps), model, writes_to_input(model))
 
 
 class Fit(Learner):

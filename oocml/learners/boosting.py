@@ -111,7 +111,7 @@ class Boosting(Reader, Fit):
                 self.watch.call("on_fit_begin", model)
                 callbacks.append(_after_each_round(xgboost, partial(self._end_round, scan)))
             booster = xgboost.train(settings, matrix, rounds, callbacks=callbacks)
-            model.load_model(booster.save_raw())
+            _set_booster(model, booster)
             del matrix, booster  # their cache files go first
         if self.watch is not None:
             self.estimator = self.watch.call("on_fit_end", model)
@@ -120,7 +120,7 @@ class Boosting(Reader, Fit):
     def _end_round(self, scan: Scan, booster: Any) -> bool:
         assert self.watch is not None
         model, state = copy.copy(self.estimator), self.watch.state
-        model.load_model(booster.save_raw())
+        _set_booster(model, booster)
         validation = self.supervision.validation(model)
         while validation and validation.wants():
             scan.serve([validation])
@@ -159,6 +159,13 @@ class Boosting(Reader, Fit):
 
     def time_spent(self) -> float:
         return self.seconds
+
+
+def _set_booster(model: Any, booster: Any) -> None:
+    """Loading also sets parameters such as `base_score`, which a clone must not inherit."""
+    params = {name: vars(model)[name] for name in vars(model).keys() & model.get_params().keys()}
+    model.load_model(booster.save_raw())
+    vars(model).update(params)
 
 
 def _feeder(

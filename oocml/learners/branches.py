@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +17,6 @@ from oocml.learners.base import Fit, Gathering, Place, Transform
 from oocml.learners.pipelines import Composite
 from oocml.learners.sampling import Sample
 from oocml.learners.stateless import Peek
-from oocml.learners.tabulating import with_tabulation
 from oocml.scoring.scorers import last_step
 from oocml.sources.batches import Batch, duplicate, is_frame, is_sparse, is_tensor, to_numpy
 
@@ -62,14 +59,6 @@ class Branches(Composite):
 
     def thawed(self, name: str, transformer: Any) -> Any:
         return self.fits[name].estimator if name in self.fits else transformer
-
-    @cached_property
-    def steps(self) -> tuple[Step, ...]:
-        serial = copy.copy(self.estimator)
-        serial.n_jobs = None  # or every batch would be sent to other processes
-        if isinstance(serial, ColumnTransformer):
-            serial.transformers_ = [(n, with_tabulation(t), s) for n, t, s in serial.transformers_]
-        return (*self.before, Transform(serial))
 
     def time_spent(self) -> float:
         return sum(fit.time_spent() for fit in self.fits.values())

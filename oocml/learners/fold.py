@@ -32,10 +32,11 @@ class Setting:
     targets: Targets
     budget: Budget
     epochs: int
+    chose_epochs: bool  # they were "auto"
     seed: int
     training: tuple[RowSet, ...]  # the rows of every fold that the read plan was made for
     accelerate: bool | str
-    warn: Callable[[str], None]
+    warn: Callable[..., None]
     callbacks: tuple[Any, ...]
     forward: bool  # whether the order of the rows is one of time
     parts: dict[RowSet, list[FoldFitter]] = field(default_factory=dict, init=False, compare=False)

@@ -16,7 +16,7 @@ from oocml.engine.learner import Step
 from oocml.learners.base import PerRow, Place
 from oocml.learners.training import Trainer, Training
 from oocml.loading.devices import find_device
-from oocml.scoring.scoring import Fitted
+from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, duplicate
 
 if TYPE_CHECKING:

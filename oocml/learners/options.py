@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from sklearn.base import is_classifier, is_clusterer, is_regressor
-from sklearn.cluster import Birch
-from sklearn.decomposition import IncrementalPCA
-from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.cluster import Birch, MiniBatchKMeans
+from sklearn.decomposition import IncrementalPCA, MiniBatchDictionaryLearning, MiniBatchNMF
+from sklearn.linear_model import SGDRegressor
+from sklearn.neural_network import BernoulliRBM, MLPClassifier, MLPRegressor
 
 from oocml.learners.base import is_native
 
 _LIBRARIES = ("sklearn.", "xgboost.", "imblearn.", "oocml.")
+_ONE_STEP = (BernoulliRBM, MiniBatchDictionaryLearning, MiniBatchKMeans, MiniBatchNMF)
 _INSTEAD = {
     "SearchCV": "oocml's search of that name",
     "LogisticRegression": 'SGDClassifier(loss="log_loss")',
@@ -75,6 +77,18 @@ def takes_one_pass(estimator: Any) -> bool:
         or any(base.__module__ == "sklearn.naive_bayes" for base in type(each).__mro__)
         for each in with_nested(estimator)
     )
+
+
+def rows_in_a_step(estimator: Any) -> int | None:
+    """For a model whose `partial_fit` is one step however large the batch: its own batch size."""
+    if not isinstance(estimator, _ONE_STEP):
+        return None
+    return int(max(estimator.batch_size, getattr(estimator, "n_clusters", 1)))
+
+
+def converges_slowly(estimator: Any) -> bool:
+    """Whether its `fit` often takes several times the epochs that "auto" gives to small data."""
+    return isinstance(estimator, MLPClassifier | MLPRegressor | SGDRegressor)
 
 
 def review_options(estimator: Any) -> Iterator[str]:

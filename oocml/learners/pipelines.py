@@ -12,7 +12,7 @@ from oocml.arguments import check_count
 from oocml.engine.learner import Reader, Step
 from oocml.learners.base import Fit, Pace, Place
 from oocml.learners.watching import check_callbacks
-from oocml.scoring.scoring import Fitted
+from oocml.scoring.fitted import Fitted
 
 if TYPE_CHECKING:
     from oocml.learners.fold import FoldFitter

@@ -6,14 +6,16 @@ transformers treat each column alone, so it is enough to give them each distinct
 
 from __future__ import annotations
 
+import copy
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from oocml.sources.batches import Batch, is_frame, is_pandas, is_sparse
@@ -38,6 +40,12 @@ def tabulate(X: Batch) -> tuple[pd.DataFrame, NDArray[np.intp]] | None:
 
 def with_tabulation(transformer: Any) -> Any:
     """Something that transforms like this fitted transformer; sooner, if it is column-wise."""
+    if isinstance(transformer, ColumnTransformer | FeatureUnion):
+        serial = copy.copy(transformer)
+        serial.n_jobs = None  # or every batch would be sent to other processes
+        if hasattr(serial, "transformers_"):
+            serial.transformers_ = [(n, with_tabulation(t), s) for n, t, s in serial.transformers_]
+        return serial
     steps = (
         [step for _, step in transformer.steps] if type(transformer) is Pipeline else [transformer]
     )

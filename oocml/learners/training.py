@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import math
 from collections.abc import Iterator, Mapping
@@ -11,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn import get_config
 from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.utils import get_tags
 
 from oocml.engine import snapshots
 from oocml.engine.learner import FoldBatch, Reader, Request, Stage
+from oocml.engine.picking import made, split
 from oocml.learners.base import (
     CrowdedOut,
     Fit,
@@ -27,7 +30,7 @@ from oocml.learners.base import (
     params_of,
     writes_to_input,
 )
-from oocml.learners.options import review_options, takes_one_pass
+from oocml.learners.options import converges_slowly, review_options, rows_in_a_step, takes_one_pass
 from oocml.learners.supervision import Supervision, score_of
 from oocml.learners.watching import Watch
 from oocml.scoring.scorers import takes
@@ -37,6 +40,10 @@ from oocml.sources.batches import Batch, duplicate, is_sparse, to_numpy
 if TYPE_CHECKING:
     from oocml.learners.fold import FoldFitter
 
+_LEAST_CHECKED_EPOCHS = 8
+_FEW_ROWS = 100_000  # a tenth of what "auto" aims to train on
+_MOST_LATE_GAIN = 0.01  # in accuracy or R², over the last quarter of the epochs
+
 
 class Trainer(Reader):
     """Hands each batch to a model's `partial_fit`, in a form that it accepts."""
@@ -45,6 +52,8 @@ class Trainer(Reader):
     watch: Watch | None = None
     room: Room | None = None
     model_bytes = 0
+    earlier: Any = None  # a copy of the model, to compare it with on the next batch
+    gain = 0.0  # in score, over that copy
 
     def __init__(
         self, model: Any, classes: Any, params: Mapping[str, Any], least_rows: int
@@ -64,7 +73,7 @@ class Trainer(Reader):
             params["sample_weight"] = to_numpy(params["sample_weight"]).reshape(-1)
             if not params["sample_weight"].any():
                 return None
-        if len(batch.rows) < self.least_rows:
+        if (batch.cut_from or len(batch.rows)) < self.least_rows:
             return None
         y = batch.y
         if y is not None and self.flat_y and y.shape[1:] == (1,):
@@ -72,9 +81,12 @@ class Trainer(Reader):
         return self._uniform(batch.X), y, params
 
     def consume(self, batch: FoldBatch) -> None:
-        if (arguments := self.arguments(batch)) is not None:
-            self.learn(*arguments)
-            self.after_batch(batch)
+        size = rows_in_a_step(self.model) or len(batch.rows)
+        for step in split(batch, size):
+            step = replace(step, cut_from=batch.cut_from or len(batch.rows))
+            if self.request is not None and (arguments := self.arguments(step)) is not None:
+                self.learn(*arguments)
+                self.after_batch(step)
 
     def learn(self, X: Batch, y: Any, params: dict[str, Any]) -> None:
         # scikit-learn's own models need the classes once, and are slower for being told again.
@@ -86,6 +98,9 @@ class Trainer(Reader):
 
     def after_batch(self, batch: FoldBatch) -> None:
         self.n_batches += 1
+        if self.earlier is not None and len(batch.rows) > 1:
+            X, y = self._uniform(made(batch).X), batch.y
+            self.gain, self.earlier = self.model.score(X, y) - self.earlier.score(X, y), None
         if self.watch is not None:
             self.watch.state.batch += 1
             self.watch.state.rows += len(batch.rows)
@@ -137,6 +152,25 @@ class Training(Fit):
         self.epoch_ended = self.done = False
         self.epochs = self.passes(estimator, place.epochs or fold.epochs, [])
         self.epoch = 0
+        self.warn = fold.setting.warn
+        self.earlier: Any = None
+        is_auto = fold.setting.chose_epochs and not (place.epochs or takes_one_pass(estimator))
+        if (
+            is_auto
+            and self.epochs < _LEAST_CHECKED_EPOCHS
+            and self.epochs * self.rows.size < _FEW_ROWS
+        ):
+            self.warn(
+                f'epochs="auto" is {self.epochs} for data of this size, but a fold trains on only '
+                "a small part of it, which may leave its model untrained. Pass a number of epochs.",
+                ConvergenceWarning,
+            )
+        self.checks_progress = (
+            is_auto
+            and not self.supervision.callbacks
+            and self.epochs >= _LEAST_CHECKED_EPOCHS
+            and converges_slowly(estimator)
+        )
         params = dict(place.params)
         fields = frozenset({"X", *fields_of(params), *(["y"] if fold.has_y else [])})
         self.each_pass = Request(Stage.TRAINING, self.rows, place.steps, fields)
@@ -208,6 +242,13 @@ class Training(Fit):
             last = trainer.model
             trainer.tell("on_fit_end")
             pace.diverged = diverged and trainer.model is last
+            if trainer.gain > _MOST_LATE_GAIN:
+                self.warn(
+                    f'{type(last).__name__} was still improving at the end of epochs="auto", so it '
+                    "may score below its own fit. Pass a number of epochs, such as its "
+                    f"max_iter of {last.max_iter}.",
+                    ConvergenceWarning,
+                )
         self._make_usable()
         if self.balanced and self.done:
             self.estimator.set_params(class_weight="balanced")
@@ -219,6 +260,10 @@ class Training(Fit):
             trainer.end_epoch()
             self.epoch, trainer.seen, self.epoch_ended = self.epoch + 1, 0, True
             self._make_usable()
+            if self.checks_progress and self.epoch == 3 * self.epochs // 4:
+                self.earlier = copy.deepcopy(trainer.model)
+            elif self.epoch == self.epochs - 1:
+                trainer.earlier, self.earlier = self.earlier, None
             self.validation = self.supervision.validation(trainer.model)
         if self.validation and (waiting := self.validation.wants()):
             return waiting

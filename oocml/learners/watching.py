@@ -87,12 +87,15 @@ def validation_asked(callbacks: Iterable[Any]) -> list[tuple[float, Any]]:
     ]
 
 
-def hand_back(originals: Iterable[Any], copies: Iterable[Sequence[Any]]) -> None:
-    """Let the callbacks that the user holds see what their copies have gathered."""
-    every = [each for of_one_model in copies for each in of_one_model]
-    for original in originals:
+def hand_back(originals: Sequence[Any], copies: Sequence[Sequence[Any]]) -> None:
+    """Let the callbacks that the user holds see what their copies have gathered.
+
+    A copy is known by its position from the end of its model's list, which outlasts a resume.
+    """
+    for position, original in enumerate(originals, -len(originals)):
         if hasattr(original, "_collect"):
-            original._collect([c for c in every if getattr(c, "_mark_", None) == original._mark_])
+            found = [each[position] for each in copies if len(each) >= -position]
+            original._collect([each for each in found if type(each) is type(original)])
 
 
 class Watch:

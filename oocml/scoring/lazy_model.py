@@ -17,7 +17,9 @@ RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function
 class LazyModel:
     """Forwards everything to a fitted estimator, but streams the methods that are given a view."""
 
-    def __init__(self, estimator: Any, stream: Callable[[Callable[..., Any], Any], Any]) -> None:
+    def __init__(
+        self, estimator: Any, stream: Callable[[Any, Callable[..., Any], Any], Any]
+    ) -> None:
         self._estimator, self._stream = estimator, stream
 
     @property  # type: ignore[misc]
@@ -35,7 +37,9 @@ class LazyModel:
                 return found(X, **options)
             if name == "transform":
                 return X.map(found)
-            return self._stream(lambda batch: found(batch, **options), X)
+            return self._stream(
+                self._estimator, lambda m, batch: getattr(m, name)(batch, **options), X
+            )
 
         return streamed
 
@@ -57,7 +61,9 @@ class LazyModel:
             features = self[:-1].transform(X) if len(estimator) > 1 else X
             return self[-1].score(features, y, **params)
         if isinstance(X, ObsView) and isinstance(resolve(OwnScore(), estimator), SummedScore):
-            squares = self._stream(lambda batch: estimator.transform(batch).min(axis=1) ** 2, X)
+            squares = self._stream(
+                estimator, lambda m, batch: m.transform(batch).min(axis=1) ** 2, X
+            )
             weights = params.get("sample_weight")
             return -float(squares.sum() if weights is None else squares @ weights)
         return type(estimator).score(self, X, y, **params)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,10 @@ from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
 from oocml.engine.dataset import Dataset
-from oocml.engine.learner import FoldBatch, Reader, Request, Stage, Step
+from oocml.engine.learner import FoldBatch, Reader, Request, Stage
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for
+from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, Rows, to_numpy
 from oocml.splitting.rowsets import RowSet, Span
 from oocml.views.view import ObsView
@@ -116,23 +116,21 @@ class Predicting(Reader):
     stays_here = True
 
     def __init__(
-        self,
-        respond: Callable[[Batch], Any],
-        steps: tuple[Step, ...],
-        rows: RowSet,
-        into: Predictions,
-        fold: int | None = None,
+        self, fitted: Fitted, method: str, rows: RowSet, into: Predictions, fold: int | None = None
     ) -> None:
-        self.respond, self.into, self.fold = respond, into, fold
-        self.ask(Request(Stage.SCORING, rows, steps))
+        self.fitted, self.method, self.into, self.fold = fitted, method, into, fold
+        self.ask(Request(Stage.SCORING, rows, fitted.steps))
+
+    def working_bytes(self, few_rows: FoldBatch) -> float:
+        return self.fitted.working_bytes([self.method], few_rows.X)
 
     def consume(self, batch: FoldBatch) -> None:
-        self.into.write(batch.rows, self.respond(batch.X), self.fold)
+        self.into.write(batch.rows, self.fitted.respond(self.method, batch.X), self.fold)
 
 
-def respond_to(respond: Callable[[Batch], Any], data: Dataset) -> Any:
-    """A function's responses to all of X, read in storage order and returned in the view's."""
+def respond_to(fitted: Fitted, method: str, data: Dataset) -> Any:
+    """A model's responses to all of X, read in storage order and returned in the view's."""
     predictions, rows = Predictions(data.n), Span(data.n)
     scan = Scan(data, plan_for(data, [rows]), n_threads=1, progress=Progress(False))
-    scan.run(Predicting(respond, (), rows, predictions))
+    scan.run(Predicting(fitted, method, rows, predictions))
     return predictions.in_memory()

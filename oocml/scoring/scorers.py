@@ -5,12 +5,11 @@ from __future__ import annotations
 import difflib
 import inspect
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier, is_regressor
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.multioutput import MultiOutputClassifier
@@ -142,8 +141,13 @@ def resolve(scorer: Any, estimator: Any) -> Any:
     return scorer
 
 
+def responds(estimator: Any, method: str) -> bool:
+    """Whether it has a method, or is a search whose candidates will give it one."""
+    return hasattr(estimator, method) or hasattr(last_step(estimator), method)
+
+
 def make_replay(parts: ScorerParts, estimator: Any, classes: Any) -> Replay:
-    method = next((name for name in parts.methods if hasattr(estimator, name)), None)
+    method = next((name for name in parts.methods if responds(estimator, name)), None)
     if method is None:
         model = last_step(estimator)
         hint = ' (for SGD, loss="log_loss")' if hasattr(model, "loss") else ""
@@ -154,51 +158,6 @@ def make_replay(parts: ScorerParts, estimator: Any, classes: Any) -> Replay:
     return Replay(parts, method, get_tags(estimator), classes)
 
 
-def check_scorer(
-    name: str, scorer: Any, estimator: Any, *, classes: Any, n_outputs: int, weighted: bool
-) -> None:
-    """Refuse a scorer that would fail on this estimator once it was trained."""
-    resolved = resolve(scorer, estimator)
-    title = repr(scorer) if name == "score" else repr(name)
-    function = resolved.metric if isinstance(resolved, ScorerParts) else resolved
-    if isinstance(resolved, OwnScore):
-        function = last_step(estimator).score
-    if weighted and callable(function) and not takes(function, "sample_weight"):
-        raise ValueError(
-            f"sample_weight weights every score, but the scorer {title} cannot take it. Choose "
-            "another scorer, or leave the weights out."
-        )
-    if isinstance(resolved, ScorerParts):
-        if not n_outputs:
-            raise ValueError(f'The scorer {title} needs y. Pass y, or open the data with y="...".')
-        replay = make_replay(resolved, estimator, classes)
-        if replay.name is not None and n_outputs == 1:
-            _rehearse(title, replay, estimator)
-
-
 def takes(function: Any, name: str) -> bool:
     parameters = inspect.signature(function).parameters
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-
-
-def _rehearse(title: str, replay: Replay, estimator: Any) -> None:
-    """Try one of scikit-learn's metrics on made-up predictions of the right kind."""
-    classes = replay.classes
-    if is_regressor(estimator):
-        y, response = np.array([1.5, 2.5, 3.5]), np.array([1.25, 2.75, 3.25])
-    elif is_classifier(estimator) and isinstance(classes, np.ndarray) and len(classes) <= 100:
-        k = len(classes)
-        y = np.tile(classes, 2)
-        response = y if replay.method == "predict" else np.tile(np.eye(k) / 2 + 0.5 / k, (2, 1))
-        if replay.method == "decision_function" and k == 2:
-            response = response[:, 1]
-    else:
-        return
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            replay.unsigned(y, response)
-    except ValueError as error:
-        raise ValueError(
-            f"The scorer {title} does not fit this model and target: {error} Choose another, such "
-            'as "f1_macro" or "roc_auc_ovr" for many classes, or "r2" for a regressor.'
-        ) from error

@@ -13,9 +13,10 @@ import numpy as np
 
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import with_rows
-from oocml.engine.learner import FoldBatch, Reader, Request, Shared, Stage, Step
+from oocml.engine.learner import FoldBatch, Reader, Request, Shared, Stage
 from oocml.engine.scan import Scan, is_fatal
 from oocml.scoring.choosing import choose_tally
+from oocml.scoring.fitted import Fitted, Responding
 from oocml.scoring.lazy_model import LazyModel
 from oocml.scoring.predictions import respond_to
 from oocml.scoring.replay import Replay
@@ -23,26 +24,9 @@ from oocml.scoring.scorers import SummedScore, make_replay, resolve
 from oocml.scoring.tallies import Tally, Whole, weights_of
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import load
-from oocml.sources.batches import Batch, duplicate, is_pandas, to_numpy
+from oocml.sources.batches import Batch, is_pandas, to_numpy
 from oocml.splitting.rowsets import RowSet
 from oocml.views.view import ObsView
-
-
-@dataclass(frozen=True)
-class Fitted(Shared):
-    """A fitted estimator, and the same split into shared steps and the model that ends them."""
-
-    estimator: Any
-    steps: tuple[Step, ...]
-    model: Any
-    writes_to_input: bool
-    before: tuple[Step, ...] = ()  # the first of the steps, if they lie outside the estimator
-
-    def respond(self, method: str, X: Batch) -> Any:
-        return getattr(self.model, method)(duplicate(X) if self.writes_to_input else X)
-
-    def responses(self, methods: Collection[str], X: Batch) -> dict[str, Any]:
-        return {method: self.respond(method, X) for method in methods}
 
 
 @dataclass(frozen=True)
@@ -95,11 +79,16 @@ class Scoring(Reader):
                     self.tallies[key] = replay.method, make()
                 self.routes[name] = key, replay
 
-    def consume(self, batch: FoldBatch) -> None:
-        if self.seen == len(batch.rows):
+    def _methods(self, batch: FoldBatch) -> Collection[str]:
+        if not self.routes:
             self._choose_tallies(batch)
-        model, methods = self.fitted.model, dict.fromkeys(m for m, _ in self.tallies.values())
-        responses = self.fitted.responses(methods, batch.X)
+        return dict.fromkeys(method for method, _ in self.tallies.values())
+
+    def working_bytes(self, few_rows: FoldBatch) -> float:
+        return self.fitted.working_bytes(self._methods(few_rows), few_rows.X)
+
+    def consume(self, batch: FoldBatch) -> None:
+        model, responses = self.fitted.model, self.fitted.responses(self._methods(batch), batch.X)
         for key, (method, tally) in self.tallies.items():
             try:
                 if key not in self.errors:
@@ -120,18 +109,20 @@ class Scoring(Reader):
 
     def pull(self, scan: Scan) -> None:
         data = scan.data.subset(self.rows.indices())
-        X = plain = ObsView(data.field("X"))
+        X = ObsView(data.field("X"))
         for step in self.fitted.before:
             X = X.map(step)
         y, weights = (_in_memory(data, name) for name in ("y", "sample_weight"))
         arguments = (X,) if y is None else (X, y)
         extra = {} if weights is None else {"sample_weight": weights}
 
-        def stream(respond: Callable[[Batch], Any], view: ObsView) -> Any:
+        def stream(estimator: Any, respond: Callable[[Any, Batch], Any], view: ObsView) -> Any:
             scan.passes += 1
-            return respond_to(
-                respond, data if view is plain else Dataset(data.loader._over(view), {})
-            )
+            fitted = self.fitted
+            if estimator is fitted.estimator and view is X:  # so that each step is measured
+                return respond_to(Responding(**vars(fitted), function=respond), "", data)
+            whole = Responding(estimator, (), estimator, False, function=respond)
+            return respond_to(whole, "", Dataset(data.loader._over(view), {}))
 
         model = LazyModel(self.fitted.estimator, stream)
         for name, scorer in self.called.items():

@@ -21,20 +21,21 @@ from oocml.engine.learner import Reader
 from oocml.evaluation.intervals import held_out_ratio
 from oocml.evaluation.review import Review
 from oocml.evaluation.run import Run, rubric_for
-from oocml.evaluation.search import fingerprints, reports
+from oocml.evaluation.search import fingerprints, log, reports
 from oocml.evaluation.search.candidates import build, screen
 from oocml.evaluation.search.contest import LEAST_ROOM, Contest, Rules
 from oocml.evaluation.search.schedules import Bracket
 from oocml.evaluation.search.table import deciding_metric
-from oocml.evaluation.streaming import Streaming, inner_has
+from oocml.evaluation.streaming import Streaming
 from oocml.evaluation.trial import Terms, check_error_score
 from oocml.learners.base import Place
 from oocml.learners.fold import FoldFitter
 from oocml.learners.fused.choice import accelerates, compiles, takes_shortcuts
 from oocml.learners.pipelines import Enclosing
 from oocml.learners.strategies import BY_CLASS, check_estimator, outline
+from oocml.scoring.fitted import Fitted
+from oocml.scoring.lazy_model import RESPONSES
 from oocml.scoring.scorers import OwnScore, name_scorers
-from oocml.scoring.scoring import Fitted
 from oocml.splitting.folds import draw_folds
 from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, Span, from_indices
@@ -53,6 +54,7 @@ class Search(Streaming):
     purge: bool
     checkpoint: Any
     random_state: Any
+    verbose: int
 
     def _keep(self, arguments: Mapping[str, Any]) -> None:
         for name in arguments.keys() - {"self"}:
@@ -77,6 +79,17 @@ class Search(Streaming):
                     candidate = build(self.estimator, settings)
                     return outline(candidate, 1, {}, weighted=False).estimator
         return self.estimator
+
+    def _offers(self, method: str) -> bool:
+        """As in scikit-learn: what the best model has, and until there is one the estimator."""
+        return bool(self.refit) and hasattr(
+            vars(self).get("best_estimator_", self.estimator), method
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name in RESPONSES and not self.refit:
+            self._fitted()  # says why the method is missing
+        return super().__getattribute__(name)
 
     @property
     def _own_scorer(self) -> Any:
@@ -107,7 +120,8 @@ class Search(Streaming):
         if not callable(self.scoring):
             deciding_metric(list(rubric.scorers), self.refit, needed=self._in_rounds)
         tolerant = check_error_score(self.error_score)
-        objections = screen(estimators, review, rubric, tolerant)
+        objections, usable = screen(estimators, review, rubric, tolerant)
+        review.test_rows(usable, rubric, [fold.test for fold in folds], tolerant=tolerant)
         terms = Terms(rubric, place, tolerant, self.return_train_score)
         return Rules(
             settings,
@@ -131,7 +145,10 @@ class Search(Streaming):
                 session.seed = checkpoint.saved["random_state"]
             inner = self._unfitted()._inner
             folds = session.folds(self.cv, self.estimator, self.purge)
+            _check_fold_count(self.cv, len(folds))
             rules = self._rules(session.review, Place(params=session.params), folds, session.seed)
+            if self.verbose:
+                log.print_plan(len(rules.settings), len(folds))
             fitters = session.fitters([fold.train for fold in folds], inner)
             refitter = FoldFitter(fitters[0].setting, Span(session.data.n), (0,), is_fold=False)
             room = max(LEAST_ROOM, session.plan.budget.memory)
@@ -144,6 +161,8 @@ class Search(Streaming):
                 )
             session.execute(contest, checkpoint=checkpoint)
         self._take_results(contest, held_out_ratio(folds), session.epochs)
+        if self.verbose > 1:
+            log.print_fits(self.cv_results_, contest.entries, with_scores=self.verbose > 2)
         self.passes_ = session.passes
         session.hand_back(self.estimator, [*contest.callbacks, contest.refit_pace.callbacks])
         return self
@@ -207,7 +226,7 @@ class Search(Streaming):
         """The best model's score by `scoring`, on all the rows. y may be in the data."""
         return self._score(X, y, sample_weight)
 
-    @available_if(inner_has("transform"))
+    @available_if(lambda search: hasattr(search._inner, "transform"))
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """`fit`, then `transform`."""
         return self.fit(X, y, **params).transform(X)
@@ -228,7 +247,8 @@ class Search(Streaming):
     def plot(self, params: Any = None, *, metric: str | None = None, ax: Any = None) -> Any:
         """Draw the score against one parameter, or two, and return matplotlib's axes.
 
-        Without `params`, a halving search draws its curves, and others take those that vary most.
+        Without `params`, a halving search draws its curves. Others take the parameters that vary
+        most or, if some candidates lack those, draw a line for each candidate.
         """
         return self._report(metric).plot(params, ax)
 
@@ -239,6 +259,17 @@ class Search(Streaming):
     def _repr_html_(self) -> str:
         diagram: str = super()._repr_html_()
         return (self._report(None).html() if "cv_results_" in vars(self) else "") + diagram
+
+
+def _check_fold_count(cv: Any, n_folds: int) -> None:
+    declared = n_folds
+    with suppress(AttributeError, TypeError, ValueError):  # some can tell only from the data
+        declared = cv.get_n_splits(None, None, None)
+    if declared != n_folds:
+        raise ValueError(
+            f"cv.split and cv.get_n_splits return inconsistent results: {n_folds} folds and "
+            f"{declared}. Correct the splitter."
+        )
 
 
 class _Nested(Enclosing):

@@ -33,8 +33,8 @@ def build(estimator: Any, params: Mapping[str, Any]) -> Any:
 
 def screen(
     estimators: Sequence[Any], review: Review, rubric: Rubric, tolerant: bool
-) -> list[Exception | None]:
-    """For each candidate, why it cannot be fitted. Raises if none can be fitted and scored."""
+) -> tuple[list[Exception | None], Any]:
+    """For each candidate, why it cannot be fitted; and one that can be fitted and scored."""
 
     def objection(estimator: Any, rubric: Rubric | None) -> Exception | None:
         try:
@@ -49,7 +49,7 @@ def screen(
     first = None
     for estimator, error in zip(estimators, unfit, strict=True):
         if (error := error or objection(estimator, rubric)) is None:
-            return unfit
+            return unfit, estimator
         first = first or error
     assert first is not None
     raise first

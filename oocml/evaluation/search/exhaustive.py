@@ -60,8 +60,8 @@ class GridSearchCV(OverGrid):
         A folder in which the search is saved as it goes. The same call then resumes it. The
         folder holds pickles, so use only one that you trust.
     verbose, pre_dispatch
-        Accepted so that a scikit-learn call runs unchanged. A true `verbose` insists on the
-        progress bar; `pre_dispatch` has no effect.
+        `verbose` prints what scikit-learn prints, and insists on the progress bar. `pre_dispatch`
+        is accepted so that a scikit-learn call runs unchanged, and has no effect.
 
     Attributes
     ----------

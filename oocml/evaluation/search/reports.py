@@ -63,7 +63,8 @@ class Report:
             curves = {"candidate": candidates, "rows": self.results["n_resources"]}
             table = pd.DataFrame({**curves, "score": scores.mean(axis=1)}).dropna()
             return plots.halving_curves(table, candidates[rank.argmin()], self.metric, ax)
-        if params is None:
+        is_asked = params is not None
+        if not is_asked:
             variety = {name: len(set(map(repr, each))) for name, each in values.items()}
             ordered = sorted(variety, key=lambda name: -variety[name])
             params = [name for name in ordered[:2] if variety[name] > 1] or ordered[:1]
@@ -72,10 +73,13 @@ class Report:
             raise ValueError(
                 f"plot takes one or two of the parameters {list(values)}; got {params!r}."
             )
-        # A candidate counts only where it has the parameters.
+        # A candidate has a place on a parameter's axis only if it has that parameter.
         kept = [
             n for n, row in enumerate(self._rows) if set(names) <= set(self.results["params"][row])
         ]
+        if len(kept) < len(self._rows) and not is_asked:
+            every = [self.results["params"][row] for row in self._rows]
+            return plots.candidates(every, scores[self._rows], self.metric, ax)
         chosen = {name: [values[name][n] for n in kept] for name in names}
         scores = scores[self._rows[kept]]
         if len(names) == 1:

@@ -60,6 +60,9 @@ def tabulate(
             scores = np.array([score_array(e.outcomes, side, metric, error_score) for e in entries])
             table.update({f"split{fold}_{key}": each for fold, each in enumerate(scores.T)})
             table[f"mean_{key}"], table[f"std_{key}"] = scores.mean(axis=1), scores.std(axis=1)
+            if not np.isfinite(means := table[f"mean_{key}"]).all():
+                message = f"One or more of the {side} scores are non-finite: {means}"
+                warnings.warn(message, stacklevel=2)
             if side == "test":
                 table[f"rank_{key}"] = _ranks(scores.mean(axis=1), entries)
     if any(errors := [entry.error for entry in entries]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numba
@@ -17,35 +18,27 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they do without reference counts, on which threads would contend.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-_LOADS_WITHOUT_COMPILER = ("0.68.",)
 _LINE_BYTES = 64
 _MOST_AHEAD_BYTES = 1024  # the processor follows a longer stretch by itself
 _extending: Any = extending
 
 
 def kernel(function: _F) -> _F:
-    """Compiled on first use, kept on disk, and run without the GIL."""
-    try:
-        compiled: Any = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # there is no folder to keep it in
-        return cast(_F, numba.njit(nogil=True, **_OPTIONS)(function))
-    if numba.__version__.startswith(_LOADS_WITHOUT_COMPILER) and compiled is not function:
-        _skip_compiler_on_load(compiled._cache)
-    return cast(_F, compiled)
+    """Compiled on first use, kept on disk where that is possible, and run without the GIL."""
+    uncached = compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # there is no folder to keep it in
+        compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
 
+    @wraps(function)
+    def run(*arguments: Any) -> Any:
+        nonlocal compiled
+        try:
+            return compiled(*arguments)
+        except OSError:  # from the cache, before the kernel has begun
+            compiled = uncached
+            return uncached(*arguments)
 
-def _skip_compiler_on_load(cache: Any) -> None:
-    """numba sets up its compiler before it loads cached code, which takes longer than all else.
-
-    Code without reference counts needs none of that. This reaches into numba, so it is done only
-    for releases that it was tested with.
-    """
-
-    def load(signature: Any, context: Any) -> Any:
-        with suppress(OSError):
-            return cache._load_overload(signature, context)
-
-    cache.load_overload = load
+    return cast(_F, run)
 
 
 def inlined(*liberties: str) -> Callable[[_F], _F]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from oocml.scoring.scoring import Fitted
+from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch
 
 

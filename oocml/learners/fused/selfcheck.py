@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from functools import cache
 from typing import Any
 
@@ -54,7 +55,7 @@ def _same_training(theirs: Any, n_classes: int, container: Any) -> bool:
         first["classes"] = np.arange(n_classes)
         theirs.set_params(class_weight={0: 0.7, 1: 1.2})
     # Run as plain Python, so that nothing is compiled for types that the data may not have.
-    descend = getattr(kernel.descend, "py_func", kernel.descend)
+    descend = inspect.unwrap(kernel.descend)
     ours = None
     for _ in range(_N_BATCHES):
         X, weights = container(rng.normal(size=(_BATCH, 3))), rng.uniform(0.5, 1.5, _BATCH)

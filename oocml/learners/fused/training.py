@@ -17,7 +17,7 @@ from oocml.learners.base import PerRow
 from oocml.learners.fused.choice import accelerates, hint_at_numba, is_covered, takes_shortcuts
 from oocml.learners.fused.responses import FittedLinear
 from oocml.learners.training import Trainer, Training
-from oocml.scoring.scoring import Fitted
+from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch
 
 if TYPE_CHECKING:

@@ -1,0 +1,83 @@
+"""Keeping what steps and models make of a batch within the budget."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from oocml.engine.learner import FoldBatch, Reader, Step
+from oocml.engine.picking import Promised, made, part
+from oocml.loading.budget import Budget
+from oocml.sizes import format_bytes
+from oocml.sources.batches import Batch, n_rows, nbytes
+
+_FIRST_ROWS = 2  # a row may grow to megabytes
+_MEASURED_ROWS = 64
+_LEAST_PIECE_BYTES = 1 << 20
+
+
+class WorkingMemory:
+    """Measures a few rows before a whole batch, and says how many rows may go on at once.
+
+    A batch is cut for the one branch that needs it, so no candidate changes another's batches.
+    """
+
+    def __init__(
+        self, budget: Budget, *, may_cut: bool, limit_threads: Callable[[int], None]
+    ) -> None:
+        self.budget, self.may_cut, self.limit_threads = budget, may_cut, limit_threads
+        self.piece_bytes = max(_LEAST_PIECE_BYTES, budget.working_bytes // 4)
+
+    def rows_for_step(self, step: Step, batch: FoldBatch) -> int:
+        budget = self.budget
+        if step.row_bytes is None:
+            step.row_bytes = _measure(step, batch, _FIRST_ROWS) or 0.0
+        row_bytes = step.row_bytes
+        if 8 * row_bytes * budget.batch_rows > min(self.piece_bytes, budget.working_bytes):
+            # Rows may vary. Each batch decides for itself, so a resumed run cuts alike.
+            count = min(_MEASURED_ROWS, max(1, int(self.piece_bytes / 4 / row_bytes)))
+            row_bytes = _measure(step, batch, count) or row_bytes
+        size = row_bytes * budget.batch_rows
+        if row_bytes > budget.working_bytes or (size > budget.working_bytes and not self.may_cut):
+            raise budget.refusal(
+                f"a batch of {budget.batch_rows:,} rows after {step.name} ({format_bytes(size)})",
+                budget.layout.batch_bytes + 1.1 * row_bytes,
+            )
+        must_cut = self.may_cut and size > self.piece_bytes
+        self._make_room(2 * (self.piece_bytes if must_cut else size))
+        return max(1, int(self.piece_bytes / row_bytes)) if must_cut else len(batch.rows)
+
+    def note_output(self, step: Step, X: Batch) -> None:
+        """The first rows may have been small ones, or too few for the step."""
+        if not isinstance(X, Promised):
+            step.row_bytes = max(step.row_bytes or 0.0, _row_bytes(X))
+
+    def rows_for_reader(self, reader: Reader, batch: FoldBatch) -> int:
+        row_bytes = 0.0
+        with suppress(Exception):  # the whole batch will raise it again
+            row_bytes = reader.working_bytes(part(batch, slice(_FIRST_ROWS)))
+        if not row_bytes:
+            return sys.maxsize
+        self._make_room(min(self.piece_bytes, row_bytes * self.budget.batch_rows))
+        return max(1, int(self.piece_bytes / row_bytes))
+
+    def _make_room(self, size: float) -> None:
+        self.limit_threads(
+            max(1, int(self.budget.working_bytes / (self.budget.batch_bytes + size)))
+        )
+
+
+def _measure(step: Step, batch: FoldBatch, count: int) -> float | None:
+    try:
+        return _row_bytes(step(made(part(batch, slice(count))).X))
+    except Exception:  # it need not take so few rows
+        return None
+
+
+def _row_bytes(X: Batch) -> float:
+    if isinstance(X, np.ndarray):  # objects are slow to measure
+        X = X[: 4 * _MEASURED_ROWS]
+    return nbytes(X) / max(1, n_rows(X))

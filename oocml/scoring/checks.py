@@ -1,0 +1,87 @@
+"""Trying scorers on made-up predictions, so that one that cannot work fails before training."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+
+from oocml.scoring.replay import Replay
+from oocml.scoring.scorers import OwnScore, last_step, make_replay, resolve, takes
+from oocml.sklearn_private import ScorerParts
+
+_MOST_CLASSES = 1000
+
+
+def check_scorer(
+    name: str, scorer: Any, estimator: Any, *, classes: Any, n_outputs: int, weighted: bool
+) -> None:
+    """Refuse a scorer that would fail on this estimator once it was trained."""
+    resolved = resolve(scorer, estimator)
+    title = repr(scorer) if name == "score" else repr(name)
+    function = resolved.metric if isinstance(resolved, ScorerParts) else resolved
+    if isinstance(resolved, OwnScore):
+        function = last_step(estimator).score
+    if weighted and callable(function) and not takes(function, "sample_weight"):
+        raise ValueError(
+            f"sample_weight weights every score, but the scorer {title} cannot take it. Choose "
+            "another scorer, or leave the weights out."
+        )
+    if isinstance(resolved, ScorerParts):
+        if not n_outputs:
+            raise ValueError(f'The scorer {title} needs y. Pass y, or open the data with y="...".')
+        _check_metric(title, make_replay(resolved, estimator, classes), estimator, n_outputs)
+
+
+def _check_metric(title: str, replay: Replay, estimator: Any, n_outputs: int) -> None:
+    classes = replay.classes
+    if is_regressor(estimator):
+        y = np.array([1.5, 2.5, 3.5]).repeat(n_outputs).reshape(3, -1).squeeze()
+        outcome = _try(replay, y, 0.75 * y + 0.5)
+    elif not is_classifier(estimator) or not isinstance(classes, np.ndarray):
+        return
+    elif n_outputs == 1:
+        outcome = _on_classes(replay, np.arange(len(classes)))
+    else:
+        y = np.tile(np.eye(n_outputs, dtype=int), (2, 1))
+        outcome = _try(replay, y, y)
+    # The user's own metric may fairly object to made-up values.
+    if isinstance(outcome, ValueError) and replay.name is not None and n_outputs == 1:
+        raise ValueError(
+            f"The scorer {title} does not fit this model and target: {outcome} Choose another, "
+            'such as "f1_macro" or "roc_auc_ovr" for many classes, or "r2" for a regressor.'
+        ) from outcome
+    if isinstance(outcome, np.ndarray | list | tuple) and np.size(np.array(outcome, object)) > 1:
+        raise ValueError(
+            f"A scorer must return a number, but {title} returns several. Give its metric an "
+            "average, or make a scorer for each value."
+        )
+
+
+def without_classes(replay: Replay, absent: Sequence[Any]) -> Exception | float | None:
+    """The error or the NaN that a metric gives for lack of some classes; None if it does not."""
+    if replay.name is None:
+        return None
+    outcome = _on_classes(replay, np.flatnonzero(~np.isin(replay.classes, absent)))
+    return outcome if isinstance(outcome, Exception) or outcome != outcome else None
+
+
+def _on_classes(replay: Replay, present: Any) -> Any:
+    k, codes = len(replay.classes), np.tile(present, 2)
+    if k > _MOST_CLASSES:
+        return None
+    y = replay.classes[codes]
+    response = y if replay.method == "predict" else (np.eye(k) / 2 + 0.5 / k)[codes]
+    is_margin = replay.method == "decision_function" and k == 2
+    return _try(replay, y, response[:, 1] if is_margin else response)
+
+
+def _try(replay: Replay, y: Any, response: Any) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return replay.unsigned(y, response)
+    except Exception as error:
+        return error

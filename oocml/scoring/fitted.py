@@ -1,0 +1,48 @@
+"""A fitted estimator, as scoring and predicting use it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from oocml.engine.learner import Shared, Step
+from oocml.sources.batches import Batch, duplicate, n_rows, nbytes
+
+_TEMPORARIES = 6  # arrays of the size of a response that a model and a metric hold at once
+
+
+@dataclass(frozen=True)
+class Fitted(Shared):
+    """A fitted estimator, and the same split into shared steps and the model that ends them."""
+
+    estimator: Any
+    steps: tuple[Step, ...]
+    model: Any
+    writes_to_input: bool
+    before: tuple[Step, ...] = ()  # the first of the steps, if they lie outside the estimator
+
+    def respond(self, method: str, X: Batch) -> Any:
+        return getattr(self.model, method)(duplicate(X) if self.writes_to_input else X)
+
+    def responses(self, methods: Collection[str], X: Batch) -> dict[str, Any]:
+        return {method: self.respond(method, X) for method in methods}
+
+    def working_bytes(self, methods: Collection[str], few_rows: Batch) -> float:
+        """For each row. Even a single label may come from a number for each class or unit."""
+        measured = nbytes(self.responses(methods, few_rows)) / n_rows(few_rows)
+        layers = getattr(self.model, "intercepts_", ())
+        widths = [len(getattr(self.model, name, ())) for name in ("classes_", "cluster_centers_")]
+        return max(
+            _TEMPORARIES * max(measured, 8 * max(widths)), 16 * max(map(len, layers), default=0)
+        )
+
+
+@dataclass(frozen=True)
+class Responding(Fitted):
+    """Its one response is a function of the model and X."""
+
+    function: Callable[[Any, Batch], Any] = field(kw_only=True)
+
+    def respond(self, method: str, X: Batch) -> Any:
+        return self.function(self.model, duplicate(X) if self.writes_to_input else X)
