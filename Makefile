@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP_FLAGS ?= -c constraints.txt
 
 .PHONY: test lint demo bench docs oldest
 
