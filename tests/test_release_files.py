@@ -1,0 +1,147 @@
+"""What the release stored still opens, and gives what it gave then. Public API only."""
+
+import json
+import pickle
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+import oocml
+from oocml.callbacks import History
+from tests.released import cases, move_cache_entry, needs, stored, unpacked
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+NAMES = stored("names")
+
+
+@pytest.fixture(scope="module")
+def folder():
+    with unpacked() as folder:
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def answers(folder):
+    return json.loads((folder / "answers.json").read_text())
+
+
+def unpickle(folder, name):
+    return pickle.loads((folder / f"pickles/{name}.pickle").read_bytes())
+
+
+def assert_close(found, wanted, name):
+    tolerance = 1e-4 if name.startswith(("torch", "xgboost")) else 1e-9  # those use float32
+    assert found.keys() == wanted.keys()
+    for key in wanted:
+        assert_allclose(found[key], wanted[key], rtol=tolerance, atol=tolerance, err_msg=key)
+
+
+@cache
+def fresh_search(name, folder):
+    return cases.search(name).fit(cases.search_data(name, folder))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning", "ignore:.*sample")
+@pytest.mark.parametrize(
+    ("name", "stop"), [(name, stop) for name, stops in cases.STOPS.items() for stop in stops]
+)
+def test_a_checkpoint_resumes_and_keeps_its_finished_folds(
+    name, stop, folder, answers, monkeypatch
+):
+    # The script that wrote it had imported this class, so the checkpoint looks for it there.
+    monkeypatch.setattr(sys.modules["__main__"], "History", History, raising=False)
+    needs("numpy", "scipy", "pandas")
+    # A checkpoint is refused under another version of the estimator's library.
+    needs("sklearn", *{name} & {"xgboost"}, exactly=True)
+    needs(*{name} & {"torch"})
+    search = cases.search(name, folder / f"checkpoints/{name}/{stop}")
+    results = search.fit(data := cases.search_data(name, folder)).cv_results_
+    fresh = fresh_search(name, folder)
+    assert_close(cases.scores_of(results), cases.scores_of(fresh.cv_results_), name)
+    for key in ("params", "iter", "n_resources", "error"):
+        assert_equal(results.get(key), fresh.cv_results_.get(key))
+    assert search.best_index_ == fresh.best_index_
+    X = data.data["X"][:20].load()
+    assert_close(*({"refit": each.predict_proba(X)} for each in (search, fresh)), name)
+
+    # A fold that was fitted again would have taken another time.
+    finished = answers["finished"][f"{name}/{stop}"]
+    assert bool(finished) == stop.startswith(("late", "refit", "finished"))
+    for row, times in finished.items():
+        mean, std = (results[key][int(row)] for key in ("mean_fit_time", "std_fit_time"))
+        if len(times) == search.n_splits_:
+            assert mean == pytest.approx(np.mean(times), abs=1e-12)
+        else:  # one fold of two
+            assert abs(times[0] - mean) == pytest.approx(std, abs=1e-12)
+    if stop == "finished":
+        assert search.passes_ == 0
+
+
+@pytest.mark.parametrize("name", NAMES["views"])
+def test_a_pickled_view_gives_its_rows(name, folder, answers):
+    needs(*{"frame": ["pandas"], "sparse": ["scipy"], "zarr": ["zarr"]}.get(name, []))
+    view = unpickle(folder, name)
+    assert_equal(cases.rows_of(view), answers["views"][name])
+    assert view[::-1].spec == view.spec
+    assert_equal(cases.rows_of(pickle.loads(pickle.dumps(view))), answers["views"][name])
+
+
+@pytest.mark.parametrize("name", NAMES["splitters"])
+def test_a_pickled_splitter_gives_its_folds(name, folder, answers):
+    splitter = unpickle(folder, name)
+    assert type(splitter) is getattr(oocml, name)
+    assert cases.folds(splitter) == answers["splitters"][name]
+
+
+@pytest.mark.parametrize("name", NAMES["models"])
+def test_a_pickled_model_predicts_and_can_be_fitted_again(name, folder, answers):
+    needs("scipy", "torch" if name.startswith("torch") else "sklearn")
+    model = unpickle(folder, name)
+    assert_close(cases.responses(model), answers["models"][name], name)
+    data = cases.search_data("sgd", folder)
+    if name.startswith("torch"):
+        model.partial_fit(*data.data.load())
+        assert cases.responses(model) != cases.responses(unpickle(folder, name))
+        return
+    if name == "incremental":
+        assert model.callbacks_[0].summary()["batch"].max() == 12
+    else:
+        assert len(model.summary()) > 1
+    score = model.score(data)
+    assert model.fit(data).score(data) == pytest.approx(score, abs=1e-9)
+
+
+def test_a_pickled_result_gives_its_summary_and_folds(folder, answers):
+    needs("sklearn")
+    result = unpickle(folder, "result")
+    assert_allclose(result.summary(), answers["result"])
+    X, y, _ = cases.numbers(600, 4)
+    tests = [np.asarray(rows) for rows in result["indices"]["test"]]
+    scores = [m.score(X[t], y[t]) for m, t in zip(result["estimator"], tests, strict=True)]
+    assert_allclose(scores, result["test_score"])
+    assert (result.epochs, len(result.callbacks)) == (1, 2)
+
+
+def test_a_loaders_state_gives_the_rest_of_its_epoch(folder, answers):
+    loader = cases.shuffled_loader(folder)
+    loader.load_state_dict(answers["position"]["state"])
+    assert [batch.tolist() for batch in loader] == answers["position"]["rest"]
+
+
+@pytest.mark.parametrize("name", cases.CACHED)
+def test_a_cache_gives_the_right_rows(name, folder, answers):
+    entries, batches = answers["cached"][name]
+    for entry in entries:
+        move_cache_entry(folder / "cache" / entry, folder / "data" / name)
+    for _ in range(2):  # the first may rebuild it
+        assert_equal(cases.plain(list(cases.cached_loader(name, folder))), batches)
+
+
+@pytest.mark.parametrize("name", cases.SAVED)
+def test_a_saved_file_opens(name, folder):
+    X, y, _ = cases.numbers(600, 4)
+    rows = oocml.open(folder / "data" / name, **cases.SAVED[name]).load()
+    assert_equal(rows, (X[:12], y[:12]) if cases.SAVED[name] else X[:12])
