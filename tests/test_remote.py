@@ -1,5 +1,6 @@
 """URLs, against an S3 server of the tests' own on the loopback interface."""
 
+import gc
 import itertools
 import json
 import logging
@@ -7,6 +8,7 @@ import pickle
 import threading
 import traceback
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,6 +142,26 @@ def test_retries_end_and_no_text_holds_a_credential(server, caplog, name, fault,
     texts += [*traceback.format_exception(caught.value), repr(leaves[0].store.files), caplog.text]
     assert KEY not in str(texts)
     assert SECRET not in str(texts)
+
+
+@pytest.mark.parametrize("name", ["z.h5", "lzf.h5"])
+def test_no_garbage_is_collected_while_h5py_waits_for_a_reply(server, monkeypatch, name):
+    """Freeing an h5py object in the I/O thread would wait for h5py's lock for ever."""
+    could_collect, read = [], remote.RemoteDisk.read
+
+    def watched(*arguments):
+        if h5py._objects.phil._is_owned():
+            could_collect.append(gc.isenabled())
+        return read(*arguments)
+
+    monkeypatch.setattr(remote.RemoteDisk, "read", watched)
+    view = oocml.open(f"s3://bucket/{name}", y="y", storage_options=server.options)
+    view.load()
+    server.faults = itertools.repeat("403 No")
+    with pytest.raises(PermissionError):
+        view.load()
+    assert set(could_collect) == {False}
+    assert gc.isenabled()
 
 
 def test_credentials_in_a_url_are_left_out(server):

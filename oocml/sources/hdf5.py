@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import io
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import h5py
 import numpy as np
@@ -16,8 +15,9 @@ from numpy.typing import NDArray
 
 from oocml.extras import require
 from oocml.sources.catalog import Catalog
-from oocml.sources.files import DataFile, LocalFile, is_fault_of_file
+from oocml.sources.files import DataFile, LocalFile
 from oocml.sources.hdf5_chunks import Chunks, can_decode, filters_of, is_plain
+from oocml.sources.hdf5_files import buffered, open_hdf5
 from oocml.sources.raw import FortranArray, RawArray
 from oocml.sources.sliced import UNIT_BYTES, Sliced
 from oocml.sources.spans import Fill
@@ -43,12 +43,12 @@ class Hdf5(Catalog):
             if isinstance(node, h5py.Dataset) and not name.startswith("#"):  # MATLAB's own
                 found.append(name)
 
-        with _open(self.file) as root:
+        with open_hdf5(self.file) as root:
             root.visititems(note)
         return found
 
     def get(self, name: str) -> Sliced | None:
-        with _open(self.file) as root:
+        with open_hdf5(self.file) as root:
             link = root.get(name, getlink=True)
             if isinstance(link, h5py.ExternalLink) and not (self.file.is_local and root.get(name)):
                 raise FileNotFoundError(
@@ -87,28 +87,6 @@ def from_dataset(dataset: h5py.Dataset) -> Sliced:
     if file.mode == "r" and is_on_disk and dataset.name and is_as_opened:
         return _by_path(dataset, LocalFile.at(file.filename))
     return OpenDataset(dataset)
-
-
-@contextmanager
-def _open(file: DataFile) -> Iterator[h5py.File]:
-    with file.guarded(), ExitStack() as stack:
-        where = str(file) if file.is_local else stack.enter_context(_buffered(file, 64 << 10))
-        try:
-            # Each read takes a chunk once, so a chunk cache would only add a copy.
-            yield stack.enter_context(h5py.File(where, "r", rdcc_nbytes=0))
-        except (OSError, RuntimeError) as error:
-            if "unable to lock" in str(error).lower() or "already open" in str(error):
-                raise type(error)(
-                    f"HDF5 cannot open {file}: {error}. Close it in the program that writes it."
-                ) from error
-            if is_fault_of_file(error):
-                raise file.corrupt(error) from error
-            raise
-
-
-def _buffered(file: DataFile, size: int) -> BinaryIO:
-    stream: Any = file.open()
-    return stream if file.is_local else io.BufferedReader(stream, size)
 
 
 def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
@@ -178,7 +156,7 @@ def _virtual_sources(dataset: h5py.Dataset, file: DataFile) -> Iterator[DataFile
         name = str(file) if part.file_name == "." else part.file_name
         path = next((p for p in (folder / name, Path(name)) if file.is_local and p.exists()), None)
         if path is not None:
-            with _open(source := LocalFile.at(path)) as root:
+            with open_hdf5(source := LocalFile.at(path)) as root:
                 if part.dset_name in root:
                     yield source
                     continue
@@ -241,7 +219,7 @@ class FileDataset(_Dataset):
     @contextmanager
     def _dataset(self) -> Iterator[h5py.Dataset]:
         _load_filters(self.filters, self.label)  # this may be another process
-        with _open(self.file) as root:
+        with open_hdf5(self.file) as root:
             yield root[self.name]
 
 
@@ -268,7 +246,7 @@ class ChunkedDataset(FileDataset):
 
     @contextmanager
     def opened(self) -> Iterator[Fill]:
-        with self.file.guarded(), _buffered(self.file, UNIT_BYTES // 2) as stream:
+        with self.file.guarded(), buffered(self.file, UNIT_BYTES // 2) as stream:
             yield partial(self._chunks.fill, stream)
 
     def __getstate__(self) -> dict[str, Any]:
