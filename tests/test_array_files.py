@@ -1,3 +1,4 @@
+import ctypes
 import json
 import os
 import pickle
@@ -136,6 +137,30 @@ def test_chunks_decode_as_in_h5py(tmp_path_factory, dtype, chunks, filters, rows
         dataset[:30] = values
         expected = dataset[:][rows]
     np.testing.assert_array_equal(oocml.open(path)[rows].load(), expected)
+
+
+@pytest.mark.parametrize("maxshape", [(40, None), (None, 30), (None, None), (90, 90)])
+@pytest.mark.parametrize("shape", [(40, 30), (20, 20)])
+def test_chunks_of_a_dataset_that_can_grow(tmp_path, maxshape, shape):
+    values = np.random.default_rng(0).random(shape)
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        file.create_dataset("X", data=values, maxshape=maxshape, chunks=(10, 10), compression=4)
+    np.testing.assert_array_equal(oocml.open(tmp_path / "a.h5").load(), values)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="reaches HDF5 through the libraries that h5py links")
+@pytest.mark.parametrize("filters", ["shuffle", "deflate", "fletcher32", "shuffle deflate"])
+@pytest.mark.parametrize("chunks", [(10, 3), (103, 2)])
+def test_partial_chunks_that_were_left_unfiltered(tmp_path, filters, chunks):
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_chunk(chunks)
+    for name in filters.split():
+        getattr(properties, f"set_{name}")()
+    dont_filter_partial_chunks, hdf5 = 2, ctypes.CDLL(h5py.h5p.__file__)
+    assert hdf5.H5Pset_chunk_opts(ctypes.c_int64(properties.id), dont_filter_partial_chunks) == 0
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        file.create_dataset("X", data=TABLE, dcpl=properties)
+    np.testing.assert_array_equal(oocml.open(tmp_path / "a.h5").load(), TABLE)
 
 
 @pytest.mark.parametrize("filters", [{"compression": "gzip"}, {"fletcher32": True}])

@@ -240,14 +240,18 @@ class ChunkedDataset(FileDataset):
     is_parallel = True
 
     @cached_property
-    def _chunks(self) -> Chunks:
+    def _chunks(self) -> Chunks | None:
         with self._dataset() as dataset:
             return Chunks.of(dataset, self.file)
 
     @contextmanager
     def opened(self) -> Iterator[Fill]:
-        with self.file.guarded(), buffered(self.file, UNIT_BYTES // 2) as stream:
-            yield partial(self._chunks.fill, stream)
+        if self._chunks is None:
+            with super().opened() as fill:
+                yield fill
+        else:
+            with self.file.guarded(), buffered(self.file, UNIT_BYTES // 2) as stream:
+                yield partial(self._chunks.fill, stream)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_chunks"}

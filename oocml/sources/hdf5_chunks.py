@@ -61,7 +61,11 @@ class Chunks:
     entries: NDArray[Any]  # in the grid of chunks; of size 0 where none was written
 
     @classmethod
-    def of(cls, dataset: h5py.Dataset, file: DataFile) -> Chunks:
+    def of(cls, dataset: h5py.Dataset, file: DataFile) -> Chunks | None:
+        """None if only HDF5 itself can be trusted to read them."""
+        # In new files, HDF5 lists wrong places for chunks if one axis can grow and is not the first.
+        if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
+            return None
         shape = dataset.chunks
         grid = [-(-size // step) for size, step in zip(dataset.shape, shape, strict=True)]
         entries = np.zeros(grid, _ENTRY)
@@ -75,6 +79,11 @@ class Chunks:
 
         dataset.id.chunk_iter(note)
         filters = filters_of(dataset)
+        # A writer may leave partial chunks unfiltered. h5py does not tell, but their size does.
+        full = math.prod(shape) * dataset.dtype.itemsize
+        for axis in np.flatnonzero(np.remainder(dataset.shape, shape)):
+            if filters and full in entries["size"].take(-1, axis):
+                return None
         return cls(file, dataset.name, shape, dataset.dtype, filters, dataset.fillvalue, entries)
 
     def fill(self, stream: BinaryIO, start: int, out: NDArray[Any]) -> None:
