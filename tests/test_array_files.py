@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oocml
+from oocml.sources import npy
 from tests.containers import GZIP, IDS, TABLE, all_ids
 from tests.doubles import blobs, scaled_sgd, write_hdf5
 
@@ -62,6 +63,43 @@ def test_a_dataset_open_for_writing_is_read_live(tmp_path):
         view = oocml.ObsView(file.create_dataset("X", data=TABLE))
         file["X"][4] = -1
         assert view[4].tolist() == [-1] * 3
+
+
+@pytest.mark.parametrize("options", [{}, GZIP])
+def test_unflushed_writes_are_read_by_path(tmp_path, options):
+    path = write_hdf5(tmp_path / "a.h5", options, X=TABLE)
+    with h5py.File(path, "r+") as file:
+        dataset = file["X"]
+        for value in (-1, -2):
+            dataset[4] = value
+            (batch,) = oocml.DataLoader(oocml.open(path, cache=tmp_path / "cache"))
+            np.testing.assert_array_equal(batch, dataset[:])
+
+
+@pytest.mark.parametrize("locking", [False, True, "best-effort"])
+def test_a_file_that_is_open_with_other_locking(tmp_path, locking):
+    path = write_hdf5(tmp_path / "a.h5", GZIP, X=TABLE)
+    with h5py.File(path, locking=locking) as file:
+        for view in (oocml.ObsView(file["X"]), oocml.open(path)):
+            np.testing.assert_array_equal(view.load(), TABLE)
+
+
+@pytest.mark.parametrize("event", ["replace", "rename", "chdir"])
+@pytest.mark.parametrize("kind", ["h5py", "memmap", "memmap without /proc"])
+def test_a_handle_whose_path_now_names_another_file(tmp_path, monkeypatch, kind, event):
+    if "/proc" in kind:
+        monkeypatch.setattr(npy, "_MAPS", tmp_path / "nowhere")
+    for folder, values in (("old", TABLE), ("new", -TABLE)):
+        (tmp_path / folder).mkdir()
+        path = tmp_path / folder / "a.npy"
+        write_hdf5(path, X=values) if kind == "h5py" else np.save(path, values)
+    monkeypatch.chdir(tmp_path / "old")
+    handle = h5py.File("a.npy")["X"] if kind == "h5py" else np.load("a.npy", "r")
+    assert oocml.ObsView(handle)._source.origin  # it is read by its path while that is right
+    if event == "rename":
+        (tmp_path / "old/a.npy").rename("kept")
+    monkeypatch.chdir(path.parent) if event == "chdir" else path.replace("a.npy")
+    np.testing.assert_array_equal(oocml.ObsView(handle).load(), TABLE)
 
 
 def test_input_files_are_never_changed_or_left_open(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -17,10 +18,11 @@ from oocml.extras import require
 from oocml.sources.catalog import Catalog
 from oocml.sources.files import DataFile, LocalFile
 from oocml.sources.hdf5_chunks import Chunks, can_decode, filters_of, is_plain
-from oocml.sources.hdf5_files import buffered, open_hdf5
+from oocml.sources.hdf5_files import buffered, flushed, open_hdf5
 from oocml.sources.raw import FortranArray, RawArray
 from oocml.sources.sliced import UNIT_BYTES, Sliced
 from oocml.sources.spans import Fill
+from oocml.sources.staging import Store
 
 _MATLAB_NUMBERS = {
     "double",
@@ -32,7 +34,7 @@ _MATLAB_NUMBERS = {
 
 class Hdf5(Catalog):
     def __init__(self, file: DataFile) -> None:
-        self.file = file
+        self.file = flushed(file)
         self.has_vectors = not file.start(6).startswith(b"MATLAB")
 
     def names(self) -> list[str]:
@@ -82,11 +84,20 @@ class Hdf5(Catalog):
 def from_dataset(dataset: h5py.Dataset) -> Sliced:
     """A dataset that the user holds open. One in a read-only file on disk is read by its path."""
     file = dataset.file
-    is_on_disk = file.driver in ("sec2", "windows") and Path(file.filename).exists()
     is_as_opened = "MATLAB_class" not in dataset.attrs and not dataset.external
-    if file.mode == "r" and is_on_disk and dataset.name and is_as_opened:
+    if file.mode == "r" and _is_at_its_path(file) and dataset.name and is_as_opened:
         return _by_path(dataset, LocalFile.at(file.filename))
     return OpenDataset(dataset)
+
+
+def _is_at_its_path(file: h5py.File) -> bool:
+    """Not so once it is replaced, or if its path is relative to another working directory."""
+    if file.driver not in ("sec2", "windows"):
+        return False
+    try:
+        return os.path.samestat(os.fstat(file.id.get_vfd_handle()), Path(file.filename).stat())
+    except OSError:
+        return False
 
 
 def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
@@ -96,6 +107,7 @@ def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
     offset = dataset.id.get_offset()
     is_raw = (
         offset is not None
+        and not _is_being_written(dataset)
         and is_plain(dataset)
         and dataset.id.get_storage_size() == dataset.nbytes  # not so if it was never written
     )
@@ -110,9 +122,12 @@ def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
     stored = FileDataset(dataset, file, label)
     if dataset.is_virtual:
         stored.files = (file, *_virtual_sources(dataset, file))
-    return (
-        ChunkedDataset(dataset, file, label) if stored.is_costly and can_decode(dataset) else stored
-    )
+    return ChunkedDataset(dataset, file, label) if stored.store and can_decode(dataset) else stored
+
+
+def _is_being_written(dataset: h5py.Dataset) -> bool:
+    """If this process has the file open for writing, only HDF5 knows its newest values."""
+    return bool(dataset.file.mode != "r")
 
 
 def _check_readable(dataset: h5py.Dataset, label: str) -> None:
@@ -204,9 +219,17 @@ class _Dataset(Sliced):
 
 
 class FileDataset(_Dataset):
+    is_being_written = False
+
     def __init__(self, dataset: h5py.Dataset, file: DataFile, label: str) -> None:
         super().__init__(dataset, label)
         self.file, self.files = file, (file,)
+        self.is_being_written = _is_being_written(dataset)
+
+    @property
+    def store(self) -> Store | None:
+        """An unflushed write changes no file, so nothing would tell that a copy is stale."""
+        return None if self.is_being_written else super().store
 
     @property
     def identity(self) -> Hashable:

@@ -63,7 +63,7 @@ class Chunks:
     @classmethod
     def of(cls, dataset: h5py.Dataset, file: DataFile) -> Chunks | None:
         """None if only HDF5 itself can be trusted to read them."""
-        # In new files, HDF5 lists wrong places for chunks if one axis can grow and is not the first.
+        # With libver="latest", HDF5 lists wrong places if one axis can grow and is not the first.
         if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
             return None
         shape = dataset.chunks

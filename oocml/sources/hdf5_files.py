@@ -6,7 +6,8 @@ import gc
 import io
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import h5py
@@ -52,8 +53,7 @@ def open_hdf5(file: DataFile) -> Iterator[h5py.File]:
             where = stack.enter_context(buffered(file, 64 << 10))
             where.peek()  # once this is answered, no earlier collection is under way
         try:
-            # Each read takes a chunk once, so a chunk cache would only add a copy.
-            yield stack.enter_context(h5py.File(where, "r", rdcc_nbytes=0))
+            yield stack.enter_context(_with_any_locking(where))
         except (OSError, RuntimeError) as error:
             if "unable to lock" in str(error).lower() or "already open" in str(error):
                 raise type(error)(
@@ -62,6 +62,31 @@ def open_hdf5(file: DataFile) -> Iterator[h5py.File]:
             if is_fault_of_file(error):
                 raise file.corrupt(error) from error
             raise
+
+
+def flushed(file: DataFile) -> DataFile:
+    """The version with what this process has written, which a read might flush at any time."""
+    if file.is_local:
+        with suppress(OSError), _with_any_locking(str(file)) as root:  # open_hdf5 explains errors
+            if root.mode != "r":
+                for dataset in h5py.h5f.get_obj_ids(root.id, h5py.h5f.OBJ_DATASET):
+                    dataset.flush()
+                root.flush()
+                return file.now()
+    return file
+
+
+def _with_any_locking(where: Any) -> h5py.File:
+    """A file that this process has open already opens only with the same `locking`."""
+    # Each read takes a chunk once, so a chunk cache would only add a copy.
+    opener = partial(h5py.File, where, "r", rdcc_nbytes=0)
+    for locking in (None, False, True):
+        try:
+            return opener(locking=locking)
+        except OSError as error:
+            if "flag values don't match" not in str(error):
+                raise
+    return opener(locking="best-effort")
 
 
 def buffered(file: DataFile, size: int) -> Any:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 import mmap
+import os
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from oocml.sources.base import Source
+from oocml.sources.base import Source, spread
 from oocml.sources.files import DataFile, LocalFile
 from oocml.sources.raw import FortranArray, RawArray
 from oocml.sources.sliced import ArrayLike
 
 _MOST_HEADER_BYTES = 1 << 18
+_MAPS = Path("/proc/self/maps")
 
 
 class Header(NamedTuple):
@@ -64,8 +66,29 @@ def read_header(file: DataFile, stream: IO[bytes], label: str) -> Header:
 def from_memmap(array: np.memmap[Any, Any]) -> Source:
     """Read a whole read-only map from its file, so that it neither grows nor pickles its data."""
     whole = isinstance(array.base, mmap.mmap)  # a slice keeps its parent's offset
-    if whole and array.mode == "r" and array.filename and Path(array.filename).exists():
+    if whole and array.mode == "r" and array.filename and _maps(array, Path(array.filename)):
         file = LocalFile.at(array.filename)
         kind = RawArray if array.flags.c_contiguous else FortranArray
         return kind(file, array.offset, array.shape, array.dtype, file.name)
     return ArrayLike(array)
+
+
+def _maps(array: np.memmap[Any, Any], path: Path) -> bool:
+    """Whether the path still names the file that was mapped, which may have been replaced."""
+    if not path.exists():
+        return False
+    if _MAPS.exists():
+        for line in _MAPS.read_bytes().splitlines():
+            addresses, *_, name = line.split(maxsplit=5)
+            start, stop = (int(each, 16) for each in addresses.split(b"-"))
+            if start <= array.ctypes.data < stop:
+                return name == os.fsencode(path.resolve())
+    # Other systems do not tell, so pages from all over the two are compared.
+    mapped, size = array.ravel("K").view(np.uint8), 4096
+    with path.open("rb") as stream:
+        for start in (spread(-(-len(mapped) // size), 256) * size).tolist():
+            page = mapped[start : start + size].tobytes()
+            stream.seek(array.offset + start)
+            if stream.read(len(page)) != page:
+                return False
+    return True
