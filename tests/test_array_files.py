@@ -7,6 +7,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import zarr
 from hypothesis import given
@@ -138,6 +139,60 @@ def test_a_missing_part_of_a_virtual_dataset_is_not_read_as_fill_values(tmp_path
         oocml.open(tmp_path / "all.h5")
     write_hdf5(tmp_path / "part.h5", X=TABLE)
     np.testing.assert_array_equal(oocml.open(tmp_path / "all.h5").load(), TABLE)
+
+
+def write_virtual(path, values, axis=0):
+    """A virtual dataset with one file for each row, or for each column."""
+    layout = h5py.VirtualLayout(values.shape, values.dtype)
+    for number, part in enumerate(np.moveaxis(values, axis, 0)):
+        write_hdf5(path.with_name(f"{number}.h5"), X=part)
+        layout[(slice(None),) * axis + (number,)] = h5py.VirtualSource(
+            f"{number}.h5", "X", part.shape
+        )
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("X", layout)
+    return path
+
+
+@pytest.fixture
+def few_descriptors():
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 256, limits[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.usefixtures("few_descriptors")
+def test_a_virtual_dataset_of_more_files_than_may_be_open(tmp_path):
+    values = np.arange(1.0, 601).reshape(300, 2)
+    path = write_virtual(tmp_path / "all.h5", values)
+    view = oocml.open(path)
+    np.testing.assert_array_equal(view.load(), values)
+    np.testing.assert_array_equal(view[::-7].load(), values[::-7])
+    with h5py.File(path, "r+") as file, pytest.raises(OSError, match="ulimit -n"):
+        oocml.ObsView(file["X"]).load()
+    with pytest.raises(OSError, match="ulimit -n"):
+        oocml.open(write_virtual(path, values.T, axis=1)).load()
+
+
+def test_a_source_of_a_virtual_dataset_that_is_lost_later(tmp_path, monkeypatch):
+    inner = write_virtual(tmp_path / "inner.h5", TABLE[:3])
+    layout = h5py.VirtualLayout((3, 3), "f4")
+    layout[:] = h5py.VirtualSource(inner.name, "X", (3, 3))
+    (tmp_path / "sub").mkdir()
+    with h5py.File(tmp_path / "sub/outer.h5", "w") as file:
+        file.create_virtual_dataset("X", layout)
+    monkeypatch.chdir(tmp_path)
+    view = oocml.open("sub/outer.h5")
+    np.testing.assert_array_equal(view.load(), TABLE[:3])
+    monkeypatch.chdir("sub")
+    with pytest.raises(FileNotFoundError, match="no longer the working directory"):
+        view.load()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "1.h5").unlink()
+    with pytest.raises(FileNotFoundError, match=r"1\.h5"):
+        view.load()
 
 
 def test_bad_input(tmp_path):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,13 @@ from oocml.sources.catalog import Catalog
 from oocml.sources.files import DataFile, LocalFile
 from oocml.sources.hdf5_chunks import Chunks, can_decode, filters_of, is_plain
 from oocml.sources.hdf5_files import buffered, flushed, open_hdf5
+from oocml.sources.hdf5_virtual import check_descriptors, parts_of, too_many_files
 from oocml.sources.raw import FortranArray, RawArray
 from oocml.sources.sliced import UNIT_BYTES, Sliced
 from oocml.sources.spans import Fill
 from oocml.sources.staging import Store
 
+_MOST_OPEN_SOURCES = 16  # for each thread
 _MATLAB_NUMBERS = {
     "double",
     "single",
@@ -119,9 +123,9 @@ def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
         return MatlabDataset(dataset, file, label)
     if is_raw:  # outside HDF5's global lock
         return RawArray(file, offset, dataset.shape, dataset.dtype, label)
-    stored = FileDataset(dataset, file, label)
     if dataset.is_virtual:
-        stored.files = (file, *_virtual_sources(dataset, file))
+        return VirtualDataset(dataset, file, label)
+    stored = FileDataset(dataset, file, label)
     return ChunkedDataset(dataset, file, label) if stored.store and can_decode(dataset) else stored
 
 
@@ -162,23 +166,6 @@ def _load_filters(filters: tuple[int, ...], label: str) -> None:
                 f"{label} is compressed with the HDF5 filter {number}, which neither h5py nor "
                 "hdf5plugin has. Write it again with gzip, as with ptrepack --complib=zlib."
             )
-
-
-def _virtual_sources(dataset: h5py.Dataset, file: DataFile) -> Iterator[DataFile]:
-    """HDF5 reads a missing part of a virtual dataset as fill values, without a word."""
-    folder = Path(str(file)).parent
-    for part in dataset.virtual_sources():
-        name = str(file) if part.file_name == "." else part.file_name
-        path = next((p for p in (folder / name, Path(name)) if file.is_local and p.exists()), None)
-        if path is not None:
-            with open_hdf5(source := LocalFile.at(path)) as root:
-                if part.dset_name in root:
-                    yield source
-                    continue
-        raise FileNotFoundError(
-            f"The virtual dataset {dataset.name!r} needs {part.dset_name!r} in {name!r}, which is "
-            "missing. Put both files in one local folder."
-        )
 
 
 class _Dataset(Sliced):
@@ -280,13 +267,63 @@ class ChunkedDataset(FileDataset):
         return {name: value for name, value in super().__getstate__().items() if name != "_chunks"}
 
 
+class VirtualDataset(FileDataset):
+    """We open the sources before HDF5 does, a few at a time, so that a failure is an error."""
+
+    def __init__(self, dataset: h5py.Dataset, file: DataFile, label: str) -> None:
+        super().__init__(dataset, file, label)
+        self.sources = list(parts_of(dataset, file))
+        self.files = (file, *(part.file for part in self.sources))
+        self.bounds = np.array([part[:2] for part in self.sources], np.int64).reshape(-1, 2)
+
+    def _sources_of(self, start: int, stop: int) -> NDArray[np.intp]:
+        return np.flatnonzero((self.bounds[:, 0] < stop) & (start < self.bounds[:, 1]))
+
+    @contextmanager
+    def opened(self) -> Iterator[Fill]:
+        held: set[DataFile] = set()
+        dataset: Any = None
+
+        def read(start: int, stop: int) -> Any:
+            nonlocal dataset
+            parts = [self.sources[number] for number in self._sources_of(start, stop)]
+            if dataset is None or len(held) >= _MOST_OPEN_SOURCES:
+                stack.close()  # HDF5 closes sources only with their dataset
+                held.clear()
+                dataset = stack.enter_context(self._dataset())
+            for part in parts:
+                part.check_found()
+                if part.file not in held:
+                    stack.enter_context(open_hdf5(part.file))
+                    held.add(part.file)
+            values = self._read(dataset, (slice(start, stop),))
+            check_descriptors(self.label)
+            return values
+
+        def fill(start: int, out: NDArray[Any]) -> None:
+            stop = start + len(out)
+            cuts = np.unique(self.bounds[self._sources_of(start, stop), 0].clip(start))
+            for first, last in pairwise([start, *cuts[1:].tolist(), stop]):
+                out[first - start : last - start] = read(first, last)
+
+        try:
+            with ExitStack() as stack:
+                yield fill
+        except OSError as error:
+            if error.errno == errno.EMFILE:
+                raise too_many_files(self.label) from error
+            raise
+
+
 class OpenDataset(_Dataset):
-    """A dataset in a file that is open for writing, or that is not on disk."""
+    """A dataset in a file that is open for writing, or that is not at its path."""
 
     def __init__(self, dataset: h5py.Dataset) -> None:
         name = (dataset.name or "").lstrip("/")
         super().__init__(dataset, f"{Path(dataset.file.filename).name}:{name}")
         self.dataset = dataset
+        if dataset.is_virtual and _is_at_its_path(dataset.file):
+            list(parts_of(dataset, LocalFile.at(dataset.file.filename)))  # refuses a missing one
 
     @property
     def identity(self) -> Hashable:
@@ -295,9 +332,11 @@ class OpenDataset(_Dataset):
     @contextmanager
     def _dataset(self) -> Iterator[h5py.Dataset]:
         yield self.dataset
+        if self.dataset.is_virtual:
+            check_descriptors(self.label)
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError(
-            f"{self.label} is in memory or open for writing, so no other process can read it. "
-            "Close the file and use oocml.open."
+            f"{self.label} is in memory, open for writing or no longer at its path, so no other "
+            "process can read it. Close the file and use oocml.open."
         )
