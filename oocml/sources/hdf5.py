@@ -22,6 +22,7 @@ from oocml.sources.files import DataFile, LocalFile
 from oocml.sources.hdf5_chunks import Chunks, can_decode, filters_of, is_plain
 from oocml.sources.hdf5_files import buffered, flushed, open_hdf5
 from oocml.sources.hdf5_virtual import check_descriptors, parts_of, too_many_files
+from oocml.sources.packing import warn_if_packed
 from oocml.sources.raw import FortranArray, RawArray
 from oocml.sources.sliced import UNIT_BYTES, Sliced
 from oocml.sources.spans import Fill
@@ -107,6 +108,7 @@ def _is_at_its_path(file: h5py.File) -> bool:
 def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
     label = f"{file.name}:{dataset.name.lstrip('/')}"
     _check_readable(dataset, label)
+    _warn_if_packed(dataset)
     is_matlab = "MATLAB_class" in dataset.attrs
     offset = dataset.id.get_offset()
     is_raw = (
@@ -155,6 +157,11 @@ def _check_readable(dataset: h5py.Dataset, label: str) -> None:
             "them, or copy them in with h5repack -l CONTI."
         )
     _load_filters(filters_of(dataset), label)
+
+
+def _warn_if_packed(dataset: h5py.Dataset) -> None:
+    if dataset.dtype.kind in "iuf":
+        warn_if_packed((dataset.name or "").lstrip("/"), dataset.attrs, dataset.fillvalue)
 
 
 def _load_filters(filters: tuple[int, ...], label: str) -> None:
@@ -321,6 +328,7 @@ class OpenDataset(_Dataset):
     def __init__(self, dataset: h5py.Dataset) -> None:
         name = (dataset.name or "").lstrip("/")
         super().__init__(dataset, f"{Path(dataset.file.filename).name}:{name}")
+        _warn_if_packed(dataset)
         self.dataset = dataset
         if dataset.is_virtual and _is_at_its_path(dataset.file):
             list(parts_of(dataset, LocalFile.at(dataset.file.filename)))  # refuses a missing one

@@ -11,6 +11,7 @@ from oocml.extras import require
 from oocml.sources.catalog import Catalog
 from oocml.sources.disks import Disk, Folder
 from oocml.sources.files import is_fault_of_file
+from oocml.sources.packing import warn_if_packed
 from oocml.sources.sliced import ArrayLike, Sliced
 
 T = TypeVar("T")
@@ -61,6 +62,7 @@ class ZarrArray(ArrayLike):
             )
         if not array.shape:
             raise ValueError(f"{folder} is a single value. Name an array with an axis of rows.")
+        warn_if_packed(folder.name, array.attrs, array.metadata.fill_value)
         super().__init__(array)
         self.stored, self.files = folder, (folder,)
 
