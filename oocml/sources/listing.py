@@ -15,6 +15,7 @@ from oocml.sources.files import DataFile
 from oocml.sources.formats import format_by_content, format_by_name
 from oocml.sources.remote import RemoteDisk
 from oocml.sources.spec import abridge
+from oocml.sources.table_formats import refuse_tables
 
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -63,12 +64,22 @@ def _locate(path: str, options: Mapping[str, Any] | None) -> tuple[Disk, str]:
 
 def _expand(disk: Disk, path: str) -> list[Found]:
     kind = disk.kind(path)
-    if kind == "directory":
-        return _in_folder(disk, path)
     wildcard = re.search(r"[*\[]" if path.startswith("http") else r"[*?\[]", path)
-    if kind or not wildcard:
+    if kind == "directory":
+        base, found = path, _in_folder(disk, path)
+    elif wildcard and not kind:
+        base = path[: wildcard.start()].rpartition("/")[0]
+        found = _matching(disk, path, base)
+    else:
         return [Found(disk.file(path), ())]
-    base, matches = path[: wildcard.start()].rpartition("/")[0], disk.glob(path)
+    files = [(what, folders) for what, folders in found if isinstance(what, DataFile)]
+    if inner := {"/".join(at) for file, at in files if format_by_name(file.name) == "Parquet"}:
+        refuse_tables(disk, base, inner)
+    return found
+
+
+def _matching(disk: Disk, path: str, base: str) -> list[Found]:
+    matches = disk.glob(path)
     found = []
     for name in sorted(matches, key=natural):
         parts, file = name.removeprefix(base).strip("/").split("/"), matches[name]
@@ -93,11 +104,6 @@ def _is_visible(name: str) -> bool:
 def _in_folder(disk: Disk, path: str) -> list[Found]:
     if any(disk.kind(f"{path}/{marker}") for marker in _ZARR_MARKERS):
         return [Found(ZarrFolder(disk, path), ())]
-    if disk.kind(f"{path}/_delta_log") or disk.kind(f"{path}/.hoodie"):
-        raise ValueError(
-            f"{disk.show(path)} is a Delta or Hudi table, whose folder also holds rows that were "
-            "deleted. Pass the list of its current files."
-        )
     files = disk.walk(path, _is_visible)
     formats = {name: format_by_name(name) for name in files}
     if any(formats.values()):  # Hive's own files have no suffix, and may lie among others
