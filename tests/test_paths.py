@@ -50,3 +50,24 @@ def test_folders_beside_a_table_are_read(tmp_path):
     write(f"{tmp_path}/plain/data/a.parquet", parquet(1, 2))
     for path in ("plain", "t/../plain"):
         assert oocml.open(tmp_path / path, X="a").load().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("path", ["", "/*.parquet"])
+def test_listed_files_are_read_until_they_change(root, path):
+    write(f"{root}/1.parquet", parquet(1, 2))
+    write(f"{root}/2.parquet", parquet(3))
+    view = oocml.open(root + path, X="a")
+    assert view.load().tolist() == [1, 2, 3]
+    write(f"{root}/2.parquet", parquet(4, 5))
+    with pytest.raises(OSError, match=r"2\.parquet was changed"):
+        view.load()
+
+
+def test_a_file_url_is_decoded(tmp_path):
+    for value, name in enumerate(["a b", "a%20b", "c%20d"]):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "x.npy", [value])
+        url = (tmp_path / name).as_uri()
+        for each in (f"{url}/x.npy", f"{url}/*.npy", url.replace("//", "//localhost", 1)):
+            assert oocml.open(each).load().tolist() == [value]
+    assert oocml.open(f"file://{tmp_path}/c%20d/*.npy").load().tolist() == [2]

@@ -59,7 +59,20 @@ def _locate(path: str, options: Mapping[str, Any] | None) -> tuple[Disk, str]:
             f"storage_options are for a URL, such as 's3://bucket/key'; got the local path "
             f"{path!r}. Pass the URL as a str: a Path drops one of its slashes."
         )
-    return LocalDisk(), Path(path.removeprefix("file://")).expanduser().absolute().as_posix()
+    return LocalDisk(), Path(_local_path(path)).expanduser().absolute().as_posix()
+
+
+def _local_path(path: str) -> str:
+    """A file URL is decoded, unless it names something only as it is written."""
+    if not path.startswith("file://"):
+        return path
+    written = re.sub(r"^file://(localhost(?=/))?(/(?=[A-Za-z]:))?", "", path)
+    decoded = unquote(written)
+    return written if decoded != written and _exists(written) and not _exists(decoded) else decoded
+
+
+def _exists(pattern: str) -> bool:
+    return Path(pattern).exists() or bool(LocalDisk().glob(pattern))
 
 
 def _expand(disk: Disk, path: str) -> list[Found]:
@@ -75,6 +88,9 @@ def _expand(disk: Disk, path: str) -> list[Found]:
     files = [(what, folders) for what, folders in found if isinstance(what, DataFile)]
     if inner := {"/".join(at) for file, at in files if format_by_name(file.name) == "Parquet"}:
         refuse_tables(disk, base, inner)
+    # Some file systems spell a version in one way in a listing, and in another for one file.
+    if files and files[0][0].now() != files[0][0]:
+        return [Found(what.now() if isinstance(what, DataFile) else what, at) for what, at in found]
     return found
 
 
