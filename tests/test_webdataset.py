@@ -71,3 +71,8 @@ def test_bad_shards(tmp_path):
         oocml.open(write_shard(path, {0: {"npy": objects.getvalue()}})).load()
     with tarfile.open(tmp_path / "b.tar.gz", "w:gz"), pytest.raises(ValueError, match="Decompress"):
         oocml.open(tmp_path / "b.tar.gz")
+
+
+def test_a_shard_that_is_listed_twice_is_read_twice(shards):
+    view = oocml.open([shards / "shard-2.tar"] * 2, X="cls")
+    assert view.load().tolist() == [0, 1, 2, 3] * 2

@@ -15,6 +15,8 @@ from oocml.sources.files import DataFile, LocalFile
 
 T = TypeVar("T")
 
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+
 
 class Disk(ABC):
     """Its paths are absolute, and have forward slashes."""
@@ -38,6 +40,9 @@ class Disk(ABC):
 
     @abstractmethod
     def zarr_arguments(self, path: str) -> dict[str, Any]: ...
+
+    def is_zarr(self, path: str) -> bool:
+        return any(self.kind(f"{path}/{marker}") for marker in ZARR_MARKERS)
 
     def show(self, path: str) -> str:
         return path

@@ -39,6 +39,11 @@ class DataFile(ABC):
         return None
 
     @property
+    def identity(self) -> Hashable:
+        """Equal for all versions of one file, and for no other file."""
+        return str(self)
+
+    @property
     def name(self) -> str:
         return Path(str(self)).name
 

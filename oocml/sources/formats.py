@@ -30,6 +30,7 @@ _REFUSED = {
     rb"MATLAB 5": "an old MATLAB file. Save it with -v7.3, or load it with scipy.io.loadmat",
     rb"SQLite format 3\0": "an SQLite database. Pass a cursor to oocml.from_batches",
     rb"FEA1": "Feather of version 1. Read it with pandas, and write it again",
+    rb"(?i)\s*<(!doctype html|html[\s>])": "a web page. Give the address of the data file itself",
     _SPREADSHEET: "a spreadsheet. Export it as CSV",
 }
 

@@ -227,7 +227,7 @@ class FileDataset(_Dataset):
 
     @property
     def identity(self) -> Hashable:
-        return str(self.file), self.name
+        return self.file.identity, self.name
 
     @property
     def reading(self) -> dict[str, Any]:

@@ -13,11 +13,11 @@ from urllib.parse import unquote
 from oocml.sources.disks import Disk, LocalDisk
 from oocml.sources.files import DataFile
 from oocml.sources.formats import format_by_content, format_by_name
-from oocml.sources.remote import RemoteDisk
+from oocml.sources.http import HttpDisk
+from oocml.sources.remote import RemoteDisk, is_http
 from oocml.sources.spec import abridge
 from oocml.sources.table_formats import refuse_tables
 
-_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -52,7 +52,7 @@ def find(given: Any, storage_options: Mapping[str, Any] | None) -> list[Found]:
 
 def _locate(path: str, options: Mapping[str, Any] | None) -> tuple[Disk, str]:
     if re.match(r"(\w+::)*[a-z][\w+.-]+://", path) and not path.startswith("file://"):
-        disk = RemoteDisk(path, options or {})
+        disk = (HttpDisk if is_http(path) else RemoteDisk)(path, options or {})
         return disk, disk.root.rstrip("/")
     if options:
         raise ValueError(
@@ -77,7 +77,7 @@ def _exists(pattern: str) -> bool:
 
 def _expand(disk: Disk, path: str) -> list[Found]:
     kind = disk.kind(path)
-    wildcard = re.search(r"[*\[]" if path.startswith("http") else r"[*?\[]", path)
+    wildcard = re.search(r"[*\[]" if is_http(path) else r"[*?\[]", path)
     if kind == "directory":
         base, found = path, _in_folder(disk, path)
     elif wildcard and not kind:
@@ -118,7 +118,7 @@ def _is_visible(name: str) -> bool:
 
 
 def _in_folder(disk: Disk, path: str) -> list[Found]:
-    if any(disk.kind(f"{path}/{marker}") for marker in _ZARR_MARKERS):
+    if disk.is_zarr(path):
         return [Found(ZarrFolder(disk, path), ())]
     files = disk.walk(path, _is_visible)
     formats = {name: format_by_name(name) for name in files}

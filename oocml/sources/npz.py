@@ -75,7 +75,7 @@ class CompressedArray(Sliced):
 
     @property
     def identity(self) -> Hashable:
-        return str(self.file), self.member
+        return self.file.identity, self.member
 
     @property
     def reading(self) -> dict[str, Any]:

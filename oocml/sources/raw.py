@@ -32,7 +32,7 @@ class RawArray(Sliced):
 
     @property
     def identity(self) -> Hashable:
-        return str(self.file), self.offset
+        return self.file.identity, self.offset
 
     @property
     def reading(self) -> dict[str, Any]:

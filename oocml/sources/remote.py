@@ -34,6 +34,10 @@ _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectory
 _NOT_OF_THE_NETWORK = (ValueError, TypeError, LookupError, RuntimeError, ImportError, MemoryError)
 
 
+def is_http(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
 def without_credentials(text: str) -> str:
     """Without the user, the password and the query of any URL in it."""
     return re.sub(r"(https?://[^\s?'\"]*)\?[^\s'\"]*", r"\1", re.sub(r"(?<=://)[^/\s]*@", "", text))
@@ -57,7 +61,7 @@ class RemoteDisk(Disk):
         fsspec = require("fsspec", "remote", f"Opening {url.partition(':')[0]}:// URLs")
         self._url, self._options = url, dict(options)
         self._prefix = re.sub(r"^(\w+://)[^/]*@", r"\1", url.rpartition("::")[2])
-        query = url.partition("?")[2] if url.startswith("http") else ""
+        query = url.partition("?")[2] if any(map(is_http, url.split("::"))) else ""
         passwords = re.findall(r"://[^/:]*:([^/]*)@", url)
         found = {
             *_secrets(options),
@@ -73,6 +77,12 @@ class RemoteDisk(Disk):
         self.place = digest([query, endpoint, url.rpartition("::")[0], self._prefix.split("/")[:3]])
         self.root = url
         self.fs, self.root = self.patiently(lambda: fsspec.core.url_to_fs(url, **options), url)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RemoteDisk) and self.place == other.place
+
+    def __hash__(self) -> int:
+        return hash(self.place)
 
     def show(self, path: str) -> str:
         if "://" not in path:
@@ -94,6 +104,10 @@ class RemoteDisk(Disk):
         raise failure  # outside the handler, so that the original's text does not come along
 
     def _failure(self, error: Exception, path: str, attempts: int) -> Exception:
+        # Over HTTP, fsspec reports every failure to describe a file as a missing file.
+        inner = error.__cause__ if is_http(path) and isinstance(error, FileNotFoundError) else None
+        if isinstance(inner, Exception) and getattr(inner, "status", None) not in (404, 410):
+            error = inner
         cause = without_credentials(f"{type(error).__name__}: {error}")
         for secret in self._secrets:
             cause = cause.replace(secret, "***")
@@ -168,7 +182,7 @@ class RemoteFile(DataFile):
     url: str
     size: int
     version: str | None
-    disk: RemoteDisk = field(compare=False, repr=False)
+    disk: RemoteDisk = field(repr=False)  # tells apart URLs that differ in their query alone
     path: str = field(compare=False, repr=False)
     opening: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
@@ -181,6 +195,10 @@ class RemoteFile(DataFile):
     @property
     def origin(self) -> dict[str, Any]:
         return {"path": self.url, "size": self.size, "version": self.version}
+
+    @property
+    def identity(self) -> Hashable:
+        return self.url, self.disk.place
 
     @property
     def stamp(self) -> Hashable:

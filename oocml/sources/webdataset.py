@@ -81,8 +81,8 @@ def open_shards(
     """A source for each role; or, without roles, for each field."""
     if decode is not None and not callable(decode):
         raise TypeError(f"decode is a function of a field's name and its bytes; got {decode!r}.")
-    shards = {file: shard for file in files if (shard := _Shard(file)).n_samples}
-    known = list(dict.fromkeys(field for shard in shards.values() for field in shard.places))
+    shards = [(file, shard) for file in files if (shard := _Shard(file)).n_samples]
+    known = list(dict.fromkeys(field for _, shard in shards for field in shard.places))
     if not known:
         raise ValueError(f"{files[0]} holds no samples: files named like a.jpg and a.cls.")
     fields = {role: find_name(name, known, role, files[0]) for role, name in roles.items()}
@@ -96,7 +96,7 @@ def open_shards(
             )
         fields = {"X": left[0], **fields}
     for field in fields.values():
-        for file, shard in shards.items():
+        for file, shard in shards:
             if key := shard.lacking.get(field, shard.first_key):
                 raise ValueError(
                     f"Every sample needs each field that is read, but {key!r} in {file} has no "
@@ -107,10 +107,10 @@ def open_shards(
 
 class _Members:
     def __init__(
-        self, shards: Mapping[DataFile, _Shard], field: str, decode: Decode | None
+        self, shards: Sequence[tuple[DataFile, _Shard]], field: str, decode: Decode | None
     ) -> None:
-        self.files, self.field, self.decode = list(shards), field, decode
-        self.places = [shard.places[field] for shard in shards.values()]
+        self.files, self.field, self.decode = [file for file, _ in shards], field, decode
+        self.places = [shard.places[field] for _, shard in shards]
         self.edges = np.cumsum([0, *map(len, self.places)])
 
     def __len__(self) -> int:
@@ -143,7 +143,7 @@ class _Members:
 class Field(Items):
     @property
     def identity(self) -> Hashable:
-        return tuple(map(str, self.container.files)), self.container.field
+        return tuple(file.identity for file in self.container.files), self.container.field
 
     @property
     def origin(self) -> dict[str, Any]:

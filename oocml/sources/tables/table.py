@@ -269,7 +269,8 @@ class Columns(Source):
 
     @property
     def identity(self) -> Hashable:
-        return tuple(map(str, self.table.reader.files)), *self.table.forms[self.role].columns
+        files = tuple(file.identity for file in self.table.reader.files)
+        return files, *self.table.forms[self.role].columns
 
     @property
     def origin(self) -> dict[str, Any] | None:
