@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oocml
-from oocml.sources import npy
+from oocml.sources import npy, raw, spans
 from tests.containers import GZIP, IDS, TABLE, all_ids
 from tests.doubles import blobs, scaled_sgd, write_hdf5
 
@@ -40,6 +40,20 @@ def test_a_view_of_a_file_pickles_as_its_path(tmp_path, monkeypatch):
 def test_a_slice_of_a_memmap_is_not_taken_for_its_parent(tmp_path):
     np.save(tmp_path / "a.npy", TABLE)
     assert oocml.ObsView(np.load(tmp_path / "a.npy", "r")[50:])[0][0] == 50
+
+
+@pytest.mark.skipif(not hasattr(os, "preadv"), reason="limits that call")
+def test_no_read_is_longer_than_the_system_allows(tmp_path, monkeypatch):
+    def preadv(descriptor, buffers, offset, real=os.preadv):
+        assert sum(map(len, buffers)) <= 100
+        return real(descriptor, buffers, offset)
+
+    assert spans.MOST_READ_BYTES < 2**31
+    monkeypatch.setattr(os, "preadv", preadv)
+    for module in (raw, spans):
+        monkeypatch.setattr(module, "MOST_READ_BYTES", 100)
+    np.save(tmp_path / "a.npy", TABLE)
+    np.testing.assert_array_equal(oocml.open(tmp_path / "a.npy").load(), TABLE)
 
 
 def test_hdf5_layouts_read_as_h5py_reads_them(tmp_path):

@@ -16,7 +16,7 @@ from oocml.sources.base import runs
 from oocml.sources.batches import Rows
 from oocml.sources.files import DataFile
 from oocml.sources.sliced import UNIT_BYTES, Sliced
-from oocml.sources.spans import Fill, as_bytes, read_into
+from oocml.sources.spans import MOST_READ_BYTES, Fill, as_bytes, read_into
 
 
 class RawArray(Sliced):
@@ -56,7 +56,7 @@ class RawArray(Sliced):
             local = stream.fileno() if isinstance(stream, io.FileIO) else None
             for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
                 part, at = memory[at : at + size], at + size
-                if local is None or os.preadv(local, [part], offset) < size:
+                if local is None or os.preadv(local, [part[:MOST_READ_BYTES]], offset) < size:
                     read_into(stream, offset, np.asarray(part), self.file)
         return batch
 

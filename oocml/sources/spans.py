@@ -17,6 +17,7 @@ Fill: TypeAlias = Callable[[int, NDArray[Any]], None]
 _SKIP_BYTES = 16 << 10  # reading through a gap this small is cheaper than a second call
 _FEW_CALLS = 1024
 _SPAN_BYTES = 4 << 20
+MOST_READ_BYTES = 1 << 30  # macOS refuses a read of 2 GiB
 
 
 def fill_rows(fill: Fill, rows: Rows, out: NDArray[Any], row_bytes: int, chunk: int = 1) -> None:
@@ -58,7 +59,7 @@ def read_into(stream: BinaryIO, offset: int, out: NDArray[Any], what: object) ->
     stream.seek(offset)
     missing = as_bytes(out)
     while missing:
-        count = stream.readinto(missing)  # type: ignore[attr-defined]
+        count = stream.readinto(missing[:MOST_READ_BYTES])  # type: ignore[attr-defined]
         if not count:
             raise OSError(f"{what} is truncated: it ends before byte {offset + out.nbytes:,}.")
         missing = missing[count:]
