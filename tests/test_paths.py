@@ -1,10 +1,13 @@
 """Folders, globs and URLs that need no server."""
 
+import re
 import uuid
 
 import fsspec
 import pandas as pd
 import pytest
+from PIL import Image
+from sklearn.naive_bayes import GaussianNB
 
 import oocml
 
@@ -71,3 +74,24 @@ def test_a_file_url_is_decoded(tmp_path):
         for each in (f"{url}/x.npy", f"{url}/*.npy", url.replace("//", "//localhost", 1)):
             assert oocml.open(each).load().tolist() == [value]
     assert oocml.open(f"file://{tmp_path}/c%20d/*.npy").load().tolist() == [2]
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "gif", "tiff", "bmp", "webp"])
+def test_images_are_refused_with_a_pointer_to_the_recipe(tmp_path, suffix):
+    Image.new("RGB", (4, 4)).save(tmp_path / f"1.{suffix}")
+    with pytest.raises(ValueError, match='an image.*"A folder of images"'):
+        oocml.open(tmp_path)
+
+
+def test_the_recipe_for_images(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[1] / "docs/loaders.md").read_text()
+    recipe = re.search(r"# A folder of images\n.*?```py\n(.*?)```", manual, re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path)
+    for name, shade in (("cat", 0), ("dog", 200)):
+        Path("images", name).mkdir(parents=True)
+        for n in range(6):
+            Image.new("L", (5 + n, 9), shade + n).save(f"images/{name}/{n}.png")
+    exec(recipe, names := {})
+    np.testing.assert_allclose(names["images"][7]["X"], np.full((32, 32, 3), 201 / 255))
+    assert names["images"][7]["y"] == "dog"
+    assert oocml.cross_val_score_ooc(GaussianNB(), names["rows"], cv=2).tolist() == [1, 1]

@@ -25,12 +25,14 @@ _MAGIC = {
     "WebDataset": rb".{257}ustar(\0|  \0)",
 }
 _SPREADSHEET = rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_Types\]|_rels/|docProps/|xl/|mimetype)"
+_IMAGE = rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF.{4}WEBP|BM.{4}\0{4}"
 _REFUSED = {
     rb"\x80[\x02-\x05]": "a pickle. If you trust it, load it yourself and pass it to oocml.save",
     rb"MATLAB 5": "an old MATLAB file. Save it with -v7.3, or load it with scipy.io.loadmat",
     rb"SQLite format 3\0": "an SQLite database. Pass a cursor to oocml.from_batches",
     rb"FEA1": "Feather of version 1. Read it with pandas, and write it again",
     rb"(?i)\s*<(!doctype html|html[\s>])": "a web page. Give the address of the data file itself",
+    _IMAGE: 'an image. Follow "A folder of images" in the manual (docs/loaders.md)',
     _SPREADSHEET: "a spreadsheet. Export it as CSV",
 }
 
