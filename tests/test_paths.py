@@ -2,8 +2,10 @@
 
 import re
 import uuid
+from pathlib import Path
 
 import fsspec
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image

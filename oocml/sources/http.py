@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 from oocml.sources.disks import ZARR_MARKERS
 from oocml.sources.files import DataFile
-from oocml.sources.remote import RemoteDisk, without_credentials
+from oocml.sources.remote import RemoteDisk
 
 
 class HttpDisk(RemoteDisk):
@@ -24,7 +25,8 @@ class HttpDisk(RemoteDisk):
         if info.get("mimetype") != "text/html":
             return "file"
         # Some servers call any text HTML, but only a folder's address leads to a final slash.
-        is_index = without_credentials(info.get("url", path)).endswith("/")
+        final = urlsplit(info.get("url", path))
+        is_index = not final.query and (final.path or "/").endswith("/")
         return "directory" if is_index or self._zarr_metadata(path) else "file"
 
     def is_zarr(self, path: str) -> bool:
