@@ -161,7 +161,9 @@ def _check_readable(dataset: h5py.Dataset, label: str) -> None:
 
 def _warn_if_packed(dataset: h5py.Dataset) -> None:
     if dataset.dtype.kind in "iuf":
-        warn_if_packed((dataset.name or "").lstrip("/"), dataset.attrs, dataset.fillvalue)
+        has_fill = dataset.id.get_create_plist().fill_value_defined()  # or asking for it raises
+        fill_value = dataset.fillvalue if has_fill else None
+        warn_if_packed((dataset.name or "").lstrip("/"), dataset.attrs, fill_value)
 
 
 def _load_filters(filters: tuple[int, ...], label: str) -> None:
@@ -294,7 +296,8 @@ class VirtualDataset(FileDataset):
         def read(start: int, stop: int) -> Any:
             nonlocal dataset
             parts = [self.sources[number] for number in self._sources_of(start, stop)]
-            if dataset is None or len(held) >= _MOST_OPEN_SOURCES:
+            is_full = len(held) >= _MOST_OPEN_SOURCES and any(p.file not in held for p in parts)
+            if dataset is None or is_full:
                 stack.close()  # HDF5 closes sources only with their dataset
                 held.clear()
                 dataset = stack.enter_context(self._dataset())
