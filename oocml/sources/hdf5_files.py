@@ -50,8 +50,8 @@ def open_hdf5(file: DataFile) -> Iterator[h5py.File]:
         where: Any = str(file)
         if not file.is_local:
             stack.enter_context(_gc_pause)
+            file.start(1)  # once this is answered, no earlier collection is under way
             where = stack.enter_context(buffered(file, 64 << 10))
-            where.peek()  # once this is answered, no earlier collection is under way
         try:
             yield stack.enter_context(_with_any_locking(where))
         except (OSError, RuntimeError) as error:
