@@ -1,17 +1,21 @@
+import ctypes
 import json
 import os
 import pickle
+import re
 
 import h5py
 import hdf5plugin
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
 import oocml
+from oocml.sources import npy, raw, spans
 from tests.containers import GZIP, IDS, TABLE, all_ids
 from tests.doubles import blobs, scaled_sgd, write_hdf5
 
@@ -38,6 +42,20 @@ def test_a_slice_of_a_memmap_is_not_taken_for_its_parent(tmp_path):
     assert oocml.ObsView(np.load(tmp_path / "a.npy", "r")[50:])[0][0] == 50
 
 
+@pytest.mark.skipif(not hasattr(os, "preadv"), reason="limits that call")
+def test_no_read_is_longer_than_the_system_allows(tmp_path, monkeypatch):
+    def preadv(descriptor, buffers, offset, real=os.preadv):
+        assert sum(map(len, buffers)) <= 100
+        return real(descriptor, buffers, offset)
+
+    assert spans.MOST_READ_BYTES < 2**31
+    monkeypatch.setattr(os, "preadv", preadv)
+    for module in (raw, spans):
+        monkeypatch.setattr(module, "MOST_READ_BYTES", 100)
+    np.save(tmp_path / "a.npy", TABLE)
+    np.testing.assert_array_equal(oocml.open(tmp_path / "a.npy").load(), TABLE)
+
+
 def test_hdf5_layouts_read_as_h5py_reads_them(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
         file["big_endian"] = TABLE.astype(">f8")
@@ -61,6 +79,43 @@ def test_a_dataset_open_for_writing_is_read_live(tmp_path):
         view = oocml.ObsView(file.create_dataset("X", data=TABLE))
         file["X"][4] = -1
         assert view[4].tolist() == [-1] * 3
+
+
+@pytest.mark.parametrize("options", [{}, GZIP])
+def test_unflushed_writes_are_read_by_path(tmp_path, options):
+    path = write_hdf5(tmp_path / "a.h5", options, X=TABLE)
+    with h5py.File(path, "r+") as file:
+        dataset = file["X"]
+        for value in (-1, -2):
+            dataset[4] = value
+            (batch,) = oocml.DataLoader(oocml.open(path, cache=tmp_path / "cache"))
+            np.testing.assert_array_equal(batch, dataset[:])
+
+
+@pytest.mark.parametrize("locking", [False, True, "best-effort"])
+def test_a_file_that_is_open_with_other_locking(tmp_path, locking):
+    path = write_hdf5(tmp_path / "a.h5", GZIP, X=TABLE)
+    with h5py.File(path, locking=locking) as file:
+        for view in (oocml.ObsView(file["X"]), oocml.open(path)):
+            np.testing.assert_array_equal(view.load(), TABLE)
+
+
+@pytest.mark.parametrize("event", ["replace", "rename", "chdir"])
+@pytest.mark.parametrize("kind", ["h5py", "memmap", "memmap without /proc"])
+def test_a_handle_whose_path_now_names_another_file(tmp_path, monkeypatch, kind, event):
+    if "/proc" in kind:
+        monkeypatch.setattr(npy, "_MAPS", tmp_path / "nowhere")
+    for folder, values in (("old", TABLE), ("new", -TABLE)):
+        (tmp_path / folder).mkdir()
+        path = tmp_path / folder / "a.npy"
+        write_hdf5(path, X=values) if kind == "h5py" else np.save(path, values)
+    monkeypatch.chdir(tmp_path / "old")
+    handle = h5py.File("a.npy")["X"] if kind == "h5py" else np.load("a.npy", "r")
+    assert oocml.ObsView(handle)._source.origin  # it is read by its path while that is right
+    if event == "rename":
+        (tmp_path / "old/a.npy").rename("kept")
+    monkeypatch.chdir(path.parent) if event == "chdir" else path.replace("a.npy")
+    np.testing.assert_array_equal(oocml.ObsView(handle).load(), TABLE)
 
 
 def test_input_files_are_never_changed_or_left_open(tmp_path):
@@ -101,6 +156,60 @@ def test_a_missing_part_of_a_virtual_dataset_is_not_read_as_fill_values(tmp_path
     np.testing.assert_array_equal(oocml.open(tmp_path / "all.h5").load(), TABLE)
 
 
+def write_virtual(path, values, axis=0):
+    """A virtual dataset with one file for each row, or for each column."""
+    layout = h5py.VirtualLayout(values.shape, values.dtype)
+    for number, part in enumerate(np.moveaxis(values, axis, 0)):
+        write_hdf5(path.with_name(f"{number}.h5"), X=part)
+        layout[(slice(None),) * axis + (number,)] = h5py.VirtualSource(
+            f"{number}.h5", "X", part.shape
+        )
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("X", layout)
+    return path
+
+
+@pytest.fixture
+def few_descriptors():
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 256, limits[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.usefixtures("few_descriptors")
+def test_a_virtual_dataset_of_more_files_than_may_be_open(tmp_path):
+    values = np.arange(1.0, 601).reshape(300, 2)
+    path = write_virtual(tmp_path / "all.h5", values)
+    view = oocml.open(path)
+    np.testing.assert_array_equal(view.load(), values)
+    np.testing.assert_array_equal(view[::-7].load(), values[::-7])
+    with h5py.File(path, "r+") as file, pytest.raises(OSError, match="ulimit -n"):
+        oocml.ObsView(file["X"]).load()
+    with pytest.raises(OSError, match="ulimit -n"):
+        oocml.open(write_virtual(path, values.T, axis=1)).load()
+
+
+def test_a_source_of_a_virtual_dataset_that_is_lost_later(tmp_path, monkeypatch):
+    inner = write_virtual(tmp_path / "inner.h5", TABLE[:3])
+    layout = h5py.VirtualLayout((3, 3), "f4")
+    layout[:] = h5py.VirtualSource(inner.name, "X", (3, 3))
+    (tmp_path / "sub").mkdir()
+    with h5py.File(tmp_path / "sub/outer.h5", "w") as file:
+        file.create_virtual_dataset("X", layout)
+    monkeypatch.chdir(tmp_path)
+    view = oocml.open("sub/outer.h5")
+    np.testing.assert_array_equal(view.load(), TABLE[:3])
+    monkeypatch.chdir("sub")
+    with pytest.raises(FileNotFoundError, match="no longer the working directory"):
+        view.load()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "1.h5").unlink()
+    with pytest.raises(FileNotFoundError, match=r"1\.h5"):
+        view.load()
+
+
 def test_bad_input(tmp_path):
     path = write_hdf5(tmp_path / "a.h5", a=TABLE, b=IDS, short=IDS[1:])
     np.save(tmp_path / "objects.npy", np.array([{}], object))
@@ -138,6 +247,30 @@ def test_chunks_decode_as_in_h5py(tmp_path_factory, dtype, chunks, filters, rows
     np.testing.assert_array_equal(oocml.open(path)[rows].load(), expected)
 
 
+@pytest.mark.parametrize("maxshape", [(40, None), (None, 30), (None, None), (90, 90)])
+@pytest.mark.parametrize("shape", [(40, 30), (20, 20)])
+def test_chunks_of_a_dataset_that_can_grow(tmp_path, maxshape, shape):
+    values = np.random.default_rng(0).random(shape)
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        file.create_dataset("X", data=values, maxshape=maxshape, chunks=(10, 10), compression=4)
+    np.testing.assert_array_equal(oocml.open(tmp_path / "a.h5").load(), values)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="reaches HDF5 through the libraries that h5py links")
+@pytest.mark.parametrize("filters", ["shuffle", "deflate", "fletcher32", "shuffle deflate"])
+@pytest.mark.parametrize("chunks", [(10, 3), (103, 2)])
+def test_partial_chunks_that_were_left_unfiltered(tmp_path, filters, chunks):
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_chunk(chunks)
+    for name in filters.split():
+        getattr(properties, f"set_{name}")()
+    dont_filter_partial_chunks, hdf5 = 2, ctypes.CDLL(h5py.h5p.__file__)
+    assert hdf5.H5Pset_chunk_opts(ctypes.c_int64(properties.id), dont_filter_partial_chunks) == 0
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        file.create_dataset("X", data=TABLE, dcpl=properties)
+    np.testing.assert_array_equal(oocml.open(tmp_path / "a.h5").load(), TABLE)
+
+
 @pytest.mark.parametrize("filters", [{"compression": "gzip"}, {"fletcher32": True}])
 def test_a_corrupt_chunk_is_named(tmp_path, filters):
     path = write_hdf5(tmp_path / "a.h5", {"chunks": (8, 3), **filters}, X=TABLE)
@@ -155,6 +288,45 @@ def test_plugin_filters_are_loaded_in_a_worker_too(tmp_path):
     path = write_hdf5(tmp_path / "a.h5", {"chunks": (8, 3), **hdf5plugin.Zstd()}, X=TABLE)
     (batch,) = oocml.DataLoader(oocml.open(path), worker_kind="process")
     np.testing.assert_array_equal(batch, TABLE)
+
+
+PACKED = {"scale_factor": 0.5, "add_offset": 10}
+NETCDF_FILL = np.float32(9.96921e36)
+
+
+@pytest.mark.parametrize(
+    ("form", "attributes", "fill", "expected"),
+    [
+        ("nc", {**PACKED, "_FillValue": np.int16([-9])}, np.int16(-9), [11, np.nan]),
+        ("nc", PACKED, np.int16(-32767), [11, np.nan]),
+        ("nc", {"add_offset": np.int32([300])}, np.uint8(4), [302, 304]),
+        ("nc", {"missing_value": np.float32([-0.1, 2])}, np.float32(-0.1), [np.nan, np.nan]),
+        ("nc", {}, NETCDF_FILL, [2, np.nan]),
+        (2, {**PACKED, "_ARRAY_DIMENSIONS": ["t"]}, np.int16(-9), [11, np.nan]),
+        (3, {"_FillValue": "AAAAAAAAIsA="}, np.float32(-9), [2, np.nan]),
+    ],
+)
+def test_packed_values_give_a_warning_whose_map_unpacks(tmp_path, form, attributes, fill, expected):
+    path, values = tmp_path / "a", np.array([2, fill], fill.dtype)
+    if form == "nc":
+        with h5py.File(path, "w") as file:
+            file.create_dataset("t", data=values, fillvalue=fill).attrs.update(attributes)
+    else:
+        zarr.create_array(
+            path, data=values, fill_value=fill, attributes=attributes, zarr_format=form
+        )
+    with pytest.warns(UserWarning, match=next(iter(attributes), "_FillValue")) as caught:
+        view = oocml.open(path)
+    remedy = re.search(r"use (view.*), with on=", str(caught[0].message))[1]
+    np.testing.assert_array_equal(eval(remedy, {"view": view, "np": np}).load(), expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_attributes_that_change_nothing_give_no_warning(tmp_path):
+    with h5py.File(tmp_path / "a.nc", "w") as file:
+        file.create_dataset("X", data=TABLE).attrs.update(_FillValue=np.nan, scale_factor=1.0)
+        file.create_dataset("y", data=IDS, dtype="i4", fillvalue=-2147483647)
+    oocml.open(tmp_path / "a.nc", y="y")
 
 
 def test_records_are_tables(tmp_path):

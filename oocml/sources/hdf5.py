@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import io
+import errno
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import h5py
 import numpy as np
@@ -16,12 +18,17 @@ from numpy.typing import NDArray
 
 from oocml.extras import require
 from oocml.sources.catalog import Catalog
-from oocml.sources.files import DataFile, LocalFile, is_fault_of_file
+from oocml.sources.files import DataFile, LocalFile
 from oocml.sources.hdf5_chunks import Chunks, can_decode, filters_of, is_plain
+from oocml.sources.hdf5_files import buffered, flushed, open_hdf5
+from oocml.sources.hdf5_virtual import check_descriptors, parts_of, too_many_files
+from oocml.sources.packing import warn_if_packed
 from oocml.sources.raw import FortranArray, RawArray
 from oocml.sources.sliced import UNIT_BYTES, Sliced
 from oocml.sources.spans import Fill
+from oocml.sources.staging import Store
 
+_MOST_OPEN_SOURCES = 16  # for each thread
 _MATLAB_NUMBERS = {
     "double",
     "single",
@@ -32,7 +39,7 @@ _MATLAB_NUMBERS = {
 
 class Hdf5(Catalog):
     def __init__(self, file: DataFile) -> None:
-        self.file = file
+        self.file = flushed(file)
         self.has_vectors = not file.start(6).startswith(b"MATLAB")
 
     def names(self) -> list[str]:
@@ -43,12 +50,12 @@ class Hdf5(Catalog):
             if isinstance(node, h5py.Dataset) and not name.startswith("#"):  # MATLAB's own
                 found.append(name)
 
-        with _open(self.file) as root:
+        with open_hdf5(self.file) as root:
             root.visititems(note)
         return found
 
     def get(self, name: str) -> Sliced | None:
-        with _open(self.file) as root:
+        with open_hdf5(self.file) as root:
             link = root.get(name, getlink=True)
             if isinstance(link, h5py.ExternalLink) and not (self.file.is_local and root.get(name)):
                 raise FileNotFoundError(
@@ -82,42 +89,31 @@ class Hdf5(Catalog):
 def from_dataset(dataset: h5py.Dataset) -> Sliced:
     """A dataset that the user holds open. One in a read-only file on disk is read by its path."""
     file = dataset.file
-    is_on_disk = file.driver in ("sec2", "windows") and Path(file.filename).exists()
     is_as_opened = "MATLAB_class" not in dataset.attrs and not dataset.external
-    if file.mode == "r" and is_on_disk and dataset.name and is_as_opened:
+    if file.mode == "r" and _is_at_its_path(file) and dataset.name and is_as_opened:
         return _by_path(dataset, LocalFile.at(file.filename))
     return OpenDataset(dataset)
 
 
-@contextmanager
-def _open(file: DataFile) -> Iterator[h5py.File]:
-    with file.guarded(), ExitStack() as stack:
-        where = str(file) if file.is_local else stack.enter_context(_buffered(file, 64 << 10))
-        try:
-            # Each read takes a chunk once, so a chunk cache would only add a copy.
-            yield stack.enter_context(h5py.File(where, "r", rdcc_nbytes=0))
-        except (OSError, RuntimeError) as error:
-            if "unable to lock" in str(error).lower() or "already open" in str(error):
-                raise type(error)(
-                    f"HDF5 cannot open {file}: {error}. Close it in the program that writes it."
-                ) from error
-            if is_fault_of_file(error):
-                raise file.corrupt(error) from error
-            raise
-
-
-def _buffered(file: DataFile, size: int) -> BinaryIO:
-    stream: Any = file.open()
-    return stream if file.is_local else io.BufferedReader(stream, size)
+def _is_at_its_path(file: h5py.File) -> bool:
+    """Not so once it is replaced, or if its path is relative to another working directory."""
+    if file.driver not in ("sec2", "windows"):
+        return False
+    try:
+        return os.path.samestat(os.fstat(file.id.get_vfd_handle()), Path(file.filename).stat())
+    except OSError:
+        return False
 
 
 def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
     label = f"{file.name}:{dataset.name.lstrip('/')}"
     _check_readable(dataset, label)
+    _warn_if_packed(dataset)
     is_matlab = "MATLAB_class" in dataset.attrs
     offset = dataset.id.get_offset()
     is_raw = (
         offset is not None
+        and not _is_being_written(dataset)
         and is_plain(dataset)
         and dataset.id.get_storage_size() == dataset.nbytes  # not so if it was never written
     )
@@ -129,12 +125,15 @@ def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
         return MatlabDataset(dataset, file, label)
     if is_raw:  # outside HDF5's global lock
         return RawArray(file, offset, dataset.shape, dataset.dtype, label)
-    stored = FileDataset(dataset, file, label)
     if dataset.is_virtual:
-        stored.files = (file, *_virtual_sources(dataset, file))
-    return (
-        ChunkedDataset(dataset, file, label) if stored.is_costly and can_decode(dataset) else stored
-    )
+        return VirtualDataset(dataset, file, label)
+    stored = FileDataset(dataset, file, label)
+    return ChunkedDataset(dataset, file, label) if stored.store and can_decode(dataset) else stored
+
+
+def _is_being_written(dataset: h5py.Dataset) -> bool:
+    """If this process has the file open for writing, only HDF5 knows its newest values."""
+    return bool(dataset.file.mode != "r")
 
 
 def _check_readable(dataset: h5py.Dataset, label: str) -> None:
@@ -160,6 +159,13 @@ def _check_readable(dataset: h5py.Dataset, label: str) -> None:
     _load_filters(filters_of(dataset), label)
 
 
+def _warn_if_packed(dataset: h5py.Dataset) -> None:
+    if dataset.dtype.kind in "iuf":
+        has_fill = dataset.id.get_create_plist().fill_value_defined()  # or asking for it raises
+        fill_value = dataset.fillvalue if has_fill else None
+        warn_if_packed((dataset.name or "").lstrip("/"), dataset.attrs, fill_value)
+
+
 def _load_filters(filters: tuple[int, ...], label: str) -> None:
     for number in filters:
         if not h5py.h5z.filter_avail(number):
@@ -169,23 +175,6 @@ def _load_filters(filters: tuple[int, ...], label: str) -> None:
                 f"{label} is compressed with the HDF5 filter {number}, which neither h5py nor "
                 "hdf5plugin has. Write it again with gzip, as with ptrepack --complib=zlib."
             )
-
-
-def _virtual_sources(dataset: h5py.Dataset, file: DataFile) -> Iterator[DataFile]:
-    """HDF5 reads a missing part of a virtual dataset as fill values, without a word."""
-    folder = Path(str(file)).parent
-    for part in dataset.virtual_sources():
-        name = str(file) if part.file_name == "." else part.file_name
-        path = next((p for p in (folder / name, Path(name)) if file.is_local and p.exists()), None)
-        if path is not None:
-            with _open(source := LocalFile.at(path)) as root:
-                if part.dset_name in root:
-                    yield source
-                    continue
-        raise FileNotFoundError(
-            f"The virtual dataset {dataset.name!r} needs {part.dset_name!r} in {name!r}, which is "
-            "missing. Put both files in one local folder."
-        )
 
 
 class _Dataset(Sliced):
@@ -226,13 +215,21 @@ class _Dataset(Sliced):
 
 
 class FileDataset(_Dataset):
+    is_being_written = False
+
     def __init__(self, dataset: h5py.Dataset, file: DataFile, label: str) -> None:
         super().__init__(dataset, label)
         self.file, self.files = file, (file,)
+        self.is_being_written = _is_being_written(dataset)
+
+    @property
+    def store(self) -> Store | None:
+        """An unflushed write changes no file, so nothing would tell that a copy is stale."""
+        return None if self.is_being_written else super().store
 
     @property
     def identity(self) -> Hashable:
-        return str(self.file), self.name
+        return self.file.identity, self.name
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -241,7 +238,7 @@ class FileDataset(_Dataset):
     @contextmanager
     def _dataset(self) -> Iterator[h5py.Dataset]:
         _load_filters(self.filters, self.label)  # this may be another process
-        with _open(self.file) as root:
+        with open_hdf5(self.file) as root:
             yield root[self.name]
 
 
@@ -262,26 +259,82 @@ class ChunkedDataset(FileDataset):
     is_parallel = True
 
     @cached_property
-    def _chunks(self) -> Chunks:
+    def _chunks(self) -> Chunks | None:
         with self._dataset() as dataset:
             return Chunks.of(dataset, self.file)
 
     @contextmanager
     def opened(self) -> Iterator[Fill]:
-        with self.file.guarded(), _buffered(self.file, UNIT_BYTES // 2) as stream:
-            yield partial(self._chunks.fill, stream)
+        if self._chunks is None:
+            with super().opened() as fill:
+                yield fill
+        else:
+            with self.file.guarded(), buffered(self.file, UNIT_BYTES // 2) as stream:
+                yield partial(self._chunks.fill, stream)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_chunks"}
 
 
+class VirtualDataset(FileDataset):
+    """We open the sources before HDF5 does, a few at a time, so that a failure is an error."""
+
+    def __init__(self, dataset: h5py.Dataset, file: DataFile, label: str) -> None:
+        super().__init__(dataset, file, label)
+        self.sources = list(parts_of(dataset, file))
+        self.files = (file, *(part.file for part in self.sources))
+        self.bounds = np.array([part[:2] for part in self.sources], np.int64).reshape(-1, 2)
+
+    def _sources_of(self, start: int, stop: int) -> NDArray[np.intp]:
+        return np.flatnonzero((self.bounds[:, 0] < stop) & (start < self.bounds[:, 1]))
+
+    @contextmanager
+    def opened(self) -> Iterator[Fill]:
+        held: set[DataFile] = set()
+        dataset: Any = None
+
+        def read(start: int, stop: int) -> Any:
+            nonlocal dataset
+            parts = [self.sources[number] for number in self._sources_of(start, stop)]
+            is_full = len(held) >= _MOST_OPEN_SOURCES and any(p.file not in held for p in parts)
+            if dataset is None or is_full:
+                stack.close()  # HDF5 closes sources only with their dataset
+                held.clear()
+                dataset = stack.enter_context(self._dataset())
+            for part in parts:
+                part.check_found()
+                if part.file not in held:
+                    stack.enter_context(open_hdf5(part.file))
+                    held.add(part.file)
+            values = self._read(dataset, (slice(start, stop),))
+            check_descriptors(self.label)
+            return values
+
+        def fill(start: int, out: NDArray[Any]) -> None:
+            stop = start + len(out)
+            cuts = np.unique(self.bounds[self._sources_of(start, stop), 0].clip(start))
+            for first, last in pairwise([start, *cuts[1:].tolist(), stop]):
+                out[first - start : last - start] = read(first, last)
+
+        try:
+            with ExitStack() as stack:
+                yield fill
+        except OSError as error:
+            if error.errno == errno.EMFILE:
+                raise too_many_files(self.label) from error
+            raise
+
+
 class OpenDataset(_Dataset):
-    """A dataset in a file that is open for writing, or that is not on disk."""
+    """A dataset in a file that is open for writing, or that is not at its path."""
 
     def __init__(self, dataset: h5py.Dataset) -> None:
         name = (dataset.name or "").lstrip("/")
         super().__init__(dataset, f"{Path(dataset.file.filename).name}:{name}")
+        _warn_if_packed(dataset)
         self.dataset = dataset
+        if dataset.is_virtual and _is_at_its_path(dataset.file):
+            list(parts_of(dataset, LocalFile.at(dataset.file.filename)))  # refuses a missing one
 
     @property
     def identity(self) -> Hashable:
@@ -290,9 +343,11 @@ class OpenDataset(_Dataset):
     @contextmanager
     def _dataset(self) -> Iterator[h5py.Dataset]:
         yield self.dataset
+        if self.dataset.is_virtual:
+            check_descriptors(self.label)
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError(
-            f"{self.label} is in memory or open for writing, so no other process can read it. "
-            "Close the file and use oocml.open."
+            f"{self.label} is in memory, open for writing or no longer at its path, so no other "
+            "process can read it. Close the file and use oocml.open."
         )

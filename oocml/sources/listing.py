@@ -13,10 +13,11 @@ from urllib.parse import unquote
 from oocml.sources.disks import Disk, LocalDisk
 from oocml.sources.files import DataFile
 from oocml.sources.formats import format_by_content, format_by_name
-from oocml.sources.remote import RemoteDisk
+from oocml.sources.http import HttpDisk
+from oocml.sources.remote import RemoteDisk, is_http
 from oocml.sources.spec import abridge
+from oocml.sources.table_formats import refuse_tables
 
-_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -51,24 +52,50 @@ def find(given: Any, storage_options: Mapping[str, Any] | None) -> list[Found]:
 
 def _locate(path: str, options: Mapping[str, Any] | None) -> tuple[Disk, str]:
     if re.match(r"(\w+::)*[a-z][\w+.-]+://", path) and not path.startswith("file://"):
-        disk = RemoteDisk(path, options or {})
+        disk = (HttpDisk if is_http(path) else RemoteDisk)(path, options or {})
         return disk, disk.root.rstrip("/")
     if options:
         raise ValueError(
             f"storage_options are for a URL, such as 's3://bucket/key'; got the local path "
             f"{path!r}. Pass the URL as a str: a Path drops one of its slashes."
         )
-    return LocalDisk(), Path(path.removeprefix("file://")).expanduser().absolute().as_posix()
+    return LocalDisk(), Path(_local_path(path)).expanduser().absolute().as_posix()
+
+
+def _local_path(path: str) -> str:
+    """A file URL is decoded, unless it names something only as it is written."""
+    if not path.startswith("file://"):
+        return path
+    written = re.sub(r"^file://(localhost(?=/))?(/(?=[A-Za-z]:))?", "", path)
+    decoded = unquote(written)
+    return written if decoded != written and _exists(written) and not _exists(decoded) else decoded
+
+
+def _exists(pattern: str) -> bool:
+    return Path(pattern).exists() or bool(LocalDisk().glob(pattern))
 
 
 def _expand(disk: Disk, path: str) -> list[Found]:
     kind = disk.kind(path)
+    wildcard = re.search(r"[*\[]" if is_http(path) else r"[*?\[]", path)
     if kind == "directory":
-        return _in_folder(disk, path)
-    wildcard = re.search(r"[*\[]" if path.startswith("http") else r"[*?\[]", path)
-    if kind or not wildcard:
+        base, found = path, _in_folder(disk, path)
+    elif wildcard and not kind:
+        base = path[: wildcard.start()].rpartition("/")[0]
+        found = _matching(disk, path, base)
+    else:
         return [Found(disk.file(path), ())]
-    base, matches = path[: wildcard.start()].rpartition("/")[0], disk.glob(path)
+    files = [(what, folders) for what, folders in found if isinstance(what, DataFile)]
+    if inner := {"/".join(at) for file, at in files if format_by_name(file.name) == "Parquet"}:
+        refuse_tables(disk, base, inner)
+    # Some file systems spell a version in one way in a listing, and in another for one file.
+    if files and files[0][0].now() != files[0][0]:
+        return [Found(what.now() if isinstance(what, DataFile) else what, at) for what, at in found]
+    return found
+
+
+def _matching(disk: Disk, path: str, base: str) -> list[Found]:
+    matches = disk.glob(path)
     found = []
     for name in sorted(matches, key=natural):
         parts, file = name.removeprefix(base).strip("/").split("/"), matches[name]
@@ -91,13 +118,8 @@ def _is_visible(name: str) -> bool:
 
 
 def _in_folder(disk: Disk, path: str) -> list[Found]:
-    if any(disk.kind(f"{path}/{marker}") for marker in _ZARR_MARKERS):
+    if disk.is_zarr(path):
         return [Found(ZarrFolder(disk, path), ())]
-    if disk.kind(f"{path}/_delta_log") or disk.kind(f"{path}/.hoodie"):
-        raise ValueError(
-            f"{disk.show(path)} is a Delta or Hudi table, whose folder also holds rows that were "
-            "deleted. Pass the list of its current files."
-        )
     files = disk.walk(path, _is_visible)
     formats = {name: format_by_name(name) for name in files}
     if any(formats.values()):  # Hive's own files have no suffix, and may lie among others
