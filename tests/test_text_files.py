@@ -128,7 +128,7 @@ def test_cells(read, cells, options, expected):
         ("a,b\n1,Привет мир\n".encode("cp1251"), r"Line 2 of .*a\.csv.*encoding="),
         ("a,b\n1,Wrocław\n".encode("cp1250"), "encoding="),
         ("a,b\n1,é\n".encode() + b"2,\xe9\n", r"Line 3 of .*a\.csv"),
-        (gzip.compress(PLAIN.encode())[:-12], r"a\.csv is truncated"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-12], r"a\.csv is truncated"),
         ("", r"a\.csv is empty"),
         (",".join(f"c{n}" for n in range(100_001)), "at most 100,000 columns"),
     ],
