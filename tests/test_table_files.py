@@ -197,3 +197,14 @@ def test_categories_stay_categories_with_the_same_codes_in_every_batch(suffix, t
         pd.testing.assert_frame_equal(
             view[rows].load().X, wanted.iloc[rows], check_index_type=False
         )
+
+
+def test_a_row_group_that_reports_no_bytes(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"a": np.arange(60)}), path, 20)
+    size = pq.read_metadata(path).row_group(0).total_byte_size
+    assert 64 <= size < 8192  # two bytes in Thrift's compact form, and then the number of rows
+    field = bytes([0x16, 2 * size & 127 | 128, size >> 6, 0x16, 2 * 20])
+    path.write_bytes(path.read_bytes().replace(field, b"\x16\x80\x00" + field[3:]))
+    assert pq.read_metadata(path).row_group(0).total_byte_size == 0
+    assert plain(oocml.open(path).load()) == pq.read_table(path).to_pydict()

@@ -76,11 +76,11 @@ class Reader(ABC):
 
 
 def group_pieces(file: int, pieces: Sequence[tuple[int, int]]) -> list[Part]:
-    """Parts from the rows and the bytes of each piece of a file."""
+    """Parts from the rows and the bytes of each piece of a file. Some writers say 0 bytes."""
     parts: list[Part] = []
     size = LEAST_PART_BYTES
     for number, (n_rows, nbytes) in enumerate(pieces):
-        if n_rows and size + nbytes <= LEAST_PART_BYTES:
+        if n_rows and nbytes and size + nbytes <= LEAST_PART_BYTES:
             parts[-1] = Part(file, parts[-1].n_rows + n_rows, (*parts[-1].pieces, number))
             size += nbytes
         elif n_rows:
