@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import oocml
 from examples import text_classification
+from oocml.sources.files import LocalFile
 from oocml.sources.tables import lines
 
 PLAIN = 'id,price,city,day\n1,1234.5,Zürich,2024-01-31\n2,,"Rio, RJ",2024-02-01\n3,-0.25,NA,\n'
@@ -203,6 +204,19 @@ def test_a_row_has_a_limit(read, monkeypatch):
     monkeypatch.setattr(lines, "MOST_RECORD_BYTES", 1 << 20)
     with pytest.raises(ValueError, match="at most 1 MiB.*line 2 of"):
         read('a,b\n1,"open\n' + "2,x\n" * 1_000_000)
+
+
+def test_a_long_row_is_not_searched_again_for_each_piece(tmp_path):
+    (tmp_path / "a.csv").write_text('"' + "x\n" * 500_000)
+    searched = []
+
+    def no_end(block, is_last):
+        searched.append(len(block.data))
+        return 0
+
+    list(lines.blocks(LocalFile.at(tmp_path / "a.csv"), "utf-8", no_end, size=1000))
+    assert max(searched) > 1_000_000
+    assert sum(searched) < 4_000_000
 
 
 def test_text_is_not_scanned_until_it_is_needed(tmp_path):

@@ -138,13 +138,20 @@ def blocks(
     """`cut` says where the last whole record of some text ends."""
     rest, line = b"", 1
     with closing(_pieces(file, encoding, size)) as pieces:
+        waiting, n_waiting = [], 0
         for piece, is_last in pieces:
-            rest += piece
+            waiting.append(piece)
+            n_waiting += len(piece)
+            # A long row is searched again only once it has doubled, or the time would be quadratic.
+            if not is_last and n_waiting < min(len(rest), MOST_RECORD_BYTES - len(rest)):
+                continue
+            rest, waiting, n_waiting = b"".join([rest, *waiting]), [], 0
             while line <= skip_lines and (found := re.search(rb"\r\n?|\n", rest)):
                 rest, line = rest[found.end() :], line + 1
             if is_last and rest and not rest.endswith((b"\n", b"\r")):
                 rest += b"\n"
-            end = cut(Block(rest, line), is_last) if line > skip_lines else 0
+            may_end = line > skip_lines and (b"\n" in rest or b"\r" in rest)
+            end = cut(Block(rest, line), is_last) if may_end else 0
             if end:
                 block, rest = Block(rest[:end], line), rest[end:]
                 yield block
