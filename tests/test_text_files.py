@@ -171,6 +171,14 @@ def test_a_word_among_numbers_is_not_passed_over(read):
         assert read(text, na_values="oops")["a"][-2:] == [1, None]
 
 
+@pytest.mark.parametrize("sep", ",\t")
+def test_stray_spaces_make_no_class(read, sep):
+    cells = ["yes", "no"] * 20 + ["yes ", " no", '"yes "', "no\xa0", " ", " unknown"]
+    text = f"a{sep}label\n" + "".join(f"1{sep}{cell}\n" for cell in cells)
+    assert read(text)["label"] == ["yes", "no"] * 22 + [None, "unknown"]
+    assert read(text, na_values="unknown")["label"] == ["yes", "no"] * 22 + [None, None]
+
+
 def test_what_comes_after_two_megabytes_counts(tmp_path):
     n = 250_000
     rows = "".join(f"{row},,plain\n" for row in range(n))

@@ -25,7 +25,7 @@ from oocml.sources.spans import as_bytes, fill_rows, read_into
 if TYPE_CHECKING:
     import pyarrow as pa
 
-VERSION = 1
+VERSION = 2
 _POINTER = np.dtype([("offset", "i8"), ("size", "i4"), ("place", "i4")])
 _BLOCK_BYTES = 32 << 10
 _BLOCKS_AT_ONCE = 128

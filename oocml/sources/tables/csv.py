@@ -129,10 +129,8 @@ class Csv(Text):
         columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
         if len(columns) > 1 and (is_blank := _blank_rows(columns)) is not None:
             columns = [column.filter(pc.invert(is_blank)) for column in columns]
-        if dialect.is_spaced:
-            columns = [pc.utf8_trim(column, " ") for column in columns]
-        if missing := [*self.options.get("na_values", ()), *[""] * dialect.is_spaced]:
-            columns = [pc.if_else(pc.is_in(c, pa.array(missing)), None, c) for c in columns]
+        if dialect.is_spaced or "na_values" in self.options:
+            columns = [_trimmed(column, self.options.get("na_values", ())) for column in columns]
         return dict(zip(dialect.names, columns, strict=True))
 
     def _ragged(self, number: int, block: Block, row: Any) -> ValueError:
@@ -187,12 +185,24 @@ class Csv(Text):
             if is_as_written and self.survey.notes["how"][name] == "." and not column.has_missing
         }
 
+        texts = [name for name, column in columns.items() if column.type == pa.large_string()]
+
         def read(block: Block) -> pa.RecordBatch:
-            return self._typed(part, block, self._cells(part.file, block, numbers), columns)
+            cells = self._cells(part.file, block, numbers)
+            # Numbers and dates are trimmed as they are converted, and only where they need it.
+            cells |= {name: _trimmed(cells[name]) for name in texts}
+            return self._typed(part, block, cells, columns)
 
         with closing(self._blocks(part.file, self.survey.notes["encodings"][part.file])) as blocks:
             # A reader that may stop half-way, as one without a spool does, must hold no threads.
             yield from (in_threads if spool else map)(read, blocks)
+
+
+def _trimmed(cells: pa.Array, missing: Collection[str] = ()) -> pa.Array:
+    """Without the spaces around each cell, and with a null for one that is empty or `missing`."""
+    cells = pc.utf8_trim_whitespace(cells)
+    is_missing = pc.is_in(cells, pa.array(["", *map(str.strip, missing)]))
+    return pc.if_else(is_missing, None, cells) if is_missing.true_count else cells
 
 
 def _blank_rows(columns: list[pa.Array]) -> pa.Array | None:
