@@ -268,6 +268,19 @@ def test_json_lines(read):
     }
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_marker_of_missing_numbers_in_text_gives_one_warning(read, tmp_path, name):
+    frame = pd.DataFrame({"age": [31, "NA", 22], "land": ["NO", "IN", "NA"], "y": ["NA", "a", "b"]})
+    text = frame.to_csv(index=False) if name == "a.csv" else jsonl(frame.to_dict("records"))
+    with warnings.catch_warnings(action="error"):
+        assert read(text, name, na_values=["NA"])["land"] == ["NO", "IN", None]
+        assert read(text, name, dtype={"land": str, "y": str})["land"] == ["NO", "IN", "NA"]
+    with pytest.warns(UserWarning, match=r"'land'.*na_values=\['NA'\].*1 more") as caught:
+        X, _ = oocml.open(tmp_path / name, y="y").load()
+    assert len(caught) == 1
+    assert plain(X) == {"age": [31, None, 22], "land": ["NO", "IN", "NA"]}
+
+
 def test_json_types_come_from_the_whole_file(tmp_path):
     early = jsonl([{"n": 1, "v": [1, 2], "o": {"a": 1}, "t": None}]) * 50_000
     late = jsonl([{"n": 0.5, "v": [0.5, 1], "o": {"b": "2024-01-01"}, "t": "x", "new": True}])

@@ -65,21 +65,26 @@ class Evidence:
     nbytes: int = 0
     sample: Cell | None = None  # one whose reading may be in doubt
     word: Cell | None = None  # the first that is no number
+    markers: frozenset[str] = frozenset()  # its spellings of a missing value, such as NA
 
     @classmethod
     def of(cls, cells: pa.Array) -> Evidence:
         present = cells.drop_null() if cells.null_count else cells
         facts, usable = numbers.plain_facts(present) if len(present) else None, cells
+        markers: frozenset[str] = frozenset()
         if facts is not None:
             facts |= numbers.CURRENCIES
         else:
             usable = _present(cells)
             present = usable.drop_null()
+            if usable.null_count > cells.null_count:
+                spelt = pc.utf8_trim_whitespace(cells.filter(usable.is_null()).unique())
+                markers = frozenset(filter(None, spelt.to_pylist()))
             if not len(present):
-                return cls(has_missing=len(cells) > 0, nbytes=cells.nbytes)
+                return cls(has_missing=len(cells) > 0, nbytes=cells.nbytes, markers=markers)
             facts = _facts(present)
         n, has_missing = len(present), len(present) < len(cells)
-        found = cls(frozenset(facts), n, n, has_missing, cells.nbytes)
+        found = cls(frozenset(facts), n, n, has_missing, cells.nbytes, markers=markers)
         if not facts & {"real.", "real,"}:
             is_number = pc.match_substring_regex(numbers.undressed(usable), numbers.ANY_NUMBER)
             word = _first(usable, pc.invert(is_number))
@@ -102,6 +107,7 @@ class Evidence:
             self.nbytes + later.nbytes,
             self.sample or placed(later.sample),
             self.word or placed(later.word),
+            self.markers | later.markers,
         )
 
 
@@ -221,6 +227,16 @@ def surprise(name: str, seen: Evidence) -> str | None:
     return (
         f"The column {name!r} is mostly numbers, but is read as text because of {seen.word}. If "
         f"that marks a missing value, pass na_values=[{seen.word.text[:40]!r}]; if the column is "
+        f"text, pass dtype={{{name!r}: str}}."
+    )
+
+
+def kept_as_text(name: str, markers: Iterable[str]) -> str:
+    """The warning for a column of text that holds what other columns write for a missing value."""
+    listed = sorted(markers)
+    return (
+        f"{listed[0]!r} marks a missing value among this table's numbers or dates, but stays text "
+        f"in the column {name!r}. If it is missing there too, pass na_values={listed}; if it is "
         f"text, pass dtype={{{name!r}: str}}."
     )
 

@@ -68,10 +68,11 @@ class Table(Store):
 
     @cached_property
     def forms(self) -> dict[str, Form]:
-        forms = {}
+        forms, stored = {}, set(self.reader.names)
+        used = dict.fromkeys(name for role in self.share for name in as_list(self.assigned[role]))
+        found = self.reader.describe([name for name in used if name in stored])
         for role in self.share:
-            names, stored = as_list(self.assigned[role]), set(self.reader.names)
-            found = self.reader.describe([name for name in names if name in stored])
+            names = as_list(self.assigned[role])
             columns = {name: found.get(name) or self._describe_partition(name) for name in names}
             is_lone_list = len(names) == 1 and is_list(columns[names[0]].type)
             is_single = isinstance(self.assigned[role], str) or (

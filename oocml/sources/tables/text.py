@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from oocml.arguments import check_choice
 from oocml.sources.files import DataFile
-from oocml.sources.tables.cells import Conventions, Evidence, convert, surprise
+from oocml.sources.tables.cells import Conventions, Evidence, convert, kept_as_text, surprise
 from oocml.sources.tables.columns import Column
 from oocml.sources.tables.lines import Block, Undecodable, find_encoding
 from oocml.sources.tables.reader import Part
@@ -95,6 +95,13 @@ class Text(Surveyed):
                 and (message := surprise(name, evidence))
             ):
                 surprises[name] = message
+        typed = [each for name, each in seen.items() if hows[name] != "text" and each.n_present]
+        in_use = frozenset[str]().union(*(each.markers for each in typed))
+        survey.notes["markers"] = {
+            name: kept_as_text(name, each.markers & in_use)
+            for name, each in seen.items()
+            if hows[name] == "text" and name not in dtypes and each.markers & in_use
+        }
 
     def _typed(
         self, part: Part, block: Block, found: Mapping[str, pa.Array], columns: Mapping[str, Column]
@@ -117,7 +124,9 @@ class Text(Surveyed):
 
     def describe(self, names: Sequence[str]) -> dict[str, Column]:
         columns = super().describe(names)
-        if messages := [each for name in names if (each := self.survey.notes["warn"].get(name))]:
-            others = f" So it is with {len(messages) - 1:,} more columns." * (len(messages) > 1)
-            warnings.warn(messages[0] + others, stacklevel=2)
+        for kind in ("warn", "markers"):
+            notes = self.survey.notes.get(kind, {})
+            if messages := [notes[name] for name in names if name in notes]:
+                others = f" So it is with {len(messages) - 1:,} more columns." * (len(messages) > 1)
+                warnings.warn(messages[0] + others, stacklevel=2)
         return columns
