@@ -18,6 +18,7 @@ import oocml
 from examples import text_classification
 from oocml.sources.files import LocalFile
 from oocml.sources.tables import lines
+from oocml.sources.tables.encoding import Encoding
 
 PLAIN = 'id,price,city,day\n1,1234.5,Zürich,2024-01-31\n2,,"Rio, RJ",2024-02-01\n3,-0.25,NA,\n'
 EXPECTED = {
@@ -68,7 +69,7 @@ SPELLINGS = {
     "last separator": PLAIN.replace("\n", ",\n"),
     "last separator of rows": PLAIN.replace("\n", ",\n").replace("day,", "day"),
     "named months": PLAIN.replace("2024-01-31", '"Jan 31, 2024"').replace("2024-02-01", "1-Feb-24"),
-    **{name: PLAIN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")},
+    **{name: PLAIN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
     **{m.__name__: m.compress(PLAIN.encode()) for m in (gzip, bz2, lzma)},
     "zstd": pa.compress(PLAIN.encode(), "zstd", asbytes=True),
     "zip": zipped(PLAIN),
@@ -126,9 +127,8 @@ def test_cells(read, cells, options, expected):
         ('a,b\n1,"open\n2,x\n', r"line 2 of .*a\.csv.*Close the quote"),
         ('a,b\n1,"open\n2,"closed"\n3,x\n', r"line 2 of .*Close the quote"),
         ("a,b\n1,2\n3,\0\0\n", r"line 3 of .*a\.csv"),
-        ("a,b\n1,Привет мир\n".encode("cp1251"), r"Line 2 of .*a\.csv.*encoding="),
-        ("a,b\n1,Wrocław\n".encode("cp1250"), "encoding="),
-        ("a,b\n1,é\n".encode() + b"2,\xe9\n", r"Line 3 of .*a\.csv"),
+        (b"a,b\n1,\x81\n", r"Line 2 of .*a\.csv.*encoding="),
+        (("a,b\n" + "1,é\n" * 20_000).encode() + b"2,\xe9\n", r"Line 20,002 of .*a\.csv"),
         (gzip.compress(PLAIN.encode(), mtime=0)[:-12], r"a\.csv is truncated"),
         ("", r"a\.csv is empty"),
         (",".join(f"c{n}" for n in range(100_001)), "at most 100,000 columns"),
@@ -138,6 +138,31 @@ def test_cells(read, cells, options, expected):
 def test_what_is_ambiguous_or_broken_is_refused(read, text, message):
     with pytest.raises((ValueError, OSError), match=message):
         read(text)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [("Zürich ™", "cp1252"), ("Wrocław", "cp1250"), ("Привет", "cp1251"), ("東京", "euc_jp")],
+    ids=ascii,
+)
+def test_text_that_is_not_unicode_gives_one_warning(read, tmp_path, name, word, encoding):
+    text = f"a,b\n1,{word}\n" if name == "a.csv" else f'{{"a": 1, "b": "{word}"}}\n'
+    with warnings.catch_warnings(action="error"):
+        assert read(text.encode(encoding), name, encoding=encoding)["b"] == [word]
+    with pytest.warns(UserWarning, match=f"{name} is not Unicode.*cp1252.*encoding=") as caught:
+        _, y = oocml.open(tmp_path / name, y="b").load()
+    assert len(caught) == 1
+    assert y.tolist() == [word.encode(encoding).decode("cp1252")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("word", ["€5", "東京", "x😀", "xy😀😀"], ids=ascii)
+@pytest.mark.parametrize("n_rows", [1, 30_000])
+def test_unicode_is_read_without_a_word(read, word, encoding, n_rows):
+    with warnings.catch_warnings(action="error"):
+        found = read(("a,b\n" + f"1,{word}\n" * n_rows).encode(encoding), dtype=str)
+    assert found["b"] == [word] * n_rows
 
 
 def test_other_columns_settle_a_doubt(read):
@@ -183,7 +208,8 @@ def test_what_comes_after_two_megabytes_counts(tmp_path):
     n = 250_000
     rows = "".join(f"{row},,plain\n" for row in range(n))
     (tmp_path / "a.csv").write_bytes(f'a,b,c\n{rows}1.5,late,"café\nau lait"\n'.encode("cp1252"))
-    frame = oocml.open(tmp_path / "a.csv").load()
+    with pytest.warns(UserWarning, match="cp1252"):
+        frame = oocml.open(tmp_path / "a.csv").load()
     np.testing.assert_array_equal(frame["a"], [*range(n), 1.5])
     assert plain(frame[-2:][["b", "c"]]) == {"b": [None, "late"], "c": ["plain", "café\nau lait"]}
 
@@ -222,7 +248,7 @@ def test_a_long_row_is_not_searched_again_for_each_piece(tmp_path):
         searched.append(len(block.data))
         return 0
 
-    list(lines.blocks(LocalFile.at(tmp_path / "a.csv"), "utf-8", no_end, size=1000))
+    list(lines.blocks(LocalFile.at(tmp_path / "a.csv"), Encoding(), no_end, size=1000))
     assert max(searched) > 1_000_000
     assert sum(searched) < 4_000_000
 

@@ -24,6 +24,7 @@ from oocml.sources.tables import lines
 from oocml.sources.tables.cells import Evidence
 from oocml.sources.tables.columns import Column
 from oocml.sources.tables.dialect import Dialect, sniff
+from oocml.sources.tables.encoding import Encoding
 from oocml.sources.tables.lines import Block
 from oocml.sources.tables.reader import Part
 from oocml.sources.tables.surveyed import Survey
@@ -52,12 +53,12 @@ class Csv(Text):
     def _dialect(self, number: int) -> Dialect:
         if number not in self._dialects:
             file = self.files[number]
-            _, head = self._decoding(file, partial(self._head, file))
+            head = self._head(file, self._encoding(number))
             given = {name: self.options[name] for name in DIALECT_OPTIONS if name in self.options}
             self._dialects[number] = sniff(file, head, self.expected, **given)
         return self._dialects[number]
 
-    def _head(self, file: DataFile, encoding: str) -> bytes:
+    def _head(self, file: DataFile, encoding: Encoding) -> bytes:
         head, skipped = b"", self.options.get("skip_rows", 0)
         with closing(lines.blocks(file, encoding, skip_lines=skipped, size=_HEAD_BYTES)) as blocks:
             for block in blocks:
@@ -78,7 +79,7 @@ class Csv(Text):
             name for name in unnamed if name == "Unnamed: 0" or name in self.survey.notes["empty"]
         ]
 
-    def _blocks(self, number: int, encoding: str) -> Generator[Block, None, None]:
+    def _blocks(self, number: int, encoding: Encoding) -> Generator[Block, None, None]:
         file, dialect = self.files[number], self._dialect(number)
         size = min(16 << 20, max(lines.BLOCK_BYTES, 40_000 * len(dialect.names)))
         cut = partial(dialect.cut, file)
@@ -145,7 +146,7 @@ class Csv(Text):
             f"{self._dialect(number).sep!r}) or skip_rows=."
         )
 
-    def _survey_file(self, number: int, encoding: str) -> tuple[int, dict[str, Evidence]]:
+    def _survey_file(self, number: int, encoding: Encoding) -> tuple[int, dict[str, Evidence]]:
         def observe(block: Block) -> tuple[int, list[Evidence]]:
             columns = list(self._cells(number, block, {}).values())
             return len(columns[0]), list(map(Evidence.of, columns))
@@ -166,10 +167,10 @@ class Csv(Text):
                     f"in {abridge(sorted(odd), 5)}. Open them apart, and join them with concat."
                 )
         survey, seen = Survey(notes={"encodings": []}), dict.fromkeys(self.names, Evidence())
-        for number, file in enumerate(self.files):
-            encoding, (n_rows, found) = self._decoding(file, partial(self._survey_file, number))
+        for number in range(len(self.files)):
+            n_rows, found = self._survey_file(number, encoding := self._encoding(number))
             seen = {name: evidence.then(found[name]) for name, evidence in seen.items()}
-            survey.notes["encodings"].append(encoding)
+            survey.notes["encodings"].append(encoding.name)
             survey.parts += [Part(number, n_rows)] * (n_rows > 0)
         survey.notes["empty"] = [name for name, each in seen.items() if not each.n_present]
         self._decide(survey, seen, self._dialect(0).sep)
@@ -193,7 +194,7 @@ class Csv(Text):
             cells |= {name: _trimmed(cells[name]) for name in texts}
             return self._typed(part, block, cells, columns)
 
-        with closing(self._blocks(part.file, self.survey.notes["encodings"][part.file])) as blocks:
+        with closing(self._blocks(part.file, self._encoding(part.file))) as blocks:
             # A reader that may stop half-way, as one without a spool does, must hold no threads.
             yield from (in_threads if spool else map)(read, blocks)
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from oocml.sources.files import DataFile
 from oocml.sources.tables import lines, numbers
 from oocml.sources.tables.cells import Evidence
 from oocml.sources.tables.columns import ABSENT, Column, is_list, is_number
+from oocml.sources.tables.encoding import Encoding
 from oocml.sources.tables.lines import Block
 from oocml.sources.tables.reader import Part
 from oocml.sources.tables.surveyed import Survey
@@ -148,11 +148,8 @@ def _evidence(array: pa.Array) -> Evidence:
 class JsonLines(Text):
     @property
     def first_names(self) -> list[str]:
-        def first_block(encoding: str) -> Block:
-            with closing(lines.blocks(self.files[0], encoding, size=64 << 10)) as blocks:
-                return next(blocks, Block(b"\n", 1))
-
-        return list(_parse(self.files[0], self._decoding(self.files[0], first_block)[1])[0])
+        with closing(lines.blocks(self.files[0], self._encoding(0), size=64 << 10)) as blocks:
+            return list(_parse(self.files[0], next(blocks, Block(b"\n", 1)))[0])
 
     def _columns(self, file: DataFile, block: Block) -> tuple[dict[str, pa.Array], set[str]]:
         columns, mixed = _parse(file, block)
@@ -163,7 +160,7 @@ class JsonLines(Text):
                     columns[name] = pc.if_else(is_missing, None, array)
         return columns, mixed
 
-    def _survey_file(self, file: DataFile, encoding: str) -> tuple[int, _Seen]:
+    def _survey_file(self, file: DataFile, encoding: Encoding) -> tuple[int, _Seen]:
         def observe(block: Block) -> tuple[int, _Seen]:
             columns, mixed = self._columns(file, block)
             where = f"the lines from {block.line:,} of {file}"
@@ -180,8 +177,8 @@ class JsonLines(Text):
     def _read_through(self) -> Survey:
         seen, parts, encodings = _Seen(), [], []
         for number, file in enumerate(self.files):
-            encoding, (n_rows, found) = self._decoding(file, partial(self._survey_file, file))
-            encodings.append(encoding)
+            n_rows, found = self._survey_file(file, encoding := self._encoding(number))
+            encodings.append(encoding.name)
             if n_rows:
                 seen.extend(found, 0, str(file))
                 parts.append(Part(number, n_rows))
@@ -232,7 +229,7 @@ class JsonLines(Text):
                     found[name] = found[name].cast(pa.string())
             return self._typed(part, block, found, columns)
 
-        with closing(lines.blocks(file, self.survey.notes["encodings"][part.file])) as blocks:
+        with closing(lines.blocks(file, self._encoding(part.file))) as blocks:
             yield from (in_threads if spool else map)(read, blocks)
 
 

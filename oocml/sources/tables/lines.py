@@ -18,16 +18,10 @@ from typing import Any
 import numpy as np
 
 from oocml.sources.files import DataFile, is_fault_of_file
+from oocml.sources.tables.encoding import SAMPLE_BYTES, Encoding, detect
 
 BLOCK_BYTES = 2 << 20
 MOST_RECORD_BYTES = 64 << 20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 _DECOMPRESSION_ERRORS = (
     EOFError,
     OSError,
@@ -37,12 +31,6 @@ _DECOMPRESSION_ERRORS = (
     zipfile.BadZipFile,
 )
 _ARROW_CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
-# Western Windows has signs, or nothing, where DOS, the old Mac and Central Europe have letters.
-_MISPLACED = re.compile(
-    rb"[a-z][\x80-\x84\x86-\x90\x98\x9b\x9f\xa1-\xac\xaf-\xb3\xb5\xb9-\xbf][a-z]"
-    rb"|[\x81\x8d\x8f\x90\x9d]"
-)
-_SEVERAL_BYTES = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
 
 
 @contextmanager
@@ -80,32 +68,6 @@ def _only_member(file: DataFile, archive: zipfile.ZipFile) -> Any:
     return archive.open(names[0])
 
 
-class Undecodable(ValueError):
-    """Bytes that are not in the encoding. `likely` is another that would explain them."""
-
-    likely: str | None = None
-
-
-def find_encoding(file: DataFile) -> str:
-    """From a byte-order mark or the zeros of UTF-16. Anything else is UTF-8 until it fails."""
-    with decompressed(file) as stream:
-        start = stream.read(1024)
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    for encoding, zeros, others in (("utf-16-le", 1, 0), ("utf-16-be", 0, 1)):
-        if start[zeros::2].count(0) > len(start) // 4 + start[others::2].count(0):
-            return encoding
-    return "utf-8"
-
-
-def _looks_western(data: bytes) -> bool:
-    """Whether accented letters stand among plain ones, as they do in no other old encoding."""
-    runs = re.findall(rb"[\x80-\xff]+", data)
-    misplaced = _MISPLACED.search(data)
-    return not misplaced and sum(map(len, runs)) < 1.5 * len(runs) + 2
-
-
 @dataclass(frozen=True)
 class Block:
     data: bytes  # ends with a line break
@@ -129,7 +91,7 @@ def last_line_end(block: Block, is_last: bool) -> int:
 
 def blocks(
     file: DataFile,
-    encoding: str,
+    encoding: Encoding,
     cut: Callable[[Block, bool], int] = last_line_end,
     *,
     skip_lines: int = 0,
@@ -163,21 +125,26 @@ def blocks(
                 )
 
 
-def _pieces(file: DataFile, encoding: str, size: int) -> Generator[tuple[bytes, bool], None, None]:
+def _pieces(
+    file: DataFile, encoding: Encoding, size: int
+) -> Generator[tuple[bytes, bool], None, None]:
     """The text, and whether it ends here. No piece ends between a CR and its LF."""
-    decoder, line, carried = codecs.getincrementaldecoder(encoding)(), 1, b""
-    is_utf8, was_ascii = codecs.lookup(encoding).name == "utf-8", True
+    decoder, line, carried = codecs.getincrementaldecoder(encoding.name or "utf-8")(), 1, b""
     with decompressed(file) as stream:
         raw, is_first = stream.read(size), True
         while raw:
+            if not encoding.name and (not raw.isascii() or (is_first and 0 in raw)):
+                start = int(np.argmax(np.frombuffer(raw, np.uint8) > 127)) * (0 not in raw)
+                raw += stream.read(SAMPLE_BYTES + 4)
+                encoding.name = detect(raw[max(0, start - 1024) :])
+                decoder = codecs.getincrementaldecoder(encoding.name)()
             following, piece = stream.read(size), raw
+            is_utf8 = codecs.lookup(encoding.name or "utf-8").name == "utf-8"
             if not (is_utf8 and raw.isascii() and not decoder.getstate()[0]):
                 try:
                     piece = decoder.decode(raw, not following).encode()
                 except UnicodeError as error:
-                    may_be_old = is_utf8 and was_ascii and not _SEVERAL_BYTES.search(raw)
-                    raise _undecodable(file, encoding, error, line, may_be_old) from None
-                was_ascii = False
+                    raise _undecodable(file, encoding, error, line) from None
             piece = carried + (piece.removeprefix(codecs.BOM_UTF8) if is_first else piece)
             if 0 in piece:
                 where = Block(piece, line).line_at(piece.index(0))
@@ -191,15 +158,10 @@ def _pieces(file: DataFile, encoding: str, size: int) -> Generator[tuple[bytes, 
             raw, is_first, line = following, False, line + count_lines(piece)
 
 
-def _undecodable(
-    file: DataFile, encoding: str, error: Any, line: int, may_be_old: bool
-) -> Undecodable:
+def _undecodable(file: DataFile, encoding: Encoding, error: Any, line: int) -> ValueError:
     data, start = getattr(error, "object", b""), getattr(error, "start", 0)
-    failure = Undecodable(
-        f"Line {Block(data, line).line_at(start):,} of {file} is not {encoding}: it holds "
+    return ValueError(
+        f"Line {Block(data, line).line_at(start):,} of {file} is not {encoding.name}: it holds "
         f"{data[max(0, start - 10) : start + 10]!r}. Name its encoding, as in encoding='cp1251', "
         "or write the file again if it is corrupt."
     )
-    if may_be_old and not data.startswith(codecs.BOM_UTF8) and _looks_western(data):
-        failure.likely = "cp1252"
-    return failure

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import codecs
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +14,11 @@ from oocml.arguments import check_choice
 from oocml.sources.files import DataFile
 from oocml.sources.tables.cells import Conventions, Evidence, convert, kept_as_text, surprise
 from oocml.sources.tables.columns import Column
-from oocml.sources.tables.lines import Block, Undecodable, find_encoding
+from oocml.sources.tables.encoding import Encoding
+from oocml.sources.tables.lines import Block
 from oocml.sources.tables.reader import Part
 from oocml.sources.tables.roles import find_name
 from oocml.sources.tables.surveyed import Survey, Surveyed
-
-T = TypeVar("T")
 
 
 def _dtype_name(dtype: Any) -> str:
@@ -56,16 +55,10 @@ class Text(Surveyed):
                 f"{options['encoding']!r}."
             ) from None
 
-    def _decoding(self, file: DataFile, read: Callable[[str], T]) -> tuple[str, T]:
-        """The file's encoding, and what `read` makes of the file in it."""
-        encoding = self.options.get("encoding") or find_encoding(file)
-        try:
-            return encoding, read(encoding)
-        except Undecodable as error:
-            if error.likely is None or "encoding" in self.options:
-                raise
-            encoding = error.likely
-        return encoding, read(encoding)
+    def _encoding(self, number: int) -> Encoding:
+        """That of one file: as the survey found it, or else as it was given."""
+        found = self.survey.notes["encodings"][number] if self.has_header() else None
+        return Encoding(found or self.options.get("encoding"))
 
     def _dtypes(self, names: Sequence[str]) -> dict[str, str]:
         dtype = self.options.get("dtype", {})
@@ -124,6 +117,14 @@ class Text(Surveyed):
 
     def describe(self, names: Sequence[str]) -> dict[str, Column]:
         columns = super().describe(names)
+        encodings = self.survey.notes["encodings"]
+        if "cp1252" in encodings and "encoding" not in self.options:
+            warnings.warn(
+                f"{self.files[encodings.index('cp1252')]} is not Unicode, and is read as cp1252 "
+                "(Windows-1252), which other old encodings resemble. If that is right, pass "
+                "encoding='cp1252'; if not, name its own, as in encoding='cp1250'.",
+                stacklevel=2,
+            )
         for kind in ("warn", "markers"):
             notes = self.survey.notes.get(kind, {})
             if messages := [notes[name] for name in names if name in notes]:
