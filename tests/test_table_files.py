@@ -208,3 +208,35 @@ def test_a_row_group_that_reports_no_bytes(tmp_path):
     path.write_bytes(path.read_bytes().replace(field, b"\x16\x80\x00" + field[3:]))
     assert pq.read_metadata(path).row_group(0).total_byte_size == 0
     assert plain(oocml.open(path).load()) == pq.read_table(path).to_pydict()
+
+
+def write_texts(frame, path):
+    if path.suffix == ".csv":
+        frame.to_csv(path, index=False)
+    elif path.suffix == ".jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    elif path.suffix == ".feather":
+        frame.to_feather(path)
+    else:
+        frame.to_parquet(path, row_group_size=500 if path.stem == "groups" else None)
+    return oocml.open(path, X="text")
+
+
+TEXT_FILES = ["a.csv", "a.jsonl", "a.parquet", "groups.parquet", "a.feather"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("name", TEXT_FILES)
+def test_batches_are_sized_for_the_longest_texts(tmp_path, name, step):
+    texts = [f"t{n}".ljust(10 if n < 20_000 else 10_000, "x") for n in range(21_000)][::step]
+    view = write_texts(pd.DataFrame({"text": texts, "n": 0}), tmp_path / name)
+    sizes = [sum(map(len, batch)) for batch in oocml.DataLoader(view, memory="32MB")]
+    assert sum(sizes) == sum(map(len, texts))
+    assert 250_000 < max(sizes) < 750_000  # an automatic batch is 1/64 of the memory
+
+
+@pytest.mark.parametrize("name", TEXT_FILES)
+def test_one_long_text_does_not_stand_for_all(tmp_path, name):
+    texts = [f"t{n}".ljust(1_000_000 if n == 700 else 10, "x") for n in range(20_000)]
+    view = write_texts(pd.DataFrame({"text": texts, "n": 0}), tmp_path / name)
+    assert oocml.DataLoader(view, memory="32MB").batch_size > 100

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from oocml.sources.tables import dates, numbers
 from oocml.sources.tables.columns import Column
+from oocml.sources.tables.density import Density
 
 # Among numbers, dates and truth values. Among text, they are text.
 _MISSING = pa.array(
@@ -66,12 +67,13 @@ class Evidence:
     sample: Cell | None = None  # one whose reading may be in doubt
     word: Cell | None = None  # the first that is no number
     markers: frozenset[str] = frozenset()  # its spellings of a missing value, such as NA
+    density: Density = field(default_factory=Density)
 
     @classmethod
     def of(cls, cells: pa.Array) -> Evidence:
         present = cells.drop_null() if cells.null_count else cells
         facts, usable = numbers.plain_facts(present) if len(present) else None, cells
-        markers: frozenset[str] = frozenset()
+        markers, density = frozenset[str](), Density.of(cells)
         if facts is not None:
             facts |= numbers.CURRENCIES
         else:
@@ -81,10 +83,17 @@ class Evidence:
                 spelt = pc.utf8_trim_whitespace(cells.filter(usable.is_null()).unique())
                 markers = frozenset(filter(None, spelt.to_pylist()))
             if not len(present):
-                return cls(has_missing=len(cells) > 0, nbytes=cells.nbytes, markers=markers)
+                return cls(
+                    has_missing=len(cells) > 0,
+                    nbytes=cells.nbytes,
+                    markers=markers,
+                    density=density,
+                )
             facts = _facts(present)
         n, has_missing = len(present), len(present) < len(cells)
-        found = cls(frozenset(facts), n, n, has_missing, cells.nbytes, markers=markers)
+        found = cls(
+            frozenset(facts), n, n, has_missing, cells.nbytes, markers=markers, density=density
+        )
         if not facts & {"real.", "real,"}:
             is_number = pc.match_substring_regex(numbers.undressed(usable), numbers.ANY_NUMBER)
             word = _first(usable, pc.invert(is_number))
@@ -108,6 +117,7 @@ class Evidence:
             self.sample or placed(later.sample),
             self.word or placed(later.word),
             self.markers | later.markers,
+            self.density.then(later.density),
         )
 
 
@@ -152,7 +162,10 @@ class Conventions:
 
     def decide(self, name: str, seen: Evidence, dtype: Any = None) -> tuple[Column, str]:
         """The column, and how `convert` reads its cells."""
-        text = Column(pa.large_string(), seen.has_missing, nbytes=seen.nbytes), "text"
+        column = Column(
+            pa.large_string(), seen.has_missing, nbytes=seen.nbytes, density=seen.density
+        )
+        text = column, "text"
         if dtype == "str":
             return text
         if not seen.n_present:

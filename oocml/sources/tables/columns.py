@@ -9,6 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oocml.sources.tables.density import Density
+
 MOST_COLUMNS = 100_000
 EXACT_IN_FLOAT = 2**53
 
@@ -21,6 +23,7 @@ class Column:
     shape: tuple[int, ...] | None = ()  # of each list of numbers; None if ragged or not numbers
     nbytes: int = 0  # of all its rows
     categories: Any = None  # its pandas dtype, if it was stored as categories
+    density: Density = Density()  # noqa: RUF009
 
     @classmethod
     def of(cls, array: pa.Array, *, repeats: float = 1) -> Column:
@@ -34,7 +37,8 @@ class Column:
         is_large = pa.types.is_integer(values.type) and is_beyond_float(
             *pc.min_max(values).as_py().values()
         )
-        return cls(kind, values.null_count > 0, is_large, shape, int(plain.nbytes * repeats))
+        nbytes = int(plain.nbytes * repeats)
+        return cls(kind, values.null_count > 0, is_large, shape, nbytes, density=Density.of(plain))
 
     def join(self, other: Column) -> Column:
         """Raises an `ArrowException` for types that have nothing in common."""
@@ -44,6 +48,7 @@ class Column:
             self.is_large or other.is_large,
             self.shape if self.shape == other.shape else None,
             self.nbytes + other.nbytes,
+            density=self.density.then(other.density),
         )
 
 

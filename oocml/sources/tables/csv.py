@@ -81,7 +81,7 @@ class Csv(Text):
 
     def _blocks(self, number: int, encoding: Encoding) -> Generator[Block, None, None]:
         file, dialect = self.files[number], self._dialect(number)
-        size = min(16 << 20, max(lines.BLOCK_BYTES, 40_000 * len(dialect.names)))
+        size = lines.block_bytes(len(dialect.names))
         cut = partial(dialect.cut, file)
         return lines.blocks(file, encoding, cut, skip_lines=dialect.skip_lines, size=size)
 

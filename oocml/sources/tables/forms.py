@@ -77,6 +77,12 @@ class Form:
         is_object = [self.is_single or kind != pa.large_string() for kind in self.loose.types]
         return max(1, self.record.itemsize + loose + _OBJECT_BYTES * sum(is_object))
 
+    def peak_row_bytes(self, n_rows: int) -> int:
+        """Of neighbours in the worst place, since a buffer may hold nothing else."""
+        mean, columns = self.row_bytes(n_rows), (self.columns[name] for name in self.loose.names)
+        excess = sum(max(0, each.density.peak - each.nbytes // max(1, n_rows)) for each in columns)
+        return mean + excess if excess > mean // 2 else mean  # the budget has room for less
+
     def pack(self, batch: pa.RecordBatch) -> NDArray[Any]:
         records = np.empty(len(batch), self.record)
         for dtype, names in self.blocks.items():

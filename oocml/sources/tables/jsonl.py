@@ -7,6 +7,7 @@ import re
 from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -146,10 +147,14 @@ def _evidence(array: pa.Array) -> Evidence:
 
 
 class JsonLines(Text):
-    @property
+    @cached_property
     def first_names(self) -> list[str]:
         with closing(lines.blocks(self.files[0], self._encoding(0), size=64 << 10)) as blocks:
             return list(_parse(self.files[0], next(blocks, Block(b"\n", 1)))[0])
+
+    def _blocks(self, file: DataFile, encoding: Encoding) -> Generator[Block, None, None]:
+        size = min(2 << 20, lines.block_bytes(len(self.first_names)))
+        return lines.blocks(file, encoding, size=size)
 
     def _columns(self, file: DataFile, block: Block) -> tuple[dict[str, pa.Array], set[str]]:
         columns, mixed = _parse(file, block)
@@ -167,7 +172,7 @@ class JsonLines(Text):
             return len(next(iter(columns.values()))), _Seen.of(columns, mixed, where)
 
         n_rows, seen = 0, _Seen()
-        with closing(lines.blocks(file, encoding)) as blocks:
+        with closing(self._blocks(file, encoding)) as blocks:
             for count, found in in_threads(observe, blocks):
                 if count:
                     seen.extend(found, n_rows, str(file))
@@ -229,7 +234,7 @@ class JsonLines(Text):
                     found[name] = found[name].cast(pa.string())
             return self._typed(part, block, found, columns)
 
-        with closing(lines.blocks(file, self._encoding(part.file))) as blocks:
+        with closing(self._blocks(file, self._encoding(part.file))) as blocks:
             yield from (in_threads if spool else map)(read, blocks)
 
 

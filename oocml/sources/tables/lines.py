@@ -20,7 +20,6 @@ import numpy as np
 from oocml.sources.files import DataFile, is_fault_of_file
 from oocml.sources.tables.encoding import SAMPLE_BYTES, Encoding, detect
 
-BLOCK_BYTES = 2 << 20
 MOST_RECORD_BYTES = 64 << 20
 _DECOMPRESSION_ERRORS = (
     EOFError,
@@ -89,13 +88,18 @@ def last_line_end(block: Block, is_last: bool) -> int:
     return max(block.data.rfind(b"\n"), block.data.rfind(b"\r")) + 1
 
 
+def block_bytes(n_columns: int) -> int:
+    """Small, since parsing holds dozens of copies; but each column of a block costs a call."""
+    return min(16 << 20, max(512 << 10, 40_000 * n_columns))
+
+
 def blocks(
     file: DataFile,
     encoding: Encoding,
     cut: Callable[[Block, bool], int] = last_line_end,
     *,
     skip_lines: int = 0,
-    size: int = BLOCK_BYTES,
+    size: int,
 ) -> Generator[Block, None, None]:
     """`cut` says where the last whole record of some text ends."""
     rest, line = b"", 1

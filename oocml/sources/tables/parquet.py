@@ -20,6 +20,7 @@ from oocml.sources.files import DataFile
 from oocml.sources.tables import columns as facts
 from oocml.sources.tables.categories import stored_as_categories
 from oocml.sources.tables.columns import ABSENT, Column
+from oocml.sources.tables.density import STRETCH_ROWS, Density
 from oocml.sources.tables.reader import (
     BATCH_BYTES,
     Part,
@@ -36,6 +37,7 @@ _BUFFER_BYTES = 64 << 10  # for each column; without one, a column's whole chunk
 _GROUP_BYTES = 32 << 20  # a larger row group is never held whole; with a spool, a quarter of it
 _BAND = 4  # columns that are decoded at once, as each holds megabytes of pages and dictionary
 _SAMPLE = 256
+_UNEVEN_BYTES = 8 << 20  # a column of a row group that is larger may hide its long rows in its mean
 
 
 @lru_cache(maxsize=8)
@@ -74,11 +76,15 @@ class _Summary:
         check_distinct(self.schema.names, file)
         groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
         self.groups = [(group.num_rows, group.total_byte_size) for group in groups]
-        groups = [group for group in groups if group.num_rows]
+        self.filled = [number for number, group in enumerate(groups) if group.num_rows]
+        groups = [groups[number] for number in self.filled]
         self.n_rows = sum(group.num_rows for group in groups)
         self.columns: dict[str, Column] = {}
         self.untold: set[str] = set()  # integers or bools without a count of missing values
         self.lengths: dict[str, set[float]] = {}  # the mean of a list column in each row group
+        self.large: dict[
+            str, tuple[float, int]
+        ] = {}  # bytes a row and number of the densest such group
         counts = [_n_leaves(field.type) for field in self.schema]
         for field, first, count in zip(self.schema, accumulate([0, *counts]), counts, strict=False):
             kind = facts.plain_type(field.type)
@@ -89,7 +95,16 @@ class _Summary:
 
     def _note(self, field: pa.Field, groups: list[Any], chunks: list[list[Any]]) -> None:
         column = self.columns[field.name]
-        column = replace(column, nbytes=sum(c.total_uncompressed_size for cs in chunks for c in cs))
+        sizes = [sum(chunk.total_uncompressed_size for chunk in each) for each in chunks]
+        column = replace(column, nbytes=sum(sizes))
+        if not pa.types.is_primitive(column.type):
+            for number, group, size in zip(self.filled, groups, sizes, strict=True):
+                column = replace(
+                    column, density=column.density.then(Density(0, group.num_rows, size))
+                )
+                if size > _UNEVEN_BYTES:
+                    known = self.large.get(field.name, (0, 0))
+                    self.large[field.name] = max(known, (size / group.num_rows, number))
         firsts, kind = [each[0] for each in chunks], facts.innermost(column.type)
         if facts.is_list(column.type):
             pairs = zip(firsts, groups, strict=True)
@@ -138,7 +153,9 @@ class Parquet(Reader):
         return sum(part.n_rows for part in self.parts)
 
     def has_header(self) -> bool:
-        return not self.categorical and not any(each.untold for each in self._summaries)
+        return not self.categorical and not any(
+            each.untold or each.large for each in self._summaries
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_summaries"}
@@ -180,7 +197,23 @@ class Parquet(Reader):
         }
         is_regular = not sample.shape or lengths == {math.prod(sample.shape)}
         shape = sample.shape if is_regular and sample.type != pa.null() else None
-        return replace(column, shape=shape, nbytes=max(column.nbytes, sample.nbytes))
+        density = column.density if shape else column.density.then(self._density_within(name))
+        return replace(
+            column, shape=shape, nbytes=max(column.nbytes, sample.nbytes), density=density
+        )
+
+    def _density_within(self, name: str) -> Density:
+        """From reading the column in the densest of the large row groups, if there is one."""
+        density, numbered = Density(), enumerate(self._summaries)
+        if large := [(*each.large[name], file) for file, each in numbered if name in each.large]:
+            _, group, file = max(large)
+            with _opened(self.files[file], f"in row group {group}") as parquet:
+                for batch in parquet.iter_batches(STRETCH_ROWS, [group], [name], use_threads=False):
+                    density = density.then(
+                        Density.of(batch[name].cast(facts.plain_type(batch[name].type)))
+                    )
+            pa.default_memory_pool().release_unused()
+        return density
 
     def stream(
         self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
@@ -212,7 +245,11 @@ class Parquet(Reader):
 
 def _row_bytes(column: Column, n_rows: int) -> int:
     is_fixed = pa.types.is_primitive(column.type) and column.type != pa.null()
-    return int(-(-column.type.bit_width // 8) if is_fixed else max(8, column.nbytes // n_rows))
+    return int(
+        -(-column.type.bit_width // 8)
+        if is_fixed
+        else max(8, column.nbytes // n_rows, column.density.peak)
+    )
 
 
 def _joined(bands: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -96,7 +96,7 @@ class _Kept(Table):
 class _KeptColumns(Columns):
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.form.row_bytes(len(self)), len(self))
+        return Layout(self.form.peak_row_bytes(len(self)), len(self))
 
     @property
     def store(self) -> None:

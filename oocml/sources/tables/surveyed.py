@@ -16,6 +16,7 @@ import pyarrow as pa
 from oocml.sources import scratch
 from oocml.sources.cache import Entry, key_of
 from oocml.sources.tables.columns import ABSENT, Column, check_width, joined
+from oocml.sources.tables.density import Density
 from oocml.sources.tables.reader import Part, Reader
 
 
@@ -46,14 +47,14 @@ class Survey:
     @classmethod
     def loads(cls, text: str) -> Survey:
         parts, schema, facts, problems, notes = json.loads(text)
-        columns = {
-            each.name: Column(
-                **known | {"type": each.type, "shape": known["shape"] and tuple(known["shape"])}
+        columns = {}
+        for each, known in zip(
+            pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))), facts, strict=True
+        ):
+            shape, density = known["shape"] and tuple(known["shape"]), Density(*known["density"])
+            columns[each.name] = Column(
+                **known | {"type": each.type, "shape": shape, "density": density}
             )
-            for each, known in zip(
-                pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))), facts, strict=True
-            )
-        }
         parts = [Part(file, n_rows, tuple(pieces)) for file, n_rows, pieces in parts]
         return cls(parts, columns, problems, notes)
 

@@ -22,7 +22,7 @@ from oocml.sources.staging import Store
 from oocml.sources.tables.categories import category_type
 from oocml.sources.tables.columns import Column, is_list
 from oocml.sources.tables.forms import Form
-from oocml.sources.tables.reader import Reader
+from oocml.sources.tables.reader import BATCH_BYTES, Reader
 from oocml.sources.tables.roles import as_list, assign
 from oocml.sources.threads import in_threads
 
@@ -165,6 +165,8 @@ class Table(Store):
         if self.reader.is_text and rows[-1] * self.copy_bytes > _GLANCE_BYTES * int(self.units[-1]):
             self._wanted = True
         copied = partial(self._read_copied, role, form, rows)
+        if form.loose and len(rows) * form.peak_row_bytes(int(self.units[-1])) > BATCH_BYTES:
+            pa.default_memory_pool().release_unused()  # or earlier buffers stay resident
         return self.fetch(rows, copied, partial(self._read_stored, form, rows))
 
     def _read_copied(self, role: str, form: Form, rows: Rows, copy: Copy) -> Batch:
@@ -262,7 +264,7 @@ class Columns(Source):
     @cached_property
     def layout(self) -> Layout:
         sizes = np.diff(self.table.units)
-        return Layout(self.form.row_bytes(len(self)), len(sizes), int(sizes.max(initial=1)))
+        return Layout(self.form.peak_row_bytes(len(self)), len(sizes), int(sizes.max(initial=1)))
 
     @property
     def has_header(self) -> bool:
