@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from sklearn.utils.metaestimators import available_if
 
 from oocml.engine.learner import Reader, Step
+from oocml.evaluation.schema import Schema
 from oocml.evaluation.streaming import Streaming, inner_has
 from oocml.learners.base import Pace, Place
 from oocml.learners.fold import FoldFitter
@@ -92,6 +93,7 @@ class Incremental(Streaming):
             session.epochs,
             pace.callbacks,
         )
+        self._schema = Schema.of(session.data)
         session.hand_back(self.estimator, [pace.callbacks])
         return self
 
@@ -120,6 +122,7 @@ class _Wrapped(Enclosing):
 
     def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
         self.wrapper, self.before = estimator, place.steps
+        estimator._schema = None if place.steps else Schema.of(fold.setting.data)
         self.place = self.within(estimator, place)
         self.epochs = self.place.epochs or fold.epochs
         self.inner = fold.fit(fold.seeded(estimator.estimator), self.place)

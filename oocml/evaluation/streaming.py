@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from oocml.evaluation.destination import Out, deliver
 from oocml.evaluation.run import Run, RunOptions
+from oocml.evaluation.schema import Schema
 from oocml.learners.base import Transform, as_fitted
 from oocml.loading.loader import DataLoader
 from oocml.scoring.predictions import Predicting, Predictions
@@ -33,6 +34,11 @@ def inner_has(name: str) -> Callable[[Wrapper], bool]:
 class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     """Subclasses have the run options as parameters, and say which estimator is `_inner`."""
 
+    _schema: Schema | None = None  # of the training data; subclasses set it as they fit
+
+    def _conform(self, X: Any) -> Any:
+        return X if self._schema is None else self._schema.conform(X)
+
     def _run(self, X: Any, y: Any, groups: Any, params: Mapping[str, Any]) -> Run:
         options = {name: getattr(self, name) for name in RunOptions.__annotations__}
         if getattr(self, "verbose", 0) and options["progress"] == "auto":
@@ -44,7 +50,8 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         return as_fitted(self._inner)
 
     def _respond(self, method: str, X: Any, out: Out) -> Any:
-        respond, session = partial(self._fitted().respond, method), self._run(X, None, None, {})
+        respond = partial(self._fitted().respond, method)
+        session = self._run(self._conform(X), None, None, {})
 
         def predict(into: Predictions) -> None:
             session.apply(Predicting(respond, (), Span(session.data.n), into))
@@ -79,7 +86,8 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         return self._respond("score_samples", X, out)
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
-        fitted, session = self._fitted(), self._run(X, y, None, {"sample_weight": sample_weight})
+        fitted, y = self._fitted(), y if self._schema is None else self._schema.conform_labels(y)
+        session = self._run(self._conform(X), y, None, {"sample_weight": sample_weight})
         rubric = session.rubric(self._own_scorer)
         session.review.scorers(fitted.estimator, rubric, None)
         session.apply(scoring := Scoring(fitted, Span(session.data.n), rubric))
@@ -93,7 +101,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
 
         An array, DataFrame, sparse matrix or list is transformed at once.
         """
-        transform = Transform(self._fitted().estimator)
+        transform, X = Transform(self._fitted().estimator), self._conform(X)
         at_hand = isinstance(X, np.ndarray | list) or is_pandas(X) or is_sparse(X)
         if at_hand and not isinstance(X, np.memmap):
             return transform.transformer.transform(X)

@@ -37,7 +37,8 @@ _MISSING = pa.array(
         *("?", ".", "..", "-", "--", "–", "—"),
     ]
 )
-_ALL = numbers.FACTS | dates.FACTS | {"truth"}
+WIDTHS = {f"{n} digits": n for n in range(2, 33)}  # each is the fact that all are that long
+_ALL = numbers.FACTS | dates.FACTS | {"truth", *WIDTHS}
 
 
 def _present(cells: pa.Array) -> pa.Array:
@@ -90,6 +91,9 @@ class Evidence:
                     density=density,
                 )
             facts = _facts(present)
+        if "whole." in facts:
+            shortest, longest = pc.min_max(pc.binary_length(present)).as_py().values()
+            facts |= {f"{longest} digits"} if shortest == longest else set()
         n, has_missing = len(present), len(present) < len(cells)
         found = cls(
             frozenset(facts), n, n, has_missing, cells.nbytes, markers=markers, density=density
@@ -257,6 +261,10 @@ def kept_as_text(name: str, markers: Iterable[str]) -> str:
 def convert(cells: pa.Array, how: str, kind: pa.DataType) -> pa.Array:
     if how == "text":
         return cells.cast(kind)
+    if how in WIDTHS:  # codes that a spreadsheet or pandas has taken for numbers
+        cells = pc.replace_substring_regex(cells, r"^(\d+)\.0$", r"\1")
+        padded = pc.utf8_lpad(cells, WIDTHS[how], "0")
+        return pc.if_else(pc.ascii_is_decimal(cells), padded, cells).cast(kind)
     if how == "." or (how == "," and not pc.any(pc.match_substring(cells, ".")).as_py()):
         with suppress(pa.ArrowInvalid):
             cells[:4].cast(kind)

@@ -191,7 +191,7 @@ class JsonLines(Text):
             raise ValueError(f"{self.files[0]} is empty: it has no line of JSON. Write it again.")
         survey = replace(seen.nested, parts=parts, notes={"encodings": encodings})
         survey.columns.pop("", None)
-        cells, dtypes = {}, self._dtypes(list(survey.columns))
+        cells, dtypes = {}, self.trained.types | self._dtypes(list(survey.columns))
         for name, column in survey.columns.items():
             evidence = seen.cells[name]
             if column.type != pa.null():
@@ -205,7 +205,7 @@ class JsonLines(Text):
                 cells[name] = evidence
             else:  # what is in quotes throughout is text, if it is no date
                 facts = (
-                    evidence.facts - numbers.FACTS - {"truth"}
+                    evidence.facts - (numbers.FACTS - {"unpadded"}) - {"truth"}
                     if evidence.n_present
                     else frozenset()
                 )
@@ -230,7 +230,7 @@ class JsonLines(Text):
                 if name not in hows:
                     if found[name].type == pa.string():  # only spellings of a missing value
                         found[name] = pa.nulls(len(found[name]))
-                elif not is_number(found[name].type) or hows[name] == "text":
+                elif not is_number(found[name].type) or columns[name].type == pa.large_string():
                     found[name] = found[name].cast(pa.string())
             return self._typed(part, block, found, columns)
 

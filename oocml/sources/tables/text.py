@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import codecs
+import copy
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from dataclasses import asdict, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from oocml.arguments import check_choice
 from oocml.sources.files import DataFile
-from oocml.sources.tables.cells import Conventions, Evidence, convert, kept_as_text, surprise
+from oocml.sources.tables.cells import (
+    WIDTHS,
+    Conventions,
+    Evidence,
+    convert,
+    kept_as_text,
+    surprise,
+)
 from oocml.sources.tables.columns import Column
 from oocml.sources.tables.encoding import Encoding
 from oocml.sources.tables.lines import Block
 from oocml.sources.tables.reader import Part
 from oocml.sources.tables.roles import find_name
 from oocml.sources.tables.surveyed import Survey, Surveyed
+from oocml.sources.tables.training_types import CATEGORIES, TEXT, TrainingTypes, family, type_name
 
 
 def _dtype_name(dtype: Any) -> str:
@@ -55,6 +65,41 @@ class Text(Surveyed):
                 f"{options['encoding']!r}."
             ) from None
 
+    @property
+    def trained(self) -> TrainingTypes:
+        """What a fitted model expects. It is among the options, which name a cache's entry."""
+        return TrainingTypes(**self.options.get("trained", {}))
+
+    @property
+    def categorical(self) -> Mapping[str, bool]:
+        return {name: False for name, kind in self.trained.types.items() if kind == CATEGORIES}
+
+    def as_read(self) -> TrainingTypes:
+        columns, notes = self.survey.columns, self.survey.notes
+        return TrainingTypes(
+            {name: kind for name, column in columns.items() if (kind := type_name(column))},
+            notes.get("digits", {}),
+            notes.get("dayfirst", {}),
+            notes.get("decimal"),
+            self.options.get("na_values", []),
+        )
+
+    def like(self, trained: TrainingTypes) -> Self:
+        """A reader of these files for a model; this one, if it reads them as the model expects."""
+        own = self.as_read()
+        types = own.types | {
+            name: kind for name, kind in trained.types.items() if name in own.types
+        }
+        is_alike = own == replace(trained, types=types) and not self.survey.problems
+        if is_alike or "trained" in self.options:
+            return self
+        reader = copy.copy(self)
+        del reader.survey
+        reader.options = {**self.options, "trained": asdict(trained)}
+        if trained.na_values:
+            reader.options["na_values"] = sorted({*own.na_values, *trained.na_values})
+        return reader
+
     def _encoding(self, number: int) -> Encoding:
         """That of one file: as the survey found it, or else as it was given."""
         found = self.survey.notes["encodings"][number] if self.has_header() else None
@@ -72,28 +117,43 @@ class Text(Surveyed):
         """Give these columns of text cells their types."""
         conventions = Conventions(self.options.get("decimal"), self.options.get("dayfirst"), sep)
         dtypes = self._dtypes(list({**survey.columns, **seen}))
-        conventions.learn(each for name, each in seen.items() if dtypes.get(name) != "str")
-        hows, surprises = survey.notes.setdefault("how", {}), survey.notes.setdefault("warn", {})
+        trained, notes = self.trained, survey.notes
+        known = {
+            name: "str" for name, kind in trained.types.items() if family(kind) == TEXT
+        } | dtypes
+        conventions.learn(each for name, each in seen.items() if known.get(name) != "str")
+        conventions.decimal = conventions.decimal or trained.decimal
+        hows: dict[str, str] = {}
+        notes |= {
+            "how": hows,
+            "warn": {},
+            "digits": {},
+            "dayfirst": {},
+            "decimal": conventions.decimal,
+        }
         for name, evidence in seen.items():
             try:
-                survey.columns[name], hows[name] = conventions.decide(
-                    name, evidence, dtypes.get(name)
+                survey.columns[name], hows[name] = (
+                    conventions.decide(name, evidence, dtypes[name])
+                    if name in dtypes
+                    else trained.decide(name, evidence, conventions)
                 )
             except ValueError as error:
                 survey.columns[name], hows[name] = conventions.decide(name, evidence, "str")
                 survey.problems[name] = str(error)
-            if (
-                hows[name] == "text"
-                and name not in dtypes
-                and (message := surprise(name, evidence))
-            ):
-                surprises[name] = message
+            if hows[name].endswith("first") and "one date" not in evidence.facts:
+                notes["dayfirst"][name] = hows[name] == "day first"
+            if hows[name] == "text" and "unpadded" not in evidence.facts:
+                for fact in evidence.facts & WIDTHS.keys():
+                    notes["digits"][name] = WIDTHS[fact]
+            if hows[name] == "text" and name not in known and (message := surprise(name, evidence)):
+                notes["warn"][name] = message
         typed = [each for name, each in seen.items() if hows[name] != "text" and each.n_present]
         in_use = frozenset[str]().union(*(each.markers for each in typed))
-        survey.notes["markers"] = {
+        notes["markers"] = {
             name: kept_as_text(name, each.markers & in_use)
             for name, each in seen.items()
-            if hows[name] == "text" and name not in dtypes and each.markers & in_use
+            if hows[name] == "text" and name not in known and each.markers & in_use
         }
 
     def _typed(

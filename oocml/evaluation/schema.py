@@ -1,0 +1,177 @@
+"""What a fitted model remembers of its columns, so that new data reaches it in the same types."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types as dtypes
+
+from oocml.engine.dataset import Dataset
+from oocml.loading.loader import DataLoader
+from oocml.sources.base import Source, load, scan
+from oocml.sources.batches import is_frame, is_record
+from oocml.sources.containers import as_source
+from oocml.sources.record import ROLES
+from oocml.sources.spec import Field, find_key
+from oocml.sources.tables import training_types as names
+from oocml.sources.tables.table import Columns
+from oocml.sources.tables.text import Text
+from oocml.sources.tables.training_types import TrainingTypes, family, type_name
+from oocml.views.mapped import Mapped, pick
+from oocml.views.rereading import reread
+from oocml.views.view import ObsView
+
+_SAMPLE_ROWS = 256
+_OBJECTS = {
+    "string": names.TEXT,
+    "boolean": names.TRUTH,
+    "integer": "int64",
+    "floating": "float64",
+    "mixed-integer-float": "float64",
+}
+
+
+@dataclass
+class Schema:
+    stored: TrainingTypes  # of the columns in the training files
+    given: dict[Hashable, str]  # the types of X's columns, as the model got them
+    categories: dict[Hashable, pd.CategoricalDtype]
+    was_mapped: bool  # if so, `stored` and `given` may differ
+
+    @classmethod
+    def of(cls, data: Dataset) -> Schema | None:
+        """None where nothing has columns."""
+        X, stored = data.field("X"), TrainingTypes()
+        sources = [X, data.field("y")] if "y" in data else [X]
+        for leaf in (leaf for source in sources for leaf in source.walk()):
+            if isinstance(leaf, Columns):
+                if isinstance(reader := leaf.table.reader, Text):
+                    stored = replace(reader.as_read(), types=stored.types)
+                columns = leaf.form.columns.items()
+                stored.types |= {name: kind for name, each in columns if (kind := type_name(each))}
+        given = _types(X)
+        categories = {
+            name: dtype for name, dtype in _dtypes(X).items() if given.get(name) == names.CATEGORIES
+        }
+        return cls(stored, given, categories, _is_mapped(X)) if stored.types or given else None
+
+    def conform(self, data: Any) -> Any:
+        """X, alone or with its roles, as in training. A loader stays one, as does a DataFrame."""
+        original = as_source(data)
+        source = reread(original, self._reading(_is_mapped(original)))
+        X, key = _features(source)
+        if casts := self._casts(X):
+            if is_frame(data):
+                return _cast(casts, data)
+            source = Mapped(source, partial(_cast, casts), key)
+        if source is original:
+            return data
+        if not isinstance(data, DataLoader):
+            return ObsView(source)
+        loader = data._over(ObsView(source))
+        loader._sized_by = source  # the old reading may be in doubt, and then has no layout
+        return loader
+
+    def conform_labels(self, y: Any) -> Any:
+        return ObsView(reread(y._source, self.stored)) if isinstance(y, ObsView) else y
+
+    def _reading(self, is_mapped: bool) -> TrainingTypes:
+        """A map may change types, so those stored hold only if both have one or neither has."""
+        given = {name: kind for name, kind in self.given.items() if isinstance(name, str)}
+        if not is_mapped:
+            return replace(self.stored, types=self.stored.types | given)
+        return self.stored if self.was_mapped else replace(self.stored, types={})
+
+    def _casts(self, X: Source) -> dict[Hashable, Any]:
+        """The dtypes that columns need. One whose values are of another family is refused."""
+        casts, found = {}, _dtypes(X) if self.given else {}
+        for name, kind in _types(X).items() if found else ():
+            trained, known = self.given.get(name), self.categories.get(name)
+            if trained and family(kind) != family(trained):
+                _refuse_values(X, name, trained, kind)
+                if family(trained) == names.TEXT and X.spec.columns:
+                    casts[name] = object if known is None else known
+            elif known is not None and kind == names.CATEGORIES:
+                # A model may use the codes, so the known categories keep theirs.
+                merged = known.categories.union(found[name].categories, sort=False)
+                if not merged.equals(found[name].categories):
+                    casts[name] = pd.CategoricalDtype(merged, known.ordered)
+        return casts
+
+
+def _features(source: Source) -> tuple[Source, Hashable]:
+    """X, and its key if there are other fields."""
+    key = find_key(source.structure, "X") if is_record(source.structure) else None
+    return (source if key is None else pick(source, key)), key
+
+
+def _is_mapped(source: Source) -> bool:
+    """Whether a map may change X. It calls none, as one may fail on the old reading."""
+    return any(
+        node.on is None or node.on not in [find_key(node.structure, role) for role in ROLES[1:]]
+        for node in source.walk()
+        if isinstance(node, Mapped)
+    )
+
+
+def _dtypes(X: Source) -> dict[Hashable, Any]:
+    """Of a DataFrame's columns, or of the one column of a table that X is."""
+    spec = X.spec
+    if not isinstance(spec, Field):
+        return {}
+    if spec.columns is not None:
+        return dict(zip(spec.columns, spec.dtype, strict=True))
+    leaf = next(node for node in X.walk() if not node.children)
+    if spec.shape == () and isinstance(leaf, Columns) and isinstance(leaf.form.names, str):
+        return {leaf.form.names: spec.dtype}
+    return {}
+
+
+def _column(batch: Any, name: Hashable) -> pd.Series:
+    return batch[name] if is_frame(batch) else pd.Series(batch)
+
+
+def _types(X: Source) -> dict[Hashable, str]:
+    """The type of each column for which that can be told."""
+    found, sample = {}, None
+    for name, dtype in _dtypes(X).items():
+        if dtypes.is_object_dtype(dtype):
+            sample = load(X, np.arange(min(len(X), _SAMPLE_ROWS))) if sample is None else sample
+            found[name] = _OBJECTS.get(dtypes.infer_dtype(_column(sample, name).dropna()))
+        else:
+            found[name] = _dtype_name(dtype)
+    return {name: kind for name, kind in found.items() if kind}
+
+
+def _dtype_name(dtype: Any) -> str | None:
+    if isinstance(dtype, pd.CategoricalDtype):
+        is_text = dtype.categories.inferred_type == "string"
+        return names.CATEGORIES if is_text else _dtype_name(dtype.categories.dtype)
+    if dtype.kind == "M":
+        return names.ZONED_DATES if getattr(dtype, "tz", None) else names.DATES
+    if dtype.kind in "iuf":
+        return str(getattr(dtype, "numpy_dtype", dtype).name)
+    if dtype.kind == "b":
+        return names.TRUTH
+    return names.TEXT if dtypes.is_string_dtype(dtype) and dtype.name != "object" else None
+
+
+def _refuse_values(X: Source, name: Hashable, trained: str, kind: str) -> None:
+    """A column that is missing throughout passes: its type is an accident of its writer."""
+    for _, batch in scan(X):
+        if len(values := _column(batch, name).dropna()):
+            raise ValueError(
+                f"The model was fitted with {family(trained)} in the column {name!r}, but in {X!r} "
+                f"it holds {family(kind)}, such as {values.tolist()[0]!r:.40}. Convert the column, "
+                "with view.map or with dtype= for a text file, or fit the model again."
+            )
+
+
+def _cast(casts: dict[Hashable, Any], frame: pd.DataFrame) -> pd.DataFrame:
+    # By way of objects, since pandas ignores a cast that only reorders categories.
+    return frame.astype(dict.fromkeys(casts, object)).astype(casts)

@@ -1,0 +1,49 @@
+"""The same view, with its text files read as a model's training data was."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from oocml.sources.base import Source
+from oocml.sources.batches import map_leaves
+from oocml.sources.tables.table import Columns, Table
+from oocml.sources.tables.text import Text
+from oocml.sources.tables.training_types import TrainingTypes
+
+
+def reread(source: Source, trained: TrainingTypes) -> Source:
+    """The source itself where nothing would change, so that its copy in scratch still serves."""
+    tables: dict[Table, Table] = {}
+    for leaf in source.walk():
+        if isinstance(leaf, Columns) and isinstance(reader := leaf.table.reader, Text):
+            old = leaf.table
+            if old not in tables and (new := reader.like(trained)) is not reader:
+                tables[old] = Table(new, old.roles, old.share, old.partitions)
+                tables[old].scratch, tables[old].cache = old.scratch, old.cache
+
+    def swap(leaf: Source) -> Source:
+        if isinstance(leaf, Columns) and leaf.table in tables:
+            return Columns(tables[leaf.table], leaf.role, leaf.some)
+        return leaf
+
+    return _with_leaves(source, swap) if tables else source
+
+
+def _with_leaves(source: Source, swap: Callable[[Source], Source]) -> Source:
+    """A copy of each source above the leaves, without what it had worked out from the old ones."""
+    if not source.children:
+        return swap(source)
+
+    def rebuilt(value: Any) -> Any:
+        return _with_leaves(value, swap) if isinstance(value, Source) else value
+
+    new = copy.copy(source)
+    for name, value in vars(source).items():
+        if isinstance(getattr(type(source), name, None), cached_property):
+            delattr(new, name)
+        else:
+            setattr(new, name, map_leaves(rebuilt, value))
+    return new
