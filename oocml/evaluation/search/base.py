@@ -21,6 +21,7 @@ from oocml.engine.learner import Reader
 from oocml.evaluation.intervals import held_out_ratio
 from oocml.evaluation.review import Review
 from oocml.evaluation.run import Run, rubric_for
+from oocml.evaluation.schema import Schema
 from oocml.evaluation.search import fingerprints, reports
 from oocml.evaluation.search.candidates import build, screen
 from oocml.evaluation.search.contest import LEAST_ROOM, Contest, Rules
@@ -144,7 +145,7 @@ class Search(Streaming):
                 )
             session.execute(contest, checkpoint=checkpoint)
         self._take_results(contest, held_out_ratio(folds), session.epochs)
-        self.passes_ = session.passes
+        self.passes_, self._schema = session.passes, Schema.of(session.data)
         session.hand_back(self.estimator, [*contest.callbacks, contest.refit_pace.callbacks])
         return self
 
@@ -249,6 +250,7 @@ class _Nested(Enclosing):
     def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
         self.search, self.before, self.pace = estimator, place.steps, place.pace
         setting, place = fold.setting, self.within(estimator, place)
+        estimator._schema = None if self.before else Schema.of(setting.data)
         self.epochs = place.epochs or setting.epochs
         folds, forward = self._inner_folds(fold)
         self.ratio = held_out_ratio(folds)
