@@ -34,7 +34,7 @@ def texts_file(kind: str, order: str, n_rows: int) -> Path:
         elif kind == "csv":
             csv.write_csv(whole, path)
         else:
-            pq.write_table(whole, path)
+            pq.write_table(whole, path, write_batch_size=64 if "small" in kind else None)
 
     return data.cached(f"texts-{n_rows}-{order}.{kind}", write)
 
@@ -49,7 +49,7 @@ def two_passes(path: Path) -> None:
 
 
 def main(n_rows: int = 200_000) -> None:
-    kinds = ("csv", "jsonl", "parquet")
+    kinds = ("csv", "jsonl", "parquet", "small-pages.parquet")
     idle = {kind: measure(two_passes, texts_file(kind, "rising", 200)).peak_mb for kind in kinds}
     runs = {
         (kind, order): measure(two_passes, texts_file(kind, order, n_rows))
