@@ -286,7 +286,9 @@ def test_json_lines(read):
     for content in (text, text.encode("utf-16"), gzip.compress(text.encode("utf-8-sig"))):
         assert read(content, "data") == EXPECTED
     odd = [{"a": "5", "b": 2**70, "c": "2024-01-01", "d": "NA"}, {"a": "6", "b": 1, "c": "x"}]
-    assert read(jsonl(odd), "a.jsonl") == {
+    with pytest.warns(UserWarning, match="mixes types|numbers in quotes"):
+        found = read(jsonl(odd), "a.jsonl")
+    assert found == {
         "a": ["5", "6"],
         "b": [str(2**70), "1"],
         "c": ["2024-01-01", "x"],
@@ -305,6 +307,14 @@ def test_a_marker_of_missing_numbers_in_text_gives_one_warning(read, tmp_path, n
         X, _ = oocml.open(tmp_path / name, y="y").load()
     assert len(caught) == 1
     assert plain(X) == {"age": [31, None, 22], "land": ["NO", "IN", "NA"]}
+
+
+def test_json_numbers_in_quotes_give_a_warning(read):
+    text = jsonl([{"a": "5", "zip": "02134"}, {"a": "6.5", "zip": "10001"}])
+    with pytest.warns(UserWarning, match="'a' holds numbers in quotes.*'str'}.$"):
+        assert read(text, "a.jsonl")["a"] == ["5", "6.5"]
+    with warnings.catch_warnings(action="error"):
+        assert read(text, "a.jsonl", dtype={"a": "float64"})["a"] == [5, 6.5]
 
 
 def test_json_types_come_from_the_whole_file(tmp_path):

@@ -217,6 +217,12 @@ class JsonLines(Text):
                     f"The column {name!r} mixes types, and is read as text because of {word}. If "
                     f"that marks a missing value, pass na_values=; if not, dtype={ {name: 'str'} }."
                 )
+        for name in cells.keys() - seen.typed - dtypes.keys():
+            if seen.cells[name].n_present and seen.cells[name].facts >= {"real.", "unpadded"}:
+                survey.notes["warn"][name] = (
+                    f"The column {name!r} holds numbers in quotes, and is read as text. Pass "
+                    f"dtype={ {name: 'float64'} } for numbers, or dtype={ {name: 'str'} }."
+                )
         return survey
 
     def stream(
