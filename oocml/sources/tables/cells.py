@@ -74,11 +74,11 @@ class Evidence:
     def of(cls, cells: pa.Array) -> Evidence:
         present = cells.drop_null() if cells.null_count else cells
         facts, usable = numbers.plain_facts(present) if len(present) else None, cells
-        markers, density = frozenset[str](), Density.of(cells)
+        markers, density = frozenset[str](), Density()
         if facts is not None:
             facts |= numbers.CURRENCIES
         else:
-            usable = _present(cells)
+            usable, density = _present(cells), Density.of(cells)
             present = usable.drop_null()
             if usable.null_count > cells.null_count:
                 spelt = pc.utf8_trim_whitespace(cells.filter(usable.is_null()).unique())
