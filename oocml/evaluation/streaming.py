@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from oocml.evaluation.destination import Out, deliver
 from oocml.evaluation.run import Run, RunOptions
+from oocml.evaluation.schema import Schema
 from oocml.learners.base import Transform, step_by_step
 from oocml.loading.loader import DataLoader
 from oocml.scoring.fitted import Fitted
@@ -33,6 +34,11 @@ def inner_has(name: str) -> Callable[[Streaming], bool]:
 class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     """Subclasses have the run options as parameters, and say which estimator is `_inner`."""
 
+    _schema: Schema | None = None  # of the training data; subclasses set it as they fit
+
+    def _conform(self, X: Any) -> Any:
+        return X if self._schema is None else self._schema.conform(X)
+
     def _run(self, X: Any, y: Any, groups: Any, params: Mapping[str, Any]) -> Run:
         options = {name: getattr(self, name) for name in RunOptions.__annotations__}
         if getattr(self, "verbose", 0) and options["progress"] == "auto":
@@ -47,7 +53,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         return step_by_step(self._inner)
 
     def _respond(self, method: str, X: Any, out: Out) -> Any:
-        fitted, session = self._fitted(), self._run(X, None, None, {})
+        fitted, session = self._fitted(), self._run(self._conform(X), None, None, {})
 
         def predict(into: Predictions) -> None:
             session.apply(Predicting(fitted, method, Span(session.data.n), into))
@@ -82,7 +88,8 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         return self._respond("score_samples", X, out)
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
-        fitted, session = self._fitted(), self._run(X, y, None, {"sample_weight": sample_weight})
+        fitted, y = self._fitted(), y if self._schema is None else self._schema.conform_labels(y)
+        session = self._run(self._conform(X), y, None, {"sample_weight": sample_weight})
         rubric = session.rubric(self._own_scorer)
         session.review.scorers(fitted.estimator, rubric, None)
         session.apply(scoring := Scoring(fitted, Span(session.data.n), rubric))
@@ -96,7 +103,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
 
         An array, DataFrame, sparse matrix or list is transformed at once.
         """
-        return self._map(Transform(self._fitted().estimator), X, "transform")
+        return self._map(Transform(self._fitted().estimator), self._conform(X), "transform")
 
     @available_if(inner_has("inverse_transform"))
     def inverse_transform(self, X: Any) -> Any:

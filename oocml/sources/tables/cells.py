@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from oocml.sources.tables import dates, numbers
 from oocml.sources.tables.columns import Column
+from oocml.sources.tables.density import Density
 
 # Among numbers, dates and truth values. Among text, they are text.
 _MISSING = pa.array(
@@ -36,7 +37,8 @@ _MISSING = pa.array(
         *("?", ".", "..", "-", "--", "–", "—"),
     ]
 )
-_ALL = numbers.FACTS | dates.FACTS | {"truth"}
+WIDTHS = {f"{n} digits": n for n in range(2, 33)}  # each is the fact that all are that long
+_ALL = numbers.FACTS | dates.FACTS | {"truth", *WIDTHS}
 
 
 def _present(cells: pa.Array) -> pa.Array:
@@ -65,21 +67,37 @@ class Evidence:
     nbytes: int = 0
     sample: Cell | None = None  # one whose reading may be in doubt
     word: Cell | None = None  # the first that is no number
+    markers: frozenset[str] = frozenset()  # its spellings of a missing value, such as NA
+    density: Density = field(default_factory=Density)
 
     @classmethod
     def of(cls, cells: pa.Array) -> Evidence:
         present = cells.drop_null() if cells.null_count else cells
         facts, usable = numbers.plain_facts(present) if len(present) else None, cells
+        markers, density = frozenset[str](), Density()
         if facts is not None:
             facts |= numbers.CURRENCIES
         else:
-            usable = _present(cells)
+            usable, density = _present(cells), Density.of(cells)
             present = usable.drop_null()
+            if usable.null_count > cells.null_count:
+                spelt = pc.utf8_trim_whitespace(cells.filter(usable.is_null()).unique())
+                markers = frozenset(filter(None, spelt.to_pylist()))
             if not len(present):
-                return cls(has_missing=len(cells) > 0, nbytes=cells.nbytes)
+                return cls(
+                    has_missing=len(cells) > 0,
+                    nbytes=cells.nbytes,
+                    markers=markers,
+                    density=density,
+                )
             facts = _facts(present)
+        if "whole." in facts:
+            shortest, longest = pc.min_max(pc.binary_length(present)).as_py().values()
+            facts |= {f"{longest} digits"} if shortest == longest else set()
         n, has_missing = len(present), len(present) < len(cells)
-        found = cls(frozenset(facts), n, n, has_missing, cells.nbytes)
+        found = cls(
+            frozenset(facts), n, n, has_missing, cells.nbytes, markers=markers, density=density
+        )
         if not facts & {"real.", "real,"}:
             is_number = pc.match_substring_regex(numbers.undressed(usable), numbers.ANY_NUMBER)
             word = _first(usable, pc.invert(is_number))
@@ -102,6 +120,8 @@ class Evidence:
             self.nbytes + later.nbytes,
             self.sample or placed(later.sample),
             self.word or placed(later.word),
+            self.markers | later.markers,
+            self.density.then(later.density),
         )
 
 
@@ -146,7 +166,10 @@ class Conventions:
 
     def decide(self, name: str, seen: Evidence, dtype: Any = None) -> tuple[Column, str]:
         """The column, and how `convert` reads its cells."""
-        text = Column(pa.large_string(), seen.has_missing, nbytes=seen.nbytes), "text"
+        column = Column(
+            pa.large_string(), seen.has_missing, nbytes=seen.nbytes, density=seen.density
+        )
+        text = column, "text"
         if dtype == "str":
             return text
         if not seen.n_present:
@@ -225,9 +248,23 @@ def surprise(name: str, seen: Evidence) -> str | None:
     )
 
 
+def kept_as_text(name: str, markers: Iterable[str]) -> str:
+    """The warning for a column of text that holds what other columns write for a missing value."""
+    listed = sorted(markers)
+    return (
+        f"{listed[0]!r} marks a missing value among this table's numbers or dates, but stays text "
+        f"in the column {name!r}. If it is missing there too, pass na_values={listed}; if it is "
+        f"text, pass dtype={{{name!r}: str}}."
+    )
+
+
 def convert(cells: pa.Array, how: str, kind: pa.DataType) -> pa.Array:
     if how == "text":
         return cells.cast(kind)
+    if how in WIDTHS:  # codes that a spreadsheet or pandas has taken for numbers
+        cells = pc.replace_substring_regex(cells, r"^(\d+)\.0$", r"\1")
+        padded = pc.utf8_lpad(cells, WIDTHS[how], "0")
+        return pc.if_else(pc.ascii_is_decimal(cells), padded, cells).cast(kind)
     if how == "." or (how == "," and not pc.any(pc.match_substring(cells, ".")).as_py()):
         with suppress(pa.ArrowInvalid):
             cells[:4].cast(kind)

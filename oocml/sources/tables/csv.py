@@ -24,6 +24,7 @@ from oocml.sources.tables import lines
 from oocml.sources.tables.cells import Evidence
 from oocml.sources.tables.columns import Column
 from oocml.sources.tables.dialect import Dialect, sniff
+from oocml.sources.tables.encoding import Encoding
 from oocml.sources.tables.lines import Block
 from oocml.sources.tables.reader import Part
 from oocml.sources.tables.surveyed import Survey
@@ -52,12 +53,12 @@ class Csv(Text):
     def _dialect(self, number: int) -> Dialect:
         if number not in self._dialects:
             file = self.files[number]
-            _, head = self._decoding(file, partial(self._head, file))
+            head = self._head(file, self._encoding(number))
             given = {name: self.options[name] for name in DIALECT_OPTIONS if name in self.options}
             self._dialects[number] = sniff(file, head, self.expected, **given)
         return self._dialects[number]
 
-    def _head(self, file: DataFile, encoding: str) -> bytes:
+    def _head(self, file: DataFile, encoding: Encoding) -> bytes:
         head, skipped = b"", self.options.get("skip_rows", 0)
         with closing(lines.blocks(file, encoding, skip_lines=skipped, size=_HEAD_BYTES)) as blocks:
             for block in blocks:
@@ -78,9 +79,9 @@ class Csv(Text):
             name for name in unnamed if name == "Unnamed: 0" or name in self.survey.notes["empty"]
         ]
 
-    def _blocks(self, number: int, encoding: str) -> Generator[Block, None, None]:
+    def _blocks(self, number: int, encoding: Encoding) -> Generator[Block, None, None]:
         file, dialect = self.files[number], self._dialect(number)
-        size = min(16 << 20, max(lines.BLOCK_BYTES, 40_000 * len(dialect.names)))
+        size = lines.block_bytes(len(dialect.names))
         cut = partial(dialect.cut, file)
         return lines.blocks(file, encoding, cut, skip_lines=dialect.skip_lines, size=size)
 
@@ -129,10 +130,8 @@ class Csv(Text):
         columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
         if len(columns) > 1 and (is_blank := _blank_rows(columns)) is not None:
             columns = [column.filter(pc.invert(is_blank)) for column in columns]
-        if dialect.is_spaced:
-            columns = [pc.utf8_trim(column, " ") for column in columns]
-        if missing := [*self.options.get("na_values", ()), *[""] * dialect.is_spaced]:
-            columns = [pc.if_else(pc.is_in(c, pa.array(missing)), None, c) for c in columns]
+        if dialect.is_spaced or "na_values" in self.options:
+            columns = [_trimmed(column, self.options.get("na_values", ())) for column in columns]
         return dict(zip(dialect.names, columns, strict=True))
 
     def _ragged(self, number: int, block: Block, row: Any) -> ValueError:
@@ -147,7 +146,7 @@ class Csv(Text):
             f"{self._dialect(number).sep!r}) or skip_rows=."
         )
 
-    def _survey_file(self, number: int, encoding: str) -> tuple[int, dict[str, Evidence]]:
+    def _survey_file(self, number: int, encoding: Encoding) -> tuple[int, dict[str, Evidence]]:
         def observe(block: Block) -> tuple[int, list[Evidence]]:
             columns = list(self._cells(number, block, {}).values())
             return len(columns[0]), list(map(Evidence.of, columns))
@@ -168,10 +167,10 @@ class Csv(Text):
                     f"in {abridge(sorted(odd), 5)}. Open them apart, and join them with concat."
                 )
         survey, seen = Survey(notes={"encodings": []}), dict.fromkeys(self.names, Evidence())
-        for number, file in enumerate(self.files):
-            encoding, (n_rows, found) = self._decoding(file, partial(self._survey_file, number))
+        for number in range(len(self.files)):
+            n_rows, found = self._survey_file(number, encoding := self._encoding(number))
             seen = {name: evidence.then(found[name]) for name, evidence in seen.items()}
-            survey.notes["encodings"].append(encoding)
+            survey.notes["encodings"].append(encoding.name)
             survey.parts += [Part(number, n_rows)] * (n_rows > 0)
         survey.notes["empty"] = [name for name, each in seen.items() if not each.n_present]
         self._decide(survey, seen, self._dialect(0).sep)
@@ -187,12 +186,24 @@ class Csv(Text):
             if is_as_written and self.survey.notes["how"][name] == "." and not column.has_missing
         }
 
-        def read(block: Block) -> pa.RecordBatch:
-            return self._typed(part, block, self._cells(part.file, block, numbers), columns)
+        texts = [name for name, column in columns.items() if column.type == pa.large_string()]
 
-        with closing(self._blocks(part.file, self.survey.notes["encodings"][part.file])) as blocks:
+        def read(block: Block) -> pa.RecordBatch:
+            cells = self._cells(part.file, block, numbers)
+            # Numbers and dates are trimmed as they are converted, and only where they need it.
+            cells |= {name: _trimmed(cells[name]) for name in texts}
+            return self._typed(part, block, cells, columns)
+
+        with closing(self._blocks(part.file, self._encoding(part.file))) as blocks:
             # A reader that may stop half-way, as one without a spool does, must hold no threads.
             yield from (in_threads if spool else map)(read, blocks)
+
+
+def _trimmed(cells: pa.Array, missing: Collection[str] = ()) -> pa.Array:
+    """Without the spaces around each cell, and with a null for one that is empty or `missing`."""
+    cells = pc.utf8_trim_whitespace(cells)
+    is_missing = pc.is_in(cells, pa.array(["", *map(str.strip, missing)]))
+    return pc.if_else(is_missing, None, cells) if is_missing.true_count else cells
 
 
 def _blank_rows(columns: list[pa.Array]) -> pa.Array | None:

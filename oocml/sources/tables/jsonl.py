@@ -7,7 +7,7 @@ import re
 from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from oocml.sources.files import DataFile
 from oocml.sources.tables import lines, numbers
 from oocml.sources.tables.cells import Evidence
 from oocml.sources.tables.columns import ABSENT, Column, is_list, is_number
+from oocml.sources.tables.encoding import Encoding
 from oocml.sources.tables.lines import Block
 from oocml.sources.tables.reader import Part
 from oocml.sources.tables.surveyed import Survey
@@ -146,13 +147,14 @@ def _evidence(array: pa.Array) -> Evidence:
 
 
 class JsonLines(Text):
-    @property
+    @cached_property
     def first_names(self) -> list[str]:
-        def first_block(encoding: str) -> Block:
-            with closing(lines.blocks(self.files[0], encoding, size=64 << 10)) as blocks:
-                return next(blocks, Block(b"\n", 1))
+        with closing(lines.blocks(self.files[0], self._encoding(0), size=64 << 10)) as blocks:
+            return list(_parse(self.files[0], next(blocks, Block(b"\n", 1)))[0])
 
-        return list(_parse(self.files[0], self._decoding(self.files[0], first_block)[1])[0])
+    def _blocks(self, file: DataFile, encoding: Encoding) -> Generator[Block, None, None]:
+        size = min(2 << 20, lines.block_bytes(len(self.first_names)))
+        return lines.blocks(file, encoding, size=size)
 
     def _columns(self, file: DataFile, block: Block) -> tuple[dict[str, pa.Array], set[str]]:
         columns, mixed = _parse(file, block)
@@ -163,14 +165,14 @@ class JsonLines(Text):
                     columns[name] = pc.if_else(is_missing, None, array)
         return columns, mixed
 
-    def _survey_file(self, file: DataFile, encoding: str) -> tuple[int, _Seen]:
+    def _survey_file(self, file: DataFile, encoding: Encoding) -> tuple[int, _Seen]:
         def observe(block: Block) -> tuple[int, _Seen]:
             columns, mixed = self._columns(file, block)
             where = f"the lines from {block.line:,} of {file}"
             return len(next(iter(columns.values()))), _Seen.of(columns, mixed, where)
 
         n_rows, seen = 0, _Seen()
-        with closing(lines.blocks(file, encoding)) as blocks:
+        with closing(self._blocks(file, encoding)) as blocks:
             for count, found in in_threads(observe, blocks):
                 if count:
                     seen.extend(found, n_rows, str(file))
@@ -180,8 +182,8 @@ class JsonLines(Text):
     def _read_through(self) -> Survey:
         seen, parts, encodings = _Seen(), [], []
         for number, file in enumerate(self.files):
-            encoding, (n_rows, found) = self._decoding(file, partial(self._survey_file, file))
-            encodings.append(encoding)
+            n_rows, found = self._survey_file(file, encoding := self._encoding(number))
+            encodings.append(encoding.name)
             if n_rows:
                 seen.extend(found, 0, str(file))
                 parts.append(Part(number, n_rows))
@@ -189,7 +191,7 @@ class JsonLines(Text):
             raise ValueError(f"{self.files[0]} is empty: it has no line of JSON. Write it again.")
         survey = replace(seen.nested, parts=parts, notes={"encodings": encodings})
         survey.columns.pop("", None)
-        cells, dtypes = {}, self._dtypes(list(survey.columns))
+        cells, dtypes = {}, self.trained.types | self._dtypes(list(survey.columns))
         for name, column in survey.columns.items():
             evidence = seen.cells[name]
             if column.type != pa.null():
@@ -203,7 +205,7 @@ class JsonLines(Text):
                 cells[name] = evidence
             else:  # what is in quotes throughout is text, if it is no date
                 facts = (
-                    evidence.facts - numbers.FACTS - {"truth"}
+                    evidence.facts - (numbers.FACTS - {"unpadded"}) - {"truth"}
                     if evidence.n_present
                     else frozenset()
                 )
@@ -214,6 +216,12 @@ class JsonLines(Text):
                 survey.notes["warn"][name] = (
                     f"The column {name!r} mixes types, and is read as text because of {word}. If "
                     f"that marks a missing value, pass na_values=; if not, dtype={ {name: 'str'} }."
+                )
+        for name in cells.keys() - seen.typed - dtypes.keys():
+            if seen.cells[name].n_present and seen.cells[name].facts >= {"real.", "unpadded"}:
+                survey.notes["warn"][name] = (
+                    f"The column {name!r} holds numbers in quotes, and is read as text. Pass "
+                    f"dtype={ {name: 'float64'} } for numbers, or dtype={ {name: 'str'} }."
                 )
         return survey
 
@@ -228,11 +236,11 @@ class JsonLines(Text):
                 if name not in hows:
                     if found[name].type == pa.string():  # only spellings of a missing value
                         found[name] = pa.nulls(len(found[name]))
-                elif not is_number(found[name].type) or hows[name] == "text":
+                elif not is_number(found[name].type) or columns[name].type == pa.large_string():
                     found[name] = found[name].cast(pa.string())
             return self._typed(part, block, found, columns)
 
-        with closing(lines.blocks(file, self.survey.notes["encodings"][part.file])) as blocks:
+        with closing(self._blocks(file, self._encoding(part.file))) as blocks:
             yield from (in_threads if spool else map)(read, blocks)
 
 

@@ -22,7 +22,7 @@ from oocml.sources.staging import Store
 from oocml.sources.tables.categories import category_type
 from oocml.sources.tables.columns import Column, is_list
 from oocml.sources.tables.forms import Form
-from oocml.sources.tables.reader import Reader
+from oocml.sources.tables.reader import BATCH_BYTES, Reader
 from oocml.sources.tables.roles import as_list, assign
 from oocml.sources.threads import in_threads
 
@@ -68,10 +68,11 @@ class Table(Store):
 
     @cached_property
     def forms(self) -> dict[str, Form]:
-        forms = {}
+        forms, stored = {}, set(self.reader.names)
+        used = dict.fromkeys(name for role in self.share for name in as_list(self.assigned[role]))
+        found = self.reader.describe([name for name in used if name in stored])
         for role in self.share:
-            names, stored = as_list(self.assigned[role]), set(self.reader.names)
-            found = self.reader.describe([name for name in names if name in stored])
+            names = as_list(self.assigned[role])
             columns = {name: found.get(name) or self._describe_partition(name) for name in names}
             is_lone_list = len(names) == 1 and is_list(columns[names[0]].type)
             is_single = isinstance(self.assigned[role], str) or (
@@ -164,6 +165,8 @@ class Table(Store):
         if self.reader.is_text and rows[-1] * self.copy_bytes > _GLANCE_BYTES * int(self.units[-1]):
             self._wanted = True
         copied = partial(self._read_copied, role, form, rows)
+        if form.loose and len(rows) * form.peak_row_bytes(int(self.units[-1])) > BATCH_BYTES:
+            pa.default_memory_pool().release_unused()  # or earlier buffers stay resident
         return self.fetch(rows, copied, partial(self._read_stored, form, rows))
 
     def _read_copied(self, role: str, form: Form, rows: Rows, copy: Copy) -> Batch:
@@ -261,7 +264,7 @@ class Columns(Source):
     @cached_property
     def layout(self) -> Layout:
         sizes = np.diff(self.table.units)
-        return Layout(self.form.row_bytes(len(self)), len(sizes), int(sizes.max(initial=1)))
+        return Layout(self.form.peak_row_bytes(len(self)), len(sizes), int(sizes.max(initial=1)))
 
     @property
     def has_header(self) -> bool:
