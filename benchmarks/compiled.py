@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import data, ours
-from oocml.learners.fused.lanes import advance
+from oocml.learners.compiled.lanes import advance
 
 
 def imported(job: Callable[..., float], *args: Any, **options: Any) -> float:

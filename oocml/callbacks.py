@@ -19,10 +19,10 @@ import numpy as np
 import pandas as pd
 
 from oocml.arguments import check_count
-from oocml.evaluation import plots
+from oocml.evaluation.reporting import plots
 from oocml.evaluation.trial import check_one_metric
 from oocml.extras import require
-from oocml.learners.watching import State
+from oocml.learners.models.callbacks import State
 
 __all__ = ["Callback", "EarlyStopping", "History", "StopOnNaN", "TensorBoard", "TimeLimit"]
 

@@ -24,8 +24,8 @@ from sklearn.preprocessing import StandardScaler
 import oocml
 from oocml import DataLoader, cross_validate_ooc
 from oocml.engine import checkpoints
-from oocml.learners.fused import choice, lanes, selfcheck
-from oocml.learners.fused.responses import FittedLinear
+from oocml.learners.compiled import choice, lanes, selfcheck
+from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.scorers import last_step
 from tests.doubles import blobs, scaled_sgd
 
@@ -389,7 +389,7 @@ loader = oocml.DataLoader((X, X[:, 0] > 0), 50)
 oocml.cross_validate_ooc(SGDClassifier(), loader, epochs=1)
 assert "numba" not in sys.modules
 oocml.cross_validate_ooc(SGDClassifier(), loader, epochs=1, accelerate=True)
-from oocml.learners.fused.kernel import descend
+from oocml.learners.compiled.kernel import descend
 assert descend.stats.cache_hits and not descend.stats.cache_misses
 assert gc.isenabled() and not gc.get_freeze_count()
 """
@@ -415,7 +415,7 @@ def test_workers_and_pauses_change_no_bit():
 def test_a_numba_cache_that_cannot_be_written_is_done_without(monkeypatch):
     from numba.core.caching import Cache
 
-    from oocml.learners.fused.compiler import kernel
+    from oocml.learners.compiled.compiler import kernel
 
     def fail(*_):
         raise OSError(28, "No space left on device")

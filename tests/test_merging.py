@@ -16,9 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder, StandardScaler
 
 from oocml import DataLoader, cross_validate_ooc
-from oocml.learners.exact.encoding import Encoding
-from oocml.learners.merging import cut_into_parts
-from oocml.learners.scalers import Scaling
+from oocml.learners.transformers.encoding import Encoding
+from oocml.splitting.parts import cut_into_parts
+from oocml.learners.transformers.scalers import Scaling
 from oocml.splitting.rowsets import from_indices
 from tests.doubles import Witness, blobs
 

@@ -25,7 +25,7 @@ import oocml
 from oocml import DataLoader, cross_validate_ooc
 from oocml.engine.learner import Together
 from oocml.evaluation.run import Run
-from oocml.learners.base import Pace, Place
+from oocml.learners.base import Pace, FitContext
 from oocml.splitting.rowsets import Span
 from oocml.torch import TorchClassifier, TorchRegressor, inputs
 from tests.doubles import Recording, blobs, write_hdf5
@@ -52,7 +52,7 @@ def together(models, pace=None, X=X):
     """Candidates on one fold, as a search has them, and the function that trains them."""
     run = Run(DataLoader((X, y), 64), None, None, None, {"epochs": 2, "n_jobs": 4})
     (fold,) = run.fitters([Span(len(y))], models[0])
-    fits = [fold.fit(fold.seeded(model), Place(pace=pace or Pace())) for model in models]
+    fits = [fold.fit(fold.seeded(model), FitContext(pace=pace or Pace())) for model in models]
     run.execute(Together(fits))
     return fits, run.execute
 

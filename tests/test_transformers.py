@@ -18,9 +18,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 import oocml
-from oocml.learners.exact.modes import Modes
-from oocml.learners.exact.quantiles import Quantiles
-from oocml.learners.tabulating import tabulate, with_tabulation
+from oocml.statistics.modes import Modes
+from oocml.statistics.quantiles import Quantiles
+from oocml.learners.steps.distinct import tabulate, by_distinct_values
 from oocml.sources.batches import take, to_numpy
 from tests.doubles import Recording
 
@@ -282,6 +282,6 @@ def test_text_is_transformed_by_its_distinct_values(imputer, seed, gap, encoder)
     assert_same_fit(model, X, 200, seed)
     model = clone(model).fit(X[:40])
     assert tabulate(X) is not None
-    found, wanted = with_tabulation(model).transform(X), model.transform(X)
+    found, wanted = by_distinct_values(model).transform(X), model.transform(X)
     assert (type(found), found.dtype) == (type(wanted), wanted.dtype)
     assert_array_equal(to_numpy(found), to_numpy(wanted))

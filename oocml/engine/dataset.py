@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oocml.engine.learner import FoldBatch
+from oocml.engine.batch import FoldBatch
 from oocml.loading.collation import Uncollated
 from oocml.loading.loader import DataLoader
 from oocml.sources.base import Source

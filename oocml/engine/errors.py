@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from oocml.engine.learner import FoldBatch
+from oocml.engine.batch import FoldBatch
 from oocml.sources.base import Mask, describe_rows
 from oocml.sources.batches import Batch, is_pandas, is_sparse, is_sparse_tensor, leaves, to_numpy
 

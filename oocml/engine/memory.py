@@ -8,8 +8,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from oocml.engine.learner import FoldBatch, Reader, Step
-from oocml.engine.picking import Promised, made, part
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Reader, Step
+from oocml.engine.batch import Promised, made, part
 from oocml.loading.budget import Budget
 from oocml.sizes import format_bytes
 from oocml.sources.batches import Batch, n_rows, nbytes

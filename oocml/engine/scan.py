@@ -16,11 +16,12 @@ from threadpoolctl import ThreadpoolController
 
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
-from oocml.engine.learner import FoldBatch, Learner, Reader, Request, Stage
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Learner, Reader, Request, Stage
 from oocml.engine.memory import WorkingMemory
 from oocml.engine.progress import Progress
 from oocml.engine.stream import Stream
-from oocml.engine.threads import Crew, Job, single_threaded_libraries
+from oocml.engine.threads import ThreadPool, Job, single_threaded_libraries
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
 from oocml.sources.base import is_read_error
@@ -98,14 +99,14 @@ class Scan:
         budget = self.plan.budget
         room = max(1, budget.working_bytes // (3 * budget.batch_bytes))
         # Libraries change the warning filters in ways that are not safe on threads.
-        with warnings.catch_warnings(), Crew(min(self.n_threads, room), self._libraries) as crew:
-            streams = self._streams(readers, crew.limit)
+        with warnings.catch_warnings(), ThreadPool(min(self.n_threads, room), self._libraries) as pool:
+            streams = self._streams(readers, pool.limit)
             with closing(self._buffers(request, streams)) as buffers:
                 for load, buffer, shares in buffers:
-                    crew.run([s.serve(s.batches(load, buffer, share)) for s, share in shares])
+                    pool.run([s.serve(s.batches(load, buffer, share)) for s, share in shares])
                     del buffer
                     at_rest()
-            crew.run([stream.serve(stream.last_batch()) for stream in streams])
+            pool.run([stream.serve(stream.last_batch()) for stream in streams])
         for reader in readers:
             if reader.request is not None:
                 self._call(reader, reader.end_pass)

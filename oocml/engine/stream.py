@@ -12,9 +12,10 @@ import numpy as np
 
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import with_rows
-from oocml.engine.learner import FoldBatch, Reader, Request, Stage, Step
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Reader, Request, Stage, Step
 from oocml.engine.memory import WorkingMemory
-from oocml.engine.picking import (
+from oocml.engine.batch import (
     MadeOnUse,
     PickingStep,
     as_stored,

@@ -61,7 +61,7 @@ class _LibraryLimit:
 single_threaded_libraries = _LibraryLimit()
 
 
-class Crew:
+class ThreadPool:
     """Threads that take turns at jobs, a batch at a time, so that all finish together."""
 
     def __init__(self, size: int, libraries: ThreadpoolController) -> None:

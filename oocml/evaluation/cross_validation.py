@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.engine.learner import Together
-from oocml.evaluation.intervals import held_out_ratio
-from oocml.evaluation.results import CrossValidation
+from oocml.evaluation.reporting.intervals import held_out_ratio
+from oocml.evaluation.reporting.results import CrossValidation
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import (
-    Terms,
+    TrialOptions,
     Trial,
     check_error_score,
     check_metric_names,
@@ -22,7 +22,7 @@ from oocml.evaluation.trial import (
     report_failures,
     score_array,
 )
-from oocml.learners.base import Place
+from oocml.learners.base import FitContext
 
 
 def cross_validate_ooc(
@@ -96,13 +96,13 @@ def cross_validate_ooc(
     are `epochs`, `passes`, `accelerated`, and each fold's `callbacks`.
     """
     session = Run(X, y, groups, params, run)
-    rubric, tolerant = session.rubric(scoring), check_error_score(error_score)
-    session.review(estimator, rubric)
+    scorers, tolerant = session.scorers(scoring), check_error_score(error_score)
+    session.review(estimator, scorers)
     folds = session.folds(cv, estimator, purge)
-    session.review.test_rows(estimator, rubric, [fold.test for fold in folds], tolerant=tolerant)
+    session.review.test_rows(estimator, scorers, [fold.test for fold in folds], tolerant=tolerant)
     fitters = session.fitters([fold.train for fold in folds], estimator)
-    terms = Terms(
-        rubric, Place(params=session.params), tolerant, return_train_score, return_estimator
+    terms = TrialOptions(
+        scorers, FitContext(params=session.params), tolerant, return_train_score, return_estimator
     )
     trials = [Trial(estimator, f, fold.test, terms) for f, fold in zip(fitters, folds, strict=True)]
     session.execute(Together(trials))

@@ -9,13 +9,13 @@ from typing import Any, Literal, Unpack
 
 import pandas as pd
 
-from oocml.evaluation.display import page
+from oocml.evaluation.reporting.display import page
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import check_error_score
-from oocml.learners.strategies import Outline
+from oocml.learners.registry import Outline
 from oocml.loading.budget import format_bytes
 from oocml.scoring.scorers import SummedScore, resolve
-from oocml.scoring.scoring import Rubric
+from oocml.scoring.scoring import Scorers
 from oocml.sklearn_private import ScorerParts
 
 _FOLD_BYTES = 4  # for each row: its label and its fold
@@ -86,14 +86,14 @@ def explain(
     with warnings.catch_warnings(record=True, action="always") as caught:
         session = Run(X, y, groups, params, run)
         tolerant = check_error_score(error_score)
-        plan = session.review(estimator, rubric := session.rubric(scoring))
+        plan = session.review(estimator, scorers := session.scorers(scoring))
         folds = session.folds(cv, estimator, purge)
-        session.review.test_rows(estimator, rubric, [f.test for f in folds], tolerant=tolerant)
+        session.review.test_rows(estimator, scorers, [f.test for f in folds], tolerant=tolerant)
         session.fitters([fold.train for fold in folds], estimator)
     leaves = [part for part in plan.walk() if not part.parts]
     own_passes = sum(part.passes for part in leaves if not part.fit.shares_passes)
     largest = max((fold[not return_train_score] for fold in folds), key=lambda rows: rows.size)
-    n_called, streams, whole = _needs_of(rubric, estimator, session)
+    n_called, streams, whole = _needs_of(scorers, estimator, session)
     scored = sum(fold.test.size + return_train_score * fold.train.size for fold in folds)
     n, budget = session.data.n, session.plan.budget
     shared = plan.passes - own_passes + streams
@@ -121,11 +121,11 @@ def _describe(part: Outline) -> dict[str, Any]:
     }
 
 
-def _needs_of(rubric: Rubric, estimator: Any, session: Run) -> tuple[int, bool, bool]:
+def _needs_of(scorers: Scorers, estimator: Any, session: Run) -> tuple[int, bool, bool]:
     """The scorers that read for themselves; whether others share a pass; whether any needs a
     whole fold's predictions.
     """
-    forms = [resolve(scorer, estimator) for scorer in rubric.scorers.values()]
+    forms = [resolve(scorer, estimator) for scorer in scorers.by_name.values()]
     n_called = sum(not isinstance(form, ScorerParts | SummedScore) for form in forms)
-    whole = n_called > 0 or bool(session.review.whole_fold_metrics(estimator, rubric))
+    whole = n_called > 0 or bool(session.review.whole_fold_metrics(estimator, scorers))
     return n_called, n_called < len(forms), whole

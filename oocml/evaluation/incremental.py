@@ -10,10 +10,10 @@ from sklearn.utils.metaestimators import available_if
 from oocml.engine.learner import Reader, Step
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.streaming import Streaming, inner_has
-from oocml.learners.base import Pace, Place
-from oocml.learners.fold import FoldFitter
-from oocml.learners.pipelines import Enclosing
-from oocml.learners.strategies import BY_CLASS, is_weighted
+from oocml.learners.base import Pace, FitContext
+from oocml.learners.fold import TrainingFold
+from oocml.learners.composite.pipelines import Enclosing
+from oocml.learners.registry import BY_CLASS, is_weighted
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step
 from oocml.splitting.rowsets import Span
@@ -120,7 +120,7 @@ class _Wrapped(Enclosing):
 
     method = "wrapper"
 
-    def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
+    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
         self.wrapper, self.before = estimator, place.steps
         estimator._schema = None if place.steps else Schema.of(fold.setting.data)
         self.place = self.within(estimator, place)

@@ -8,10 +8,10 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from oocml.engine.learner import Together
-from oocml.evaluation.results import LearningCurve
+from oocml.evaluation.reporting.results import LearningCurve
 from oocml.evaluation.run import Run, RunOptions, auto_epochs
 from oocml.evaluation.trial import (
-    Terms,
+    TrialOptions,
     Trial,
     check_error_score,
     check_metric_names,
@@ -20,7 +20,7 @@ from oocml.evaluation.trial import (
     report_failures,
     score_array,
 )
-from oocml.learners.base import Place
+from oocml.learners.base import FitContext
 from oocml.splitting.subsets import random_subsets
 
 
@@ -63,14 +63,14 @@ def learning_curve_ooc(
     """
     check_one_metric(scoring, "learning_curve_ooc")
     session = Run(X, y, groups, params, run)
-    rubric, tolerant = session.rubric(scoring), check_error_score(error_score)
-    session.review(estimator, rubric)
+    scorers, tolerant = session.scorers(scoring), check_error_score(error_score)
+    session.review(estimator, scorers)
     folds = session.folds(cv, estimator, purge)
-    session.review.test_rows(estimator, rubric, [fold.test for fold in folds], tolerant=tolerant)
+    session.review.test_rows(estimator, scorers, [fold.test for fold in folds], tolerant=tolerant)
     sizes = _in_rows(train_sizes, folds[0].train.size)
     subsets = [rows for fold in folds for rows in random_subsets(fold.train, sizes, session.seed)]
     numbers = np.arange(len(folds)).repeat(len(sizes)).tolist()
-    terms = Terms(rubric, Place(params=session.params), tolerant, score_train=True)
+    terms = TrialOptions(scorers, FitContext(params=session.params), tolerant, score_train=True)
     trials = []
     for number, fitter in zip(numbers, session.fitters(subsets, estimator, numbers), strict=True):
         train, test = folds[number]

@@ -14,13 +14,13 @@ from sklearn.utils import get_tags
 
 from oocml.engine.spill import check_spill
 from oocml.evaluation.routing import check_requests
-from oocml.learners.strategies import Outline, outline
+from oocml.learners.registry import Outline, outline
 from oocml.learners.targets import Targets
 from oocml.scoring.checks import check_scorer, without_classes
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.replay import Replay
 from oocml.scoring.scorers import last_step, make_replay, resolve
-from oocml.scoring.scoring import Rubric
+from oocml.scoring.scoring import Scorers
 from oocml.scoring.tallies import Whole
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.batches import is_record
@@ -48,7 +48,7 @@ class Review:
     params: Mapping[str, Any]
     warn: Any
 
-    def __call__(self, estimator: Any, rubric: Rubric | None = None) -> Outline:
+    def __call__(self, estimator: Any, scorers: Scorers | None = None) -> Outline:
         data, model = self.targets.data, last_step(estimator)
         plan = outline(estimator, self.epochs, self.params, weighted="sample_weight" in data)
         if "y" not in data and hasattr(model, "fit") and get_tags(model).target_tags.required:
@@ -67,11 +67,11 @@ class Review:
                 "as a field for each key. Pass np.array(dicts, dtype=object) instead."
             )
         given = [*self.params, *(name for name in ROLES[2:] if name in data)]
-        check_requests(steps, estimator, rubric.scorers.values() if rubric else (), given)
+        check_requests(steps, estimator, scorers.by_name.values() if scorers else (), given)
         classes = self.classes_of(estimator)
         self._check_given_classes(classes)
-        if rubric:
-            self.scorers(estimator, rubric, classes)
+        if scorers:
+            self.scorers(estimator, scorers, classes)
         for part in plan.walk():
             for message in part.warnings:
                 self.warn(message)
@@ -93,9 +93,9 @@ class Review:
     def classes_of(self, estimator: Any) -> Any:
         return self.targets.classes_for(last_step(estimator)) if is_classifier(estimator) else None
 
-    def whole_fold_metrics(self, estimator: Any, rubric: Rubric) -> list[Replay]:
+    def whole_fold_metrics(self, estimator: Any, scorers: Scorers) -> list[Replay]:
         """The metrics that keep every prediction of a fold until it is scored."""
-        forms = (resolve(scorer, estimator) for scorer in rubric.scorers.values())
+        forms = (resolve(scorer, estimator) for scorer in scorers.by_name.values())
         replays = [
             make_replay(form, estimator, self.classes_of(estimator))
             for form in forms
@@ -109,17 +109,17 @@ class Review:
         ]
 
     def test_rows(
-        self, estimator: Any, rubric: Rubric, tests: Sequence[RowSet], *, tolerant: bool
+        self, estimator: Any, scorers: Scorers, tests: Sequence[RowSet], *, tolerant: bool
     ) -> None:
         """Refuse, or warn of, scores that could not be taken on these sets of rows."""
-        replays = self.whole_fold_metrics(estimator, rubric)
+        replays = self.whole_fold_metrics(estimator, scorers)
         classes = self.classes_of(estimator)
         widths = {
             each.method: 1 if each.method == "predict" or classes is None else len(classes)
             for each in replays
         }
         row_bytes = sum(_SPILLED_BYTES + 4 * width for width in widths.values())
-        check_spill(rubric.scratch, [row_bytes * rows.size for rows in tests])
+        check_spill(scorers.scratch, [row_bytes * rows.size for rows in tests])
         if not (replays and isinstance(classes, np.ndarray) and self.targets.n_outputs == 1):
             return
         for number, rows in enumerate(tests):
@@ -136,10 +136,10 @@ class Review:
                     raise ValueError(message) from outcome
                 self.warn(message)
 
-    def scorers(self, estimator: Any, rubric: Rubric, classes: Any) -> None:
+    def scorers(self, estimator: Any, scorers: Scorers, classes: Any) -> None:
         weighted = "sample_weight" in self.targets.data
         n_outputs = self.targets.n_outputs if "y" in self.targets.data else 0
-        for name, scorer in rubric.scorers.items():
+        for name, scorer in scorers.by_name.items():
             check_scorer(
                 name, scorer, estimator, classes=classes, n_outputs=n_outputs, weighted=weighted
             )

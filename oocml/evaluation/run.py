@@ -19,15 +19,15 @@ from oocml.engine.learner import Learner
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
 from oocml.evaluation.review import Review, WarnOnce
-from oocml.learners.base import Fit, Pace, PerRow, Place
-from oocml.learners.fold import FoldFitter, Setting
-from oocml.learners.fused.choice import accelerates
-from oocml.learners.strategies import check_estimator
+from oocml.learners.base import Fit, Pace, PerRow, FitContext
+from oocml.learners.fold import TrainingFold, RunContext
+from oocml.learners.compiled.choice import accelerates
+from oocml.learners.registry import check_estimator
 from oocml.learners.targets import Targets
-from oocml.learners.watching import check_callbacks, hand_back
+from oocml.learners.models.callbacks import check_callbacks, hand_back
 from oocml.loading.loader import DataLoader
 from oocml.scoring.scorers import Wrapper, inner_folds, layers, name_scorers
-from oocml.scoring.scoring import Rubric
+from oocml.scoring.scoring import Scorers
 from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
 from oocml.splitting.folds import draw_folds
@@ -59,13 +59,13 @@ def auto_epochs(n_obs: int) -> int:
     return min(50, math.ceil(1_000_000 / n_obs))
 
 
-def rubric_for(data: Dataset, scoring: Any) -> Rubric:
+def scorers_for(data: Dataset, scoring: Any) -> Scorers:
     fields = frozenset(name for name in ROLES[:3] if name in data)
-    return Rubric(name_scorers(scoring), fields, data.loader.scratch)
+    return Scorers(name_scorers(scoring), fields, data.loader.scratch)
 
 
 class Run:
-    """Use in this order: `review` and `rubric`, `folds`, `fitters`, `execute`."""
+    """Use in this order: `review` and `scorers`, `folds`, `fitters`, `execute`."""
 
     def __init__(
         self,
@@ -105,8 +105,8 @@ class Run:
         self.warn = WarnOnce()
         self.review = Review(self.targets, self.epochs, self.params, self.warn)
 
-    def rubric(self, scoring: Any) -> Rubric:
-        return rubric_for(self.data, scoring)
+    def scorers(self, scoring: Any) -> Scorers:
+        return scorers_for(self.data, scoring)
 
     def folds(self, cv: Any, estimator: Any, purge: bool) -> list[Fold]:
         check_estimator(estimator)
@@ -122,7 +122,7 @@ class Run:
 
     def fitters(
         self, training: Sequence[RowSet], estimator: Any, numbers: Iterable[int] | None = None
-    ) -> list[FoldFitter]:
+    ) -> list[TrainingFold]:
         """Plan the reads for models that train on these sets of rows at once."""
         self.accelerated = accelerates(estimator, self.data, self.accelerate)
         self.plan = plan_for(self.data, [*training] * inner_folds(estimator))
@@ -133,7 +133,7 @@ class Run:
         numbers = list(range(len(training)) if numbers is None else numbers)
         if is_classifier(estimator):
             self._warn_of_absent_classes(numbers, training)
-        setting = Setting(
+        setting = RunContext(
             self.data,
             self.targets,
             self.plan.budget,
@@ -146,7 +146,7 @@ class Run:
             self.callbacks,
             self.forward,
         )
-        return [FoldFitter(setting, rows, (n,)) for n, rows in zip(numbers, training, strict=True)]
+        return [TrainingFold(setting, rows, (n,)) for n, rows in zip(numbers, training, strict=True)]
 
     def _spread_targets(self, are_classes: bool) -> None:
         strata = self.targets.strata(are_classes=are_classes)
@@ -174,8 +174,8 @@ class Run:
                 "If the data is sorted by label, use a stratified or shuffled splitter."
             )
 
-    def fit(self, estimator: Any, fitter: FoldFitter, pace: Pace) -> Fit:
-        return fitter.fit(fitter.seeded(estimator), Place(params=self.params, pace=pace))
+    def fit(self, estimator: Any, fitter: TrainingFold, pace: Pace) -> Fit:
+        return fitter.fit(fitter.seeded(estimator), FitContext(params=self.params, pace=pace))
 
     def hand_back(self, estimator: Any, copies: Sequence[Sequence[Any]]) -> None:
         wrappers = [each for each in layers(estimator) if isinstance(each, Wrapper)]

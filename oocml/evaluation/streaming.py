@@ -90,9 +90,9 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         fitted, y = self._fitted(), y if self._schema is None else self._schema.conform_labels(y)
         session = self._run(self._conform(X), y, None, {"sample_weight": sample_weight})
-        rubric = session.rubric(self._own_scorer)
-        session.review.scorers(fitted.estimator, rubric, None)
-        session.apply(scoring := Scoring(fitted, Span(session.data.n), rubric))
+        scorers = session.scorers(self._own_scorer)
+        session.review.scorers(fitted.estimator, scorers, None)
+        session.apply(scoring := Scoring(fitted, Span(session.data.n), scorers))
         if isinstance(score := scoring.scores["score"], Exception):
             raise score
         return float(score[self.refit] if isinstance(score, dict) else score)

@@ -17,9 +17,9 @@ from sklearn.exceptions import FitFailedWarning
 
 from oocml.engine.learner import Learner, Reader, wanted_by
 from oocml.engine.scan import is_fatal
-from oocml.learners.base import CrowdedOut, Fit, Pace, Place
-from oocml.learners.fold import FoldFitter
-from oocml.scoring.scoring import Rubric, Scoring
+from oocml.learners.base import NoRoomForModel, Fit, Pace, FitContext
+from oocml.learners.fold import TrainingFold
+from oocml.scoring.scoring import Scorers, Scoring
 from oocml.splitting.rowsets import RowSet
 
 
@@ -45,11 +45,11 @@ def check_metric_names(names: list[str], function: str) -> None:
 
 
 @dataclass(frozen=True)
-class Terms:
+class TrialOptions:
     """What all trials of a run have in common."""
 
-    rubric: Rubric
-    place: Place
+    scorers: Scorers
+    place: FitContext
     tolerant: bool
     score_train: bool = False
     keep_model: bool = False
@@ -69,9 +69,9 @@ class Trial(Learner):
     def __init__(
         self,
         estimator: Any,
-        fitter: FoldFitter,
+        fitter: TrainingFold,
         test: RowSet,
-        terms: Terms,
+        terms: TrialOptions,
         pace: Pace | None = None,
     ) -> None:
         self.estimator, self.fitter, self.test, self.terms = estimator, fitter, test, terms
@@ -100,7 +100,7 @@ class Trial(Learner):
             return []
         try:
             readers = self._advance()
-        except CrowdedOut:
+        except NoRoomForModel:
             self.fit, self.crowded_out = None, True
             return []
         except Exception as error:
@@ -132,7 +132,7 @@ class Trial(Learner):
             self.fit_time = self.fit.time_spent() + sum(step.seconds for step in fitted.steps)
             sides = {"test": self.test, "train": self.fitter.rows}
             self.scorings = {
-                side: Scoring(fitted, sides[side], terms.rubric)
+                side: Scoring(fitted, sides[side], terms.scorers)
                 for side in ("test", "train")[: 1 + terms.score_train]
             }
         if readers := wanted_by(self.scorings.values()):

@@ -13,13 +13,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from oocml.engine.learner import Learner, Reader, Request, Shared, Stage, Step
-from oocml.learners.rowwise import looks_across_rows
-from oocml.learners.tabulating import with_tabulation
+from oocml.learners.steps.rowwise import looks_across_rows
+from oocml.learners.steps.distinct import by_distinct_values
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, duplicate, is_sparse
 
 if TYPE_CHECKING:
-    from oocml.learners.fold import FoldFitter
+    from oocml.learners.fold import TrainingFold
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class PerRow:
 
 
 @dataclass
-class Room(Shared):
+class ModelMemory(Shared):
     """The memory for a search's models. One that does not fit waits for a later group."""
 
     limit: int
@@ -43,7 +43,7 @@ class Room(Shared):
         return True
 
 
-class CrowdedOut(Exception):
+class NoRoomForModel(Exception):
     """A model has given up its place, to be trained again when there is room."""
 
 
@@ -53,7 +53,7 @@ class Pace(Shared):
 
     share: Fraction | None = None  # pause after this share of all the training
     candidate: int | None = None
-    room: Room | None = None
+    room: ModelMemory | None = None
     rows_trained: int = 0
     model_bytes: int = 0
     diverged: bool = False  # a callback stopped it for that, and none restored it
@@ -61,7 +61,7 @@ class Pace(Shared):
 
 
 @dataclass(frozen=True)
-class Place:
+class FitContext:
     """Where in a pipeline an estimator stands."""
 
     steps: tuple[Step, ...] = ()  # fitted, and applied to X before it
@@ -101,7 +101,7 @@ def as_fitted(model: Any, before: tuple[Step, ...] = ()) -> Fitted:
 
 class Transform(Step):
     def __init__(self, transformer: Any) -> None:
-        self.transformer, self.runner = transformer, with_tabulation(transformer)
+        self.transformer, self.runner = transformer, by_distinct_values(transformer)
         self.name = self.__name__ = type(transformer).__name__
         self.copies = writes_to_input(transformer)
         self.n_calls = 0
@@ -141,7 +141,7 @@ class Fit(Learner):
     shares_passes: ClassVar[bool] = True  # with other folds
     estimator: Any
 
-    def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
+    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
         self.estimator, self.before = estimator, place.steps
 
     @classmethod
@@ -202,7 +202,7 @@ class Gathering(Reader, Fit):
     method = "exact"
     takes_y = False
 
-    def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
+    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
         Fit.__init__(self, estimator, fold, place)
         self.params = place.params
         self.n_rows, self.allowance, self.scratch = fold.rows.size, fold.allowance, fold.scratch

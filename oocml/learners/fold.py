@@ -15,9 +15,9 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from oocml.engine.dataset import Dataset
-from oocml.learners.base import Fit, Place
-from oocml.learners.merging import start_fit
-from oocml.learners.strategies import choose, is_weighted
+from oocml.learners.base import Fit, FitContext
+from oocml.splitting.parts import start_fit
+from oocml.learners.registry import choose, is_weighted
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
 from oocml.splitting.rowsets import Fold, RowSet
@@ -25,7 +25,7 @@ from oocml.splitting.validation import hold_out
 
 
 @dataclass(frozen=True)
-class Setting:
+class RunContext:
     """What all folds of a run have in common."""
 
     data: Dataset
@@ -39,12 +39,12 @@ class Setting:
     warn: Callable[..., None]
     callbacks: tuple[Any, ...]
     forward: bool  # whether the order of the rows is one of time
-    parts: dict[RowSet, list[FoldFitter]] = field(default_factory=dict, init=False, compare=False)
+    parts: dict[RowSet, list[TrainingFold]] = field(default_factory=dict, init=False, compare=False)
 
 
-class FoldFitter:
+class TrainingFold:
     def __init__(
-        self, setting: Setting, rows: RowSet, number: tuple[int, ...], *, is_fold: bool = True
+        self, setting: RunContext, rows: RowSet, number: tuple[int, ...], *, is_fold: bool = True
     ) -> None:
         self.setting, self.rows, self.number, self.is_fold = setting, rows, number, is_fold
         data, budget = setting.data, setting.budget
@@ -99,7 +99,7 @@ class FoldFitter:
             )
         return self._held_out[key]
 
-    def fit(self, estimator: Any, place: Place) -> Fit:
+    def fit(self, estimator: Any, place: FitContext) -> Fit:
         """The fit of an estimator, which is handed over. An equal transformer's is reused."""
         strategy = choose(estimator, place.last)
         if place.last:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from oocml.engine.learner import FoldBatch
+from oocml.engine.batch import FoldBatch
 from oocml.learners.base import Gathering
 from oocml.sources.batches import duplicate
 

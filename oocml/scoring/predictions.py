@@ -13,7 +13,8 @@ from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
 from oocml.engine.dataset import Dataset
-from oocml.engine.learner import FoldBatch, Reader, Request, Stage
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Reader, Request, Stage
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for
 from oocml.scoring.fitted import Fitted

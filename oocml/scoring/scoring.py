@@ -13,7 +13,8 @@ import numpy as np
 
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import with_rows
-from oocml.engine.learner import FoldBatch, Reader, Request, Shared, Stage
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Reader, Request, Shared, Stage
 from oocml.engine.scan import Scan, is_fatal
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.fitted import Fitted, Responding
@@ -30,7 +31,7 @@ from oocml.views.view import ObsView
 
 
 @dataclass(frozen=True)
-class Rubric(Shared):
+class Scorers(Shared):
     """What every model of a run is scored by."""
 
     scorers: Mapping[str, Any]
@@ -41,12 +42,12 @@ class Rubric(Shared):
 class Scoring(Reader):
     """Leaves `scores`: for each name a number, or the error that its scorer raised."""
 
-    def __init__(self, fitted: Fitted, rows: RowSet, rubric: Rubric) -> None:
-        self.fitted, self.rows, self.rubric = fitted, rows, rubric
-        self.scores: dict[str, Any] = dict.fromkeys(rubric.scorers)
+    def __init__(self, fitted: Fitted, rows: RowSet, scorers: Scorers) -> None:
+        self.fitted, self.rows, self.scorers = fitted, rows, scorers
+        self.scores: dict[str, Any] = dict.fromkeys(scorers.by_name)
         self.streamed: dict[str, ScorerParts | SummedScore] = {}
         self.called: dict[str, Callable[..., Any]] = {}
-        for name, scorer in rubric.scorers.items():
+        for name, scorer in scorers.by_name.items():
             form = resolve(scorer, fitted.estimator)
             if isinstance(form, ScorerParts | SummedScore):
                 self.streamed[name] = form
@@ -60,7 +61,7 @@ class Scoring(Reader):
         self.sums = {n: 0.0 for n, form in self.streamed.items() if isinstance(form, SummedScore)}
         self.errors: dict[Hashable, Exception] = {}
         stage = Stage.SCORING if self.streamed else Stage.PULL
-        self.ask(Request(stage, self.rows, self.fitted.steps, self.rubric.fields))
+        self.ask(Request(stage, self.rows, self.fitted.steps, self.scorers.fields))
 
     def _choose_tallies(self, batch: FoldBatch) -> None:
         estimator = self.fitted.estimator
@@ -74,7 +75,7 @@ class Scoring(Reader):
                     self.scores[name] = error
                     continue
                 n_outputs = batch.y.size // len(batch.rows)
-                key, make = choose_tally(replay, n_outputs, self.rows, self.rubric.scratch)
+                key, make = choose_tally(replay, n_outputs, self.rows, self.scorers.scratch)
                 if key not in self.tallies:
                     self.tallies[key] = replay.method, make()
                 self.routes[name] = key, replay
@@ -131,7 +132,7 @@ class Scoring(Reader):
 
     def __getstate__(self) -> dict[str, Any]:
         if any(isinstance(tally, Whole) for _, tally in self.tallies.values()):
-            return vars(Scoring(self.fitted, self.rows, self.rubric))  # scratch does not last
+            return vars(Scoring(self.fitted, self.rows, self.scorers))  # scratch does not last
         return vars(self)
 
 

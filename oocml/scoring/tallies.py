@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import metrics
 
-from oocml.engine.learner import FoldBatch
+from oocml.engine.batch import FoldBatch
 from oocml.engine.spill import Spill
 from oocml.scoring.clustering import score_contingency
 from oocml.scoring.replay import Replay

@@ -16,7 +16,7 @@ from oocml.splitting.rowsets import RowSet
 _BUCKET_BITS = np.uint64(48)
 
 
-def lottery(rows: Rows, seed: int) -> NDArray[np.uint64]:
+def random_keys(rows: Rows, seed: int) -> NDArray[np.uint64]:
     """A lot for each row. The rows with the lowest lots are a uniform sample."""
     key = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     return scramble(rows.astype(np.uint64) ^ key)
@@ -29,7 +29,7 @@ class Drawn(RowSet):
         self.n, self.parent, self.seed, self.highest = parent.n, parent, seed, highest
 
     def count(self, rows: Rows) -> NDArray[Any]:
-        found: NDArray[Any] = self.parent.count(rows) * (lottery(rows, self.seed) <= self.highest)
+        found: NDArray[Any] = self.parent.count(rows) * (random_keys(rows, self.seed) <= self.highest)
         return found
 
 
@@ -37,7 +37,7 @@ def random_subsets(parent: RowSet, sizes: Sequence[int], seed: int) -> list[RowS
     """Uniform samples of these sizes, each within the larger ones, with no state for each row."""
 
     def all_lots() -> Any:
-        return (lottery(rows[parent.places(rows)], seed) for rows in blocks(parent.n))
+        return (random_keys(rows[parent.places(rows)], seed) for rows in blocks(parent.n))
 
     ends = sum(
         np.bincount((lots >> _BUCKET_BITS).astype(int), minlength=1 << 16) for lots in all_lots()

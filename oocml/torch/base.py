@@ -19,8 +19,8 @@ from torch import nn
 
 from oocml.arguments import check_choice, check_count, draw_seed
 from oocml.evaluation.run import auto_epochs
-from oocml.learners.neural import Neural
-from oocml.learners.torch_random import RandomStream
+from oocml.learners.models.neural import Neural
+from oocml.learners.models.torch_random import RandomStream
 from oocml.loading.devices import find_device, send
 from oocml.sources.batches import is_record, n_rows, take, to_numpy
 from oocml.torch.inputs import Inputs, ToDevice, columns_of, gather, prepare

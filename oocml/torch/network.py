@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from oocml.learners.torch_random import RandomStream, unlocked_work, wait_for_unlocked_work
+from oocml.learners.models.torch_random import RandomStream, unlocked_work, wait_for_unlocked_work
 from oocml.loading.devices import is_available
 from oocml.sources.batches import Batch, is_record
 from oocml.torch.inputs import Inputs

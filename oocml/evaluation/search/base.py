@@ -18,22 +18,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.learner import Reader
-from oocml.evaluation.intervals import held_out_ratio
+from oocml.evaluation.reporting.intervals import held_out_ratio
 from oocml.evaluation.review import Review
-from oocml.evaluation.run import Run, rubric_for
+from oocml.evaluation.run import Run, scorers_for
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.search import fingerprints, log, reports
 from oocml.evaluation.search.candidates import build, screen
-from oocml.evaluation.search.contest import LEAST_ROOM, Contest, Rules
+from oocml.evaluation.search.learner import LEAST_ROOM, SearchLearner, SearchPlan
 from oocml.evaluation.search.schedules import Bracket
 from oocml.evaluation.search.table import deciding_metric
 from oocml.evaluation.streaming import Streaming
-from oocml.evaluation.trial import Terms, check_error_score
-from oocml.learners.base import Place
-from oocml.learners.fold import FoldFitter
-from oocml.learners.fused.choice import accelerates, compiles, takes_shortcuts
-from oocml.learners.pipelines import Enclosing
-from oocml.learners.strategies import BY_CLASS, check_estimator, outline
+from oocml.evaluation.trial import TrialOptions, check_error_score
+from oocml.learners.base import FitContext
+from oocml.learners.fold import TrainingFold
+from oocml.learners.compiled.choice import accelerates, compiles, takes_shortcuts
+from oocml.learners.composite.pipelines import Enclosing
+from oocml.learners.registry import BY_CLASS, check_estimator, outline
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.lazy_model import RESPONSES
 from oocml.scoring.scorers import OwnScore, name_scorers
@@ -112,19 +112,19 @@ class Search(Streaming):
             )
         return super()._fitted()
 
-    def _rules(self, review: Review, place: Place, folds: Sequence[Fold], seed: int) -> Rules:
+    def _rules(self, review: Review, place: FitContext, folds: Sequence[Fold], seed: int) -> SearchPlan:
         settings, brackets = self._lineup(seed, review.epochs * max(f.train.size for f in folds))
         if not settings:
             raise ValueError("A search needs at least one candidate; the parameters give none.")
         estimators = [build(self.estimator, each) for each in settings]
-        rubric = rubric_for(review.targets.data, self.scoring)
+        scorers = scorers_for(review.targets.data, self.scoring)
         if not callable(self.scoring):
-            deciding_metric(list(rubric.scorers), self.refit, needed=self._in_rounds)
+            deciding_metric(list(scorers.by_name), self.refit, needed=self._in_rounds)
         tolerant = check_error_score(self.error_score)
-        objections, usable = screen(estimators, review, rubric, tolerant)
-        review.test_rows(usable, rubric, [fold.test for fold in folds], tolerant=tolerant)
-        terms = Terms(rubric, place, tolerant, self.return_train_score)
-        return Rules(
+        objections, usable = screen(estimators, review, scorers, tolerant)
+        review.test_rows(usable, scorers, [fold.test for fold in folds], tolerant=tolerant)
+        terms = TrialOptions(scorers, place, tolerant, self.return_train_score)
+        return SearchPlan(
             settings,
             estimators,
             objections,
@@ -147,16 +147,16 @@ class Search(Streaming):
             inner = self._unfitted()._inner
             folds = session.folds(self.cv, self.estimator, self.purge)
             _check_fold_count(self.cv, len(folds))
-            rules = self._rules(session.review, Place(params=session.params), folds, session.seed)
+            rules = self._rules(session.review, FitContext(params=session.params), folds, session.seed)
             if self.verbose:
                 log.print_plan(len(rules.settings), len(folds))
             fitters = session.fitters([fold.train for fold in folds], inner)
-            refitter = FoldFitter(fitters[0].setting, Span(session.data.n), (0,), is_fold=False)
+            refitter = TrainingFold(fitters[0].setting, Span(session.data.n), (0,), is_fold=False)
             room = max(LEAST_ROOM, session.plan.budget.memory)
-            contest = Contest(rules, fitters, [fold.test for fold in folds], refitter, room)
+            contest = SearchLearner(rules, fitters, [fold.test for fold in folds], refitter, room)
             if checkpoint:
                 known = [refitter.setting, session.data, rules, *(s for f in folds for s in f)]
-                known += [rules.terms, rules.terms.rubric, *rules.estimators]
+                known += [rules.terms, rules.terms.scorers, *rules.estimators]
                 contest = checkpoint.resume(
                     contest, self._fingerprint(session, rules, folds), known
                 )
@@ -173,7 +173,7 @@ class Search(Streaming):
             delattr(self, name)
         return self
 
-    def _fingerprint(self, session: Run, rules: Rules, folds: Sequence[Fold]) -> dict[str, Any]:
+    def _fingerprint(self, session: Run, rules: SearchPlan, folds: Sequence[Fold]) -> dict[str, Any]:
         digests = {
             "the estimator": self.estimator,
             "the candidates": rules.settings,
@@ -202,14 +202,14 @@ class Search(Streaming):
             "scikit-learn": ".".join(sklearn.__version__.split(".")[:2]),
         }
 
-    def _take_results(self, contest: Contest, ratio: float, epochs: int) -> None:
+    def _take_results(self, contest: SearchLearner, ratio: float, epochs: int) -> None:
         self.cv_results_, self.epochs_, self._ratio = contest.table, epochs, ratio
         setting, estimators = contest.refitter.setting, contest.rules.estimators
         paths = [accelerates(each, setting.data, setting.accelerate) for each in estimators]
         self.accelerated_ = np.array([paths[entry.candidate] for entry in contest.entries])
         self.n_splits_, self._metrics = len(contest.fitters), contest.metrics
         self.multimetric_ = contest.metrics != ["score"]
-        scorers = contest.rules.terms.rubric.scorers
+        scorers = contest.rules.terms.scorers.by_name
         scorers = {
             n: check_scoring(self._inner) if type(s) is OwnScore else s for n, s in scorers.items()
         }
@@ -278,7 +278,7 @@ class _Nested(Enclosing):
 
     method = "search"
 
-    def __init__(self, estimator: Any, fold: FoldFitter, place: Place) -> None:
+    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
         self.search, self.before, self.pace = estimator, place.steps, place.pace
         setting, place = fold.setting, self.within(estimator, place)
         estimator._schema = None if self.before else Schema.of(setting.data)
@@ -289,11 +289,11 @@ class _Nested(Enclosing):
         seed = estimator.random_state if isinstance(estimator.random_state, int) else setting.seed
         rules = estimator._rules(review, place, folds, seed)
         inner = replace(setting, training=tuple(f.train for f in folds), forward=forward)
-        fitters = [FoldFitter(inner, f.train, (*fold.number, n)) for n, f in enumerate(folds)]
+        fitters = [TrainingFold(inner, f.train, (*fold.number, n)) for n, f in enumerate(folds)]
         room = max(LEAST_ROOM, setting.budget.memory) // len(setting.training)
-        self.contest = Contest(rules, fitters, [f.test for f in folds], fold, room)
+        self.contest = SearchLearner(rules, fitters, [f.test for f in folds], fold, room)
 
-    def _inner_folds(self, fold: FoldFitter) -> tuple[list[Fold], bool]:
+    def _inner_folds(self, fold: TrainingFold) -> tuple[list[Fold], bool]:
         search, rows = self.search, fold.rows.indices()
         data = fold.setting.data.subset(rows)
         stratify = is_classifier(search.estimator) and fold.targets.n_outputs == 1

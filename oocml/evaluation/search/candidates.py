@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from oocml.engine.scan import is_fatal
 from oocml.evaluation.review import Review
-from oocml.scoring.scoring import Rubric
+from oocml.scoring.scoring import Scorers
 
 
 def build(estimator: Any, params: Mapping[str, Any]) -> Any:
@@ -32,23 +32,23 @@ def build(estimator: Any, params: Mapping[str, Any]) -> Any:
 
 
 def screen(
-    estimators: Sequence[Any], review: Review, rubric: Rubric, tolerant: bool
+    estimators: Sequence[Any], review: Review, scorers: Scorers, tolerant: bool
 ) -> tuple[list[Exception | None], Any]:
     """For each candidate, why it cannot be fitted; and one that can be fitted and scored."""
 
-    def objection(estimator: Any, rubric: Rubric | None) -> Exception | None:
+    def objection(estimator: Any, scorers: Scorers | None) -> Exception | None:
         try:
-            review(estimator, rubric)
+            review(estimator, scorers)
         except Exception as error:
             if not tolerant or is_fatal(error):
                 raise
             return error
         return None
 
-    unfit = [objection(each, None if tolerant else rubric) for each in estimators]
+    unfit = [objection(each, None if tolerant else scorers) for each in estimators]
     first = None
     for estimator, error in zip(estimators, unfit, strict=True):
-        if (error := error or objection(estimator, rubric)) is None:
+        if (error := error or objection(estimator, scorers)) is None:
             return unfit, estimator
         first = first or error
     assert first is not None

@@ -17,11 +17,11 @@ from oocml.arguments import check_count
 from oocml.evaluation.review import Review
 from oocml.evaluation.search import schedules
 from oocml.evaluation.search.base import Search
-from oocml.evaluation.search.contest import Contest, Rules
+from oocml.evaluation.search.learner import SearchLearner, SearchPlan
 from oocml.evaluation.search.exhaustive import OverDistributions, OverGrid
 from oocml.evaluation.search.schedules import Bracket
-from oocml.learners.base import Place
-from oocml.learners.boosting import is_xgboost
+from oocml.learners.base import FitContext
+from oocml.learners.models.boosting import is_xgboost
 from oocml.scoring.scorers import last_step
 from oocml.splitting.rowsets import Fold
 
@@ -60,7 +60,7 @@ class _Halving(Search):
         extra = (needed - n_cuts) * bool(self.aggressive_elimination)
         return [schedules.halving(range(n_candidates), n_cuts, self._factor, extra)]
 
-    def _rules(self, review: Review, place: Place, folds: Sequence[Fold], seed: int) -> Rules:
+    def _rules(self, review: Review, place: FitContext, folds: Sequence[Fold], seed: int) -> SearchPlan:
         rules = super()._rules(review, place, folds, seed)
         if any(is_xgboost(last_step(each)) for each in rules.estimators):
             raise TypeError(
@@ -69,7 +69,7 @@ class _Halving(Search):
             )
         return rules
 
-    def _take_results(self, contest: Contest, ratio: float, epochs: int) -> None:
+    def _take_results(self, contest: SearchLearner, ratio: float, epochs: int) -> None:
         super()._take_results(contest, ratio, epochs)
         shares = np.array([entry.share for entry in contest.entries])
         self.n_candidates_ = list(Counter(shares).values())

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oocml.evaluation import plots
-from oocml.evaluation.display import page
-from oocml.evaluation.intervals import METHOD, spread_of
+from oocml.evaluation.reporting import plots
+from oocml.evaluation.reporting.display import page
+from oocml.evaluation.reporting.intervals import METHOD, spread_of
 
 
 @dataclass(frozen=True)

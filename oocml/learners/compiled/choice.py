@@ -1,0 +1,105 @@
+"""Whether a run, and a model in it, takes the compiled path. No features are read to decide."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import warnings
+from functools import cache
+from numbers import Integral
+from typing import Any
+
+from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
+
+from oocml.engine.dataset import Dataset
+from oocml.extras import require
+from oocml.scoring.scorers import last_step
+
+# Loading compiled code takes about half a second, which smaller data would not repay.
+LARGE_ROWS, LARGE_BYTES = 100_000, 32_000_000
+_LONG_RUN = 50  # times the least large data, over all folds and epochs: several seconds
+
+_SCHEDULES = ("constant", "optimal", "invscaling", "adaptive")
+
+
+def accelerates(estimator: Any, data: Dataset, accelerate: bool | str) -> bool:
+    """Whether the kernel trains this model, or the one that ends this Pipeline.
+
+    Raises if `accelerate` is True and numba is not installed.
+    """
+    if accelerate is True:
+        _load_numba()
+    model = last_step(estimator)
+    if not (is_covered(model) and compiles(data, accelerate)):
+        return False
+    from oocml.learners.compiled.selfcheck import agrees
+
+    return agrees(model)
+
+
+def takes_shortcuts(data: Dataset, accelerate: bool | str) -> bool:
+    """Whether a run merges its folds' statistics and predicts directly, which needs no numba."""
+    return accelerate is True or _size(data) >= 1
+
+
+def compiles(data: Dataset, accelerate: bool | str) -> bool:
+    return bool(accelerate) and takes_shortcuts(data, accelerate) and _has_numba()
+
+
+def is_covered(model: Any) -> bool:
+    """A `random_state` of None counts as a number, since a run gives it one."""
+    return (
+        type(model) in (SGDClassifier, SGDRegressor, Perceptron)
+        and model.learning_rate in _SCHEDULES
+        and not model.verbose
+        and isinstance(model.random_state, Integral | None)
+    )
+
+
+def hint_at_numba(model: Any, data: Dataset, accelerate: bool | str, n_sweeps: int) -> None:
+    """Tell a long run, which trains on the data so many times, what numba would gain."""
+    is_long = _size(data) >= max(1, _LONG_RUN / n_sweeps)
+    if accelerate and is_long and is_covered(model) and not _has_numba():
+        warn_once(
+            "With numba, oocml trains SGDClassifier, SGDRegressor and Perceptron several times "
+            'faster, and grids of them ten times. Install it with pip install "oocml[fast]", or '
+            "pass accelerate=False to silence this."
+        )
+
+
+@cache
+def warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=3)
+
+
+def _size(data: Dataset) -> float:
+    """In units of the least data that counts as large."""
+    return data.n * max(1 / LARGE_ROWS, data.whole.layout.batch_bytes / LARGE_BYTES)
+
+
+def _load_numba() -> None:
+    # Collecting garbage among the new modules would find none, and take as long as the import.
+    pauses = "numba" not in sys.modules and gc.isenabled() and not gc.get_freeze_count()
+    if pauses:
+        gc.disable()
+    try:
+        require("numba", "fast", "accelerate=True")
+    finally:
+        if pauses:
+            gc.freeze()
+            gc.unfreeze()  # which leaves them among the old objects
+            gc.enable()
+
+
+@cache
+def _has_numba() -> bool:
+    try:
+        _load_numba()
+    except ImportError as error:
+        if error.name != "numba":  # as when NumPy is newer than numba allows
+            warn_once(
+                f"numba is installed but cannot be imported ({error}), so training is slower than "
+                "it could be. Upgrade numba, or pass accelerate=False to silence this."
+            )
+        return False
+    return True

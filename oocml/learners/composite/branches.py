@@ -1,0 +1,224 @@
+"""`ColumnTransformer` and `FeatureUnion`: branches that are fitted side by side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.frozen import FrozenEstimator
+from sklearn.preprocessing import OneHotEncoder
+
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Reader, Step, wanted_by
+from oocml.learners.base import Fit, Gathering, FitContext, Transform
+from oocml.learners.composite.pipelines import Composite
+from oocml.learners.transformers.sampled import Sample
+from oocml.learners.transformers.stateless import Peek
+from oocml.scoring.scorers import last_step
+from oocml.sources.batches import Batch, duplicate, is_frame, is_sparse, is_tensor, to_numpy
+
+if TYPE_CHECKING:
+    from oocml.learners.fold import TrainingFold
+
+_WIDE = 1000
+
+
+class Branches(Composite):
+    """Looks at a few rows, fits every branch, and lets scikit-learn join the fitted ones."""
+
+    method = "side by side"
+
+    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
+        super().__init__(estimator, fold, place)
+        self.fold, self.place = fold, place
+        self.head = Peek(None, fold, FitContext(place.steps))
+        self.fits: dict[str, Fit] = {}
+        self.waiting: list[Any] = [self.head]
+        self.stages = ["start", "join"]
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return max(of_parts, default=0)
+
+    def wants(self) -> list[Reader]:
+        while not (readers := wanted_by(self.waiting)) and self.stages:
+            self.waiting = getattr(self, self.stages[0])()
+            del self.stages[0]
+        return readers
+
+    def branch(self, name: str, transformer: Any, *steps: Step) -> Fit:
+        place = self.place_of(name, (*self.before, *steps), last=False)
+        self.fits[name] = self.fold.fit(clone(transformer), place)
+        return self.fits[name]
+
+    def frozen(self, name: str, transformer: Any) -> Any:
+        return _Fitted(self.fits[name].estimator) if name in self.fits else transformer
+
+    def thawed(self, name: str, transformer: Any) -> Any:
+        return self.fits[name].estimator if name in self.fits else transformer
+
+    def time_spent(self) -> float:
+        return sum(fit.time_spent() for fit in self.fits.values())
+
+
+class _Fitted(FrozenEstimator):
+    def fit(self, X: Any, y: Any = None, *args: Any, **kwargs: Any) -> _Fitted:
+        return self  # without the check that it is fitted, which a stateless step may fail
+
+
+def _is_estimator(transformer: Any) -> bool:
+    return not isinstance(transformer, str)
+
+
+class Union(Branches):
+    @classmethod
+    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+        return [
+            (name, each, False) for name, each in estimator.transformer_list if _is_estimator(each)
+        ]
+
+    def start(self) -> list[Fit]:
+        return [self.branch(name, each) for name, each, _ in self.parts(self.estimator, False)]
+
+    def join(self) -> list[Fit]:
+        union, n_jobs = self.estimator, self.estimator.n_jobs
+        union.transformer_list = [(n, self.frozen(n, each)) for n, each in union.transformer_list]
+        union.set_params(n_jobs=None).fit(duplicate(self.head.X)).set_params(n_jobs=n_jobs)
+        union.transformer_list = [(n, self.thawed(n, each)) for n, each in union.transformer_list]
+        return []
+
+
+@dataclass(unsafe_hash=True)
+class Columns(Step):
+    """Columns by position; a lone one without its axis. Equal selections are made once."""
+
+    in_all_folds = True
+    positions: int | tuple[int, ...]
+    name: str = field(default="a choice of columns", compare=False)
+
+    def __call__(self, X: Batch) -> Batch:
+        chosen = self.positions if isinstance(self.positions, int) else list(self.positions)
+        return X.iloc[:, chosen] if is_frame(X) else _as_table(X)[:, chosen]
+
+
+def _as_table(X: Batch) -> Batch:
+    return np.asarray(X, object) if isinstance(X, list) else to_numpy(X) if is_tensor(X) else X
+
+
+def _columns(X: Batch, selection: Any) -> Columns:
+    """Let scikit-learn apply a selection to a row of column numbers."""
+    numbers: Any = np.arange(X.shape[1])[None]
+    numbers = pd.DataFrame(numbers, columns=X.columns) if is_frame(X) else numbers
+    lone = np.isscalar(selection)
+    chooser = ColumnTransformer([("chosen", "passthrough", [selection] if lone else selection)])
+    found = chooser.set_output(transform="default").fit_transform(numbers)
+    positions = np.asarray(found, int).ravel().tolist()
+    return Columns(positions[0] if lone else tuple(positions))
+
+
+def _may_read_values(selection: Any) -> bool:
+    return callable(selection) and not isinstance(selection, make_column_selector)
+
+
+class _Entries(Gathering):
+    total = 0
+
+    def consume(self, batch: FoldBatch) -> None:
+        self.total += batch.X.nnz
+
+
+class ByColumns(Branches):
+    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
+        super().__init__(estimator, fold, place)
+        self.stages = ["start", "join", "choose_container"]
+        self.sample: Sample | None = None
+        self.counted: dict[str, _Entries] = {}
+        if any(_may_read_values(selection) for *_, selection in estimator.transformers):
+            self.sample = Sample(None, fold, FitContext(place.steps))
+            self.waiting.append(self.sample)
+
+    @classmethod
+    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+        every = [*estimator.transformers, ("remainder", estimator.remainder, None)]
+        return [(name, each, False) for name, each, _ in every if _is_estimator(each)]
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        samples = any(_may_read_values(selection) for *_, selection in estimator.transformers)
+        return samples + max(of_parts, default=0)
+
+    def start(self) -> list[Fit]:
+        X = self.head.X = _as_table(self.head.X)
+        self.selections = {
+            name: self._resolve(name, s) for name, _, s in self.estimator.transformers
+        }
+        self.sample = None
+        dropping = [(name, "drop", selection) for name, selection in self.selections.items()]
+        probe = ColumnTransformer(dropping).set_output(transform="default").fit(X)
+        chosen = {name: _columns(X, selection) for name, _, selection in probe.transformers_}
+        return [
+            self.branch(name, each, chosen[name])
+            for name, each, _ in self.parts(self.estimator, False)
+            if name in chosen and chosen[name].positions != ()
+        ]
+
+    def _resolve(self, name: str, selection: Any) -> Any:
+        if not callable(selection):
+            return selection
+        if self.sample is None or not _may_read_values(selection):
+            return selection(self.head.X)
+        X = _as_table(self.sample.X)
+        found = selection(X)
+        partial = X.shape[0] < self.fold.rows.size
+        if partial and _columns(X, found) != _columns(X, selection(self.head.X)):
+            self.fold.setting.warn(
+                f"The columns of {name!r} depend on the values in X, so they were chosen from a "
+                "sample of the training rows. List them to be sure of the in-memory choice."
+            )
+        return found
+
+    def join(self) -> list[_Entries]:
+        joined, options = self.estimator, self.estimator.get_params(deep=False)
+        joined.transformers = [
+            (name, self.frozen(name, each), self.selections[name])
+            for name, each, _ in joined.transformers
+        ]
+        joined.remainder, joined.n_jobs = self.frozen("remainder", joined.remainder), None
+        joined.fit(duplicate(self.head.X))
+        joined.transformers_ = [(n, self.thawed(n, each), s) for n, each, s in joined.transformers_]
+        vars(joined).update(options)
+        self._count_where_needed()
+        return list(self.counted.values())
+
+    def _count_where_needed(self) -> None:
+        """The output is sparse if its density on all the rows is low, and models feel that."""
+        joined, n = self.estimator, self.head.X.shape[0]
+        self.entries: dict[str, float] = {}  # in a row of each branch's output
+        uncertain = {}
+        for name, transformer, selection in joined.transformers_:
+            if (span := joined.output_indices_[name]).stop > span.start:
+                steps = (_columns(self.head.X, selection), Transform(transformer))
+                output = steps[1](steps[0](self.head.X))
+                self.entries[name] = output.nnz / n if is_sparse(output) else output.shape[1]
+                last = last_step(transformer)
+                if is_sparse(output) and not (type(last) is OneHotEncoder and last.drop is None):
+                    uncertain[name] = FitContext((*self.before, *steps), last=False)
+        self.width = max(span.stop for span in joined.output_indices_.values())
+        certain = sum(value for name, value in self.entries.items() if name not in uncertain)
+        limit = joined.sparse_threshold * self.width
+        far_below = self.width >= _WIDE and sum(self.entries.values()) < limit / 10
+        if certain < limit and not far_below:
+            self.counted = {
+                name: _Entries(None, self.fold, place) for name, place in uncertain.items()
+            }
+
+    def choose_container(self) -> list[Fit]:
+        if self.counted:
+            self.entries.update({n: c.total / self.fold.rows.size for n, c in self.counted.items()})
+            density = sum(self.entries.values()) / self.width
+            self.estimator.sparse_output_ = density < self.estimator.sparse_threshold
+        return []

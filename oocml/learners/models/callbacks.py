@@ -1,0 +1,138 @@
+"""Calling one model's callbacks."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+HOOKS = ("on_fit_begin", "on_batch_end", "on_epoch_end", "on_fit_end")
+
+_DIVERGED = ("under-/overflow occurred", "non-finite parameter weights")
+
+
+@dataclass
+class State:
+    """What a callback is told of one model's training. It may replace `model`, and nothing else.
+
+    Attributes
+    ----------
+    model
+        The last step of the pipeline, as trained so far.
+    fold, candidate
+        Their numbers; None outside cross-validation and searches, and in a refit.
+    epoch, batch, rows
+        How many have been trained, in all. For XGBoost an epoch is a boosting round.
+    X, y
+        The batch as the model got it, in `on_batch_end` alone. Other models share it.
+    validation_score
+        From the first `on_epoch_end` on, if a callback such as `EarlyStopping` holds rows out.
+    seconds
+        The time since training began, by the clock.
+    """
+
+    model: Any
+    fold: int | None = None
+    candidate: int | None = None
+    epoch: int = 0
+    batch: int = 0
+    rows: int = 0
+    X: Any = None
+    y: Any = None
+    validation_score: float | None = None
+    seconds: float = 0.0
+
+    @property
+    def loss(self) -> float | None:
+        """The loss on the last batch, for models that report one. On a GPU, reading it waits."""
+        loss = getattr(self.model, "loss_", None)
+        return None if loss is None or callable(loss) else float(loss)
+
+    @property
+    def name(self) -> str:
+        """Such as "candidate 3, fold 0"."""
+        parts = [
+            f"{n} {getattr(self, n)}" for n in ("candidate", "fold") if getattr(self, n) is not None
+        ]
+        return ", ".join(parts) or "all rows"
+
+
+def check_callbacks(callbacks: Any) -> tuple[Any, ...]:
+    listed = () if callbacks is None else callbacks
+    if not isinstance(listed, list | tuple) or not all(
+        not isinstance(each, type) and any(hasattr(each, hook) for hook in HOOKS) for each in listed
+    ):
+        raise TypeError(
+            f"callbacks is a list of objects with any of the methods {', '.join(HOOKS)}; got "
+            f"{callbacks!r}. For example: [oocml.callbacks.EarlyStopping()]."
+        )
+    if len(set(map(repr, asked := validation_asked(listed)))) > 1:
+        raise ValueError(
+            f"A model has one validation set, but callbacks ask for {asked}. Give them the same "
+            "validation_fraction and scoring."
+        )
+    return tuple(listed)
+
+
+def validation_asked(callbacks: Iterable[Any]) -> list[tuple[float, Any]]:
+    """The share of rows to hold out and the scoring, from each callback that asks for them."""
+    return [
+        (each.validation_fraction, getattr(each, "scoring", None))
+        for each in callbacks
+        if getattr(each, "validation_fraction", None)
+    ]
+
+
+def hand_back(originals: Sequence[Any], copies: Sequence[Sequence[Any]]) -> None:
+    """Let the callbacks that the user holds see what their copies have gathered.
+
+    A copy is known by its position from the end of its model's list, which outlasts a resume.
+    """
+    for position, original in enumerate(originals, -len(originals)):
+        if hasattr(original, "_collect"):
+            found = [each[position] for each in copies if len(each) >= -position]
+            original._collect([each for each in found if type(each) is type(original)])
+
+
+class CallbackList:
+    def __init__(self, callbacks: Sequence[Any], state: State) -> None:
+        self.callbacks, self.state = copy.deepcopy(list(callbacks)), state
+        self.stopped = False
+        self.nan_stoppers = [each for each in self.callbacks if hasattr(each, "_diverge")]
+        self._last: float | None = None
+
+    def has(self, hook: str) -> bool:
+        methods = (getattr(each, hook, None) for each in self.callbacks)
+        return any(method and not hasattr(method, "does_nothing") for method in methods)
+
+    def excuses(self, error: Exception) -> bool:
+        """scikit-learn's models raise when they diverge, before any callback can see it."""
+        if self.nan_stoppers and any(words in str(error) for words in _DIVERGED):
+            self.stopped = True
+            for each in self.nan_stoppers:
+                each._diverge(self.state.batch + 1)
+            return True
+        return False
+
+    @property
+    def diverged(self) -> bool:
+        return any(each.batch_ is not None for each in self.nan_stoppers)
+
+    def call(self, hook: str, model: Any, X: Any = None, y: Any = None) -> Any:
+        """Call every callback, even after one has asked to stop. Returns the model to keep."""
+        state, now = self.state, time.monotonic()
+        state.seconds += now - (self._last or now)
+        state.model, state.X, state.y, self._last = model, X, y, now
+        with sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext():
+            for callback in self.callbacks:
+                if hasattr(callback, hook) and getattr(callback, hook)(state):
+                    self.stopped = True
+        model, state.model, state.X, state.y = state.model, None, None, None
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_last": None}  # the time between two runs does not count

@@ -1,0 +1,157 @@
+"""Training a linear model by the kernel, together with the other candidates of its fold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import validate_data
+
+from oocml.engine.batch import FoldBatch
+from oocml.engine.batch import Promised, made, split
+from oocml.engine.teams import Teammate
+from oocml.learners.base import PerRow
+from oocml.learners.compiled.choice import accelerates, hint_at_numba, is_covered, takes_shortcuts
+from oocml.learners.models.responses import FittedLinear
+from oocml.learners.models.epochs import Trainer, Training
+from oocml.scoring.fitted import Fitted
+from oocml.sources.batches import Batch
+
+if TYPE_CHECKING:
+    from oocml.learners.fold import TrainingFold
+
+_MOST_BYTES_IN_A_TEAM = 1 << 20  # of one model; the kernel works on a copy of a team's weights
+
+
+class LinearTraining(Training):
+    """For the models that the kernel covers. It is used if the run allows."""
+
+    def make_trainer(
+        self, model: Any, classes: Any, params: Mapping[str, Any], fold: TrainingFold
+    ) -> Trainer:
+        setting = fold.setting
+        self.takes_shortcuts = takes_shortcuts(setting.data, setting.accelerate)
+        if accelerates(model, setting.data, setting.accelerate):
+            return CompiledTrainer(model, classes, params, fold.least_rows, setting.budget.batch_size)
+        hint_at_numba(model, setting.data, setting.accelerate, self.epochs * len(setting.training))
+        return super().make_trainer(model, classes, params, fold)
+
+    def fitted(self) -> Fitted:
+        fitted = super().fitted()
+        is_direct = self.takes_shortcuts and is_covered(fitted.model)
+        return FittedLinear(**vars(fitted)) if is_direct else fitted
+
+
+class CompiledTrainer(Trainer, Teammate):
+    """Whatever is out of the ordinary goes to the model's own `partial_fit`.
+
+    That is the first batch, which sets the model up, and any with NaN, an unknown label or an
+    overflow. So every check, and every error, is scikit-learn's.
+    """
+
+    def __init__(
+        self, model: Any, classes: Any, params: Mapping[str, Any], least_rows: int, batch_size: int
+    ) -> None:
+        super().__init__(model, classes, params, least_rows)
+        self.batch_size = batch_size
+
+    def takes_runs(self) -> bool:
+        """Only if nothing happens between two batches that the kernel does not do."""
+        assert self.request is not None
+        return (
+            self.team() is not None
+            and not (self.watched or self.params or self.model.average)
+            and self.request.stop is None
+            and len(self.model.intercept_) == 1
+            and self.dtype == self.model.coef_.dtype  # or all of a run would be converted at once
+        )
+
+    def team(self) -> Hashable:
+        model, weights = self.model, self.params.get("sample_weight")
+        coef = getattr(model, "coef_", None)
+        if not (
+            isinstance(coef, np.ndarray)
+            and is_covered(model)  # a callback may have changed it
+            and model.random_state is not None
+            and isinstance(weights, PerRow | None)
+        ):
+            return None
+        if coef.nbytes > _MOST_BYTES_IN_A_TEAM:
+            return id(self)
+        classes = tuple(model.classes_.tolist()) if hasattr(model, "classes_") else None
+        return classes, weights, coef.dtype, self.least_rows
+
+    @classmethod
+    def consume_together(
+        cls, team: Sequence[Self], batch: FoldBatch
+    ) -> Sequence[Callable[[], None]]:
+        from oocml.learners.compiled.lanes import advance
+
+        if any(trainer.watched for trainer in team):
+            batch = made(batch)
+        arguments = team[0].arguments(batch)
+        arrays = arguments and _as_arrays(team[0].model, *arguments)
+        size, went_well = team[0].batch_size, [False] * len(team)
+        if arrays:
+            went_well = advance([trainer.model for trainer in team], *arrays, size)
+        batches = split(batch, size)
+        return [partial(t._finish, batches, ok) for t, ok in zip(team, went_well, strict=True)]
+
+    def _finish(self, batches: Sequence[FoldBatch], are_learnt: bool) -> None:
+        for batch in batches:
+            if are_learnt:
+                self.after_batch(batch)
+            elif len(batches) > 1:  # the same path for each as if it had come alone
+                self.consume_together([self], batch)[0]()
+            else:
+                self.consume(batch)
+
+    def consume(self, batch: FoldBatch) -> None:
+        super().consume(made(batch))
+
+
+def _as_arrays(
+    model: Any, X: Batch, y: NDArray[Any], params: Mapping[str, Any]
+) -> tuple[Batch, NDArray[Any], NDArray[Any]] | None:
+    """X, y and the weights as the kernel takes them; None if scikit-learn may object to them."""
+    real = model.coef_.dtype
+    stored = X.array if isinstance(X, Promised) else X
+    try:
+        if not (type(stored) is np.ndarray and stored.dtype == real and stored.flags.c_contiguous):
+            X = stored = validate_data(
+                model,
+                X if stored is X else X.make(),
+                reset=False,
+                accept_sparse="csr",
+                accept_large_sparse=False,
+                dtype=[np.float64, np.float32],
+                order="C",
+                ensure_all_finite=False,  # the kernel notices
+            )
+        targets = _places(model.classes_, y) if hasattr(model, "classes_") else y
+        weights = params.get("sample_weight")
+        if targets is None or targets.dtype.kind not in "biuf" or y.ndim != 1:
+            return None
+        targets = targets.astype(real)
+        weights = np.ones(len(y), real) if weights is None else weights.astype(real)
+    except (TypeError, ValueError):
+        return None
+    # The kernel checks no index.
+    fits = (
+        stored.dtype == real
+        and stored.shape[1:] == model.coef_.shape[-1:]
+        and (len(X.places) if stored is not X else X.shape[0],) == weights.shape == y.shape
+    )
+    return (X, targets, weights) if fits and np.isfinite(targets + weights).all() else None
+
+
+def _places(classes: NDArray[Any], y: NDArray[Any]) -> NDArray[Any] | None:
+    """Where each label stands among the classes; None if one is not there."""
+    is_range = classes.dtype.kind in "biu" and classes[0] == 0 and classes[-1] == len(classes) - 1
+    if is_range and y.dtype.kind in "biu":
+        return y if y.min() >= 0 and y.max() < len(classes) else None
+    places = np.searchsorted(classes, y)
+    return places if np.array_equal(classes.take(places, mode="clip"), y) else None

@@ -1,0 +1,66 @@
+"""Transformers that learn nothing from the values of X."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Reader, Stage
+from oocml.learners.base import Fit, Gathering, FitContext
+from oocml.sources.batches import Batch, duplicate, take
+
+if TYPE_CHECKING:
+    from oocml.learners.fold import TrainingFold
+
+_PEEK_ROWS = 8
+
+
+class Frozen(Fit):
+    """A `FrozenEstimator`. It forwards `partial_fit`, so it must never get a batch."""
+
+    method = "frozen"
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return 0
+
+    @classmethod
+    def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        return params
+
+    def wants(self) -> list[Reader]:
+        return []
+
+
+class Peek(Gathering):
+    """The first few training rows, which show the width, names and types of X."""
+
+    takes_y = True
+    X: Batch = None
+    y: Any = None
+
+    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
+        super().__init__(estimator, fold, place)
+        self.ask(replace(self.each_pass, stage=Stage.PEEK, stop=_PEEK_ROWS))
+
+    def consume(self, batch: FoldBatch) -> None:
+        if self.X is None:
+            head = slice(_PEEK_ROWS)
+            self.X = duplicate(take(batch.X, head))
+            self.y = None if batch.y is None else batch.y[head].copy()
+
+
+class Stateless(Peek):
+    """Fitted on a few rows, only so that it records their width and names."""
+
+    method = "stateless"
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return 0
+
+    def finish(self) -> None:
+        self.estimator.fit(self.X, self.y)
+        self.X = self.y = None
