@@ -55,13 +55,15 @@ def die_and_resume(path):
 
     def counting(value, file, *args, **options):
         dump(value, file, *args, **options)
+        if not options.get("tagged"):  # the learners come last
+            return
         saves.append(file.tell())
         if len(saves) == fatal:
             if in_mid_write:
                 file.truncate(file.tell() // 2)
             else:
                 file.flush()
-                Path(file.name).replace(Path(file.name).with_suffix(""))
+                Path(file.name).replace(Path(file.name).with_name("state"))
             os.kill(os.getpid(), signal.SIGKILL)
 
     def in_child(folder):
@@ -188,7 +190,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_good(path, tmp_path, monkeypatch
 
     def filling(value, file, *args, **options):
         saves.append(dump(value, file, *args, **options))
-        if len(saves) == 5:
+        if len(saves) == 10:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(snapshots, "dump", filling)
@@ -203,10 +205,10 @@ def test_a_full_disk_leaves_the_last_checkpoint_good(path, tmp_path, monkeypatch
 def test_foreign_newer_and_cut_files_are_refused(path, tmp_path):
     search = make_search(tmp_path).fit(make_loader(path))
     header, body = (tmp_path / "state").read_bytes().split(b"\n", 1)
-    newer = json.dumps({**json.loads(header), "oocml checkpoint": 2}).encode()
+    newer = json.dumps({**json.loads(header), "oocml checkpoint": 3}).encode()
     for content, message in [
         (b"my notes", "not an oocml checkpoint"),
-        (newer + b"\n" + body, "has version 2"),
+        (newer + b"\n" + body, "has version 3"),
         (header + b"\n" + body[:100], "truncated"),
     ]:
         (tmp_path / "state").write_bytes(content)

@@ -1,4 +1,4 @@
-"""Automatic epochs and batches either train a model as its own fit does, or say that they did not."""
+"""Automatic epochs and batches train a model as its own fit does, or say that they did not."""
 
 import warnings
 

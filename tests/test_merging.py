@@ -16,10 +16,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder, StandardScaler
 
 from oocml import DataLoader, cross_validate_ooc
-from oocml.learners.transformers.encoding import Encoding
 from oocml.splitting.parts import cut_into_parts
-from oocml.learners.transformers.scalers import Scaling
 from oocml.splitting.rowsets import from_indices
+from oocml.statistics.counts import CategoryCounts
+from oocml.statistics.moments import Moments
 from tests.doubles import Witness, blobs
 
 pytestmark = pytest.mark.filterwarnings(
@@ -119,13 +119,13 @@ def test_sparse_scalers(scaler):
 
 
 def rows_given_to(kind, monkeypatch):
-    sizes, original = [], kind.consume
+    sizes, original = [], kind.add
 
-    def consume(self, batch):
+    def add(self, batch):
         sizes.append(len(batch.rows))
         original(self, batch)
 
-    monkeypatch.setattr(kind, "consume", consume)
+    monkeypatch.setattr(kind, "add", add)
     return sizes
 
 
@@ -135,7 +135,7 @@ def test_each_row_is_gathered_once_even_inside_a_column_transformer(monkeypatch)
     table.loc[5, "town"], table.loc[900, "town"] = "only here", None
     encoder = OneHotEncoder(min_frequency=9, handle_unknown="ignore", sparse_output=False)
     both = make_column_transformer((StandardScaler(), ["size"]), (encoder, ["town"]))
-    scaled, encoded = (rows_given_to(kind, monkeypatch) for kind in (Scaling, Encoding))
+    scaled, encoded = (rows_given_to(kind, monkeypatch) for kind in (Moments, CategoryCounts))
     for ours, theirs in fitted_and_expected(both, table, cv=6):
         assert_array_equal(ours.get_feature_names_out(), theirs.get_feature_names_out())
         assert_allclose(ours.transform(table), theirs.transform(table), atol=1e-12)

@@ -80,7 +80,7 @@ def test_a_scorer_that_returns_an_array(X, model, y, scorer):
 
 def test_classes_that_leave_out_a_label(X):
     y = np.r_[Y[1:] + 1, 3]
-    with pytest.raises(ValueError, match="classes must list every label.* holds 3"):
+    with pytest.raises(ValueError, match="classes should include all.* holds 3"):
         oocml.Incremental(SGDClassifier()).fit(X, y, classes=[1, 2])
-    with pytest.raises(ValueError, match="sgdclassifier__classes must list"):
+    with pytest.raises(ValueError, match="sgdclassifier__classes should include"):
         oocml.Incremental(scaled_sgd()).fit(X, y, sgdclassifier__classes=[1, 2])

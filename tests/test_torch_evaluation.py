@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from importlib import import_module
@@ -25,7 +26,6 @@ import oocml
 from oocml import DataLoader, cross_validate_ooc
 from oocml.engine.learner import Together
 from oocml.evaluation.run import Run
-from oocml.learners.base import Pace, FitContext
 from oocml.splitting.rowsets import Span
 from oocml.torch import TorchClassifier, TorchRegressor, inputs
 from tests.doubles import Recording, blobs, write_hdf5
@@ -48,11 +48,11 @@ def net(module=mlp, **options):
     )
 
 
-def together(models, pace=None, X=X):
+def together(models, share=None, X=X):
     """Candidates on one fold, as a search has them, and the function that trains them."""
     run = Run(DataLoader((X, y), 64), None, None, None, {"epochs": 2, "n_jobs": 4})
-    (fold,) = run.fitters([Span(len(y))], models[0])
-    fits = [fold.fit(fold.seeded(model), FitContext(pace=pace or Pace())) for model in models]
+    (context,) = run.contexts([Span(len(y))], models[0])
+    fits = [replace(context, share=share).start(model) for model in models]
     run.execute(Together(fits))
     return fits, run.execute
 
@@ -151,12 +151,13 @@ def test_candidates_share_one_copy_and_do_not_disturb_each_other(monkeypatch):
 @pytest.mark.parametrize("model", [MODEL, net()])
 @pytest.mark.parametrize("rows", [128, 600, 600 + 192])
 def test_a_paused_and_pickled_trainer_goes_on_alike(model, rows):
-    features, pace = X.astype(np.float32), Pace(Fraction(rows, 1200))
+    features = X.astype(np.float32)
     (steady,), _ = together([model], X=features)
-    (paused,), execute = together([model], pace, features)
+    (paused,), execute = together([model], Fraction(rows, 1200), features)
     assert paused.rows_trained == rows
     paused.estimator.predict(features)
-    paused.trainer, pace.share = pickle.loads(cloudpickle.dumps(paused.trainer)), None
+    paused.trainer = pickle.loads(cloudpickle.dumps(paused.trainer))
+    paused.resume(None)
     execute(paused)
     assert_same_weights(paused.estimator.module_, steady.estimator.module_)
 

@@ -18,10 +18,11 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 import oocml
-from oocml.statistics.modes import Modes
-from oocml.statistics.quantiles import Quantiles
-from oocml.learners.steps.distinct import tabulate, by_distinct_values
+from oocml.learners.steps.distinct import by_distinct_values, distinct_values
 from oocml.sources.batches import take, to_numpy
+from oocml.statistics.columns import Accepts
+from oocml.statistics.modes import Modes
+from oocml.statistics.quantiles import Quantiles, Sketches
 from tests.doubles import Recording
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Skipping features")
@@ -236,12 +237,15 @@ def test_quantiles_are_exact_when_little_is_kept(seed, batch_size, in_order, as_
     X = numbers(seed, 0.1, n=3000)
     X = np.sort(X, axis=0) if in_order else X
     table, levels = sparse.csr_array(X) if as_sparse else X, [0, 0.1, 0.5, 0.77, 1]
-    quantiles, found = Quantiles(levels, allowance=1), None
+    quantiles, found, size = Quantiles(levels), None, max(batch_size, 60 * as_sparse)
     for _ in range(12):
-        for start in range(0, len(X), max(batch_size, 60 * as_sparse)):
-            quantiles.add(take(table, slice(start, start + max(batch_size, 60 * as_sparse))))
-        assert all(w.size <= 128 for each in quantiles.windows.values() for w in each.values())
-        if (found := quantiles.end_pass()) is not None:
+        total = Sketches(Accepts(), 1, quantiles.pivots)
+        for start in range(0, len(X), size):
+            shard = Sketches(Accepts(), 1, quantiles.pivots)
+            shard.add_table(take(table, slice(start, start + size)))
+            total.merge(shard)
+        assert all(window.size <= 128 for window in total.windows.values())
+        if (found := quantiles.narrow(total)) is not None:
             break
     assert_allclose(found, np.nanquantile(X, levels, axis=0), rtol=1e-12)
 
@@ -257,7 +261,9 @@ def test_modes_are_exact_beyond_the_allowance(tmp_path):
     values = np.random.default_rng(0).integers(20_000, size=50_000)
     modes = Modes(allowance=1, scratch=tmp_path)
     for part in np.split(values, 50):
-        modes.add(0, part)
+        shard = Modes(allowance=1, scratch=tmp_path)
+        shard.add(0, part)
+        modes.merge(shard)
         assert modes.size <= 4096
     assert modes.best({}) == {0: np.bincount(values).argmax()}
 
@@ -281,7 +287,7 @@ def test_text_is_transformed_by_its_distinct_values(imputer, seed, gap, encoder)
     model = make_pipeline(*filter(None, [imputer, encoder]))
     assert_same_fit(model, X, 200, seed)
     model = clone(model).fit(X[:40])
-    assert tabulate(X) is not None
+    assert distinct_values(X) is not None
     found, wanted = by_distinct_values(model).transform(X), model.transform(X)
     assert (type(found), found.dtype) == (type(wanted), wanted.dtype)
     assert_array_equal(to_numpy(found), to_numpy(wanted))

@@ -1,7 +1,13 @@
 """A folder that holds a run's latest state.
 
-It has one file, `state`: a line of JSON with the format's version and a fingerprint of the run,
-then a pickle of the learner. A new one is written beside it and renamed over it.
+It has one file, `state`, which is replaced whole at each save:
+
+1. a line of JSON with the format's version, the learners' layout and a fingerprint of the run;
+2. a line of JSON with the scores that are finished;
+3. a pickle of the user's own objects that are finished, such as a refitted model;
+4. a pickle of the learners, in which oocml's classes are named by tags.
+
+If the last cannot be used, the run goes on from what is finished.
 """
 
 from __future__ import annotations
@@ -10,20 +16,32 @@ import json
 import os
 import pickle
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Protocol, Self
 
 from filelock import FileLock, Timeout
 
+from oocml.atomic import written_atomically
 from oocml.engine import snapshots
 
-VERSION = 1
+VERSION = 2
+LAYOUT = 1  # raise it when a learner's attributes change, so that unfinished fits start again
 INTERVAL_SECONDS = 60.0
 _MOST_SAVING = 0.1  # of the time within a pass
 
 
+class Resumable(Protocol):
+    def results(self) -> tuple[Any, Any]:
+        """What is finished: plain values, and objects."""
+
+    def restore(self, scores: Any, objects: Any) -> None: ...
+
+
 class Checkpoint:
+    version = VERSION  # of what is there
+
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser().absolute()
         self.path = self.folder / "state"
@@ -60,22 +78,30 @@ class Checkpoint:
             raise ValueError(
                 f"{self.path} is not an oocml checkpoint. Name another folder, or remove that file."
             ) from None
-        if version != VERSION:
+        if version not in range(1, VERSION + 1):
             raise ValueError(
-                f"This release reads checkpoints of version {VERSION}; {self.path} has version "
-                f"{version!r}. Upgrade oocml, or name another folder."
+                f"This release reads checkpoints up to version {VERSION}; {self.path} has "
+                f"version {version!r}. Upgrade oocml, or name another folder."
             )
+        self.version, self.layout = version, header.get("layout")
         return fingerprint
 
-    def resume(self, learner: Any, fingerprint: Mapping[str, Any], known: list[Any]) -> Any:
-        """The saved learner, or this one if there is none. `known` is never saved."""
-        self.fingerprint, self.known = json.loads(json.dumps(fingerprint)), known
+    def resume(
+        self,
+        learner: Resumable,
+        fingerprint_of: Callable[[int], Mapping[str, Any]],
+        known: list[Any],
+        read_version_1: Callable[[IO[bytes]], tuple[Any, Any]],
+    ) -> Any:
+        """The saved learner, or else this one with what was finished. `known` is never saved."""
+        by_version = {n: json.loads(json.dumps(fingerprint_of(n))) for n in {self.version, VERSION}}
+        self.fingerprint, self.known = by_version[VERSION], known
         self._due = time.monotonic() + INTERVAL_SECONDS
         if self.saved is None:
             return learner
         changed = [
             _describe(name, self.saved.get(name), value)
-            for name, value in self.fingerprint.items()
+            for name, value in by_version[self.version].items()
             if self.saved.get(name) != value
         ]
         if changed:
@@ -87,34 +113,38 @@ class Checkpoint:
         with self.path.open("rb") as file:
             file.readline()
             try:
-                return snapshots.load(file, known)
-            except (EOFError, pickle.UnpicklingError) as error:
+                if self.version == 1:
+                    finished = read_version_1(file)
+                else:
+                    finished = json.loads(file.readline()), snapshots.load(file, [])
+                    with suppress(KeyError):  # a class that is gone
+                        if self.layout == LAYOUT:
+                            return snapshots.load(file, known)
+            except (EOFError, json.JSONDecodeError, pickle.UnpicklingError) as error:
                 raise OSError(
                     f"{self.path} is truncated or corrupt. Remove it to start again."
                 ) from error
+        learner.restore(*finished)
+        return learner
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
     def save(self, learner: Any) -> None:
-        began, partial = time.monotonic(), self.path.with_suffix(".partial")
-        header = {"oocml checkpoint": VERSION, "fingerprint": self.fingerprint}
+        began, (scores, objects) = time.monotonic(), learner.results()
+        header = {"oocml checkpoint": VERSION, "layout": LAYOUT, "fingerprint": self.fingerprint}
         try:
-            with partial.open("wb") as file:
-                file.write(json.dumps(header).encode() + b"\n")
-                snapshots.dump(learner, file, self.known, by_name=True)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path)
+            with written_atomically(self.path) as partial, partial.open("wb") as file:
+                file.write(f"{json.dumps(header)}\n{json.dumps(scores)}\n".encode())
+                snapshots.dump(objects, file, [], by_name=True)
+                snapshots.dump(learner, file, self.known, by_name=True, tagged=True)
         except OSError as error:
             raise OSError(
                 error.errno,
                 f"The checkpoint in {self.folder} could not be saved: {error.strerror}. The one "
                 "before it is intact. Free some space, and run the same call again",
             ) from error
-        finally:
-            partial.unlink(missing_ok=True)
         now = time.monotonic()
         self._due = now + (INTERVAL_SECONDS and max(INTERVAL_SECONDS, (now - began) / _MOST_SAVING))
 

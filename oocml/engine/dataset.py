@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Hashable, Mapping
 from functools import cached_property
 from typing import Any
@@ -52,6 +53,11 @@ class Dataset:
         return pick(self.loader._source, self.keys[name]) if self.keys else self.loader._source
 
     @cached_property
+    def n_outputs(self) -> int:
+        """The values of y in a row; 0 if there is no y."""
+        return math.prod(size or 1 for size in self.field("y").spec.shape) if "y" in self else 0
+
+    @cached_property
     def population(self) -> Population:
         y, groups = (self.field(name) if name in self else None for name in ("y", "groups"))
         return Population(self.n, y, groups)
@@ -89,7 +95,7 @@ class Dataset:
             for name in fields
         }
         y = to_numpy(found["y"]) if "y" in found else None
-        return FoldBatch(rows, found.get("X"), y, found)
+        return FoldBatch(rows, found.pop("X", None), y, found)
 
     def _collate(self, observations: list[Any]) -> Batch:
         """The user's batch, checked: fields given apart, and results, are matched by position."""

@@ -50,8 +50,7 @@ class DispatchedScan(Scan):
         self.backend = get_active_backend()[0]
 
     def serve(self, readers: Sequence[Reader], at_rest: Any = lambda: None) -> None:
-        request = readers[0].request
-        assert request is not None
+        request = readers[0].asked
         if request.stage is Stage.PEEK or any(reader.stays_here for reader in readers):
             super().serve(readers, at_rest)
             return
@@ -84,10 +83,7 @@ def _deal(readers: Sequence[Reader], n_workers: int) -> list[list[Reader]]:
     """Equal groups, in which readers of the same rows and steps stay together where they can."""
     alike: dict[Any, dict[Any, list[Reader]]] = {}
     for reader in readers:
-        assert reader.request is not None
-        alike.setdefault(reader.request.rows, {}).setdefault(reader.request.steps, []).append(
-            reader
-        )
+        alike.setdefault(reader.asked.rows, {}).setdefault(reader.asked.steps, []).append(reader)
     ordered = [reader for fold in alike.values() for each in fold.values() for reader in each]
     places = np.array_split(np.arange(len(ordered)), min(n_workers, len(ordered)))
     return [[ordered[place] for place in group] for group in places]
@@ -97,7 +93,7 @@ def _take_back(group: Sequence[Reader], shared: list[Any], reply: bytes) -> int:
     """Give the readers their new state; return the passes that they took."""
     served, seconds, caught, passes = snapshots.load(io.BytesIO(reply), shared)
     for reader, changed in zip(group, served, strict=True):
-        reader.__dict__ = changed.__dict__
+        reader.follow(changed)
     for step, spent in zip(_steps(shared), seconds, strict=True):
         step.seconds += spent
     for warning in caught:

@@ -1,19 +1,37 @@
-"""Telling the user which rows a model failed on."""
+"""What happens when a model fails, and telling the user on which rows it did."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from oocml.engine.batch import FoldBatch
-from oocml.sources.base import Mask, describe_rows
+from oocml.engine.batch import FoldBatch, LazyRows
+from oocml.engine.learner import Reader
+from oocml.sources.base import Mask, describe_rows, is_read_error
 from oocml.sources.batches import Batch, is_pandas, is_sparse, is_sparse_tensor, leaves, to_numpy
+
+
+def is_fatal(error: Exception) -> bool:
+    """Whether the data or the machine failed rather than one model, so that no run may go on."""
+    return isinstance(error, OSError) or is_read_error(error)
+
+
+def record_failure(readers: Iterable[Reader], error: Exception) -> None:
+    """Take these readers out of their pass; or raise, if the run cannot go on without one."""
+    for reader in readers:
+        if not reader.tolerated or is_fatal(error):
+            raise error
+        reader.request, reader.error = None, error
 
 
 def with_rows(error: Exception, batch: FoldBatch) -> Exception:
     """The error to raise for a model that failed on this batch."""
     if type(error) is ValueError and any(word in str(error) for word in ("NaN", "infinity")):
-        for name, values in {**batch.fields, "X": batch.X}.items():
+        X = batch.features
+        X = X.array[X.positions] if isinstance(X, LazyRows) else X  # to make it may fail again
+        for name, values in {"X": X, **batch.fields}.items():
             rows = batch.rows[_not_finite(values, len(batch.rows))]
             if len(rows) and (name == "X") != ("Input y" in str(error)):
                 remedy = "Put a SimpleImputer before it, or drop" if name == "X" else "Drop"

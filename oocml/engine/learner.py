@@ -2,46 +2,38 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Self
 
-from numpy.typing import NDArray
-
-from oocml.sources.batches import Batch, Rows
+from oocml.engine.batch import FoldBatch
+from oocml.sources.batches import Batch
 from oocml.splitting.rowsets import RowSet
-
-if TYPE_CHECKING:
-    from oocml.engine.scan import Scan
-
-
-@dataclass(frozen=True)
-class FoldBatch:
-    """A batch as a reader gets it. Other readers may get the same one, so it must not change."""
-
-    rows: Rows  # positions in the view
-    X: Batch
-    y: NDArray[Any] | None
-    fields: Mapping[str, Batch]  # every field that was read, in its own container
-    cut_from: int = 0  # the rows of the batch that this is a piece of
 
 
 class Shared:
     """What a reader refers to but does not own. A worker gets a copy, which never comes back."""
 
 
-class Step(Shared, ABC):
-    """A fitted transformation of X. Readers that name the same steps share their work."""
+class Step(Shared):
+    """A fitted map from a batch to a batch. Readers that name the same steps share their work.
+
+    Most steps change X alone, and need only be callable on it.
+    """
 
     name: str
     in_all_folds = False  # it is not fitted, and equal to the same step of another fold
+    is_thread_safe = False
+    is_lazy = False  # it gives `LazyRows`, which take no memory
     seconds: float = 0.0
     row_bytes: float | None = None  # of its output, once that was measured
 
-    @abstractmethod
-    def __call__(self, X: Batch) -> Batch: ...
+    def __call__(self, X: Batch) -> Batch:
+        raise NotImplementedError
+
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        return batch.with_features(self(batch.X))
 
 
 class Stage(IntEnum):
@@ -59,62 +51,113 @@ class Request:
     stage: Stage
     rows: RowSet
     steps: tuple[Step, ...] = ()
-    fields: frozenset[str] = field(default=frozenset({"X"}))
+    fields: frozenset[str] = frozenset({"X"})
     epoch: int = 0  # which shuffle, in training
     stop: int | None = None  # end the pass after this many rows
-    whole_batches: bool = True  # if not, a batch ends where a buffer does
 
 
-class Learner(ABC):
-    """A picklable state machine, advanced by asking it what it wants."""
+class Consumer:
+    """Takes batches: alone, or in a group for which one call is cheaper than a call for each."""
 
-    @abstractmethod
-    def wants(self) -> list[Reader]:
-        """The readers that wait for a pass; none once it is done. Raises if it has failed."""
-
-
-class Reader(Learner):
-    """A learner that takes batches itself. It refers to no other learner."""
-
-    request: Request | None = None
-    seen = 0  # rows of the request so far; a pass starts from here
-    seconds = 0.0
-    error: Exception | None = None
-    tolerated = False  # its error is left for its owner, and the pass goes on
-    stays_here = False  # it writes to something of this process, so no worker can serve it
-
-    def wants(self) -> list[Reader]:
-        if self.error is not None:
-            raise self.error
-        return [] if self.request is None else [self]
-
-    def ask(self, request: Request | None) -> None:
-        self.request, self.seen = request, 0
+    largest_group = 1
 
     def consume(self, batch: FoldBatch) -> None:
-        """Take the next batch. Runs on any thread; `ask(None)` here leaves the pass."""
+        """Take the next batch. Runs on any thread."""
         raise NotImplementedError
+
+    def group(self) -> Hashable:
+        """Equal for consumers of one class that can take the next batch together."""
+        return None
+
+    @classmethod
+    def consume_group(
+        cls, members: Sequence[Self], batch: FoldBatch
+    ) -> Sequence[Callable[[], None]]:
+        """Do the common work. Return what is left for each member, which may fail on its own."""
+        for member in members:
+            member.consume(batch)
+        return ()
+
+    def takes_runs(self) -> bool:
+        """Whether it may get several whole batches as one, for it to `split`."""
+        return False
 
     def working_bytes(self, few_rows: FoldBatch) -> float:
         """The memory that it needs for each row of a batch, if a batch may be cut to save it."""
         return 0
 
+
+class Learner:
+    """A picklable state machine, which waits for other learners and then proceeds."""
+
+    waiting: Sequence[Learner] = ()
+    is_done = False
+    error: Exception | None = None
+
+    def proceed(self) -> Sequence[Learner]:
+        """Called when all that it waited for are done. Returns those to wait for next, if any."""
+        return ()
+
+    def advance(self) -> None:
+        """Do all the work that needs no data. Raises if it has failed, now or before."""
+        if self.error is not None:
+            raise self.error
+        while not self.is_done:
+            for learner in self.waiting:
+                learner.advance()
+            if self.wants():
+                return
+            try:
+                self.waiting = self.proceed()
+            except Exception as error:
+                self.error = error
+                raise
+            self.is_done = not self.waiting
+
+    def wants(self) -> list[Reader]:
+        """The readers that wait for a pass, as of the last `advance`. It does no work."""
+        return [reader for learner in self.waiting for reader in learner.wants()]
+
+
+class Reader(Learner, Consumer):
+    """A learner that takes batches itself. It refers to no other learner, so it can travel."""
+
+    request: Request | None = None
+    seen = 0  # rows of the request so far; a pass starts from here
+    seconds = 0.0
+    tolerated = False  # its error is left for its owner, and the pass goes on
+    stays_here = False  # it writes to something of this process, so no worker can serve it
+
+    def advance(self) -> None:
+        if self.error is not None:
+            raise self.error
+
+    def wants(self) -> list[Reader]:
+        return [] if self.request is None else [self]
+
+    @property
+    def asked(self) -> Request:
+        assert self.request is not None
+        return self.request
+
+    @property
+    def needs_rows(self) -> bool:
+        request = self.request
+        return request is not None and (request.stop is None or self.seen < request.stop)
+
+    def ask(self, request: Request | None) -> None:
+        """Ask for a pass from its start. Within a pass, `ask(None)` leaves it."""
+        self.request, self.seen = request, 0
+
+    def follow(self, served: Self) -> None:
+        """Take the state of a reader that was served in its place, here or on a worker."""
+        vars(self).update({**vars(served), "tolerated": self.tolerated})
+
     def end_pass(self) -> None:
         """Ask for another pass, or for none. Runs on the caller's thread, one at a time."""
         self.ask(None)
 
-    def pull(self, scan: Scan) -> None:
-        """For `Stage.PULL`: read through `scan` at will."""
-        raise NotImplementedError
-
 
 class Together(Learner):
     def __init__(self, learners: Iterable[Learner]) -> None:
-        self.learners = list(learners)
-
-    def wants(self) -> list[Reader]:
-        return wanted_by(self.learners)
-
-
-def wanted_by(learners: Iterable[Learner]) -> list[Reader]:
-    return [reader for learner in learners for reader in learner.wants()]
+        self.waiting = list(learners)

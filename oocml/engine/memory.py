@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import numpy as np
 
-from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Reader, Step
-from oocml.engine.batch import Promised, made, part
+from oocml.engine.batch import FoldBatch, LazyRows
+from oocml.engine.learner import Consumer, Reader, Step
 from oocml.loading.budget import Budget
 from oocml.sizes import format_bytes
 from oocml.sources.batches import Batch, n_rows, nbytes
@@ -31,9 +29,12 @@ class WorkingMemory:
     ) -> None:
         self.budget, self.may_cut, self.limit_threads = budget, may_cut, limit_threads
         self.piece_bytes = max(_LEAST_PIECE_BYTES, budget.working_bytes // 4)
+        self.needs: dict[Reader, float] = {}  # bytes for each row
 
-    def rows_for_step(self, step: Step, batch: FoldBatch) -> int:
+    def rows_for(self, step: Step, batch: FoldBatch) -> int:
         budget = self.budget
+        if step.is_lazy:
+            return len(batch.rows)
         if step.row_bytes is None:
             step.row_bytes = _measure(step, batch, _FIRST_ROWS) or 0.0
         row_bytes = step.row_bytes
@@ -51,17 +52,19 @@ class WorkingMemory:
         self._make_room(2 * (self.piece_bytes if must_cut else size))
         return max(1, int(self.piece_bytes / row_bytes)) if must_cut else len(batch.rows)
 
-    def note_output(self, step: Step, X: Batch) -> None:
+    def note_output(self, step: Step, output: FoldBatch) -> None:
         """The first rows may have been small ones, or too few for the step."""
-        if not isinstance(X, Promised):
-            step.row_bytes = max(step.row_bytes or 0.0, _row_bytes(X))
+        if not isinstance(output.features, LazyRows):
+            step.row_bytes = max(step.row_bytes or 0.0, _row_bytes(output.X))
 
-    def rows_for_reader(self, reader: Reader, batch: FoldBatch) -> int:
-        row_bytes = 0.0
-        with suppress(Exception):  # the whole batch will raise it again
-            row_bytes = reader.working_bytes(part(batch, slice(_FIRST_ROWS)))
-        if not row_bytes:
-            return sys.maxsize
+    def rows_for_group(self, group: Mapping[Reader, Consumer], batch: FoldBatch) -> int:
+        for reader in [reader for reader in group if reader not in self.needs]:
+            needed = 0.0
+            with suppress(Exception):  # the whole batch will raise it again
+                needed = group[reader].working_bytes(batch.take(slice(_FIRST_ROWS)))
+            self.needs[reader] = needed
+        if not (row_bytes := sum(self.needs[reader] for reader in group)):
+            return len(batch.rows)
         self._make_room(min(self.piece_bytes, row_bytes * self.budget.batch_rows))
         return max(1, int(self.piece_bytes / row_bytes))
 
@@ -73,7 +76,7 @@ class WorkingMemory:
 
 def _measure(step: Step, batch: FoldBatch, count: int) -> float | None:
     try:
-        return _row_bytes(step(made(part(batch, slice(count))).X))
+        return _row_bytes(step.apply(batch.take(slice(count))).X)
     except Exception:  # it need not take so few rows
         return None
 

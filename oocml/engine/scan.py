@@ -9,25 +9,27 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from joblib import parallel_config
 from threadpoolctl import ThreadpoolController
 
+from oocml.engine.batch import FoldBatch, with_lazy_rows
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
-from oocml.engine.batch import FoldBatch
+from oocml.engine.errors import record_failure
 from oocml.engine.learner import Learner, Reader, Request, Stage
 from oocml.engine.memory import WorkingMemory
 from oocml.engine.progress import Progress
-from oocml.engine.stream import Stream
-from oocml.engine.threads import ThreadPool, Job, single_threaded_libraries
+from oocml.engine.pulling import Puller
+from oocml.engine.statistic import Accumulator, without_repeats
+from oocml.engine.stream import Buffer, ShardedStream, Stream
+from oocml.engine.threads import Job, ThreadPool, single_threaded_libraries
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
-from oocml.sources.base import is_read_error
-from oocml.sources.batches import Batch
 from oocml.sources.copies import Copy
-from oocml.splitting.rowsets import RowSet
+from oocml.splitting.rowsets import RowSet, Span
 
 _MOST_BLOCKS = 4096
 
@@ -63,74 +65,95 @@ class Scan:
 
     @contextmanager
     def single_threaded(self) -> Iterator[None]:
-        """Folds are the parallelism. BLAS's threads could change rounding, and a configured joblib
-        back end would be sent every batch of a `ColumnTransformer`.
+        """Folds and shards are the parallelism. BLAS's threads could change rounding, and a
+        configured joblib back end would be sent every batch of a `ColumnTransformer`.
         """
         with single_threaded_libraries(self._libraries), parallel_config(backend="sequential"):
             yield
 
     def begin_pass(self, request: Request, where: str = "") -> None:
         self.passes += 1
-        epoch = f", epoch {request.epoch + 1}" * (request.stage is Stage.TRAINING)
+        epoch = f", epoch {request.epoch + 1}" if request.stage is Stage.TRAINING else ""
         label = f"pass {self.passes}: {request.stage.name.lower()}{epoch}{where}"
         self.progress.begin(label, self.data.n)
 
     def run(self, learner: Learner, checkpoint: Checkpoint | None = None) -> None:
+        with closing(self.progress), self.single_threaded():
+            self._run(learner, checkpoint)
+
+    def _run(self, learner: Learner, checkpoint: Checkpoint | None = None) -> None:
         def save(*, when_due: bool = True) -> None:
             if checkpoint and (checkpoint.is_due or not when_due):
                 checkpoint.save(learner)
 
-        with closing(self.progress), self.single_threaded():
-            while readers := learner.wants():
-                first = min(map(_turn, readers))
-                self.serve(
-                    [reader for reader in dict.fromkeys(readers) if _turn(reader) == first], save
-                )
-                save(when_due=first[0] is Stage.PEEK)
+        learner.advance()
+        while readers := learner.wants():
+            first = min(map(_turn, readers))
+            alike = without_repeats(r for r in dict.fromkeys(readers) if _turn(r) == first)
+            self.serve(list(alike), save)
+            for served, others in alike.items():
+                for reader in others:
+                    reader.follow(served)
+            learner.advance()
+            save(when_due=first[0] is Stage.PEEK)
 
     def serve(self, readers: Sequence[Reader], at_rest: Callable[[], None] = lambda: None) -> None:
         """One pass, for readers of one stage and epoch. `at_rest` is called between buffers."""
-        request = _request(readers[0])
-        if request.stage is Stage.PULL:
+        if readers[0].asked.stage is Stage.PULL:
             for reader in readers:
-                self._call(reader, partial(reader.pull, self))
+                assert isinstance(reader, Puller)
+                _call(reader, partial(reader.pull, self))
                 at_rest()
             return
         budget = self.plan.budget
-        room = max(1, budget.working_bytes // (3 * budget.batch_bytes))
+        size = min(self.n_threads, max(1, budget.working_bytes // (3 * budget.batch_bytes)))
         # Libraries change the warning filters in ways that are not safe on threads.
-        with warnings.catch_warnings(), ThreadPool(min(self.n_threads, room), self._libraries) as pool:
-            streams = self._streams(readers, pool.limit)
-            with closing(self._buffers(request, streams)) as buffers:
-                for load, buffer, shares in buffers:
-                    pool.run([s.serve(s.batches(load, buffer, share)) for s, share in shares])
-                    del buffer
-                    at_rest()
-            pool.run([stream.serve(stream.last_batch()) for stream in streams])
+        with (
+            warnings.catch_warnings(),
+            ThreadPool(size, self._libraries) as pool,
+            closing(self._jobs(readers, pool.limit)) as by_buffer,
+        ):
+            for jobs in by_buffer:
+                pool.run(jobs)
+                jobs.clear()
+                at_rest()
         for reader in readers:
             if reader.request is not None:
-                self._call(reader, reader.end_pass)
+                _call(reader, reader.end_pass)
 
     def batches(self, request: Request) -> Generator[FoldBatch, None, None]:
-        """A pass of its own, for a reader that pulls. Every such pass gives the same batches."""
-        tap = _Tap()
-        tap.ask(replace(request, stage=Stage.STATISTICS))
-        (stream,) = self._streams([tap], lambda _: None)
-        with closing(self._buffers(_request(tap), [stream])) as buffers:
-            for load, buffer, ((_, share),) in buffers:
-                yield from tap.drain(stream.serve(stream.batches(load, buffer, share)))
-                del buffer
-        yield from tap.drain(stream.serve(stream.last_batch()))
+        queue = _Queue()
+        queue.ask(replace(request, stage=Stage.STATISTICS))
+        with closing(self._jobs([queue], lambda _: None)) as by_buffer:
+            for jobs in by_buffer:
+                for task in chain.from_iterable(chain.from_iterable(jobs)):
+                    task()
+                    while queue.batches:
+                        yield queue.batches.popleft()
 
-    def _streams(
+    def run_within(self, learner: Learner, data: Dataset | None = None) -> None:
+        plan = self.plan if data is None else plan_for(data, [Span(data.n)])
+        inner = Scan(data or self.data, plan, n_threads=self.n_threads, progress=self.progress)
+        inner.passes, inner.copies = self.passes, self.copies
+        inner._run(learner)
+        self.passes = inner.passes
+
+    def _jobs(
         self, readers: Sequence[Reader], limit_threads: Callable[[int], None]
-    ) -> list[Stream]:
-        alike: dict[tuple[RowSet, int], list[Reader]] = {}
+    ) -> Generator[list[Job], None, None]:
+        """The work of a pass, a buffer at a time."""
+        alike: dict[tuple[type[Stream], RowSet, int], list[Reader]] = {}
         for reader in readers:
-            alike.setdefault((_request(reader).rows, reader.seen), []).append(reader)
-        size, may_cut = self.plan.budget.batch_size, self.data.loader._batch_size == "auto"
+            kind = ShardedStream if isinstance(reader, Accumulator) else Stream
+            alike.setdefault((kind, reader.asked.rows, reader.seen), []).append(reader)
+        may_cut = self.data.loader._batch_size == "auto"
         memory = WorkingMemory(self.plan.budget, may_cut=may_cut, limit_threads=limit_threads)
-        return [Stream(group, self.data, size, self._fail, memory) for group in alike.values()]
+        streams = [kind(group, self.data, memory) for (kind, _, _), group in alike.items()]
+        with closing(self._buffers(readers[0].asked, streams)) as buffers:
+            for buffer, shares in buffers:
+                yield [job for stream, share in shares for job in stream.jobs(buffer, share)]
+                del buffer
+        yield [stream.last_job() for stream in streams]
 
     def _loads(self, request: Request) -> Iterator[Load]:
         loader = self.data.loader
@@ -144,7 +167,7 @@ class Scan:
 
     def _buffers(
         self, request: Request, streams: Sequence[Stream]
-    ) -> Generator[tuple[Load, Batch, list[tuple[Stream, range]]], None, None]:
+    ) -> Generator[tuple[Buffer, list[tuple[Stream, range]]], None, None]:
         """The buffers of a pass, with each stream's share. Rows that none needs are not read."""
         claims: deque[tuple[int, list[tuple[Stream, range]]]] = deque()
 
@@ -164,7 +187,8 @@ class Scan:
         if counts:
             self.begin_pass(request)
         loader = self.data.loader
-        source = self.data.source(sorted({name for stream in streams for name in stream.fields}))
+        fields = sorted({name for stream in streams for name in stream.fields})
+        source = self.data.source(fields)
         if request.stage in (Stage.STATISTICS, Stage.TRAINING):
             again = request.stage is Stage.STATISTICS or request.epoch > 0 or len(streams) > 1
             shuffled = loader.shuffle is not False
@@ -173,54 +197,35 @@ class Scan:
         with closing(
             prefetch(source, loads, self.plan, loader.num_workers, loader.worker_kind)
         ) as read:
-            for load, buffer in read:
+            for load, values in read:
                 passed, shares = claims.popleft()
-                yield load, buffer, shares
-                del buffer
+                lazy = values
+                if "X" in fields and loader.collate_fn is None:
+                    lazy = with_lazy_rows(values, self.data.unpack(values, load.rows, ["X"]).X)
+                yield Buffer(load, values, lazy), shares
+                del values, lazy
                 if counts:
                     self.progress.reach(passed)
         if counts:
             self.progress.reach(self.data.n)
 
-    def _call(self, reader: Reader, method: Callable[[], None]) -> None:
-        began = time.perf_counter()
-        try:
-            method()
-        except Exception as error:
-            self._fail(reader, error)
-        reader.seconds += time.perf_counter() - began
 
-    def _fail(self, reader: Reader, error: Exception) -> None:
-        if not reader.tolerated or is_fatal(error):
-            raise error
-        reader.request, reader.error = None, error
-
-
-class _Tap(Reader):
+class _Queue(Reader):
     def __init__(self) -> None:
-        self.delivered: deque[FoldBatch] = deque()
+        self.batches: deque[FoldBatch] = deque()
 
     def consume(self, batch: FoldBatch) -> None:
-        self.delivered.append(batch)
-
-    def drain(self, job: Job) -> Iterator[FoldBatch]:
-        for tasks in job:
-            for task in tasks:
-                task()
-            while self.delivered:
-                yield self.delivered.popleft()
+        self.batches.append(batch)
 
 
-def is_fatal(error: Exception) -> bool:
-    """Whether the data or the machine failed rather than one model, so that no run may go on."""
-    return isinstance(error, OSError) or is_read_error(error)
-
-
-def _request(reader: Reader) -> Request:
-    assert reader.request is not None
-    return reader.request
+def _call(reader: Reader, method: Callable[[], None]) -> None:
+    began = time.perf_counter()
+    try:
+        method()
+    except Exception as error:
+        record_failure([reader], error)
+    reader.seconds += time.perf_counter() - began
 
 
 def _turn(reader: Reader) -> tuple[Stage, int]:
-    request = _request(reader)
-    return request.stage, request.epoch
+    return reader.asked.stage, reader.asked.epoch

@@ -6,24 +6,34 @@ import contextlib
 import pickle
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from types import FunctionType
 from typing import IO, Any
 
 import cloudpickle
 
 from oocml.pickling import pickled_error
+from oocml.tags import by_tag
 
 
 class _Writer(cloudpickle.Pickler):
     def __init__(
-        self, file: IO[bytes], known: list[Any], by_name: bool, adding: tuple[type, ...]
+        self,
+        file: IO[bytes],
+        known: list[Any],
+        by_name: bool,
+        tagged: bool,
+        adding: tuple[type, ...],
     ) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.known, self.adding = known, adding
         self.places = {id(each): place for place, each in enumerate(known)}
         self.main = vars(sys.modules["__main__"]) if by_name else {}
+        self.tags = {id(value): tag for tag, value in by_tag().items()} if tagged else {}
 
-    def persistent_id(self, value: Any) -> int | str | None:
+    def persistent_id(self, value: Any) -> int | str | tuple[str] | None:
+        if id(value) in self.tags:
+            return (self.tags[id(value)],)
         name = value.__qualname__ if isinstance(value, type | FunctionType) else None
         if name is not None and self.main.get(name) is value:
             return name
@@ -38,12 +48,18 @@ class _Writer(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-class _Loader(pickle.Unpickler):
+class Loader(pickle.Unpickler):
     def __init__(self, file: IO[bytes], known: Sequence[Any]) -> None:
         super().__init__(file)
         self.known = known
 
-    def persistent_load(self, key: int | str) -> Any:
+    @cached_property
+    def tagged(self) -> dict[str, Any]:
+        return by_tag()
+
+    def persistent_load(self, key: int | str | tuple[str]) -> Any:
+        if isinstance(key, tuple):
+            return self.tagged[key[0]]
         return getattr(sys.modules["__main__"], key) if isinstance(key, str) else self.known[key]
 
 
@@ -54,19 +70,20 @@ def dump(
     *,
     adding: tuple[type, ...] = (),
     by_name: bool = False,
+    tagged: bool = False,
 ) -> None:
     """`known` objects are written as their places in that list, which those of the types in
     `adding` join. With `by_name`, the classes and functions of the user's script are written as
-    names, for a later run of the same script.
+    names, for a later run of the same script. With `tagged`, oocml's own are written as tags.
     """
-    _Writer(file, known, by_name, adding).dump(value)
+    _Writer(file, known, by_name, tagged, adding).dump(value)
 
 
 def load(file: IO[bytes], known: Sequence[Any]) -> Any:
-    return _Loader(file, known).load()
+    return Loader(file, known).load()
 
 
-class _Tape:
+class _ByteCounter:
     length = 0
 
     def write(self, data: Any) -> None:
@@ -75,7 +92,7 @@ class _Tape:
 
 def size_of(value: Any) -> int:
     """About the memory that a model takes, found without a copy of its arrays."""
-    tape = _Tape()
+    counter = _ByteCounter()
     with contextlib.suppress(Exception):  # what cannot be pickled counts as far as it got
-        cloudpickle.dump(value, tape, pickle.HIGHEST_PROTOCOL)
-    return tape.length
+        cloudpickle.dump(value, counter, pickle.HIGHEST_PROTOCOL)
+    return counter.length

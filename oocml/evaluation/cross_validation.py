@@ -13,8 +13,8 @@ from oocml.evaluation.reporting.intervals import held_out_ratio
 from oocml.evaluation.reporting.results import CrossValidation
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import (
-    TrialOptions,
     Trial,
+    TrialOptions,
     check_error_score,
     check_metric_names,
     check_one_metric,
@@ -22,7 +22,7 @@ from oocml.evaluation.trial import (
     report_failures,
     score_array,
 )
-from oocml.learners.base import FitContext
+from oocml.scoring.scoring import Scorers
 
 
 def cross_validate_ooc(
@@ -96,17 +96,15 @@ def cross_validate_ooc(
     are `epochs`, `passes`, `accelerated`, and each fold's `callbacks`.
     """
     session = Run(X, y, groups, params, run)
-    scorers, tolerant = session.scorers(scoring), check_error_score(error_score)
+    scorers, tolerant = Scorers.of(session.data, scoring), check_error_score(error_score)
     session.review(estimator, scorers)
     folds = session.folds(cv, estimator, purge)
     session.review.test_rows(estimator, scorers, [fold.test for fold in folds], tolerant=tolerant)
-    fitters = session.fitters([fold.train for fold in folds], estimator)
-    terms = TrialOptions(
-        scorers, FitContext(params=session.params), tolerant, return_train_score, return_estimator
-    )
-    trials = [Trial(estimator, f, fold.test, terms) for f, fold in zip(fitters, folds, strict=True)]
+    contexts = session.contexts([fold.train for fold in folds], estimator)
+    options = TrialOptions(scorers, tolerant, return_train_score, return_estimator)
+    trials = [Trial(estimator, c, f.test, options) for c, f in zip(contexts, folds, strict=True)]
     session.execute(Together(trials))
-    session.hand_back(estimator, [trial.pace.callbacks for trial in trials])
+    session.hand_back(estimator, [trial.callbacks for trial in trials])
 
     outcomes = [trial.result for trial in trials]
     report_failures(outcomes, error_score)
@@ -130,7 +128,7 @@ def cross_validate_ooc(
         passes=session.passes,
         accelerated=session.accelerated,
         ratio=held_out_ratio(folds),
-        callbacks=[trial.pace.callbacks for trial in trials],
+        callbacks=[trial.callbacks for trial in trials],
     )
 
 

@@ -2,21 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
 from sklearn.utils.metaestimators import available_if
 
-from oocml.engine.learner import Reader, Step
+from oocml.engine.learner import Learner
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.streaming import Streaming, inner_has
-from oocml.learners.base import Pace, FitContext
-from oocml.learners.fold import TrainingFold
+from oocml.learners.base import Fit, FitContext, takes_weights
 from oocml.learners.composite.pipelines import Enclosing
-from oocml.learners.registry import BY_CLASS, is_weighted
+from oocml.learners.steps.transform import Steps
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step
 from oocml.splitting.rowsets import Span
+
+
+class _Wrapped(Enclosing):
+    """An `Incremental` inside another run."""
+
+    method = "wrapper"
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context := self.within(estimator, context))
+        self.epochs = context.epochs or context.fold.epochs
+        self.schema = None if self.before.prediction else Schema.of(context.fold.run.data)
+        self.fit = context.start(estimator.estimator)
+        self.waiting = [self.fit]
+
+    @classmethod
+    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+        return [("estimator", estimator.estimator, last)]
+
+    def proceed(self) -> Sequence[Learner]:
+        self.estimator._take_results(self.fit, self.epochs, self.schema)
+        return ()
+
+    @property
+    def inner(self) -> Fit:
+        return self.fit
+
+    @property
+    def steps(self) -> Steps:
+        return self.fit.steps
+
+    def fitted(self) -> Fitted:
+        return replace(self.fit.fitted(), estimator=self.estimator)
+
+    def time_spent(self) -> float:
+        return self.fit.time_spent()
 
 
 class Incremental(Streaming):
@@ -54,6 +89,8 @@ class Incremental(Streaming):
         The copies of the callbacks that watched it.
     """
 
+    _fit_class = _Wrapped
+
     def __init__(
         self,
         estimator: Any,
@@ -81,21 +118,19 @@ class Incremental(Streaming):
         """Fit a fresh copy. `params` are fit parameters, `sample_weight` or `groups`."""
         session = self._run(X, y, None, params)
         session.review(self.estimator)
-        if params.get("sample_weight") is not None and not is_weighted(last_step(self)):
+        if params.get("sample_weight") is not None and not takes_weights(last_step(self)):
             raise ValueError(
                 f"{last_step(self.estimator)!r:.60} takes no sample_weight. Leave it out."
             )
-        (fitter,) = session.fitters([Span(session.data.n)], self.estimator)
-        fitter.is_fold, pace = False, Pace()
-        session.execute(fit := session.fit(self.estimator, fitter, pace))
-        self.estimator_, self.epochs_, self.callbacks_ = (
-            fit.estimator,
-            session.epochs,
-            pace.callbacks,
-        )
-        self._schema = Schema.of(session.data)
-        session.hand_back(self.estimator, [pace.callbacks])
+        (context,) = session.contexts([Span(session.data.n)], self.estimator)
+        session.execute(fit := session.all_rows(context).start(self.estimator))
+        self._take_results(fit, session.epochs, Schema.of(session.data))
+        session.hand_back(self.estimator, [self.callbacks_])
         return self
+
+    def _take_results(self, fit: Fit, epochs: int, schema: Schema | None) -> None:
+        self.estimator_, self.callbacks_ = fit.estimator, fit.final.callbacks
+        self.epochs_, self._schema = epochs, schema
 
     @available_if(inner_has("transform"))
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
@@ -113,42 +148,3 @@ class Incremental(Streaming):
             if hasattr(each, "set_output"):
                 each.set_output(transform=transform)
         return self
-
-
-class _Wrapped(Enclosing):
-    """An `Incremental` inside another run."""
-
-    method = "wrapper"
-
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        self.wrapper, self.before = estimator, place.steps
-        estimator._schema = None if place.steps else Schema.of(fold.setting.data)
-        self.place = self.within(estimator, place)
-        self.epochs = self.place.epochs or fold.epochs
-        self.inner = fold.fit(fold.seeded(estimator.estimator), self.place)
-
-    @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        return [("estimator", estimator.estimator, last)]
-
-    def wants(self) -> list[Reader]:
-        return self.inner.wants()
-
-    @property
-    def estimator(self) -> Any:
-        self.wrapper.estimator_, self.wrapper.epochs_ = self.inner.estimator, self.epochs
-        self.wrapper.callbacks_ = self.place.pace.callbacks
-        return self.wrapper
-
-    @property
-    def steps(self) -> tuple[Step, ...]:
-        return self.inner.steps
-
-    def fitted(self) -> Fitted:
-        return replace(self.inner.fitted(), estimator=self.estimator)
-
-    def time_spent(self) -> float:
-        return self.inner.time_spent()
-
-
-BY_CLASS[Incremental] = _Wrapped

@@ -11,8 +11,8 @@ from oocml.engine.learner import Together
 from oocml.evaluation.reporting.results import LearningCurve
 from oocml.evaluation.run import Run, RunOptions, auto_epochs
 from oocml.evaluation.trial import (
-    TrialOptions,
     Trial,
+    TrialOptions,
     check_error_score,
     check_metric_names,
     check_one_metric,
@@ -20,7 +20,7 @@ from oocml.evaluation.trial import (
     report_failures,
     score_array,
 )
-from oocml.learners.base import FitContext
+from oocml.scoring.scoring import Scorers
 from oocml.splitting.subsets import random_subsets
 
 
@@ -63,22 +63,22 @@ def learning_curve_ooc(
     """
     check_one_metric(scoring, "learning_curve_ooc")
     session = Run(X, y, groups, params, run)
-    scorers, tolerant = session.scorers(scoring), check_error_score(error_score)
+    scorers, tolerant = Scorers.of(session.data, scoring), check_error_score(error_score)
     session.review(estimator, scorers)
     folds = session.folds(cv, estimator, purge)
     session.review.test_rows(estimator, scorers, [fold.test for fold in folds], tolerant=tolerant)
     sizes = _in_rows(train_sizes, folds[0].train.size)
     subsets = [rows for fold in folds for rows in random_subsets(fold.train, sizes, session.seed)]
     numbers = np.arange(len(folds)).repeat(len(sizes)).tolist()
-    terms = TrialOptions(scorers, FitContext(params=session.params), tolerant, score_train=True)
+    options = TrialOptions(scorers, tolerant, score_train=True)
     trials = []
-    for number, fitter in zip(numbers, session.fitters(subsets, estimator, numbers), strict=True):
+    for number, context in zip(numbers, session.contexts(subsets, estimator, numbers), strict=True):
         train, test = folds[number]
         if session.chose_epochs:  # as for data that gives folds of this size
-            fitter.epochs = auto_epochs(session.data.n * fitter.rows.size // train.size)
-        trials.append(Trial(estimator, fitter, test, terms))
+            context.fold.epochs = auto_epochs(session.data.n * context.fold.rows.size // train.size)
+        trials.append(Trial(estimator, context, test, options))
     session.execute(Together(trials))
-    session.hand_back(estimator, [trial.pace.callbacks for trial in trials])
+    session.hand_back(estimator, [trial.callbacks for trial in trials])
 
     outcomes = [trial.result for trial in trials]
     report_failures(outcomes, error_score)

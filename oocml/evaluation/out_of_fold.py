@@ -9,7 +9,6 @@ from oocml.arguments import check_choice
 from oocml.engine.learner import Together
 from oocml.evaluation.destination import Out, deliver
 from oocml.evaluation.run import Run, RunOptions
-from oocml.learners.base import Pace
 from oocml.scoring.lazy_model import RESPONSES
 from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.scorers import last_step, responds
@@ -63,11 +62,9 @@ def cross_val_predict_ooc(
     _check_tested_once(folds)
 
     def predict(into: Predictions) -> None:
-        fitters = session.fitters([fold.train for fold in folds], estimator)
-        paces = [Pace() for _ in fitters]
-        fits = [session.fit(estimator, *each) for each in zip(fitters, paces, strict=True)]
-        session.execute(Together(fits))
-        session.hand_back(estimator, [pace.callbacks for pace in paces])
+        contexts = session.contexts([fold.train for fold in folds], estimator)
+        session.execute(Together(fits := [context.start(estimator) for context in contexts]))
+        session.hand_back(estimator, [fit.final.callbacks for fit in fits])
         session.execute(
             Together(
                 Predicting(fits[number].fitted(), method, fold.test, into, number)

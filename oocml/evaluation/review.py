@@ -14,7 +14,7 @@ from sklearn.utils import get_tags
 
 from oocml.engine.spill import check_spill
 from oocml.evaluation.routing import check_requests
-from oocml.learners.registry import Outline, outline
+from oocml.learners.outline import Outline, outline
 from oocml.learners.targets import Targets
 from oocml.scoring.checks import check_scorer, without_classes
 from oocml.scoring.choosing import choose_tally
@@ -85,7 +85,7 @@ class Review:
             for labels, listed in pairs:
                 if unknown := set(labels.tolist()) - set(np.asarray(listed).tolist()):
                     raise ValueError(
-                        f"{name} must list every label, but y also holds "
+                        f"{name} should include all valid labels, but y also holds "
                         f"{abridge([repr(label) for label in sorted(unknown)])}. Add them, or "
                         "leave it out: the classes are found for you."
                     )

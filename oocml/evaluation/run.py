@@ -6,6 +6,7 @@ import difflib
 import inspect
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypedDict
 
 import joblib
@@ -19,15 +20,14 @@ from oocml.engine.learner import Learner
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
 from oocml.evaluation.review import Review, WarnOnce
-from oocml.learners.base import Fit, Pace, PerRow, FitContext
-from oocml.learners.fold import TrainingFold, RunContext
+from oocml.learners.base import FitContext, PerRow
 from oocml.learners.compiled.choice import accelerates
-from oocml.learners.registry import check_estimator
-from oocml.learners.targets import Targets
+from oocml.learners.fold import RunContext, TrainingFold, training_folds
 from oocml.learners.models.callbacks import check_callbacks, hand_back
+from oocml.learners.registry import check_estimator, choose
+from oocml.learners.targets import Targets
 from oocml.loading.loader import DataLoader
-from oocml.scoring.scorers import Wrapper, inner_folds, layers, name_scorers
-from oocml.scoring.scoring import Scorers
+from oocml.scoring.scorers import Wrapper, layers
 from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
 from oocml.splitting.folds import draw_folds
@@ -59,13 +59,8 @@ def auto_epochs(n_obs: int) -> int:
     return min(50, math.ceil(1_000_000 / n_obs))
 
 
-def scorers_for(data: Dataset, scoring: Any) -> Scorers:
-    fields = frozenset(name for name in ROLES[:3] if name in data)
-    return Scorers(name_scorers(scoring), fields, data.loader.scratch)
-
-
 class Run:
-    """Use in this order: `review` and `scorers`, `folds`, `fitters`, `execute`."""
+    """Use in this order: `review`, `folds`, `contexts`, `execute`."""
 
     def __init__(
         self,
@@ -105,9 +100,6 @@ class Run:
         self.warn = WarnOnce()
         self.review = Review(self.targets, self.epochs, self.params, self.warn)
 
-    def scorers(self, scoring: Any) -> Scorers:
-        return scorers_for(self.data, scoring)
-
     def folds(self, cv: Any, estimator: Any, purge: bool) -> list[Fold]:
         check_estimator(estimator)
         check_choice("purge", purge, (True, False))
@@ -120,12 +112,13 @@ class Run:
         self.forward = self.forward or (timed and runs_forward(folds))
         return folds
 
-    def fitters(
+    def contexts(
         self, training: Sequence[RowSet], estimator: Any, numbers: Iterable[int] | None = None
-    ) -> list[TrainingFold]:
+    ) -> list[FitContext]:
         """Plan the reads for models that train on these sets of rows at once."""
         self.accelerated = accelerates(estimator, self.data, self.accelerate)
-        self.plan = plan_for(self.data, [*training] * inner_folds(estimator))
+        parts = self.review(estimator)
+        self.plan = plan_for(self.data, [*training] * parts.inner_folds)
         if self.data.loader.shuffle is not False:
             warn_of_poor_mixing(self.plan, training)
             if self.plan.shuffles_blocks and "y" in self.data:
@@ -133,20 +126,27 @@ class Run:
         numbers = list(range(len(training)) if numbers is None else numbers)
         if is_classifier(estimator):
             self._warn_of_absent_classes(numbers, training)
-        setting = RunContext(
+        run = RunContext(
             self.data,
             self.targets,
             self.plan.budget,
             self.epochs,
             self.chose_epochs,
             self.seed,
-            tuple(training),
+            len(training),
             self.accelerate,
             self.warn,
             self.callbacks,
-            self.forward,
+            choose,
         )
-        return [TrainingFold(setting, rows, (n,)) for n, rows in zip(numbers, training, strict=True)]
+        folds = training_folds(run, training, numbers, forward=self.forward)
+        return [FitContext(fold, params=self.params) for fold in folds]
+
+    def all_rows(self, context: FitContext) -> FitContext:
+        """The context of a final fit, outside the folds."""
+        rows = Span(self.data.n)
+        fold = TrainingFold(context.fold.run, rows, (0,), forward=self.forward, is_fold=False)
+        return replace(context, fold=fold)
 
     def _spread_targets(self, are_classes: bool) -> None:
         strata = self.targets.strata(are_classes=are_classes)
@@ -173,9 +173,6 @@ class Run:
                 f"A model cannot learn a class that its training rows lack: {abridge(lacking, 5)}. "
                 "If the data is sorted by label, use a stratified or shuffled splitter."
             )
-
-    def fit(self, estimator: Any, fitter: TrainingFold, pace: Pace) -> Fit:
-        return fitter.fit(fitter.seeded(estimator), FitContext(params=self.params, pace=pace))
 
     def hand_back(self, estimator: Any, copies: Sequence[Sequence[Any]]) -> None:
         wrappers = [each for each in layers(estimator) if isinstance(each, Wrapper)]

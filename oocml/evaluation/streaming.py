@@ -15,12 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from oocml.evaluation.destination import Out, deliver
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.schema import Schema
-from oocml.learners.base import Transform, step_by_step
+from oocml.learners.steps.transform import Transform, step_by_step
 from oocml.loading.loader import DataLoader
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.scorers import Wrapper
-from oocml.scoring.scoring import Scoring
+from oocml.scoring.scoring import Scorers, Scoring
 from oocml.sources.batches import is_pandas, is_record, is_sparse
 from oocml.sources.spec import find_key
 from oocml.splitting.rowsets import Span
@@ -90,7 +90,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         fitted, y = self._fitted(), y if self._schema is None else self._schema.conform_labels(y)
         session = self._run(self._conform(X), y, None, {"sample_weight": sample_weight})
-        scorers = session.scorers(self._own_scorer)
+        scorers = Scorers.of(session.data, self._own_scorer)
         session.review.scorers(fitted.estimator, scorers, None)
         session.apply(scoring := Scoring(fitted, Span(session.data.n), scorers))
         if isinstance(score := scoring.scores["score"], Exception):

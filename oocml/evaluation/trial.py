@@ -15,10 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import FitFailedWarning
 
-from oocml.engine.learner import Learner, Reader, wanted_by
-from oocml.engine.scan import is_fatal
-from oocml.learners.base import NoRoomForModel, Fit, Pace, FitContext
-from oocml.learners.fold import TrainingFold
+from oocml.engine.errors import is_fatal
+from oocml.engine.learner import Learner
+from oocml.learners.base import Fit, FitContext, NoRoomForModel
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.splitting.rowsets import RowSet
 
@@ -49,10 +48,13 @@ class TrialOptions:
     """What all trials of a run have in common."""
 
     scorers: Scorers
-    place: FitContext
     tolerant: bool
     score_train: bool = False
     keep_model: bool = False
+
+
+class RecordedError(Exception):
+    """An error of which only the description was kept."""
 
 
 @dataclass
@@ -64,94 +66,105 @@ class Outcome:
     estimator: Any = None
     rows_trained: int = 0
 
+    def as_plain(self) -> dict[str, Any]:
+        """Without the estimator, as values that JSON can hold. An error becomes text."""
+        return _map_values(self, Exception, describe_error)
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Outcome:
+        return cls(**_map_values(cls(**plain), str, RecordedError))
+
+
+def _map_values(outcome: Outcome, kind: type, convert: Any) -> dict[str, Any]:
+    def visit(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: visit(each) for name, each in value.items()}
+        return convert(value) if isinstance(value, kind) else value
+
+    return {name: visit(value) for name, value in vars(outcome).items() if name != "estimator"}
+
 
 class Trial(Learner):
     def __init__(
-        self,
-        estimator: Any,
-        fitter: TrainingFold,
-        test: RowSet,
-        terms: TrialOptions,
-        pace: Pace | None = None,
+        self, estimator: Any, context: FitContext, test: RowSet, options: TrialOptions
     ) -> None:
-        self.estimator, self.fitter, self.test, self.terms = estimator, fitter, test, terms
-        self.pace = pace or Pace()
+        self.estimator, self.context, self.test, self.options = estimator, context, test, options
         self.fit: Fit | None = None
         self.scorings: dict[str, Scoring] = {}
         self.outcome: Outcome | None = None
-        self.scored, self.crowded_out = True, False
+        self.callbacks: Sequence[Any] = ()  # its model's own copies
+        self.scored, self.has_no_room = True, False
 
     @property
     def result(self) -> Outcome:
         assert self.outcome is not None
         return self.outcome
 
-    def go_on(self, share: Fraction | None, *, scored: bool) -> None:
+    def resume(self, share: Fraction | None, *, scored: bool) -> None:
         """Train up to a share of the whole, or to the end; then be scored, or only wait."""
-        self.pace.share, self.scored = share, scored
-        if self.outcome is not None and self.outcome.error is None:
-            self.outcome = None
+        self.context, self.scored = replace(self.context, share=share), scored
+        if self.outcome is None or self.outcome.error is None:
+            self.outcome, self.is_done, self.has_no_room = None, False, False
+            if self.fit is not None:
+                self.fit.resume(share)
+                self.waiting = [self.fit]
 
-    def make_way(self) -> None:
-        self.fit, self.crowded_out = None, False
+    def end(self, outcome: Outcome | None) -> None:
+        """Let go of the model. Without an outcome, `resume` starts it again."""
+        if self.fit is not None:
+            self.callbacks = self.fit.final.callbacks
+        self.fit, self.scorings, self.outcome = None, {}, outcome
+        self.waiting, self.is_done, self.error = (), True, None
 
-    def wants(self) -> list[Reader]:
-        if self.outcome is not None or self.crowded_out:
-            return []
+    def advance(self) -> None:
         try:
-            readers = self._advance()
+            super().advance()
         except NoRoomForModel:
-            self.fit, self.crowded_out = None, True
-            return []
+            self.end(None)
+            self.has_no_room = True
         except Exception as error:
-            if not self.terms.tolerant or is_fatal(error):
+            if not self.options.tolerant or is_fatal(error):
                 raise
             traceback.clear_frames(error.__traceback__)  # they hold a batch and a model
-            self.fit, self.scorings, self.outcome = None, {}, Outcome(error=error)
-            return []
-        for reader in readers if self.terms.tolerant else ():
+            self.end(Outcome(error=error))
+        for reader in self.wants() if self.options.tolerant else ():
             reader.tolerated = True
-        return readers
 
-    def _advance(self) -> list[Reader]:
-        terms = self.terms
+    def proceed(self) -> Sequence[Learner]:
         if self.fit is None:
-            self.pace.model_bytes = 0
-            place = replace(terms.place, pace=self.pace)
-            self.fit = self.fitter.fit(self.fitter.seeded(self.estimator), place)
-        if not self.scorings:
-            if readers := self.fit.wants():
-                return readers
-            if self.pace.diverged:
-                self.fit, self.outcome = None, Outcome(error=FloatingPointError("It diverged."))
-                return []
-            if not self.scored:
-                self.outcome = Outcome()
-                return []
-            fitted = self.fit.fitted()
+            self.fit = self.context.start(self.estimator)
+            return [self.fit]
+        self.callbacks = self.fit.final.callbacks
+        if self.fit.final.diverged:
+            self.end(Outcome(error=FloatingPointError("It diverged.")))
+        elif not self.scored:
+            self.outcome = Outcome()
+        elif self.scorings:
+            self._record(self.fit)
+        else:
+            fitted, sides = self.fit.fitted(), {"test": self.test}
             self.fit_time = self.fit.time_spent() + sum(step.seconds for step in fitted.steps)
-            sides = {"test": self.test, "train": self.fitter.rows}
-            self.scorings = {
-                side: Scoring(fitted, sides[side], terms.scorers)
-                for side in ("test", "train")[: 1 + terms.score_train]
-            }
-        if readers := wanted_by(self.scorings.values()):
-            return readers
+            if self.options.score_train:
+                sides["train"] = self.context.fold.rows
+            scorers = self.options.scorers
+            self.scorings = {side: Scoring(fitted, rows, scorers) for side, rows in sides.items()}
+        return list(self.scorings.values())
+
+    def _record(self, fit: Fit) -> None:
         scores = {side: _flatten(scoring.scores) for side, scoring in self.scorings.items()}
         for score in (score for side in scores.values() for score in side.values()):
-            if isinstance(score, Exception) and not terms.tolerant:
+            if isinstance(score, Exception) and not self.options.tolerant:
                 raise score
         self.outcome = Outcome(
             scores,
             self.fit_time,
             self.scorings["test"].seconds,
-            estimator=self.fit.estimator if terms.keep_model else None,
-            rows_trained=self.pace.rows_trained,
+            estimator=fit.estimator if self.options.keep_model else None,
+            rows_trained=fit.final.rows_trained,
         )
         self.scorings = {}
-        if self.pace.share is None:
-            self.fit = None
-        return []
+        if self.context.share is None:
+            self.end(self.outcome)
 
 
 def _flatten(scores: Mapping[str, Any]) -> dict[str, Any]:
@@ -186,7 +199,7 @@ def score_array(
 
 
 def describe_error(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, RecordedError) else f"{type(error).__name__}: {error}"
 
 
 def report_failures(outcomes: Sequence[Outcome], error_score: Any) -> None:

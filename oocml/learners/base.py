@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
-
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import FunctionTransformer
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 from oocml.engine.learner import Learner, Reader, Request, Shared, Stage, Step
-from oocml.learners.steps.rowwise import looks_across_rows
-from oocml.learners.steps.distinct import by_distinct_values
+from oocml.engine.statistic import S, Summary
+from oocml.learners.compiled.choice import is_large
+from oocml.learners.estimators import ByValue
+from oocml.learners.fold import TrainingFold
+from oocml.learners.steps.transform import Steps, Transform, as_fitted
 from oocml.scoring.fitted import Fitted
-from oocml.sources.batches import Batch, duplicate, is_sparse
-
-if TYPE_CHECKING:
-    from oocml.learners.fold import TrainingFold
+from oocml.scoring.scorers import takes
+from oocml.sources.batches import Batch
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,14 @@ class PerRow:
     """A fit parameter with a value for each row, read as this field of the data."""
 
     field: str
+
+
+def fields_of(params: Mapping[str, Any]) -> set[str]:
+    return {value.field for value in params.values() if isinstance(value, PerRow)}
+
+
+def params_of(params: Mapping[str, Any], fields: Mapping[str, Batch]) -> dict[str, Any]:
+    return {k: fields[v.field] if isinstance(v, PerRow) else v for k, v in params.items()}
 
 
 @dataclass
@@ -44,105 +49,79 @@ class ModelMemory(Shared):
 
 
 class NoRoomForModel(Exception):
-    """A model has given up its place, to be trained again when there is room."""
-
-
-@dataclass
-class Pace(Shared):
-    """What a model's owner and its training tell each other."""
-
-    share: Fraction | None = None  # pause after this share of all the training
-    candidate: int | None = None
-    room: ModelMemory | None = None
-    rows_trained: int = 0
-    model_bytes: int = 0
-    diverged: bool = False  # a callback stopped it for that, and none restored it
-    callbacks: Sequence[Any] = ()  # the model's own copies
+    """A model has given up its memory, to be trained again when there is room."""
 
 
 @dataclass(frozen=True)
 class FitContext:
-    """Where in a pipeline an estimator stands."""
+    """Where an estimator stands: on which fold, after which steps, and with which options."""
 
-    steps: tuple[Step, ...] = ()  # fitted, and applied to X before it
+    fold: TrainingFold
+    before: Steps = field(default_factory=Steps)
     params: Mapping[str, Any] = field(default_factory=dict)
-    last: bool = True  # the model that ends the whole pipeline
-    pace: Pace = field(default_factory=Pace)
+    last: bool = True  # the model that ends the whole pipeline, to which the next three apply
+    share: Fraction | None = None  # pause after this share of all the training
+    candidate: int | None = None
+    memory: ModelMemory | None = None
     epochs: int | None = None  # in place of the run's
     callbacks: tuple[Any, ...] = ()  # before the run's
 
+    @property
+    def fields(self) -> frozenset[str]:
+        """X, y if there is one, and those that the fit parameters name."""
+        return frozenset({"X", *fields_of(self.params), *(["y"] if self.fold.has_y else [])})
 
-def fields_of(params: Mapping[str, Any]) -> set[str]:
-    return {value.field for value in params.values() if isinstance(value, PerRow)}
+    def fit(self, estimator: Any) -> Fit:
+        """The fit of an estimator, which is handed over. An equal transformer's is reused."""
+        kind: type[Fit] = self.fold.run.choose(estimator, self.last)
+        if self.last:
+            is_weighted = self.fold.weighted and takes_weights(estimator)
+            params = kind.with_weights(self.params) if is_weighted else self.params
+            return kind(estimator, replace(self, params=params))
+        key = self.before, self.epochs, ByValue.of((estimator, self.params)).digest
+        if key not in self.fold.fits:
+            self.fold.fits[key] = kind(estimator, replace(self, share=None, memory=None))
+        found: Fit = self.fold.fits[key]
+        return found
+
+    def start(self, estimator: Any) -> Fit:
+        """The fit of a fresh, seeded copy."""
+        return self.fit(self.fold.seeded(estimator))
+
+    def summarize(
+        self, make: partial[S], fields: Iterable[str] = ("X",), *, in_parts: bool = True
+    ) -> Summary[S]:
+        """A statistic of the training rows; from parts that all folds share, if they get one X."""
+        steps = self.before.training
+        in_parts = in_parts and all(step.in_all_folds for step in steps)
+        parts = self.fold.parts if in_parts else [self.fold.rows]
+        return Summary(
+            make, (Request(Stage.STATISTICS, p, steps, frozenset(fields)) for p in parts)
+        )
 
 
-def params_of(params: Mapping[str, Any], fields: Mapping[str, Batch]) -> dict[str, Any]:
-    return {k: fields[v.field] if isinstance(v, PerRow) else v for k, v in params.items()}
-
-
-def is_native(estimator: Any) -> bool:
-    return type(estimator).__module__.startswith("sklearn.")
-
-
-def writes_to_input(estimator: Any) -> bool:
-    """Whether an estimator may change X in place, which would corrupt a shared batch."""
-    if not is_native(estimator) or isinstance(estimator, FunctionTransformer):
-        return True
-    return any(
-        (name.rpartition("__")[2] == "copy" and value is False)
-        or (hasattr(value, "fit") and writes_to_input(value))
-        for name, value in estimator.get_params().items()
+def takes_weights(last: Any) -> bool:
+    """Whether the data's weights reach this last step. A mere transformer need not take them."""
+    return (
+        hasattr(last, "predict")
+        or not hasattr(last, "transform")
+        or takes(last.fit, "sample_weight")
     )
-
-
-def as_fitted(model: Any, before: tuple[Step, ...] = ()) -> Fitted:
-    return Fitted(model, before, model, writes_to_input(model), before)
-
-
-class Transform(Step):
-    def __init__(self, transformer: Any) -> None:
-        self.transformer, self.runner = transformer, by_distinct_values(transformer)
-        self.name = self.__name__ = type(transformer).__name__
-        self.copies = writes_to_input(transformer)
-        self.n_calls = 0
-
-    def __call__(self, X: Batch) -> Batch:
-        output = self._transform(X)
-        self.n_calls += 1
-        # The user's own code is tried at calls 1, 2, 4, 8 and so on, which costs next to nothing.
-        is_tried = self.copies and self.n_calls.bit_count() == 1
-        if is_tried and looks_across_rows(self._transform, X, output):
-            warnings.warn(
-                f"A step must treat each row alone, but what {self.name} gives for a row depends "
-                "on the rest of its batch, so the scores will not be those in memory. For lags use "
-                "sliding_window; for categories, an encoder; for statistics, a fitted transformer.",
-                stacklevel=1,
-            )
-        return output
-
-    def _transform(self, X: Batch) -> Batch:
-        X = self.runner.transform(duplicate(X) if self.copies else X)
-        return X.tocsr() if is_sparse(X) else X
-
-
-def step_by_step(estimator: Any) -> Fitted:
-    """A fitted estimator with a Pipeline's steps apart, so that the output of each is measured."""
-    model, steps = estimator, []
-    while type(model) is Pipeline and hasattr(model.steps[-1][1], "fit"):
-        steps += [Transform(step) for _, step in model.steps[:-1] if hasattr(step, "transform")]
-        model = model.steps[-1][1]
-    return Fitted(estimator, tuple(steps), model, writes_to_input(model))
 
 
 class Fit(Learner):
     """Fits one estimator, which it owns, on one fold's training rows."""
 
     method: ClassVar[str]  # for people: how it is fitted
-    shares_passes: ClassVar[bool] = True  # with other folds
+    covers_subclasses: ClassVar[bool] = False  # even those with a `fit` of their own
+    can_pause: ClassVar[bool] = True  # or has no training to pause
+    has_own_threads: ClassVar[bool] = False  # so folds take turns, each with passes of its own
     estimator: Any
 
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        self.estimator, self.before = estimator, place.steps
+    diverged = False  # a callback stopped it for that, and none restored it
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        self.estimator, self.before = estimator, context.before
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:
@@ -153,6 +132,11 @@ class Fit(Learner):
     def epochs_inside(cls, estimator: Any) -> int | None:
         """The epochs that the estimator itself sets for its parts."""
         return None
+
+    @classmethod
+    def inner_folds(cls, estimator: Any) -> int:
+        """The folds into which it splits its rows for parts that train at once."""
+        return 1
 
     @classmethod
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
@@ -184,30 +168,96 @@ class Fit(Learner):
         """Its fit parameters when it ends a pipeline and the data has weights."""
         return {"sample_weight": PerRow("sample_weight"), **params}
 
+    @property
+    def inner(self) -> Fit | None:
+        """The fit of its last step, if that is a part of it."""
+        return None
+
+    @property
+    def final(self) -> Fit:
+        return self if self.inner is None else self.inner.final
+
+    @property
+    def rows_trained(self) -> int:
+        return 0
+
+    @property
+    def model_bytes(self) -> int:
+        return 0
+
+    @property
+    def callbacks(self) -> Sequence[Any]:
+        """The model's own copies."""
+        return ()
+
+    def resume(self, share: Fraction | None) -> None:
+        """After a pause: train up to this share of the whole, or to the end."""
+        if self.inner is not None:
+            self.inner.resume(share)
+            self.waiting, self.is_done = [self.inner], False
+
     @cached_property
-    def steps(self) -> tuple[Step, ...]:
+    def step(self) -> Step:
+        return Transform(self.estimator)
+
+    @property
+    def steps(self) -> Steps:
         """Once done: all the steps from the data to this transformer's output."""
-        return (*self.before, Transform(self.estimator))
+        return self.before.then(self.step)
 
     def fitted(self) -> Fitted:
-        return as_fitted(self.estimator, self.before)
+        return as_fitted(self.estimator, self.before.prediction)
 
     def time_spent(self) -> float:
         return 0.0
 
 
+class Summarizing(Fit):
+    """Sets a transformer from a statistic of X, or from one after another."""
+
+    method = "exact"
+    merges_parts = True
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.context, self.seconds = context, 0.0
+        self.summary: Summary[Any] | None = None
+
+    def statistic(self) -> partial[Any]:
+        """The kind and the arguments of the statistic to gather."""
+        raise NotImplementedError
+
+    def finish(self, statistic: Any) -> partial[Any] | None:
+        """Set the transformer, or return the statistic of another pass."""
+        raise NotImplementedError
+
+    def proceed(self) -> Sequence[Learner]:
+        summary, self.summary, run = self.summary, None, self.context.fold.run
+        self.seconds += summary.seconds if summary else 0
+        if (make := self.finish(summary.result) if summary else self.statistic()) is None:
+            return ()
+        # On small data the order of the sums stays that of a hand-written loop.
+        in_parts = self.merges_parts and is_large(run.data, run.accelerate)
+        fields = {"X", *fields_of(self.context.params)}
+        self.summary = self.context.summarize(make, fields, in_parts=in_parts)
+        return [self.summary]
+
+    def time_spent(self) -> float:
+        return self.seconds
+
+
 class Gathering(Reader, Fit):
-    """A fit that gathers statistics of X, in any order, and then sets the transformer from them."""
+    """Sets a transformer from batches that it takes one after another, on one thread."""
 
     method = "exact"
     takes_y = False
 
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        Fit.__init__(self, estimator, fold, place)
-        self.params = place.params
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        Fit.__init__(self, estimator, context)
+        fold, self.params = context.fold, context.params
         self.n_rows, self.allowance, self.scratch = fold.rows.size, fold.allowance, fold.scratch
-        fields = {"X", *fields_of(place.params), *(["y"] if self.takes_y and fold.has_y else [])}
-        self.each_pass = Request(Stage.STATISTICS, fold.rows, place.steps, frozenset(fields))
+        fields = context.fields if self.takes_y else context.fields - {"y"}
+        self.each_pass = Request(Stage.STATISTICS, fold.rows, self.before.training, fields)
         self.begin()
 
     def begin(self) -> None:

@@ -1,26 +1,25 @@
-"""All the fits on one fold's training rows, with the steps that they have in common fitted once."""
+"""One fold's training rows, and what every fit on them may ask for."""
 
 from __future__ import annotations
 
-import hashlib
 import zlib
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import cloudpickle
 import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from oocml.engine.dataset import Dataset
-from oocml.learners.base import Fit, FitContext
-from oocml.splitting.parts import start_fit
-from oocml.learners.registry import choose, is_weighted
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
+from oocml.splitting.folds import draw_folds
+from oocml.splitting.parts import cut_into_parts
+from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, RowSet
+from oocml.splitting.subsets import Nesting
 from oocml.splitting.validation import hold_out
 
 
@@ -34,33 +33,37 @@ class RunContext:
     epochs: int
     chose_epochs: bool  # they were "auto"
     seed: int
-    training: tuple[RowSet, ...]  # the rows of every fold that the read plan was made for
+    n_folds: int
     accelerate: bool | str
     warn: Callable[..., None]
     callbacks: tuple[Any, ...]
-    forward: bool  # whether the order of the rows is one of time
-    parts: dict[RowSet, list[TrainingFold]] = field(default_factory=dict, init=False, compare=False)
+    choose: Callable[[Any, bool], Any]  # the class of an estimator's fit, as the last step or not
 
 
 class TrainingFold:
     def __init__(
-        self, setting: RunContext, rows: RowSet, number: tuple[int, ...], *, is_fold: bool = True
+        self,
+        run: RunContext,
+        rows: RowSet,
+        number: tuple[int, ...],
+        *,
+        parts: Sequence[RowSet] = (),
+        forward: bool = False,
+        is_fold: bool = True,
     ) -> None:
-        self.setting, self.rows, self.number, self.is_fold = setting, rows, number, is_fold
-        data, budget = setting.data, setting.budget
-        self.targets, self.epochs, self.scratch = (
-            setting.targets,
-            setting.epochs,
-            data.loader.scratch,
-        )
+        self.run, self.rows, self.number, self.is_fold = run, rows, number, is_fold
+        self.parts = parts or [rows]  # disjoint, and shared with other folds
+        self.forward = forward  # whether the order of the rows is one of time
+        data, budget = run.data, run.budget
+        self.targets, self.epochs, self.scratch = run.targets, run.epochs, data.loader.scratch
         self.has_y, self.weighted = "y" in data, "sample_weight" in data
         self.least_rows = budget.batch_size if data.loader.drop_last else 1
         self.allowance = budget.memory // 5 // budget.n_streams  # for a sample or a sketch
+        self.fits: dict[Hashable, Any] = {}  # of the transformers, which candidates share
         self._held_out: dict[tuple[float, bool], Fold] = {}
-        self._shared: dict[Hashable, Fit] = {}
 
     def seed_for(self, purpose: str) -> int:
-        entropy = [self.setting.seed, zlib.crc32(purpose.encode()), *self.number]
+        entropy = [self.run.seed, zlib.crc32(purpose.encode()), *self.number]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 1)
 
     def seeded(self, estimator: Any) -> Any:
@@ -87,40 +90,48 @@ class TrainingFold:
     def hold_out(self, fraction: float, is_classifier: bool) -> Fold:
         """The same validation rows for every candidate, so that they still share batches."""
         if (key := (fraction, is_classifier)) not in self._held_out:
-            data = self.setting.data
+            data = self.run.data
             self._held_out[key] = hold_out(
                 self.rows,
                 fraction,
                 data.loader._source,
                 data.population,
-                forward=self.setting.forward,
+                forward=self.forward,
                 stratify=is_classifier and self.targets.n_outputs == 1,
                 seed=self.seed_for("validation"),
             )
         return self._held_out[key]
 
-    def fit(self, estimator: Any, place: FitContext) -> Fit:
-        """The fit of an estimator, which is handed over. An equal transformer's is reused."""
-        strategy = choose(estimator, place.last)
-        if place.last:
-            params = (
-                strategy.with_weights(place.params)
-                if self.weighted and is_weighted(estimator)
-                else place.params
+    def split(
+        self, cv: Any, *, stratify: bool, purge: bool = True
+    ) -> list[tuple[TrainingFold, RowSet]]:
+        """Inner folds and their test rows, as `cv` would draw them from these rows in memory."""
+        nesting = Nesting(self.rows)
+        data = self.run.data.subset(nesting.indices)
+        folds = draw_folds(
+            cv,
+            data.loader._source,
+            data.population,
+            stratify=stratify and self.targets.n_outputs == 1,
+            purge=purge,
+            seed=self.run.seed,
+        )
+        cuts, forward = cut_into_parts([fold.train for fold in folds]), runs_forward(folds)
+        inner = []
+        for number, (train, test) in enumerate(folds):
+            parts = [nesting.of(part) for part in cuts.get(train, ())]
+            fold = TrainingFold(
+                self.run, nesting.of(train), (*self.number, number), parts=parts, forward=forward
             )
-            return strategy(estimator, self, replace(place, params=params))
-        key = place.steps, place.epochs, _digest((estimator, place.params))
-        if key not in self._shared:
-            self._shared[key] = start_fit(strategy, estimator, self, place)
-        return self._shared[key]
-
-    def forget(self) -> None:
-        """Let go of the fitted transformers."""
-        self._shared.clear()
+            inner.append((fold, nesting.of(test)))
+        return inner
 
 
-def _digest(value: Any) -> Hashable:
-    try:
-        return hashlib.sha256(cloudpickle.dumps(value)).digest()
-    except Exception:  # what cannot be compared is not shared
-        return object()
+def training_folds(
+    run: RunContext, training: Sequence[RowSet], numbers: Iterable[int], *, forward: bool
+) -> list[TrainingFold]:
+    cuts = cut_into_parts(training)
+    return [
+        TrainingFold(run, rows, (number,), parts=cuts.get(rows, ()), forward=forward)
+        for number, rows in zip(numbers, training, strict=True)
+    ]

@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 
 from oocml.engine.batch import FoldBatch
 from oocml.learners.base import Gathering
+from oocml.learners.registry import BY_CLASS
 from oocml.sources.batches import duplicate
 
 _Class = TypeVar("_Class", bound=type)
-
-REGISTERED: dict[type, type] = {}
 
 
 def register_streaming_fit(transformer_class: type) -> Callable[[_Class], _Class]:
@@ -47,19 +46,19 @@ def register_streaming_fit(transformer_class: type) -> Callable[[_Class], _Class
             raise TypeError(
                 f"A streaming fit is a class with update(X, y) and finish(); got {fit_class!r}."
             )
-        REGISTERED[transformer_class] = fit_class
+        BY_CLASS[transformer_class] = type("Registered", (_Registered,), {"kind": fit_class})
         return fit_class
 
     return register
 
 
-class Registered(Gathering):
+class _Registered(Gathering):
     takes_y = True
+    kind: type
 
     def begin(self) -> None:
         super().begin()
-        known = next(base for base in type(self.estimator).__mro__ if base in REGISTERED)
-        self.own: Any = REGISTERED[known](self.estimator)
+        self.own: Any = self.kind(self.estimator)
 
     def consume(self, batch: FoldBatch) -> None:
         self.own.update(duplicate(batch.X), None if batch.y is None else batch.y.copy())

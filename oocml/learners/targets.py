@@ -31,7 +31,7 @@ class Targets:
     def n_outputs(self) -> int:
         if "y" not in self.data:
             raise ValueError('This model needs y. Pass y, or open the data with y="...".')
-        return int(np.prod([size or 1 for size in self.data.field("y").spec.shape]))
+        return self.data.n_outputs
 
     def _tables(self) -> Iterator[tuple[Rows, NDArray[Any]]]:
         for rows, batch in scan(self.data.field("y")):

@@ -12,14 +12,11 @@ import pandas as pd
 from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
-from oocml.engine.dataset import Dataset
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Reader, Request, Stage
-from oocml.engine.progress import Progress
-from oocml.engine.scan import Scan, plan_for
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, Rows, to_numpy
-from oocml.splitting.rowsets import RowSet, Span
+from oocml.splitting.rowsets import RowSet
 from oocml.views.view import ObsView
 
 NAME = "prediction"
@@ -127,11 +124,3 @@ class Predicting(Reader):
 
     def consume(self, batch: FoldBatch) -> None:
         self.into.write(batch.rows, self.fitted.respond(self.method, batch.X), self.fold)
-
-
-def respond_to(fitted: Fitted, method: str, data: Dataset) -> Any:
-    """A model's responses to all of X, read in storage order and returned in the view's."""
-    predictions, rows = Predictions(data.n), Span(data.n)
-    scan = Scan(data, plan_for(data, [rows]), n_threads=1, progress=Progress(False))
-    scan.run(Predicting(fitted, method, rows, predictions))
-    return predictions.in_memory()

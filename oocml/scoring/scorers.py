@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import inspect
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -54,10 +53,6 @@ class Wrapper:
     def _own_scorer(self) -> Any:
         return OwnScore()
 
-    @property
-    def _n_inner_folds(self) -> int:
-        return 1
-
 
 def layers(estimator: Any) -> Iterator[Any]:
     while isinstance(estimator, Pipeline | Wrapper):
@@ -68,11 +63,6 @@ def layers(estimator: Any) -> Iterator[Any]:
 
 def last_step(estimator: Any) -> Any:
     return list(layers(estimator))[-1]
-
-
-def inner_folds(estimator: Any) -> int:
-    """Into how many folds the searches inside an estimator split its training rows."""
-    return math.prod(e._n_inner_folds for e in layers(estimator) if isinstance(e, Wrapper))
 
 
 def name_scorers(scoring: Any) -> dict[str, Any]:

@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from oocml.engine.dataset import Dataset
-from oocml.engine.errors import with_rows
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Reader, Request, Shared, Stage
-from oocml.engine.scan import Scan, is_fatal
+from oocml.engine.dataset import Dataset
+from oocml.engine.errors import is_fatal, with_rows
+from oocml.engine.learner import Request, Shared, Stage
+from oocml.engine.pulling import Passes, Puller
+from oocml.engine.statistic import Accumulator, Statistic
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.fitted import Fitted, Responding
 from oocml.scoring.lazy_model import LazyModel
-from oocml.scoring.predictions import respond_to
+from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.replay import Replay
-from oocml.scoring.scorers import SummedScore, make_replay, resolve
-from oocml.scoring.tallies import Tally, Whole, weights_of
+from oocml.scoring.scorers import SummedScore, make_replay, name_scorers, resolve
+from oocml.scoring.tallies import Tally
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import load
 from oocml.sources.batches import Batch, is_pandas, to_numpy
-from oocml.splitting.rowsets import RowSet
+from oocml.sources.record import ROLES
+from oocml.splitting.rowsets import RowSet, Span
 from oocml.views.view import ObsView
 
 
@@ -34,82 +36,88 @@ from oocml.views.view import ObsView
 class Scorers(Shared):
     """What every model of a run is scored by."""
 
-    scorers: Mapping[str, Any]
+    by_name: Mapping[str, Any]
     fields: frozenset[str]
+    n_outputs: int
     scratch: Any
 
+    @classmethod
+    def of(cls, data: Dataset, scoring: Any) -> Scorers:
+        fields = frozenset(name for name in ROLES[:3] if name in data)
+        return cls(name_scorers(scoring), fields, data.n_outputs, data.loader.scratch)
 
-class Scoring(Reader):
+
+class Tallies(Statistic):
+    """One model's tallies: for each key, the method that it is given and how to make it."""
+
+    def __init__(
+        self, fitted: Fitted, kinds: Mapping[Hashable, tuple[str, Any]], is_summed: bool
+    ) -> None:
+        self.fitted, self.is_summed = fitted, is_summed
+        self.methods = {key: method for key, (method, _) in kinds.items()}
+        self.by_key: dict[Hashable, Tally] = {key: make() for key, (_, make) in kinds.items()}
+        self.errors: dict[Hashable, Exception] = {}
+        self.total = 0.0  # of the model's own score, if that `is_summed` over rows
+        self.uses_scratch = any(tally.uses_scratch for tally in self.by_key.values())
+
+    def working_bytes(self, few_rows: FoldBatch) -> float:
+        return self.fitted.working_bytes(set(self.methods.values()), few_rows.X)
+
+    def add(self, batch: FoldBatch) -> None:
+        responses = self.fitted.responses(dict.fromkeys(self.methods.values()), batch.X)
+        for key, tally in self.by_key.items():
+            try:
+                tally.add(batch.with_features(responses[self.methods[key]]))
+            except ValueError as error:
+                self.errors.setdefault(key, with_rows(error, batch))
+        if self.is_summed:
+            self.total += self.fitted.model.score(batch.X, batch.y, sample_weight=batch.weights)
+
+    def merge(self, other: Self) -> None:
+        self.errors, self.total = other.errors | self.errors, self.total + other.total
+        for key, tally in self.by_key.items():
+            if key not in self.errors:
+                tally.merge(other.by_key[key])
+
+
+class Scoring(Accumulator[Tallies], Puller):
     """Leaves `scores`: for each name a number, or the error that its scorer raised."""
 
     def __init__(self, fitted: Fitted, rows: RowSet, scorers: Scorers) -> None:
-        self.fitted, self.rows, self.scorers = fitted, rows, scorers
+        self.fitted, self.rows, self.is_thread_safe = fitted, rows, not fitted.writes_to_input
         self.scores: dict[str, Any] = dict.fromkeys(scorers.by_name)
-        self.streamed: dict[str, ScorerParts | SummedScore] = {}
+        self.replays: dict[str, tuple[Hashable, Replay]] = {}
+        self.summed: list[str] = []
         self.called: dict[str, Callable[..., Any]] = {}
+        kinds, classes = {}, getattr(fitted.estimator, "classes_", None)
         for name, scorer in scorers.by_name.items():
             form = resolve(scorer, fitted.estimator)
-            if isinstance(form, ScorerParts | SummedScore):
-                self.streamed[name] = form
-            else:
+            if isinstance(form, SummedScore):
+                self.summed.append(name)
+            elif not isinstance(form, ScorerParts):
                 self.called[name] = form
-        self._begin()
-
-    def _begin(self) -> None:
-        self.tallies: dict[Hashable, tuple[str, Tally]] = {}
-        self.routes: dict[str, tuple[Hashable, Replay]] = {}
-        self.sums = {n: 0.0 for n, form in self.streamed.items() if isinstance(form, SummedScore)}
-        self.errors: dict[Hashable, Exception] = {}
-        stage = Stage.SCORING if self.streamed else Stage.PULL
-        self.ask(Request(stage, self.rows, self.fitted.steps, self.scorers.fields))
-
-    def _choose_tallies(self, batch: FoldBatch) -> None:
-        estimator = self.fitted.estimator
-        classes = getattr(estimator, "classes_", None)
-        for name, form in self.streamed.items():
-            if isinstance(form, ScorerParts):
-                assert batch.y is not None
+            else:
                 try:
-                    replay = make_replay(form, estimator, classes)
+                    replay = make_replay(form, fitted.estimator, classes)
                 except ValueError as error:
                     self.scores[name] = error
                     continue
-                n_outputs = batch.y.size // len(batch.rows)
-                key, make = choose_tally(replay, n_outputs, self.rows, self.scorers.scratch)
-                if key not in self.tallies:
-                    self.tallies[key] = replay.method, make()
-                self.routes[name] = key, replay
-
-    def _methods(self, batch: FoldBatch) -> Collection[str]:
-        if not self.routes:
-            self._choose_tallies(batch)
-        return dict.fromkeys(method for method, _ in self.tallies.values())
-
-    def working_bytes(self, few_rows: FoldBatch) -> float:
-        return self.fitted.working_bytes(self._methods(few_rows), few_rows.X)
-
-    def consume(self, batch: FoldBatch) -> None:
-        model, responses = self.fitted.model, self.fitted.responses(self._methods(batch), batch.X)
-        for key, (method, tally) in self.tallies.items():
-            try:
-                if key not in self.errors:
-                    tally.add(batch, responses[method])
-            except ValueError as error:
-                self.errors[key] = with_rows(error, batch)
-        for name in self.sums:
-            self.sums[name] += model.score(batch.X, batch.y, sample_weight=weights_of(batch))
+                key, make = choose_tally(replay, scorers.n_outputs, rows, scorers.scratch)
+                kinds[key], self.replays[name] = (replay.method, make), (key, replay)
+        stage = Stage.SCORING if kinds or self.summed else Stage.PULL
+        request = Request(stage, rows, fitted.steps, scorers.fields)
+        super().__init__(partial(Tallies, fitted, kinds, bool(self.summed)), request)
 
     def end_pass(self) -> None:
-        for name, (key, replay) in self.routes.items():
-            score = partial(self.tallies[key][1].score, replay)
-            self.scores[name] = self.errors.get(key) or _attempt(name, score, replay.parts.sign)
-        for name, total in self.sums.items():
-            self.scores[name] = total
-        self.tallies, self.routes = {}, {}
+        tallies, self.statistic = self.statistic, self.make()
+        for name, (key, replay) in self.replays.items():
+            score = partial(tallies.by_key[key].score, replay)
+            self.scores[name] = tallies.errors.get(key) or _attempt(name, score, replay.parts.sign)
+        self.scores.update(dict.fromkeys(self.summed, tallies.total))
         self.ask(Request(Stage.PULL, self.rows) if self.called else None)
 
-    def pull(self, scan: Scan) -> None:
-        data = scan.data.subset(self.rows.indices())
+    def pull(self, passes: Passes) -> None:
+        data = passes.data.subset(self.rows.indices())
         X = ObsView(data.field("X"))
         for step in self.fitted.before:
             X = X.map(step)
@@ -118,22 +126,19 @@ class Scoring(Reader):
         extra = {} if weights is None else {"sample_weight": weights}
 
         def stream(estimator: Any, respond: Callable[[Any, Batch], Any], view: ObsView) -> Any:
-            scan.passes += 1
-            fitted = self.fitted
-            if estimator is fitted.estimator and view is X:  # so that each step is measured
-                return respond_to(Responding(**vars(fitted), function=respond), "", data)
-            whole = Responding(estimator, (), estimator, False, function=respond)
-            return respond_to(whole, "", Dataset(data.loader._over(view), {}))
+            if estimator is self.fitted.estimator and view is X:  # so that each step is measured
+                fitted, rows = Responding(**vars(self.fitted), function=respond), data
+            else:
+                fitted = Responding(estimator, (), estimator, False, function=respond)
+                rows = Dataset(data.loader._over(view), {})
+            predictions = Predictions(rows.n)
+            passes.run_within(Predicting(fitted, "", Span(rows.n), predictions), rows)
+            return predictions.in_memory()
 
         model = LazyModel(self.fitted.estimator, stream)
         for name, scorer in self.called.items():
             self.scores[name] = _attempt(name, partial(_call, scorer, model, arguments, extra))
         self.ask(None)
-
-    def __getstate__(self) -> dict[str, Any]:
-        if any(isinstance(tally, Whole) for _, tally in self.tallies.values()):
-            return vars(Scoring(self.fitted, self.rows, self.scorers))  # scratch does not last
-        return vars(self)
 
 
 def _call(scorer: Any, model: LazyModel, arguments: tuple[Any, ...], extra: dict[str, Any]) -> Any:

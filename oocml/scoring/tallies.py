@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from itertools import product
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import chain, product
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,23 +15,25 @@ from sklearn import metrics
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.spill import Spill
+from oocml.engine.statistic import Statistic
 from oocml.scoring.clustering import score_contingency
 from oocml.scoring.replay import Replay
 from oocml.sources.batches import concat as concat_rows
 from oocml.sources.batches import is_increasing, is_pandas, take, to_numpy
 from oocml.splitting.rowsets import RowSet
+from oocml.statistics.moments import Moments
 
 _RATIOS = ("positive_likelihood_ratio", "negative_likelihood_ratio")
-
-
-def weights_of(batch: FoldBatch) -> NDArray[np.float64] | None:
-    weights = batch.fields.get("sample_weight")
-    return None if weights is None else to_numpy(weights).astype(np.float64).reshape(-1)
 
 
 def _labelled(batch: FoldBatch) -> NDArray[Any]:
     assert batch.y is not None
     return batch.y
+
+
+def _check_weight(weight: float) -> None:
+    if not weight:
+        raise ValueError("A score needs some weight, but sample_weight is 0 for the whole fold.")
 
 
 def _is_binary(labels: NDArray[Any]) -> bool:
@@ -54,9 +56,8 @@ def _pairs(true: NDArray[Any], predicted: NDArray[Any], weights: Any) -> Iterabl
     return zip(keys, np.bincount(pair_codes, weights), strict=True)
 
 
-class Tally(ABC):
-    @abstractmethod
-    def add(self, batch: FoldBatch, response: Any) -> None: ...
+class Tally(Statistic):
+    """A statistic of batches whose X is a model's response."""
 
     @abstractmethod
     def score(self, replay: Replay) -> float:
@@ -69,11 +70,17 @@ class Pairs(Tally):
     def __init__(self) -> None:
         self.weights: dict[tuple[Any, Any], float] = {}
 
-    def add(self, batch: FoldBatch, response: Any) -> None:
-        true, predicted = _labelled(batch).reshape(-1), to_numpy(response).reshape(-1)
-        weights = weights_of(batch)
+    def add(self, batch: FoldBatch) -> None:
+        true, predicted = _labelled(batch).reshape(-1), to_numpy(batch.X).reshape(-1)
+        weights = batch.weights
         binary = weights is None and _is_binary(true) and _is_binary(predicted)
         pairs = _binary_pairs(true, predicted) if binary else _pairs(true, predicted, weights)
+        self._count(pairs)
+
+    def merge(self, other: Self) -> None:
+        self._count(other.weights.items())
+
+    def _count(self, pairs: Iterable[tuple[Any, Any]]) -> None:
         for key, total in pairs:
             self.weights[key] = self.weights.get(key, 0) + total
 
@@ -96,12 +103,15 @@ class LabelCounts(Tally):
     def __init__(self) -> None:
         self.counts: Any = 0
 
-    def add(self, batch: FoldBatch, response: Any) -> None:
-        true, predicted = _labelled(batch) != 0, to_numpy(response) != 0
-        weights = weights_of(batch)
+    def add(self, batch: FoldBatch) -> None:
+        true, predicted = _labelled(batch) != 0, to_numpy(batch.X) != 0
+        weights = batch.weights
         weights = np.ones(len(true)) if weights is None else weights
         cells = np.stack([true & predicted, true & ~predicted, ~true & predicted])
         self.counts = self.counts + weights @ cells
+
+    def merge(self, other: Self) -> None:
+        self.counts = self.counts + other.counts
 
     def score(self, replay: Replay) -> float:
         each = sparse.eye_array(self.counts.shape[1], dtype=np.int8)
@@ -122,19 +132,19 @@ class Mean(Tally):
     def of_batch(self, y: NDArray[Any], response: Any, weights: Any) -> Any:
         return self.replay.unsigned(y, response, weights)
 
-    def add(self, batch: FoldBatch, response: Any) -> None:
-        weights = weights_of(batch)
+    def add(self, batch: FoldBatch) -> None:
+        weights = batch.weights
         weight = len(batch.rows) if weights is None else float(weights.sum())
         if weights is None or weights.any():
-            value = np.float64(self.of_batch(_labelled(batch), response, weights))
+            value = np.float64(self.of_batch(_labelled(batch), batch.X, weights))
             self.total += value * (weight if self.replay.option("normalize", True) else 1)
             self.weight += weight
 
+    def merge(self, other: Self) -> None:
+        self.total, self.weight = self.total + other.total, self.weight + other.weight
+
     def score(self, replay: Replay) -> float:
-        if not self.weight:
-            raise ValueError(
-                "A score needs some weight, but sample_weight is 0 for the whole fold."
-            )
+        _check_weight(self.weight)
         return self.total / (self.weight if self.replay.option("normalize", True) else 1)
 
 
@@ -187,11 +197,16 @@ class Skill(Mean):
         self.frequencies = np.zeros(len(replay.classes))
         self.n_rows = 0
 
-    def add(self, batch: FoldBatch, response: Any) -> None:
-        super().add(batch, response)
+    def add(self, batch: FoldBatch) -> None:
+        super().add(batch)
         codes = np.searchsorted(self.replay.classes, _labelled(batch).reshape(-1))
-        self.frequencies += np.bincount(codes, weights_of(batch), len(self.frequencies))
+        self.frequencies += np.bincount(codes, batch.weights, len(self.frequencies))
         self.n_rows += len(codes)
+
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        self.frequencies += other.frequencies
+        self.n_rows += other.n_rows
 
     def score(self, replay: Replay) -> float:
         if self.n_rows < 2:
@@ -206,8 +221,11 @@ class Largest(Tally):
     def __init__(self, replay: Replay) -> None:
         self.replay, self.largest = replay, -np.inf
 
-    def add(self, batch: FoldBatch, response: Any) -> None:
-        self.largest = max(self.largest, self.replay.unsigned(batch.y, response))
+    def add(self, batch: FoldBatch) -> None:
+        self.largest = max(self.largest, self.replay.unsigned(batch.y, batch.X))
+
+    def merge(self, other: Self) -> None:
+        self.largest = max(self.largest, other.largest)
 
     def score(self, replay: Replay) -> float:
         return self.largest
@@ -217,58 +235,59 @@ class Spread(Tally):
     """The mean and variance of the targets and of the errors: all that R² needs."""
 
     def __init__(self) -> None:
-        self.n_rows, self.weight = 0, 0.0
-        self.origin: Any = None
-        self.means: Any = 0.0
-        self.squares: Any = 0.0
+        self.n_rows, self.moments = 0, Moments()
 
-    def add(self, batch: FoldBatch, response: Any) -> None:
+    def add(self, batch: FoldBatch) -> None:
         n = len(batch.rows)
-        y, predicted = (to_numpy(v).reshape(n, -1).astype(np.float64) for v in (batch.y, response))
+        y, predicted = (to_numpy(v).reshape(n, -1).astype(np.float64) for v in (batch.y, batch.X))
         if y.shape != predicted.shape or not np.isfinite(y + predicted).all():
             metrics.mean_squared_error(y, predicted)  # raises, in scikit-learn's words
-        if self.origin is None:  # measured from here, a constant y has no variance at all
-            self.origin = y[0].copy()
-        weights = weights_of(batch)
-        weights = np.ones(n) if weights is None else weights
+        # Measured from its first value, a constant y has no variance at all. Columns are
+        # contiguous, since NumPy sums a few long ones far sooner that way.
+        own = Moments()
+        own.add_table(np.vstack([(y - y[0]).T, (y - predicted).T]).T, batch.weights)
+        own.mean[: y.shape[1]] += y[0]
+        self.moments.merge(own)
         self.n_rows += n
-        if weight := weights.sum():
-            values = np.stack([y - self.origin, y - predicted])
-            means = weights @ values / weight
-            shift, share = means - self.means, weight / (self.weight + weight)
-            self.squares += (
-                weights @ (values - means[:, None]) ** 2 + shift**2 * self.weight * share
-            )
-            self.means += shift * share
-            self.weight += weight
+
+    def merge(self, other: Self) -> None:
+        self.moments.merge(other.moments)
+        self.n_rows += other.n_rows
 
     def score(self, replay: Replay) -> float:
-        if not self.weight:
-            raise ValueError(
-                "A score needs some weight, but sample_weight is 0 for the whole fold."
-            )
+        _check_weight(self.moments.count[0])
         # Two rows with the same moments get the same score.
         signs = np.array([[1.0], [-1.0]])[: self.n_rows]
-        y, errors = (signs * deviation for deviation in np.sqrt(self.squares / self.weight))
-        return replay.unsigned(y, y - errors - self.means[1])
+        y, errors = (signs * each for each in np.split(np.sqrt(self.moments.variance), 2))
+        return replay.unsigned(y, y - errors - np.split(self.moments.mean, 2)[1])
 
 
 class Whole(Tally):
-    """Every prediction, in scratch until the fold is scored."""
+    """Every prediction. Those that were merged wait in scratch until the fold is scored."""
+
+    uses_scratch = True
 
     def __init__(self, rows: RowSet, scratch: Any) -> None:
         self.rows, self.spill = rows, Spill(scratch)
+        self.added: list[Any] = []
         self.gathered: list[Any] = []
 
-    def add(self, batch: FoldBatch, response: Any) -> None:
+    def add(self, batch: FoldBatch) -> None:
         stored = batch.fields.get("y")
         y = stored if is_pandas(stored) else batch.y
-        self.spill.append((batch.rows, y, response, weights_of(batch)))
+        self.added.append((batch.rows, y, batch.X, batch.weights))
+
+    def merge(self, other: Self) -> None:
+        for part in other.parts():
+            self.spill.append(part)
+
+    def parts(self) -> Iterator[Any]:
+        return chain(self.spill, self.added)
 
     def gather(self) -> list[Any]:
         """The labels, responses and weights in the splitter's order, on which a metric may rely."""
         if not self.gathered:
-            rows, *columns = map(_join, zip(*self.spill, strict=True))
+            rows, *columns = map(_join, zip(*self.parts(), strict=True))
             wanted = self.rows.indices()
             if not (is_increasing(rows) and is_increasing(wanted)):
                 by_row = np.argsort(rows, kind="stable")
@@ -285,7 +304,9 @@ class Ranking(Whole):
 
     def score(self, replay: Replay) -> float:
         if replay.name == "roc_auc_score" and not replay.parts.options:
-            y, response, weights = map(_join, zip(*(part[1:] for part in self.spill), strict=True))
+            y, response, weights = map(
+                _join, zip(*(part[1:] for part in self.parts()), strict=True)
+            )
             if weights is None and (area := _area(replay, to_numpy(y), response)) is not None:
                 return area
         return super().score(replay)

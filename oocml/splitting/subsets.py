@@ -10,41 +10,43 @@ from numpy.typing import NDArray
 
 from oocml.loading.permutation import scramble
 from oocml.sources.base import blocks
-from oocml.sources.batches import Rows
-from oocml.splitting.rowsets import RowSet
+from oocml.sources.batches import Rows, is_increasing
+from oocml.splitting.rowsets import Others, RowSet, from_indices
 
 _BUCKET_BITS = np.uint64(48)
 
 
 def random_keys(rows: Rows, seed: int) -> NDArray[np.uint64]:
-    """A lot for each row. The rows with the lowest lots are a uniform sample."""
+    """A random key for each row. The rows with the smallest keys are a uniform sample."""
     key = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     return scramble(rows.astype(np.uint64) ^ key)
 
 
 class Drawn(RowSet):
-    """The rows of a set whose lots are at most `highest`."""
+    """The rows of a set whose random keys are at most `highest`."""
 
     def __init__(self, parent: RowSet, seed: int, highest: np.uint64) -> None:
         self.n, self.parent, self.seed, self.highest = parent.n, parent, seed, highest
 
     def count(self, rows: Rows) -> NDArray[Any]:
-        found: NDArray[Any] = self.parent.count(rows) * (random_keys(rows, self.seed) <= self.highest)
+        found: NDArray[Any] = self.parent.count(rows) * (
+            random_keys(rows, self.seed) <= self.highest
+        )
         return found
 
 
 def random_subsets(parent: RowSet, sizes: Sequence[int], seed: int) -> list[RowSet]:
     """Uniform samples of these sizes, each within the larger ones, with no state for each row."""
 
-    def all_lots() -> Any:
+    def all_keys() -> Any:
         return (random_keys(rows[parent.places(rows)], seed) for rows in blocks(parent.n))
 
     ends = sum(
-        np.bincount((lots >> _BUCKET_BITS).astype(int), minlength=1 << 16) for lots in all_lots()
+        np.bincount((keys >> _BUCKET_BITS).astype(int), minlength=1 << 16) for keys in all_keys()
     )
     ends = np.cumsum(ends)
     buckets = np.searchsorted(ends, sizes)
-    near = [lots[np.isin(lots >> _BUCKET_BITS, buckets.astype(np.uint64))] for lots in all_lots()]
+    near = [keys[np.isin(keys >> _BUCKET_BITS, buckets.astype(np.uint64))] for keys in all_keys()]
     ordered = np.sort(np.concatenate(near))
     subsets: list[RowSet] = []
     for size, bucket in zip(sizes, buckets.tolist(), strict=True):
@@ -65,3 +67,22 @@ class Within(RowSet):
     def count(self, rows: Rows) -> NDArray[Any]:
         found: NDArray[Any] = self.parent.count(rows) * (self.other.has(rows) != self.inverted)
         return found
+
+
+class Nesting:
+    """Turns sets of positions among a parent's rows into sets of rows, each of them once."""
+
+    def __init__(self, parent: RowSet) -> None:
+        self.parent, self.indices = parent, parent.indices()
+        self.is_sorted = is_increasing(self.indices)
+        self.made: dict[RowSet, RowSet] = {}
+
+    def of(self, inner: RowSet) -> RowSet:
+        if inner in self.made:
+            return self.made[inner]
+        if self.is_sorted and isinstance(inner, Others):
+            rows: RowSet = Within(self.parent, self.of(inner.excluded), inverted=True)
+            rows.size = inner.size
+        else:
+            rows = from_indices(self.parent.n, self.indices[inner.indices()])
+        return self.made.setdefault(inner, rows)

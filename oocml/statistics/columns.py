@@ -1,40 +1,64 @@
-"""Statistics of each column of a table of floats, dense or sparse, in which NaN is missing."""
+"""What statistics of a table of floats have in common. It is dense or sparse; NaN is missing."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils.validation import validate_data
+from sklearn.utils import check_array
 
 from oocml.engine.batch import FoldBatch
-from oocml.learners.base import Gathering
-from oocml.statistics.moments import Moments
-from oocml.sources.batches import is_sparse
+from oocml.engine.statistic import Statistic
+from oocml.sources.batches import Batch, is_sparse, take
 
 Table: TypeAlias = Any
+_FLOATS = [np.float64, np.float32]
 
 
-class Numeric(Gathering):
-    """A fit of a transformer that takes floats."""
+@dataclass(frozen=True)
+class Accepts:
+    """What X may hold."""
 
-    allows_nan = True
+    nan: bool = True
+    sparse_error: str | None = None  # if it must be dense
+
+
+class ColumnStatistic(Statistic):
+    """Checks X as scikit-learn does. `example` is its first row, which shows its names and type."""
+
+    example: Batch = None
     dtype: Any = None
+    checks_itself = False  # `add_table` calls `checked` if it meets a value that is not finite
 
-    def table(self, batch: FoldBatch) -> Table:
-        """The batch, checked as `fit` would check it. The first one names the features."""
-        X = validate_data(
-            self.estimator,
-            batch.X,
-            reset=self.dtype is None,
-            accept_sparse="csr",
-            dtype=[np.float64, np.float32],
-            ensure_all_finite="allow-nan" if self.allows_nan else True,
-        )
-        self.dtype = X.dtype
-        return X
+    def __init__(self, accepts: Accepts = Accepts(), weights: str | None = None) -> None:
+        self.accepts, self.weights = accepts, weights  # the latter names a field
+
+    @abstractmethod
+    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None: ...
+
+    def add(self, batch: FoldBatch) -> None:
+        X = batch.X
+        if self.accepts.sparse_error and is_sparse(X):
+            raise ValueError(self.accepts.sparse_error)
+        if not (
+            type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS and self.checks_itself
+        ):
+            X = self.checked(X)
+        if self.example is None:
+            self.example, self.dtype = take(batch.X, np.arange(1)), X.dtype
+        self.add_table(X, batch.floats(self.weights))
+
+    def checked(self, X: Batch) -> Table:
+        finite = "allow-nan" if self.accepts.nan else True
+        return check_array(X, "csr", dtype=_FLOATS, ensure_all_finite=finite, input_name="X")
+
+    def merge(self, other: Self) -> None:
+        if self.example is None:
+            self.example, self.dtype = other.example, other.dtype
 
 
 def stored_columns(X: Table) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -47,30 +71,3 @@ def stored_columns(X: Table) -> Iterator[tuple[int, NDArray[Any]]]:
     X.eliminate_zeros()
     for column in np.flatnonzero(np.diff(X.indptr)).tolist():
         yield column, X.data[X.indptr[column] : X.indptr[column + 1]]
-
-
-NO_MOMENTS = Moments(np.zeros((), np.int64), np.zeros(()), np.zeros(()))
-
-
-def moments_of(X: Table) -> Moments:
-    return Moments(*(_of_sparse(X.tocsr()) if is_sparse(X) else _of_dense(X)))
-
-
-def _of_dense(X: Table) -> tuple[Any, Any, Any]:
-    missing = np.isnan(X)
-    values = np.where(missing, np.float64(0), X)
-    count = len(X) - missing.sum(axis=0)
-    mean = values.sum(axis=0) / np.maximum(count, 1)
-    values -= mean
-    values[missing] = 0
-    return count, mean, np.einsum("ij,ij->j", values, values)
-
-
-def _of_sparse(X: Table) -> tuple[Any, Any, Any]:
-    n, width = X.shape
-    present = ~np.isnan(X.data)
-    columns, values = X.indices[present], X.data[present]
-    count = n - np.bincount(X.indices[~present], minlength=width)
-    mean = np.bincount(columns, values, width) / np.maximum(count, 1)
-    zeros = count - np.bincount(columns, minlength=width)
-    return count, mean, np.bincount(columns, (values - mean[columns]) ** 2, width) + zeros * mean**2

@@ -16,7 +16,7 @@ _PARTS = 256
 
 
 class Modes:
-    """Counts that outgrow the allowance go to scratch, in parts that share no value."""
+    """Merged counts that outgrow the allowance go to scratch, in parts that share no value."""
 
     def __init__(self, allowance: int, scratch: Any) -> None:
         self.limit, self.scratch = max(4096, allowance // _ENTRY_BYTES), scratch
@@ -26,7 +26,6 @@ class Modes:
 
     def add(self, column: int, values: NDArray[Any], times: Any = None) -> None:
         counts = self.counts[column]
-        self.size -= len(counts)
         if times is None and values.dtype != object:
             values, times = np.unique(values, return_counts=True)
         if times is None:
@@ -34,9 +33,15 @@ class Modes:
         else:
             for value, n in zip(values.tolist(), times.tolist(), strict=True):
                 counts[value] += n
-        self.size += len(counts)
-        if self.size > self.limit:
-            self._spill()
+
+    def merge(self, other: Modes) -> None:
+        assert not other.parts
+        for column, counts in other.counts.items():
+            self.size -= len(self.counts[column])
+            self.counts[column].update(counts)
+            self.size += len(self.counts[column])
+            if self.size > self.limit:
+                self._spill()
 
     def _entries(self) -> Iterator[tuple[int, Any, int]]:
         return ((c, value, n) for c, counts in self.counts.items() for value, n in counts.items())

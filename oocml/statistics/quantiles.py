@@ -8,15 +8,18 @@ pivots. So one pass does for data that fits, and two for nearly all that does no
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.statistics.columns import Table, stored_columns
 from oocml.sources.batches import is_sparse
+from oocml.statistics.columns import Accepts, ColumnStatistic, Table, stored_columns
+
+Pivots: TypeAlias = tuple[tuple[int, float, float], ...]  # a column, and two of its values
 
 _LEAST_KEPT = 128
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, so thinning has no bias
@@ -27,23 +30,32 @@ class _Window:
 
     def __init__(self, low: float, high: float) -> None:
         self.pivots = np.array([low, high])
-        self.below = np.zeros(2, np.int64)  # values under each pivot
-        self.up_to = np.zeros(2, np.int64)  # and those equal to it
-        self.kept: list[NDArray[Any]] = []
+        self.below: Any = 0  # values under each pivot
+        self.up_to: Any = 0  # and those equal to it
+        self.kept: list[NDArray[Any]] = [np.empty(0, np.float32)]
         self.size, self.stride, self.n_batches = 0, 1, 0
 
-    def add(self, ordered: NDArray[Any], capacity: int) -> None:
-        below, up_to = ordered.searchsorted(self.pivots), ordered.searchsorted(self.pivots, "right")
-        self.below += below
-        self.up_to += up_to
-        self.n_batches += 1
-        offset = int(self.n_batches * _GOLDEN % 1 * self.stride)
-        if len(between := ordered[up_to[0] + offset : below[1] : self.stride]):
-            self.kept.append(between.copy())
-            self.size += len(between)
+    def fill(self, ordered: NDArray[Any]) -> Self:
+        self.below = ordered.searchsorted(self.pivots)
+        self.up_to = ordered.searchsorted(self.pivots, "right")
+        self.kept, self.n_batches = [ordered[self.up_to[0] : self.below[1]]], 1
+        return self
+
+    def merge(self, other: _Window, capacity: float) -> None:
+        self.below, self.up_to = self.below + other.below, self.up_to + other.up_to
+        self.n_batches += other.n_batches
+        while self.stride < other.stride:
+            self._thin()
+        step = self.stride // other.stride
+        for values in filter(len, other.kept):
+            self.kept.append(values[int(self.n_batches * _GOLDEN % 1 * step) :: step].copy())
+            self.size += len(self.kept[-1])
         while self.size > capacity:
-            self.kept = [self.sketch()[self.stride.bit_length() % 2 :: 2].copy()]
-            self.size, self.stride = len(self.kept[0]), 2 * self.stride
+            self._thin()
+
+    def _thin(self) -> None:
+        self.kept = [self.sketch()[self.stride.bit_length() % 2 :: 2].copy()]
+        self.size, self.stride = len(self.kept[0]), 2 * self.stride
 
     def sketch(self) -> NDArray[Any]:
         self.kept = [np.sort(np.concatenate(self.kept))]
@@ -83,55 +95,70 @@ class _Rank:
             )
 
 
-class Quantiles:
-    """`add` every batch and call `end_pass`, until that returns NumPy's linear quantiles."""
+class Sketches(ColumnStatistic):
+    """One pass of the search: a window for each column and pair of pivots, at first the widest."""
 
-    def __init__(self, levels: Sequence[float], allowance: int) -> None:
-        self.levels, self.allowance = np.asarray(levels, float), allowance
-        self.ranks: dict[tuple[int, int], _Rank] | None = None  # by column and place
-        self.windows: dict[int, dict[tuple[float, float], _Window]] = {}
-        self.n_windows = 0
-        self.count: Any = 0
+    def __init__(self, accepts: Accepts, allowance: int, pivots: Pivots | None) -> None:
+        super().__init__(accepts)
+        self.allowance, self.pivots = allowance, pivots
+        self.windows: dict[tuple[int, float, float], _Window] = {}
         # A sparse table's zeros are only counted. They lie right after its negative values.
-        self.negative: Any = 0
-        self.zeros: Any = 0
+        self.counts: Any = 0  # of each column's values, negative values and unstored zeros
 
-    def add(self, X: Table) -> None:
-        first, width = self.ranks is None, X.shape[1]
-        capacity = max(_LEAST_KEPT, self.allowance // 16 // (self.n_windows or width))
-        missing, stored, negative = np.zeros((3, width), np.int64)
+    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
+        wanted = defaultdict(list)
+        for column, low, high in self.pivots or ():
+            wanted[column].append((low, high))
+        missing, stored, negative = np.zeros((3, X.shape[1]), np.int64)
         for column, values in stored_columns(X):
-            if first and column not in self.windows:
-                self.windows[column] = {(-np.inf, np.inf): _Window(-np.inf, np.inf)}
-            if column in self.windows:
+            if self.pivots is None or column in wanted:
                 ordered = np.sort(values)
                 negative[column], present = ordered.searchsorted([0, np.inf])
                 stored[column], missing[column] = len(ordered), len(ordered) - present
-                for window in self.windows[column].values():
-                    window.add(ordered[:present], capacity)
-        if first:
-            self.count = self.count + X.shape[0] - missing
-            self.negative = self.negative + negative
-            self.zeros = self.zeros + (X.shape[0] - stored) * is_sparse(X)
+                for low, high in wanted[column] or [(-np.inf, np.inf)]:
+                    window = _Window(low, high).fill(ordered[:present])
+                    self._window(column, low, high).merge(window, np.inf)
+        zeros = (X.shape[0] - stored) * is_sparse(X)
+        self.counts = self.counts + np.stack([X.shape[0] - missing, negative, zeros])
 
-    def end_pass(self) -> NDArray[np.float64] | None:
+    def _window(self, column: int, low: float, high: float) -> _Window:
+        if (column, low, high) not in self.windows:
+            self.windows[column, low, high] = _Window(low, high)
+        return self.windows[column, low, high]
+
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        self.counts = self.counts + other.counts
+        for key, window in other.windows.items():
+            capacity = self.allowance // 16 // len(self.pivots or self.counts[0])
+            self._window(*key).merge(window, max(_LEAST_KEPT, capacity))
+
+
+class Quantiles:
+    """Give `narrow` the `Sketches` of its `pivots`, until it returns NumPy's linear quantiles."""
+
+    def __init__(self, levels: Sequence[float]) -> None:
+        self.levels = np.asarray(levels, float)
+        self.ranks: dict[tuple[int, int], _Rank] = {}  # by column and position
+        self.pivots: Pivots | None = None
+
+    def narrow(self, sketches: Sketches) -> NDArray[np.float64] | None:
         """A row for each level and a column for each of X's; None if that takes another pass."""
+        if self.pivots is None:
+            self.count, self.negative, self.zeros = sketches.counts
         places = self.levels[:, None] * (self.count - 1)
         neighbours = np.stack([np.floor(places), np.ceil(places)]).astype(np.int64)
-        if self.ranks is None:
+        if self.pivots is None:
             self.ranks = {
                 (column, place): self._rank(column, place)
                 for column in np.flatnonzero(self.count).tolist()
                 for place in np.unique(neighbours[..., column]).tolist()
             }
-        read, self.windows = self.windows, {}
-        for (column, _), rank in self.ranks.items():
-            if rank.value is None:
-                rank.narrow(read[column][rank.pivots])
-            if rank.value is None:
-                self.windows.setdefault(column, {})[rank.pivots] = _Window(*rank.pivots)
-        self.n_windows = sum(map(len, self.windows.values()))
-        if self.n_windows:
+        open_ranks = [(key[0], rank) for key, rank in self.ranks.items() if rank.value is None]
+        for column, rank in open_ranks:
+            rank.narrow(sketches.windows[column, *rank.pivots])
+        self.pivots = tuple({(c, *r.pivots): None for c, r in open_ranks if r.value is None})
+        if self.pivots:
             return None
         values = np.full(neighbours.shape, np.nan)
         for (column, place), rank in self.ranks.items():

@@ -128,6 +128,7 @@ class ToDevice(Step):
 
     device: torch.device
     name = "the copy to the device"
+    row_bytes = 0.0  # it needs no trial on a few rows
 
     def __call__(self, X: Batch) -> Inputs:
         # A run may be resumed on a machine that lacks the device.

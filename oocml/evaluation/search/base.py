@@ -4,47 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import sklearn
-from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from oocml.engine.checkpoints import Checkpoint
-from oocml.engine.learner import Reader
 from oocml.evaluation.reporting.intervals import held_out_ratio
 from oocml.evaluation.review import Review
-from oocml.evaluation.run import Run, scorers_for
 from oocml.evaluation.schema import Schema
-from oocml.evaluation.search import fingerprints, log, reports
+from oocml.evaluation.search import log, reports
 from oocml.evaluation.search.candidates import build, screen
-from oocml.evaluation.search.learner import LEAST_ROOM, SearchLearner, SearchPlan
+from oocml.evaluation.search.learner import LEAST_MODEL_BYTES, SearchLearner, SearchPlan
+from oocml.evaluation.search.nested import NestedSearch
+from oocml.evaluation.search.resuming import resume
 from oocml.evaluation.search.schedules import Bracket
 from oocml.evaluation.search.table import deciding_metric
 from oocml.evaluation.streaming import Streaming
 from oocml.evaluation.trial import TrialOptions, check_error_score
-from oocml.learners.base import FitContext
-from oocml.learners.fold import TrainingFold
-from oocml.learners.compiled.choice import accelerates, compiles, takes_shortcuts
-from oocml.learners.composite.pipelines import Enclosing
-from oocml.learners.registry import BY_CLASS, check_estimator, outline
+from oocml.learners.compiled.choice import accelerates
+from oocml.learners.outline import outline
+from oocml.learners.registry import check_estimator
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.lazy_model import RESPONSES
 from oocml.scoring.scorers import OwnScore, name_scorers
-from oocml.splitting.folds import draw_folds
-from oocml.splitting.purging import runs_forward
-from oocml.splitting.rowsets import Fold, Span, from_indices
+from oocml.scoring.scoring import Scorers
+from oocml.splitting.rowsets import Fold
 
 
 class Search(Streaming):
     """Subclasses say which candidates there are, and how far each trains."""
 
+    _fit_class = NestedSearch
     _in_rounds = False
     estimator: Any
     scoring: Any
@@ -97,13 +91,6 @@ class Search(Streaming):
         scorers = name_scorers(self.scoring)
         return scorers.get(self.refit if self.refit in list(scorers) else "score", OwnScore())
 
-    @property
-    def _n_inner_folds(self) -> int:
-        cv = 5 if self.cv is None else self.cv
-        if isinstance(cv, Integral):
-            return max(1, int(cv))
-        return len(cv) if isinstance(cv, Sequence) else int(getattr(cv, "n_splits", 5))
-
     def _fitted(self) -> Fitted:
         if not self.refit:
             raise AttributeError(
@@ -112,24 +99,23 @@ class Search(Streaming):
             )
         return super()._fitted()
 
-    def _rules(self, review: Review, place: FitContext, folds: Sequence[Fold], seed: int) -> SearchPlan:
+    def _plan(self, review: Review, folds: Sequence[Fold], seed: int) -> SearchPlan:
         settings, brackets = self._lineup(seed, review.epochs * max(f.train.size for f in folds))
         if not settings:
             raise ValueError("A search needs at least one candidate; the parameters give none.")
         estimators = [build(self.estimator, each) for each in settings]
-        scorers = scorers_for(review.targets.data, self.scoring)
+        scorers = Scorers.of(review.targets.data, self.scoring)
         if not callable(self.scoring):
             deciding_metric(list(scorers.by_name), self.refit, needed=self._in_rounds)
         tolerant = check_error_score(self.error_score)
         objections, usable = screen(estimators, review, scorers, tolerant)
         review.test_rows(usable, scorers, [fold.test for fold in folds], tolerant=tolerant)
-        terms = TrialOptions(scorers, place, tolerant, self.return_train_score)
         return SearchPlan(
             settings,
             estimators,
             objections,
             brackets,
-            terms,
+            TrialOptions(scorers, tolerant, self.return_train_score),
             self.refit,
             self.error_score,
             self._in_rounds,
@@ -144,28 +130,28 @@ class Search(Streaming):
         ):
             if checkpoint and checkpoint.saved and self.random_state is None:
                 session.seed = checkpoint.saved["random_state"]
-            inner = self._unfitted()._inner
-            folds = session.folds(self.cv, self.estimator, self.purge)
+            folds = session.folds(self._unfitted().cv, self.estimator, self.purge)
             _check_fold_count(self.cv, len(folds))
-            rules = self._rules(session.review, FitContext(params=session.params), folds, session.seed)
+            plan = self._plan(session.review, folds, session.seed)
             if self.verbose:
-                log.print_plan(len(rules.settings), len(folds))
-            fitters = session.fitters([fold.train for fold in folds], inner)
-            refitter = TrainingFold(fitters[0].setting, Span(session.data.n), (0,), is_fold=False)
-            room = max(LEAST_ROOM, session.plan.budget.memory)
-            contest = SearchLearner(rules, fitters, [fold.test for fold in folds], refitter, room)
+                log.print_plan(len(plan.settings), len(folds))
+            usable = plan.estimators[plan.objections.index(None)]
+            contexts = session.contexts([fold.train for fold in folds], usable)
+            search = SearchLearner(
+                plan,
+                [(context, fold.test) for context, fold in zip(contexts, folds, strict=True)],
+                session.all_rows(contexts[0]),
+                max(LEAST_MODEL_BYTES, session.plan.budget.memory),
+            )
             if checkpoint:
-                known = [refitter.setting, session.data, rules, *(s for f in folds for s in f)]
-                known += [rules.terms, rules.terms.scorers, *rules.estimators]
-                contest = checkpoint.resume(
-                    contest, self._fingerprint(session, rules, folds), known
-                )
-            session.execute(contest, checkpoint=checkpoint)
-        self._take_results(contest, held_out_ratio(folds), session.epochs)
+                search = resume(checkpoint, self, search, session, folds)
+            session.execute(search, checkpoint=checkpoint)
+        self._take_results(search, held_out_ratio(folds), session.epochs)
         if self.verbose > 1:
-            log.print_fits(self.cv_results_, contest.entries, with_scores=self.verbose > 2)
+            log.print_fits(self.cv_results_, search.entries, with_scores=self.verbose > 2)
         self.passes_, self._schema = session.passes, Schema.of(session.data)
-        session.hand_back(self.estimator, [*contest.callbacks, contest.refit_pace.callbacks])
+        refitted = [search.refitted.callbacks] if search.refitted else []
+        session.hand_back(self.estimator, [*search.callbacks, *refitted])
         return self
 
     def _unfitted(self) -> Self:
@@ -173,55 +159,26 @@ class Search(Streaming):
             delattr(self, name)
         return self
 
-    def _fingerprint(self, session: Run, rules: SearchPlan, folds: Sequence[Fold]) -> dict[str, Any]:
-        digests = {
-            "the estimator": self.estimator,
-            "the candidates": rules.settings,
-            "the halving schedule": [(len(b.candidates), str(b.rungs)) for b in rules.brackets],
-            "scoring": self.scoring,
-            "refit": self.refit,
-            "the fit parameters": session.params,
-            "callbacks": [getattr(each, "_settings", each) for each in session.callbacks],
-        }
-        return {
-            **fingerprints.of_data(session.data),
-            **{name: fingerprints.digest(value) for name, value in digests.items()},
-            "the folds": fingerprints.of_folds(folds),
-            "the kind of search": type(self).__name__,
-            "epochs": session.epochs,
-            "the compiled path (accelerate)": [
-                takes_shortcuts(session.data, session.accelerate),
-                compiles(session.data, session.accelerate),
-                sum(
-                    accelerates(each, session.data, session.accelerate) for each in rules.estimators
-                ),
-            ],
-            "random_state": session.seed,
-            "error_score": str(self.error_score),
-            "return_train_score": bool(self.return_train_score),
-            "scikit-learn": ".".join(sklearn.__version__.split(".")[:2]),
-        }
-
-    def _take_results(self, contest: SearchLearner, ratio: float, epochs: int) -> None:
-        self.cv_results_, self.epochs_, self._ratio = contest.table, epochs, ratio
-        setting, estimators = contest.refitter.setting, contest.rules.estimators
-        paths = [accelerates(each, setting.data, setting.accelerate) for each in estimators]
-        self.accelerated_ = np.array([paths[entry.candidate] for entry in contest.entries])
-        self.n_splits_, self._metrics = len(contest.fitters), contest.metrics
-        self.multimetric_ = contest.metrics != ["score"]
-        scorers = contest.rules.terms.scorers.by_name
+    def _take_results(self, search: SearchLearner, ratio: float, epochs: int) -> None:
+        self.cv_results_, self.epochs_, self._ratio = search.table, epochs, ratio
+        run, estimators = search.final.fold.run, search.plan.estimators
+        paths = [accelerates(each, run.data, run.accelerate) for each in estimators]
+        self.accelerated_ = np.array([paths[entry.candidate] for entry in search.entries])
+        self.n_splits_, self._metrics = len(search.folds), search.metrics
+        self.multimetric_ = search.metrics != ["score"]
+        scorers = search.plan.options.scorers.by_name
         scorers = {
             n: check_scoring(self._inner) if type(s) is OwnScore else s for n, s in scorers.items()
         }
         self.scorer_ = scorers["score"] if list(scorers) == ["score"] else scorers
-        if (best := contest.best) is not None:
-            self.best_index_, self.best_params_ = best, contest.table["params"][best]
+        if (best := search.best) is not None:
+            self.best_index_, self.best_params_ = best, search.table["params"][best]
             if not callable(self.refit):
-                metric = deciding_metric(contest.metrics, self.refit)
-                self.best_score_ = contest.table[f"mean_test_{metric}"][best]
-        if contest.refit is not None:
-            self.best_estimator_: Any = contest.refit.estimator
-            self.refit_time_ = contest.refit.time_spent()
+                metric = deciding_metric(search.metrics, self.refit)
+                self.best_score_ = search.table[f"mean_test_{metric}"][best]
+        if search.refitted is not None:
+            self.best_estimator_: Any = search.refitted.estimator
+            self.refit_time_ = search.refitted.seconds
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The best model's score by `scoring`, on all the rows. y may be in the data."""
@@ -271,79 +228,3 @@ def _check_fold_count(cv: Any, n_folds: int) -> None:
             f"cv.split and cv.get_n_splits return inconsistent results: {n_folds} folds and "
             f"{declared}. Correct the splitter."
         )
-
-
-class _Nested(Enclosing):
-    """A search inside another run, on one fold's training rows."""
-
-    method = "search"
-
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        self.search, self.before, self.pace = estimator, place.steps, place.pace
-        setting, place = fold.setting, self.within(estimator, place)
-        estimator._schema = None if self.before else Schema.of(setting.data)
-        self.epochs = place.epochs or setting.epochs
-        folds, forward = self._inner_folds(fold)
-        self.ratio = held_out_ratio(folds)
-        review = Review(setting.targets, self.epochs, place.params, setting.warn)
-        seed = estimator.random_state if isinstance(estimator.random_state, int) else setting.seed
-        rules = estimator._rules(review, place, folds, seed)
-        inner = replace(setting, training=tuple(f.train for f in folds), forward=forward)
-        fitters = [TrainingFold(inner, f.train, (*fold.number, n)) for n, f in enumerate(folds)]
-        room = max(LEAST_ROOM, setting.budget.memory) // len(setting.training)
-        self.contest = SearchLearner(rules, fitters, [f.test for f in folds], fold, room)
-
-    def _inner_folds(self, fold: TrainingFold) -> tuple[list[Fold], bool]:
-        search, rows = self.search, fold.rows.indices()
-        data = fold.setting.data.subset(rows)
-        stratify = is_classifier(search.estimator) and fold.targets.n_outputs == 1
-        folds = draw_folds(
-            search.cv,
-            data.loader._source,
-            data.population,
-            stratify=stratify,
-            purge=search.purge,
-            seed=fold.setting.seed,
-        )
-        within = [Fold(*(from_indices(fold.rows.n, rows[s.indices()]) for s in f)) for f in folds]
-        return within, runs_forward(folds)
-
-    @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        return [("estimator", estimator._inner, True)]
-
-    @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 2 * sum(of_parts) + 1
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Any:
-        if not estimator.refit or estimator.checkpoint is not None:
-            raise ValueError(
-                "A search inside another run needs refit, and cannot have a checkpoint; got "
-                f"refit={estimator.refit!r} and checkpoint={estimator.checkpoint!r}."
-            )
-        for settings in estimator._some_settings():
-            build(estimator.estimator, settings)
-        yield from ()
-
-    def wants(self) -> list[Reader]:
-        if not (readers := self.contest.wants()):
-            self.search._take_results(self.contest, self.ratio, self.epochs)
-            self.pace.callbacks = self.contest.refit_pace.callbacks
-        return readers
-
-    @property
-    def estimator(self) -> Any:
-        return self.search
-
-    def fitted(self) -> Fitted:
-        assert self.contest.refit is not None
-        return replace(self.contest.refit.fitted(), estimator=self.search, before=self.before)
-
-    def time_spent(self) -> float:
-        times = [o.fit_time + o.score_time for e in self.contest.entries for o in e.outcomes]
-        return float(sum(times) + self.search.refit_time_)
-
-
-BY_CLASS[Search] = _Nested

@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from oocml.engine.scan import is_fatal
+from oocml.engine.errors import is_fatal
 from oocml.evaluation.review import Review
 from oocml.scoring.scoring import Scorers
 

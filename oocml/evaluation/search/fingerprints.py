@@ -15,6 +15,7 @@ from oocml.engine.dataset import Dataset
 from oocml.sources.base import blocks, load, scan
 from oocml.sources.batches import is_pandas, is_sparse, is_tensor
 from oocml.splitting.rowsets import Fold
+from oocml.tags import tag_of
 from oocml.views.mapped import Mapped
 from oocml.views.selection import Selected
 
@@ -22,16 +23,16 @@ _DEEPEST = 40
 _LIBRARIES = {"builtins", "numpy", "oocml", "pandas", "scipy", "sklearn", "torch", "xgboost"}
 
 
-def digest(value: Any) -> str:
+def digest(value: Any, version: int) -> str:
     found = hashlib.sha256()
-    for piece in _pieces(value, ()):
+    for piece in _pieces(value, (), version):
         found.update(len(piece).to_bytes(8) + piece)
     return f"sha256:{found.hexdigest()}"
 
 
-def _pieces(value: Any, within: tuple[int, ...]) -> Iterator[bytes]:
+def _pieces(value: Any, within: tuple[int, ...], version: int) -> Iterator[bytes]:
     """Unlike a pickle, this has no address, file name or order of a set in it."""
-    yield type(value).__qualname__.encode()
+    yield tag_of(type(value)).encode()
     if value is None or isinstance(
         value, str | bytes | int | float | range | np.generic | np.dtype
     ):
@@ -39,17 +40,17 @@ def _pieces(value: Any, within: tuple[int, ...]) -> Iterator[bytes]:
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         yield f"{value.dtype}{value.shape}".encode() + value.tobytes()
     elif id(value) not in within and len(within) < _DEEPEST:
-        for part in _parts(value):
-            yield from _pieces(part, (*within, id(value)))
+        for part in _parts(value, version):
+            yield from _pieces(part, (*within, id(value)), version)
 
 
-def _parts(value: Any) -> Any:
+def _parts(value: Any, version: int) -> Any:
     if isinstance(value, list | tuple | Iterator):
         return value
     if isinstance(value, Mapping):
         return value.items()
     if isinstance(value, set | frozenset):
-        return sorted(map(digest, value))
+        return sorted(digest(each, version) for each in value)
     if isinstance(value, np.ndarray):
         return [value.shape, repr(value.tolist())] if _all_plain(value) else value.flat
     if is_pandas(value):
@@ -63,8 +64,10 @@ def _parts(value: Any) -> Any:
     if isinstance(value, type):  # the user's own may be edited between two runs
         own = [base for base in value.__mro__ if not _is_from_library(base)]
         methods = [each for base in own for each in vars(base).values()]
-        return [value.__qualname__, [m.__code__ for m in methods if isinstance(m, FunctionType)]]
+        return [tag_of(value), [m.__code__ for m in methods if isinstance(m, FunctionType)]]
     if isinstance(value, FunctionType):
+        if version > 1 and str(value.__module__).startswith("oocml."):
+            return [tag_of(value)]
         if _is_from_library(value):
             return [value.__module__, value.__qualname__]
         closed = [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
@@ -97,7 +100,7 @@ def _all_plain(values: Any) -> bool:
     return set(map(type, values.flat)) <= {str, int, float, type(None)}
 
 
-def of_data(data: Dataset) -> dict[str, Any]:
+def of_data(data: Dataset, version: int) -> dict[str, Any]:
     """A file stands for its content by its size and time; any other data is read once."""
     roots = [data.loader._source, *(data.given[name] for name in sorted(data.given))]
     nodes = [node for root in roots for node in root.walk()]
@@ -112,18 +115,20 @@ def of_data(data: Dataset) -> dict[str, Any]:
     return {
         "the data files": [leaf.origin for leaf in leaves if leaf.origin],
         "the data": digest(
-            [[(b for _, b in scan(leaf)) for leaf in leaves if not leaf.origin], first_rows]
+            [[(b for _, b in scan(leaf)) for leaf in leaves if not leaf.origin], first_rows],
+            version,
         ),
-        "the view of the data": digest([[*map(repr, roots)], sorted(data.given), views]),
+        "the view of the data": digest([[*map(repr, roots)], sorted(data.given), views], version),
         "n_obs": data.n,
         "batch_size": loader.batch_size,
         "memory": loader._budget().memory,
         "shuffle": loader.shuffle is not False,
         "drop_last": loader.drop_last,
-        "collate_fn": digest(loader.collate_fn),
+        "collate_fn": digest(loader.collate_fn, version),
         "the loader's random_state": loader.random_state,
     }
 
 
-def of_folds(folds: Sequence[Fold]) -> str:
-    return digest(side.count(rows) for fold in folds for side in fold for rows in blocks(side.n))
+def of_folds(folds: Sequence[Fold], version: int) -> str:
+    counts = (side.count(rows) for fold in folds for side in fold for rows in blocks(side.n))
+    return digest(counts, version)

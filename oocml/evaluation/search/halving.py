@@ -17,12 +17,9 @@ from oocml.arguments import check_count
 from oocml.evaluation.review import Review
 from oocml.evaluation.search import schedules
 from oocml.evaluation.search.base import Search
-from oocml.evaluation.search.learner import SearchLearner, SearchPlan
 from oocml.evaluation.search.exhaustive import OverDistributions, OverGrid
+from oocml.evaluation.search.learner import SearchLearner, SearchPlan
 from oocml.evaluation.search.schedules import Bracket
-from oocml.learners.base import FitContext
-from oocml.learners.models.boosting import is_xgboost
-from oocml.scoring.scorers import last_step
 from oocml.splitting.rowsets import Fold
 
 _USUAL_CUTS = 3
@@ -60,21 +57,23 @@ class _Halving(Search):
         extra = (needed - n_cuts) * bool(self.aggressive_elimination)
         return [schedules.halving(range(n_candidates), n_cuts, self._factor, extra)]
 
-    def _rules(self, review: Review, place: FitContext, folds: Sequence[Fold], seed: int) -> SearchPlan:
-        rules = super()._rules(review, place, folds, seed)
-        if any(is_xgboost(last_step(each)) for each in rules.estimators):
-            raise TypeError(
-                "Halving pauses a model after some of its rows, which XGBoost cannot do. Use "
-                "GridSearchCV or RandomizedSearchCV."
-            )
-        return rules
+    def _plan(self, review: Review, folds: Sequence[Fold], seed: int) -> SearchPlan:
+        plan = super()._plan(review, folds, seed)
+        for estimator, objection in zip(plan.estimators, plan.objections, strict=True):
+            if objection is None and not (last := review(estimator).walk()[-1]).fit.can_pause:
+                raise TypeError(
+                    "Halving pauses a model after some of its rows, which "
+                    f"{type(last.estimator).__name__} cannot do. Use GridSearchCV or "
+                    "RandomizedSearchCV."
+                )
+        return plan
 
-    def _take_results(self, contest: SearchLearner, ratio: float, epochs: int) -> None:
-        super()._take_results(contest, ratio, epochs)
-        shares = np.array([entry.share for entry in contest.entries])
+    def _take_results(self, search: SearchLearner, ratio: float, epochs: int) -> None:
+        super()._take_results(search, ratio, epochs)
+        shares = np.array([entry.share for entry in search.entries])
         self.n_candidates_ = list(Counter(shares).values())
         self.n_iterations_ = len(self.n_candidates_)
-        rows = contest.table["n_resources"]
+        rows = search.table["n_resources"]
         self.n_resources_ = [int(rows[shares == share].max()) for share in dict.fromkeys(shares)]
 
 

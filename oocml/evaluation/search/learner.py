@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from oocml.engine.learner import Learner, Reader, wanted_by
+from oocml.engine.learner import Learner
 from oocml.evaluation.search.schedules import Bracket
-from oocml.evaluation.search.table import Entry, choose_best, deciding_metric, tabulate
-from oocml.evaluation.trial import Outcome, TrialOptions, Trial, metric_names, report_failures, score_array
-from oocml.learners.base import Fit, Pace, ModelMemory
-from oocml.learners.fold import TrainingFold
+from oocml.evaluation.search.table import ResultRow, choose_best, deciding_metric, results_table
+from oocml.evaluation.trial import (
+    Outcome,
+    Trial,
+    TrialOptions,
+    metric_names,
+    report_failures,
+    score_array,
+)
+from oocml.learners.base import Fit, FitContext, ModelMemory
 from oocml.splitting.rowsets import RowSet
 
-LEAST_ROOM = 256_000_000  # for models, however small the budget for data is
+LEAST_MODEL_BYTES = 256_000_000  # however small the budget for data is
 
 
 @dataclass(frozen=True)
@@ -26,10 +32,16 @@ class SearchPlan:
     estimators: Sequence[Any]
     objections: Sequence[Exception | None]
     brackets: Sequence[Bracket]
-    terms: TrialOptions
+    options: TrialOptions
     refit: Any
     error_score: Any
     in_rounds: bool
+
+
+class Refitted(NamedTuple):
+    estimator: Any
+    seconds: float
+    callbacks: Sequence[Any]
 
 
 class SearchLearner(Learner):
@@ -37,106 +49,142 @@ class SearchLearner(Learner):
 
     def __init__(
         self,
-        rules: SearchPlan,
-        fitters: Sequence[TrainingFold],
-        tests: Sequence[RowSet],
-        refitter: TrainingFold,
-        room_bytes: int,
+        plan: SearchPlan,
+        folds: Sequence[tuple[FitContext, RowSet]],
+        final: FitContext,
+        model_bytes: int,
     ) -> None:
-        self.rules, self.fitters, self.refitter = rules, fitters, refitter
-        self.room = ModelMemory(room_bytes)
-        self.trials = {
-            number: [
-                Trial(estimator, fitter, test, rules.terms, Pace(candidate=number, room=self.room))
-                for fitter, test in zip(fitters, tests, strict=True)
+        self.plan, self.final, self.memory = plan, final, ModelMemory(model_bytes)
+        self.folds = [context.fold for context, _ in folds]
+        self.trials: dict[int, list[Trial]] = {}
+        for number, (estimator, error) in enumerate(
+            zip(plan.estimators, plan.objections, strict=True)
+        ):
+            self.trials[number] = [
+                Trial(
+                    estimator,
+                    replace(each, candidate=number, memory=self.memory),
+                    test,
+                    plan.options,
+                )
+                for each, test in folds
             ]
-            for number, estimator in enumerate(rules.estimators)
-        }
-        for number, error in enumerate(rules.objections):
             for trial in self.trials[number] if error else ():
-                trial.outcome = Outcome(error=error)
-        self.milestones = sorted({rung.share for each in rules.brackets for rung in each.rungs})
-        self.entries: list[Entry] = []
+                trial.end(Outcome(error=error))
+        self.milestones = sorted({rung.share for each in plan.brackets for rung in each.rungs})
+        self.entries: list[ResultRow] = []
         self.callbacks: list[Sequence[Any]] = []  # of the models that are done
         self.table: dict[str, Any] = {}
         self.best: int | None = None
         self.refit: Fit | None = None
-        self.refit_pace = Pace()
-        self._set_pace()
+        self.refitted: Refitted | None = None
+        self.recorded: dict[tuple[int, int, Fraction], Outcome] = {}  # by an earlier run
 
-    def wants(self) -> list[Reader]:
-        while self.milestones:
-            if readers := self._train():
-                return readers
+    @property
+    def _all_trials(self) -> list[Trial]:
+        return [trial for each in self.trials.values() for trial in each]
+
+    def advance(self) -> None:
+        super().advance()
+        self.memory.used = sum(t.fit.final.model_bytes for t in self._all_trials if t.fit)
+
+    def proceed(self) -> Sequence[Learner]:
+        if self.refit is not None:
+            refit, self.refit = self.refit, None
+            self.fitted = refit.fitted()  # for a run that this search is inside
+            self.refitted = Refitted(refit.estimator, refit.time_spent(), refit.final.callbacks)
+            return ()
+        if any(trial.has_no_room for trial in self._all_trials):
+            # The next group. A model that gives way is trained again if it survives.
+            for trial in self._all_trials:
+                trial.end(trial.outcome)
+                if trial.outcome is None:
+                    trial.resume(trial.context.share, scored=trial.scored)
+            return self._all_trials
+        if self.waiting:
             self._judge(self.milestones.pop(0))
-            self._set_pace()
-        if not self.table:
-            self._conclude()
-        return self.refit.wants() if self.refit else []
+        return self._start_round(self.milestones[0]) if self.milestones else self._conclude()
 
-    def _set_pace(self) -> None:
-        share = self.milestones[0] if self.milestones else None
-        for bracket in self.rules.brackets:
+    def _start_round(self, share: Fraction) -> list[Trial]:
+        is_past = any(later >= share for _, _, later in self.recorded)
+        for bracket in self.plan.brackets:
             judged = any(rung.share == share for rung in bracket.rungs)
             for number in bracket.candidates:
-                for trial in self.trials.get(number, ()):
-                    trial.go_on(None if share == 1 else share, scored=judged)
+                for fold, trial in enumerate(self.trials.get(number, ())):
+                    trial.resume(None if share == 1 else share, scored=judged)
+                    if (number, fold, share) in self.recorded or (is_past and not judged):
+                        trial.end(
+                            trial.outcome or self.recorded.get((number, fold, share), Outcome())
+                        )
+        return self._all_trials
 
-    def _train(self) -> list[Reader]:
-        trials = [trial for each in self.trials.values() for trial in each]
-        readers = wanted_by(trials)
-        if not readers and any(trial.crowded_out for trial in trials):
-            # The next group. A model that makes way is trained again if it survives.
-            for trial in trials:
-                trial.make_way()
-            readers = wanted_by(trials)
-        self.room.used = sum(trial.pace.model_bytes for trial in trials if trial.fit)
-        return readers
+    def results(self) -> tuple[list[Any], Any]:
+        """What is finished: the scores as plain values, and the user's own objects."""
+        outcomes = dict(self.recorded)
+        for row in self.entries:
+            outcomes |= {(row.candidate, n, row.share): o for n, o in enumerate(row.outcomes)}
+        callbacks = list(self.callbacks)
+        for number, trials in self.trials.items():
+            for fold, trial in enumerate(trials):
+                if trial.scored and trial.outcome is not None:
+                    outcomes[number, fold, self.milestones[0]] = trial.outcome
+                    callbacks += [trial.callbacks] if self.milestones[0] == 1 else []
+        scores = [[n, fold, str(share), o.as_plain()] for (n, fold, share), o in outcomes.items()]
+        return scores, (callbacks, self.refitted and tuple(self.refitted))
+
+    def restore(self, scores: list[Any], objects: Any) -> None:
+        for number, fold, share, plain in scores:
+            self.recorded[number, fold, Fraction(share)] = Outcome.from_plain(plain)
+        self.callbacks, refitted = objects
+        self.refitted = refitted and Refitted(*refitted)
 
     def _judge(self, share: Fraction) -> None:
-        rules = self.rules
-        for place, bracket in enumerate(rules.brackets):
+        plan = self.plan
+        for position, bracket in enumerate(plan.brackets):
             shares = [rung.share for rung in bracket.rungs]
             if share not in shares:
                 continue
             turn = shares.index(share)
             entries = [
-                Entry(number, place, turn, share, [trial.result for trial in self.trials[number]])
+                ResultRow(
+                    number, position, turn, share, [trial.result for trial in self.trials[number]]
+                )
                 for number in bracket.candidates
                 if number in self.trials
             ]
             self.entries += entries
             kept = bracket.rungs[turn + 1].size if share < 1 else 0
             for entry in self._ranked(entries)[kept:] if kept else entries:
-                self.callbacks += [t.pace.callbacks for t in self.trials.pop(entry.candidate)]
+                self.callbacks += [t.callbacks for t in self.trials.pop(entry.candidate)]
 
-    def _ranked(self, entries: list[Entry]) -> list[Entry]:
+    def _ranked(self, entries: list[ResultRow]) -> list[ResultRow]:
         outcomes = [outcome for entry in entries for outcome in entry.outcomes]
         if all(outcome.error for outcome in outcomes):
             return entries
-        metric = deciding_metric(metric_names(outcomes), self.rules.refit, needed=True)
+        metric = deciding_metric(metric_names(outcomes), self.plan.refit, needed=True)
         assert metric is not None
         means = [
-            score_array(e.outcomes, "test", metric, self.rules.error_score).mean() for e in entries
+            score_array(e.outcomes, "test", metric, self.plan.error_score).mean() for e in entries
         ]
         return [entries[place] for place in np.argsort(-np.array(means), kind="stable")]
 
-    def _conclude(self) -> None:
-        rules = self.rules
-        for fitter in self.fitters:
-            fitter.forget()
+    def _conclude(self) -> Sequence[Learner]:
+        plan = self.plan
+        for fold in self.folds:
+            fold.fits.clear()
         # A candidate that has failed and still goes on is reported once.
         outcomes = {id(o): o for entry in self.entries for o in entry.outcomes}
-        report_failures(list(outcomes.values()), rules.error_score)
+        report_failures(list(outcomes.values()), plan.error_score)
         self.metrics = metric_names(list(outcomes.values()))
-        table = tabulate(self.entries, self.metrics, rules.settings, rules.error_score)
-        if not rules.in_rounds:
+        table = results_table(self.entries, self.metrics, plan.settings, plan.error_score)
+        if not plan.in_rounds:
             table = {
                 k: v for k, v in table.items() if k not in ("iter", "n_resources", "candidate")
             }
-        self.best = choose_best(table, self.metrics, rules.refit)
-        if rules.refit:
-            assert self.best is not None
-            winner = self.refitter.seeded(rules.estimators[self.entries[self.best].candidate])
-            self.refit = self.refitter.fit(winner, replace(rules.terms.place, pace=self.refit_pace))
+        self.best = choose_best(table, self.metrics, plan.refit)
         self.table = table
+        if not plan.refit or self.refitted:
+            return ()
+        assert self.best is not None
+        self.refit = self.final.start(plan.estimators[self.entries[self.best].candidate])
+        return [self.refit]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oocml.evaluation.search.table import Entry
+from oocml.evaluation.search.table import ResultRow
 
 
 def print_plan(n_candidates: int, n_folds: int) -> None:
@@ -13,7 +13,9 @@ def print_plan(n_candidates: int, n_folds: int) -> None:
     print(f"Fitting {n_folds} folds for each of {n_candidates} candidates, totalling {total} fits")
 
 
-def print_fits(results: Mapping[str, Any], entries: Sequence[Entry], *, with_scores: bool) -> None:
+def print_fits(
+    results: Mapping[str, Any], entries: Sequence[ResultRow], *, with_scores: bool
+) -> None:
     """A line for each fit. They share their passes, so all of them end together."""
     for row, (entry, params) in enumerate(zip(entries, results["params"], strict=True)):
         settings = ", ".join(f"{name}={params[name]}" for name in sorted(params))

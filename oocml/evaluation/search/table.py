@@ -16,7 +16,7 @@ from oocml.evaluation.trial import Outcome, describe_error, score_array
 
 
 @dataclass(frozen=True)
-class Entry:
+class ResultRow:
     """One candidate, judged once."""
 
     candidate: int
@@ -34,8 +34,8 @@ class Entry:
         return describe_error(errors[0]) if errors else None
 
 
-def tabulate(
-    entries: Sequence[Entry],
+def results_table(
+    entries: Sequence[ResultRow],
     metrics: Sequence[str],
     settings: Sequence[Mapping[str, Any]],
     error_score: Any,
@@ -80,7 +80,7 @@ def _parameter_column(name: str, params: Sequence[Mapping[str, Any]]) -> Any:
     return column
 
 
-def _ranks(means: NDArray[Any], entries: Sequence[Entry]) -> NDArray[np.int32]:
+def _ranks(means: NDArray[Any], entries: Sequence[ResultRow]) -> NDArray[np.int32]:
     """Further training ranks first, then a higher score. Ties share a rank, and NaN is last."""
     keys = np.array(
         [

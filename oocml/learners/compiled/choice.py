@@ -37,13 +37,13 @@ def accelerates(estimator: Any, data: Dataset, accelerate: bool | str) -> bool:
     return agrees(model)
 
 
-def takes_shortcuts(data: Dataset, accelerate: bool | str) -> bool:
-    """Whether a run merges its folds' statistics and predicts directly, which needs no numba."""
+def is_large(data: Dataset, accelerate: bool | str) -> bool:
+    """Whether a run shares its folds' statistics and predicts directly, which needs no numba."""
     return accelerate is True or _size(data) >= 1
 
 
 def compiles(data: Dataset, accelerate: bool | str) -> bool:
-    return bool(accelerate) and takes_shortcuts(data, accelerate) and _has_numba()
+    return bool(accelerate) and is_large(data, accelerate) and _has_numba()
 
 
 def is_covered(model: Any) -> bool:

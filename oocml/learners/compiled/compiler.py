@@ -38,6 +38,7 @@ def kernel(function: _F) -> _F:
             compiled = uncached
             return uncached(*arguments)
 
+    vars(run)["cached"] = compiled
     return cast(_F, run)
 
 

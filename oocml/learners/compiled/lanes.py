@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.engine.batch import Picked, Promised
+from oocml.engine.batch import LazyRows
 from oocml.learners.compiled import kernel
 from oocml.learners.compiled.compiler import flat, private_array
 from oocml.learners.compiled.scaling import Scaled
@@ -75,7 +75,7 @@ def advance(
     all arrays have the models' precision. One that meets NaN or overflows is left as it was.
     There may be several whole batches, if no model averages or has more than two classes.
     """
-    is_sparse = not isinstance(X, np.ndarray | Promised)
+    is_sparse = not isinstance(X, np.ndarray | LazyRows)
     states = [sgd_state(model) for model in models]
     rules = [_lanes_of(model, is_sparse) for model in models]
     lanes = _stack([np.frombuffer(b"".join(rules), np.uint8)]).view(kernel.LANE)
@@ -118,8 +118,8 @@ def _stack(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
 def _rows_of(X: Batch) -> tuple[Any, ...]:
     """The first arguments of the kernel."""
     if isinstance(X, Scaled):
-        return flat(X.array), None, None, X.places, X.mean, X.scale
-    X, places = (X.array, X.places) if isinstance(X, Picked) else (X, np.arange(X.shape[0]))
+        return flat(X.array), None, None, X.positions, X.mean, X.scale
+    X, places = (X.array, X.positions) if isinstance(X, LazyRows) else (X, np.arange(X.shape[0]))
     nothing = np.empty(0, X.dtype)
     if type(X) is np.ndarray:
         return flat(X), None, None, places, nothing, nothing

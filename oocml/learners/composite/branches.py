@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,17 +14,17 @@ from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import OneHotEncoder
 
-from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Reader, Step, wanted_by
-from oocml.learners.base import Fit, Gathering, FitContext, Transform
+from oocml.engine.learner import Learner, Step
+from oocml.engine.statistic import Summary
+from oocml.learners.base import Fit, FitContext
 from oocml.learners.composite.pipelines import Composite
-from oocml.learners.transformers.sampled import Sample
+from oocml.learners.steps.transform import Transform
+from oocml.learners.transformers.sampled import sample_of
 from oocml.learners.transformers.stateless import Peek
 from oocml.scoring.scorers import last_step
 from oocml.sources.batches import Batch, duplicate, is_frame, is_sparse, is_tensor, to_numpy
-
-if TYPE_CHECKING:
-    from oocml.learners.fold import TrainingFold
+from oocml.statistics.counts import StoredCounts
+from oocml.statistics.samples import Sample
 
 _WIDE = 1000
 
@@ -32,37 +34,29 @@ class Branches(Composite):
 
     method = "side by side"
 
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        super().__init__(estimator, fold, place)
-        self.fold, self.place = fold, place
-        self.head = Peek(None, fold, FitContext(place.steps))
-        self.fits: dict[str, Fit] = {}
-        self.waiting: list[Any] = [self.head]
-        self.stages = ["start", "join"]
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.head = Peek(None, FitContext(context.fold, self.before))
+        self.waiting, self.stages = [self.head], ["start", "join"]
 
     @classmethod
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
         return max(of_parts, default=0)
 
-    def wants(self) -> list[Reader]:
-        while not (readers := wanted_by(self.waiting)) and self.stages:
-            self.waiting = getattr(self, self.stages[0])()
-            del self.stages[0]
-        return readers
+    def proceed(self) -> Sequence[Learner]:
+        waiting: Sequence[Learner] = ()
+        while self.stages and not waiting:
+            waiting = getattr(self, self.stages.pop(0))()
+        return waiting
 
     def branch(self, name: str, transformer: Any, *steps: Step) -> Fit:
-        place = self.place_of(name, (*self.before, *steps), last=False)
-        self.fits[name] = self.fold.fit(clone(transformer), place)
-        return self.fits[name]
+        return self.start_part(name, clone(transformer), self.before.then(*steps), last=False)
 
     def frozen(self, name: str, transformer: Any) -> Any:
         return _Fitted(self.fits[name].estimator) if name in self.fits else transformer
 
     def thawed(self, name: str, transformer: Any) -> Any:
         return self.fits[name].estimator if name in self.fits else transformer
-
-    def time_spent(self) -> float:
-        return sum(fit.time_spent() for fit in self.fits.values())
 
 
 class _Fitted(FrozenEstimator):
@@ -93,10 +87,11 @@ class Union(Branches):
 
 
 @dataclass(unsafe_hash=True)
-class Columns(Step):
+class ColumnSelection(Step):
     """Columns by position; a lone one without its axis. Equal selections are made once."""
 
-    in_all_folds = True
+    in_all_folds = is_thread_safe = True
+    row_bytes = 0.0  # it needs no trial on a few rows
     positions: int | tuple[int, ...]
     name: str = field(default="a choice of columns", compare=False)
 
@@ -109,7 +104,7 @@ def _as_table(X: Batch) -> Batch:
     return np.asarray(X, object) if isinstance(X, list) else to_numpy(X) if is_tensor(X) else X
 
 
-def _columns(X: Batch, selection: Any) -> Columns:
+def _columns(X: Batch, selection: Any) -> ColumnSelection:
     """Let scikit-learn apply a selection to a row of column numbers."""
     numbers: Any = np.arange(X.shape[1])[None]
     numbers = pd.DataFrame(numbers, columns=X.columns) if is_frame(X) else numbers
@@ -117,29 +112,22 @@ def _columns(X: Batch, selection: Any) -> Columns:
     chooser = ColumnTransformer([("chosen", "passthrough", [selection] if lone else selection)])
     found = chooser.set_output(transform="default").fit_transform(numbers)
     positions = np.asarray(found, int).ravel().tolist()
-    return Columns(positions[0] if lone else tuple(positions))
+    return ColumnSelection(positions[0] if lone else tuple(positions))
 
 
 def _may_read_values(selection: Any) -> bool:
     return callable(selection) and not isinstance(selection, make_column_selector)
 
 
-class _Entries(Gathering):
-    total = 0
-
-    def consume(self, batch: FoldBatch) -> None:
-        self.total += batch.X.nnz
-
-
 class ByColumns(Branches):
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        super().__init__(estimator, fold, place)
-        self.stages = ["start", "join", "choose_container"]
-        self.sample: Sample | None = None
-        self.counted: dict[str, _Entries] = {}
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.stages, self.n_rows = ["start", "join", "choose_container"], context.fold.rows.size
+        self.sample: Summary[Sample] | None = None
+        self.counted: dict[str, Summary[StoredCounts]] = {}
         if any(_may_read_values(selection) for *_, selection in estimator.transformers):
-            self.sample = Sample(None, fold, FitContext(place.steps))
-            self.waiting.append(self.sample)
+            self.sample = sample_of(FitContext(context.fold, self.before))
+            self.waiting = [self.head, self.sample]
 
     @classmethod
     def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
@@ -171,17 +159,17 @@ class ByColumns(Branches):
             return selection
         if self.sample is None or not _may_read_values(selection):
             return selection(self.head.X)
-        X = _as_table(self.sample.X)
+        X = _as_table(self.sample.result.batch.X)
         found = selection(X)
-        partial = X.shape[0] < self.fold.rows.size
-        if partial and _columns(X, found) != _columns(X, selection(self.head.X)):
-            self.fold.setting.warn(
+        is_partial = X.shape[0] < self.n_rows
+        if is_partial and _columns(X, found) != _columns(X, selection(self.head.X)):
+            self.context.fold.run.warn(
                 f"The columns of {name!r} depend on the values in X, so they were chosen from a "
                 "sample of the training rows. List them to be sure of the in-memory choice."
             )
         return found
 
-    def join(self) -> list[_Entries]:
+    def join(self) -> list[Summary[StoredCounts]]:
         joined, options = self.estimator, self.estimator.get_params(deep=False)
         joined.transformers = [
             (name, self.frozen(name, each), self.selections[name])
@@ -206,19 +194,21 @@ class ByColumns(Branches):
                 self.entries[name] = output.nnz / n if is_sparse(output) else output.shape[1]
                 last = last_step(transformer)
                 if is_sparse(output) and not (type(last) is OneHotEncoder and last.drop is None):
-                    uncertain[name] = FitContext((*self.before, *steps), last=False)
+                    uncertain[name] = FitContext(self.context.fold, self.before.then(*steps))
         self.width = max(span.stop for span in joined.output_indices_.values())
         certain = sum(value for name, value in self.entries.items() if name not in uncertain)
         limit = joined.sparse_threshold * self.width
         far_below = self.width >= _WIDE and sum(self.entries.values()) < limit / 10
         if certain < limit and not far_below:
             self.counted = {
-                name: _Entries(None, self.fold, place) for name, place in uncertain.items()
+                name: each.summarize(partial(StoredCounts)) for name, each in uncertain.items()
             }
 
     def choose_container(self) -> list[Fit]:
         if self.counted:
-            self.entries.update({n: c.total / self.fold.rows.size for n, c in self.counted.items()})
+            self.entries.update(
+                {n: c.result.counts.sum() / self.n_rows for n, c in self.counted.items()}
+            )
             density = sum(self.entries.values()) / self.width
             self.estimator.sparse_output_ = density < self.estimator.sparse_threshold
         return []

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sklearn.pipeline import Pipeline
 
 from oocml.arguments import check_count
-from oocml.engine.learner import Reader, Step
-from oocml.learners.base import Fit, Pace, FitContext
+from oocml.engine.learner import Learner
+from oocml.learners.base import Fit, FitContext
+from oocml.learners.estimators import refuse_own_fit
 from oocml.learners.models.callbacks import check_callbacks
+from oocml.learners.steps.transform import Steps
 from oocml.scoring.fitted import Fitted
-
-if TYPE_CHECKING:
-    from oocml.learners.fold import TrainingFold
 
 
 class Composite(Fit):
-    place: FitContext
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.context = context
+        self.fits: dict[str, Fit] = {}
 
-    def place_of(self, name: str, steps: tuple[Step, ...], last: bool) -> FitContext:
-        params = self.params_of_part(name, self.place.params)
-        return replace(
-            self.place,
-            steps=steps,
-            params=params,
-            last=last,
-            pace=self.place.pace if last else Pace(),
-        )
+    def start_part(self, name: str, estimator: Any, before: Steps, *, last: bool) -> Fit:
+        params = self.params_of_part(name, self.context.params)
+        context = replace(self.context, before=before, params=params, last=last)
+        self.fits[name] = context.fit(estimator)
+        return self.fits[name]
+
+    def time_spent(self) -> float:
+        return sum(fit.time_spent() for fit in self.fits.values())
 
     @classmethod
     def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -58,11 +59,10 @@ class Enclosing(Fit):
         return None if estimator.epochs == "auto" else check_count("epochs", estimator.epochs)
 
     @classmethod
-    def within(cls, estimator: Any, place: FitContext) -> FitContext:
-        callbacks = check_callbacks(estimator.callbacks) + place.callbacks
-        return replace(
-            place, epochs=cls.epochs_inside(estimator) or place.epochs, callbacks=callbacks
-        )
+    def within(cls, estimator: Any, context: FitContext) -> FitContext:
+        callbacks = check_callbacks(estimator.callbacks) + context.callbacks
+        epochs = cls.epochs_inside(estimator) or context.epochs
+        return replace(context, epochs=epochs, callbacks=callbacks)
 
     @classmethod
     def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -83,12 +83,16 @@ class Enclosing(Fit):
 
 class Chain(Composite):
     method = "in sequence"
+    covers_subclasses = True
 
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        self.pipeline, self.fold, self.place = estimator, fold, place
-        self.before = place.steps
-        self.waiting = self.parts(estimator, place.last)
-        self.fits: dict[str, Fit] = {}
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.unstarted = self.parts(estimator, context.last)
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        refuse_own_fit(estimator)
+        return super().review(estimator, params)
 
     @classmethod
     def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
@@ -108,35 +112,25 @@ class Chain(Composite):
         return sum(of_parts)
 
     @property
-    def current(self) -> Fit | None:
+    def inner(self) -> Fit | None:
         return next(reversed(self.fits.values()), None)
 
-    def wants(self) -> list[Reader]:
-        while True:
-            readers = self.current.wants() if self.current else []
-            if readers or not self.waiting:
-                return readers
-            name, step, last = self.waiting[0]
-            self.fits[name] = self.fold.fit(step, self.place_of(name, self.steps, last))
-            del self.waiting[0]
-
-    @property
-    def steps(self) -> tuple[Step, ...]:
-        return self.current.steps if self.current else self.before
-
-    @property
-    def estimator(self) -> Any:
-        self.pipeline.steps = [
+    def proceed(self) -> Sequence[Learner]:
+        if self.unstarted:
+            name, step, last = self.unstarted.pop(0)
+            return [self.start_part(name, step, self.steps, last=last)]
+        self.estimator.steps = [
             (name, self.fits[name].estimator if name in self.fits else step)
-            for name, step in self.pipeline.steps
+            for name, step in self.estimator.steps
         ]
-        return self.pipeline
+        return ()
+
+    @property
+    def steps(self) -> Steps:
+        return self.inner.steps if self.inner else self.before
 
     def fitted(self) -> Fitted:
         # A subclass may predict in its own way.
-        if type(self.pipeline) is not Pipeline or self.current is None:
+        if type(self.estimator) is not Pipeline or self.inner is None:
             return super().fitted()
-        return replace(self.current.fitted(), estimator=self.estimator, before=self.before)
-
-    def time_spent(self) -> float:
-        return sum(fit.time_spent() for fit in self.fits.values())
+        return replace(self.inner.fitted(), estimator=self.estimator, before=self.before.prediction)

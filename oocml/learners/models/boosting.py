@@ -4,42 +4,39 @@ from __future__ import annotations
 
 import copy
 import tempfile
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from oocml.engine.learner import Reader, Request, Stage
-from oocml.engine.scan import Scan
+from oocml.engine.learner import Request, Stage
+from oocml.engine.pulling import Passes, Puller
 from oocml.engine.spill import scratch_folder
 from oocml.extras import require
-from oocml.learners.base import Fit, FitContext, fields_of, params_of
-from oocml.learners.models.validation import Supervision, score_of
+from oocml.learners.base import Fit, FitContext, params_of
+from oocml.learners.estimators import refuse_own_fit
+from oocml.learners.models.callbacks import CallbackList
+from oocml.learners.models.validation import Validation, score_of
 from oocml.sources.batches import Batch, concat, duplicate, is_frame, is_tensor, nbytes, to_numpy
-
-if TYPE_CHECKING:
-    from oocml.learners.fold import TrainingFold
 
 _INPUTS = {"sample_weight": "weight", "base_margin": "base_margin"}
 
 
-def is_xgboost(estimator: Any) -> bool:
-    return any(base.__module__ == "xgboost.sklearn" for base in type(estimator).__mro__)
-
-
-class Boosting(Reader, Fit):
+class Boosting(Puller, Fit):
     method = "external memory"
-    shares_passes = False
+    covers_subclasses = has_own_threads = True
+    can_pause = False
 
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        Fit.__init__(self, estimator, fold, place)
-        self.params, self.scratch = place.params, fold.scratch
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        Fit.__init__(self, estimator, context)
+        fold = context.fold
+        self.params, self.scratch = context.params, fold.scratch
         self.n_classes = 0
         self.categories: dict[Any, pd.Index] = {}
         if is_classifier(estimator):
@@ -50,14 +47,13 @@ class Boosting(Reader, Fit):
                     'Number them with view.map(..., on="y").'
                 )
             self.n_classes = len(classes) if fold.targets.n_outputs == 1 else 2
-        fields = frozenset({"X", "y", *fields_of(place.params)})
-        self.supervision, self.pace = Supervision(estimator, fold, place), place.pace
-        self.watch = self.supervision.watch()
-        self.ask(Request(Stage.PULL, self.supervision.rows, place.steps, fields))
+        self.validation, self.callback_list = Validation(estimator, context), CallbackList(context)
+        rows = self.validation.training_rows
+        self.ask(Request(Stage.PULL, rows, self.before.training, context.fields))
 
-    def wants(self) -> list[Reader]:
-        self.pace.callbacks = self.watch.callbacks if self.watch else ()
-        return super().wants()
+    @property
+    def callbacks(self) -> Sequence[Any]:
+        return self.callback_list.copies
 
     @classmethod
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
@@ -65,6 +61,7 @@ class Boosting(Reader, Fit):
 
     @classmethod
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        refuse_own_fit(estimator)
         problems = {
             'Use tree_method="hist".': estimator.tree_method in ("exact", "approx"),
             'Use booster="gbtree".': estimator.booster == "gblinear",
@@ -81,7 +78,7 @@ class Boosting(Reader, Fit):
                 raise ValueError(f"This {name} cannot train from external memory. {remedy}")
         yield from ()
 
-    def pull(self, scan: Scan) -> None:
+    def pull(self, passes: Passes) -> None:
         xgboost, model = require("xgboost", "xgboost", "Boosting"), self.estimator
         settings = model.get_xgb_params()
         settings["n_jobs"] = model.n_jobs if (model.n_jobs or 0) > 0 else joblib.cpu_count()
@@ -95,7 +92,7 @@ class Boosting(Reader, Fit):
                 prefix="oocml-xgboost-", dir=scratch_folder(self.scratch)
             ) as folder,
             closing(
-                _feeder(xgboost, lambda: self._pages(scan), Path(folder, "cache"), about)
+                _feeder(xgboost, lambda: self._pages(passes), Path(folder, "cache"), about)
             ) as feeder,
         ):
             matrix = xgboost.ExtMemQuantileDMatrix(
@@ -107,41 +104,37 @@ class Boosting(Reader, Fit):
             )
             rounds = model.get_num_boosting_rounds()
             callbacks = list(model.callbacks or ())
-            if self.watch is not None:
-                self.watch.call("on_fit_begin", model)
-                callbacks.append(_after_each_round(xgboost, partial(self._end_round, scan)))
+            if self.callbacks:
+                self.callback_list.call("on_fit_begin", model)
+                callbacks.append(_after_each_round(xgboost, partial(self._end_round, passes)))
             booster = xgboost.train(settings, matrix, rounds, callbacks=callbacks)
             _set_booster(model, booster)
             del matrix, booster  # their cache files go first
-        if self.watch is not None:
-            self.estimator = self.watch.call("on_fit_end", model)
+        self.estimator = self.callback_list.call("on_fit_end", model)
         self.ask(None)
 
-    def _end_round(self, scan: Scan, booster: Any) -> bool:
-        assert self.watch is not None
-        model, state = copy.copy(self.estimator), self.watch.state
+    def _end_round(self, passes: Passes, booster: Any) -> bool:
+        model, state = copy.copy(self.estimator), self.callback_list.state
         _set_booster(model, booster)
-        validation = self.supervision.validation(model)
-        while validation and validation.wants():
-            scan.serve([validation])
-        state.epoch, state.validation_score = state.epoch + 1, score_of(validation)
-        state.rows += self.supervision.rows.size
-        self.watch.call("on_epoch_end", model)
-        return self.watch.stopped
+        if scoring := self.validation.scoring(model):
+            passes.run_within(scoring)
+        state.epoch, state.validation_score = state.epoch + 1, score_of(scoring)
+        state.rows += self.asked.rows.size
+        self.callback_list.call("on_epoch_end", model)
+        return self.callback_list.stopped
 
-    def _pages(self, scan: Scan) -> Generator[dict[str, Any], None, None]:
+    def _pages(self, passes: Passes) -> Generator[dict[str, Any], None, None]:
         """Batches joined into pages of a buffer's size: XGBoost is slow on small ones."""
-        assert self.request is not None
         parts: list[dict[str, Batch]] = []
         size = 0
-        with closing(scan.batches(self.request)) as batches:
+        with closing(passes.batches(self.asked)) as batches:
             for batch in batches:
                 X = to_numpy(batch.X) if is_tensor(batch.X) else batch.X
                 self._check_categories(X)
                 part = {_INPUTS[k]: v for k, v in params_of(self.params, batch.fields).items()}
                 parts.append(duplicate({"data": X, "label": batch.y, **part}))
                 size += nbytes(parts[-1])
-                if size >= scan.plan.budget.buffer_bytes // 2:
+                if size >= passes.plan.budget.buffer_bytes // 2:
                     page, parts, size = concat(parts), [], 0
                     yield page
         if parts:

@@ -10,6 +10,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from oocml.learners.base import FitContext
+
 HOOKS = ("on_fit_begin", "on_batch_end", "on_epoch_end", "on_fit_end")
 
 _DIVERGED = ("under-/overflow occurred", "non-finite parameter weights")
@@ -98,15 +100,23 @@ def hand_back(originals: Sequence[Any], copies: Sequence[Sequence[Any]]) -> None
             original._collect([each for each in found if type(each) is type(original)])
 
 
+def callbacks_of(context: FitContext) -> tuple[Any, ...]:
+    """Only the model that ends a pipeline has callbacks."""
+    return check_callbacks(context.callbacks + context.fold.run.callbacks) if context.last else ()
+
+
 class CallbackList:
-    def __init__(self, callbacks: Sequence[Any], state: State) -> None:
-        self.callbacks, self.state = copy.deepcopy(list(callbacks)), state
+    """One model's copies of the callbacks, and the state that they are told."""
+
+    def __init__(self, context: FitContext) -> None:
+        fold, self.copies = context.fold, copy.deepcopy(list(callbacks_of(context)))
+        self.state = State(None, fold.number[-1] if fold.is_fold else None, context.candidate)
         self.stopped = False
-        self.nan_stoppers = [each for each in self.callbacks if hasattr(each, "_diverge")]
+        self.nan_stoppers = [each for each in self.copies if hasattr(each, "_diverge")]
         self._last: float | None = None
 
     def has(self, hook: str) -> bool:
-        methods = (getattr(each, hook, None) for each in self.callbacks)
+        methods = (getattr(each, hook, None) for each in self.copies)
         return any(method and not hasattr(method, "does_nothing") for method in methods)
 
     def excuses(self, error: Exception) -> bool:
@@ -128,7 +138,7 @@ class CallbackList:
         state.seconds += now - (self._last or now)
         state.model, state.X, state.y, self._last = model, X, y, now
         with sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext():
-            for callback in self.callbacks:
+            for callback in self.copies:
                 if hasattr(callback, hook) and getattr(callback, hook)(state):
                     self.stopped = True
         model, state.model, state.X, state.y = state.model, None, None, None

@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import inspect
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
-from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.multioutput import MultiOutputClassifier
@@ -18,28 +18,21 @@ from sklearn.utils import get_tags
 
 from oocml.engine import snapshots
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Reader, Request, Stage
-from oocml.engine.batch import made, split
-from oocml.learners.base import (
-    NoRoomForModel,
-    Fit,
-    PerRow,
-    FitContext,
-    ModelMemory,
-    fields_of,
-    is_native,
-    params_of,
-    writes_to_input,
-)
-from oocml.learners.models.options import converges_slowly, review_options, rows_in_a_step, takes_one_pass
-from oocml.learners.models.validation import Supervision, score_of
+from oocml.engine.learner import Learner, Reader, Request, Stage
+from oocml.learners.base import Fit, FitContext, ModelMemory, NoRoomForModel, PerRow, params_of
+from oocml.learners.estimators import is_native, writes_to_input
 from oocml.learners.models.callbacks import CallbackList
+from oocml.learners.models.options import (
+    check_partial_fit_params,
+    converges_slowly,
+    review_options,
+    rows_in_a_step,
+    takes_one_pass,
+)
+from oocml.learners.models.validation import Validation, score_of
 from oocml.scoring.scorers import takes
 from oocml.scoring.scoring import Scoring
 from oocml.sources.batches import Batch, duplicate, is_sparse, to_numpy
-
-if TYPE_CHECKING:
-    from oocml.learners.fold import TrainingFold
 
 _LEAST_CHECKED_EPOCHS = 8
 _FEW_ROWS = 100_000  # a tenth of what "auto" aims to train on
@@ -49,25 +42,32 @@ _MOST_LATE_GAIN = 0.01  # in accuracy or R², over the last quarter of the epoch
 class Trainer(Reader):
     """Hands each batch to a model's `partial_fit`, in a form that it accepts."""
 
-    watched = False  # whether callbacks look at the model after each batch
-    watch: CallbackList | None = None
-    room: ModelMemory | None = None
     model_bytes = 0
     earlier: Any = None  # a copy of the model, to compare it with on the next batch
     gain = 0.0  # in score, over that copy
 
-    def __init__(
-        self, model: Any, classes: Any, params: Mapping[str, Any], least_rows: int
-    ) -> None:
-        self.model, self.classes, self.params = model, classes, params
-        self.least_rows = least_rows  # a shorter batch is dropped
+    def __init__(self, model: Any, context: FitContext) -> None:
+        self.model, self.params, self.memory = model, dict(context.params), context.memory
+        fold, self.classes = context.fold, self.params.pop("classes", None)
+        if self.classes is None and _needs_classes(model):
+            self.classes = fold.targets.classes_for(model)
+        self.batch_size = fold.run.budget.batch_size
+        self.least_rows = fold.least_rows  # a shorter batch is dropped
+        self.callbacks = CallbackList(context)
+        self.watched = self.callbacks.has("on_batch_end")
+        self.tolerated = bool(self.callbacks.nan_stoppers)
         self.copies = writes_to_input(model)
         tags = get_tags(model).target_tags
         self.flat_y = tags.single_output and (is_classifier(model) or is_native(model))
         self.dtype: Any = None
         self.n_batches = 0
 
-    def arguments(self, batch: FoldBatch) -> tuple[Batch, Any, dict[str, Any]] | None:
+    def advance(self) -> None:
+        if self.error is not None and self.callbacks.excuses(self.error):
+            self.error, self.n_batches = None, self.n_batches + 1
+        super().advance()
+
+    def arguments(self, batch: FoldBatch, X: Batch) -> tuple[Batch, Any, dict[str, Any]] | None:
         """X, y and the fit parameters; None if there is nothing to learn from."""
         params = params_of(self.params, batch.fields)
         if isinstance(self.params.get("sample_weight"), PerRow):
@@ -79,13 +79,11 @@ class Trainer(Reader):
         y = batch.y
         if y is not None and self.flat_y and y.shape[1:] == (1,):
             y = y[:, 0]
-        return self._uniform(batch.X), y, params
+        return self._uniform(X), y, params
 
     def consume(self, batch: FoldBatch) -> None:
-        size = rows_in_a_step(self.model) or len(batch.rows)
-        for step in split(batch, size):
-            step = replace(step, cut_from=batch.cut_from or len(batch.rows))
-            if self.request is not None and (arguments := self.arguments(step)) is not None:
+        for step in batch.split(rows_in_a_step(self.model) or len(batch.rows)):
+            if self.request is not None and (arguments := self.arguments(step, step.X)):
                 self.learn(*arguments)
                 self.after_batch(step)
 
@@ -100,26 +98,24 @@ class Trainer(Reader):
     def after_batch(self, batch: FoldBatch) -> None:
         self.n_batches += 1
         if self.earlier is not None and len(batch.rows) > 1:
-            X, y = self._uniform(made(batch).X), batch.y
+            X, y = self._uniform(batch.X), batch.y
             self.gain, self.earlier = self.model.score(X, y) - self.earlier.score(X, y), None
-        if self.watch is not None:
-            self.watch.state.batch += 1
-            self.watch.state.rows += len(batch.rows)
-            if self.watched and self.tell("on_batch_end", batch.X, batch.y):
-                self.request = None
-        if self.n_batches == 1 and self.room is not None:
-            self._take_room(self.room)
+        self.callbacks.state.batch += 1
+        self.callbacks.state.rows += len(batch.rows)
+        if self.watched and self.tell("on_batch_end", batch.X, batch.y):
+            self.request = None
+        if self.n_batches == 1 and self.memory is not None:
+            self._take_memory(self.memory)
 
     def tell(self, hook: str, X: Batch = None, y: Any = None) -> bool:
         """Call the callbacks, and say whether training is to stop."""
-        if self.watch is not None:
-            self.model = self.watch.call(hook, self.model, X, y)
-        return self.watch is not None and self.watch.stopped
+        self.model = self.callbacks.call(hook, self.model, X, y)
+        return self.callbacks.stopped
 
-    def _take_room(self, room: ModelMemory) -> None:
+    def _take_memory(self, memory: ModelMemory) -> None:
         """Only its first batch shows how large a model is."""
         self.model_bytes = snapshots.size_of(self.model)
-        if not room.admit(self.model_bytes):
+        if not memory.admit(self.model_bytes):
             vars(self.model).clear()  # others refer to it until the pass ends
             self.model, self.request, self.error = None, None, NoRoomForModel()
 
@@ -145,17 +141,24 @@ class Trainer(Reader):
 class Training(Fit):
     method = "incremental"
 
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        self.supervision = Supervision(estimator, fold, place)
-        self.before, self.pace, self.rows = place.steps, place.pace, self.supervision.rows
-        self.batch_size = fold.setting.budget.batch_size
-        self.validation: Scoring | None = None
-        self.epoch_ended = self.done = False
-        self.epochs = self.passes(estimator, place.epochs or fold.epochs, [])
-        self.epoch = 0
-        self.warn = fold.setting.warn
-        self.earlier: Any = None
-        is_auto = fold.setting.chose_epochs and not (place.epochs or takes_one_pass(estimator))
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        fold, self.before, self.share = context.fold, context.before, context.share
+        self.validation = Validation(estimator, context)
+        self.rows, self.warn = self.validation.training_rows, fold.run.warn
+        self.epochs, self.epoch = self.passes(estimator, context.epochs or fold.epochs, []), 0
+        self.each_pass = Request(Stage.TRAINING, self.rows, self.before.training, context.fields)
+        self.scoring: Scoring | None = None  # of the validation rows
+        self.epoch_ended = self.has_ended = False
+        self.balanced = getattr(estimator, "class_weight", None) == "balanced"
+        if self.balanced:
+            estimator.set_params(class_weight=fold.balanced_weights)
+        if self.rows.size < fold.least_rows:
+            raise ValueError(
+                f"drop_last leaves nothing of {self.rows.size:,} training rows at batch_size="
+                f"{fold.least_rows:,}. Lower batch_size, or turn drop_last off."
+            )
+        self.trainer = self.make_trainer(estimator, context)
+        is_auto = fold.run.chose_epochs and not (context.epochs or takes_one_pass(estimator))
         if (
             is_auto
             and self.epochs < _LEAST_CHECKED_EPOCHS
@@ -166,37 +169,18 @@ class Training(Fit):
                 "a small part of it, which may leave its model untrained. Pass a number of epochs.",
                 ConvergenceWarning,
             )
+        self.earlier: Any = None  # a copy of the model, from three quarters of the way
         self.checks_progress = (
             is_auto
-            and not self.supervision.callbacks
+            and not self.callbacks
             and self.epochs >= _LEAST_CHECKED_EPOCHS
             and converges_slowly(estimator)
         )
-        params = dict(place.params)
-        fields = frozenset({"X", *fields_of(params), *(["y"] if fold.has_y else [])})
-        self.each_pass = Request(Stage.TRAINING, self.rows, place.steps, fields)
-        self.balanced = getattr(estimator, "class_weight", None) == "balanced"
-        if self.balanced:
-            estimator.set_params(class_weight=fold.balanced_weights)
-        classes = params.pop("classes", None)
-        if classes is None and _needs_classes(estimator):
-            classes = fold.targets.classes_for(estimator)
-        if self.rows.size < fold.least_rows:
-            raise ValueError(
-                f"drop_last leaves nothing of {self.rows.size:,} training rows at batch_size="
-                f"{fold.least_rows:,}. Lower batch_size, or turn drop_last off."
-            )
-        self.trainer = trainer = self.make_trainer(estimator, classes, params, fold)
-        trainer.watch, trainer.room = self.supervision.watch(), place.pace.room
-        trainer.watched = trainer.watch is not None and trainer.watch.has("on_batch_end")
-        trainer.tolerated = bool(trainer.watch and trainer.watch.nan_stoppers)
-        if trainer.tell("on_fit_begin"):
+        if self.trainer.tell("on_fit_begin"):
             raise ValueError("A callback stopped the model in on_fit_begin, so it is not fitted.")
 
-    def make_trainer(
-        self, model: Any, classes: Any, params: Mapping[str, Any], fold: TrainingFold
-    ) -> Trainer:
-        return Trainer(model, classes, params, fold.least_rows)
+    def make_trainer(self, model: Any, context: FitContext) -> Trainer:
+        return Trainer(model, context)
 
     @property
     def estimator(self) -> Any:
@@ -208,80 +192,79 @@ class Training(Fit):
 
     @classmethod
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        for name in params:
-            forwards = is_native(estimator) and name not in _parameters(estimator)
-            routed = forwards and get_config()["enable_metadata_routing"]
-            if not takes(estimator.partial_fit, name) or (forwards and not routed):
-                raise ValueError(
-                    f"{type(estimator).__name__}.partial_fit does not take {name}. Leave it out, "
-                    "or choose a model that takes it."
-                )
+        check_partial_fit_params(estimator, params)
         return review_options(estimator)
 
     @property
     def rows_trained(self) -> int:
         return self.epoch * self.rows.size + self.trainer.seen
 
-    def wants(self) -> list[Reader]:
-        trainer, pace = self.trainer, self.pace
-        pace.model_bytes, pace.rows_trained = trainer.model_bytes, self.rows_trained
-        pace.callbacks = trainer.watch.callbacks if trainer.watch else ()
-        if self.done:
-            return []
-        if trainer.error and trainer.watch and trainer.watch.excuses(trainer.error):
-            trainer.error, trainer.n_batches = None, trainer.n_batches + 1
-        diverged = trainer.watch is not None and trainer.watch.diverged
-        if waiting := trainer.wants() or ([] if diverged else self._end_epoch()):
-            return waiting
-        self.done = self.epoch >= self.epochs or bool(trainer.watch and trainer.watch.stopped)
+    @property
+    def model_bytes(self) -> int:
+        return self.trainer.model_bytes
+
+    @property
+    def callbacks(self) -> Sequence[Any]:
+        return self.trainer.callbacks.copies
+
+    def resume(self, share: Fraction | None) -> None:
+        self.share, self.is_done = share, self.has_ended
+
+    def proceed(self) -> Sequence[Learner]:
+        trainer, callbacks = self.trainer, self.trainer.callbacks
+        if trainer.seen >= self.rows.size and not callbacks.diverged:
+            self._end_epoch()
+            if self.scoring is not None:
+                return [self.scoring]
+        if self.epoch_ended:
+            callbacks.state.epoch, callbacks.state.validation_score = (
+                self.epoch,
+                score_of(self.scoring),
+            )
+            self.scoring, self.epoch_ended = None, False
+            trainer.tell("on_epoch_end")
         limit = self._limit()
-        if not self.done and (limit is None or self.rows_trained < limit):
+        if self.epoch >= self.epochs or callbacks.stopped:
+            self._end_fit()
+        elif limit is None or self.rows_trained < limit:
             stop = None if limit is None else limit - self.epoch * self.rows.size
             trainer.request = replace(self.each_pass, epoch=self.epoch, stop=stop)
             return [trainer]
-        if self.done:
-            last = trainer.model
-            trainer.tell("on_fit_end")
-            pace.diverged = diverged and trainer.model is last
-            if trainer.gain > _MOST_LATE_GAIN:
-                self.warn(
-                    f'{type(last).__name__} was still improving at the end of epochs="auto", so it '
-                    "may score below its own fit. Pass a number of epochs, such as its "
-                    f"max_iter of {last.max_iter}.",
-                    ConvergenceWarning,
-                )
         self._make_usable()
-        if self.balanced and self.done:
-            self.estimator.set_params(class_weight="balanced")
-        return []
+        return ()
 
-    def _end_epoch(self) -> list[Reader]:
+    def _end_epoch(self) -> None:
         trainer = self.trainer
-        if trainer.seen >= self.rows.size:
-            trainer.end_epoch()
-            self.epoch, trainer.seen, self.epoch_ended = self.epoch + 1, 0, True
-            self._make_usable()
-            if self.checks_progress and self.epoch == 3 * self.epochs // 4:
-                self.earlier = copy.deepcopy(trainer.model)
-            elif self.epoch == self.epochs - 1:
-                trainer.earlier, self.earlier = self.earlier, None
-            self.validation = self.supervision.validation(trainer.model)
-        if self.validation and (waiting := self.validation.wants()):
-            return waiting
-        if self.epoch_ended and trainer.watch is not None:
-            state = trainer.watch.state
-            state.epoch, state.validation_score = self.epoch, score_of(self.validation)
-            trainer.tell("on_epoch_end")
-        self.validation, self.epoch_ended = None, False
-        return []
+        trainer.end_epoch()
+        self.epoch, trainer.seen, self.epoch_ended = self.epoch + 1, 0, True
+        self._make_usable()
+        if self.checks_progress and self.epoch == 3 * self.epochs // 4:
+            self.earlier = copy.deepcopy(trainer.model)
+        elif self.epoch == self.epochs - 1:
+            trainer.earlier, self.earlier = self.earlier, None
+        self.scoring = self.validation.scoring(trainer.model)
+
+    def _end_fit(self) -> None:
+        trainer, last, self.has_ended = self.trainer, self.trainer.model, True
+        trainer.tell("on_fit_end")
+        self.diverged = trainer.callbacks.diverged and trainer.model is last
+        if self.balanced:
+            self.estimator.set_params(class_weight="balanced")
+        if trainer.gain > _MOST_LATE_GAIN:
+            self.warn(
+                f'{type(last).__name__} was still improving at the end of epochs="auto", so it '
+                "may score below its own fit. Pass a number of epochs, such as its "
+                f"max_iter of {last.max_iter}.",
+                ConvergenceWarning,
+            )
 
     def _limit(self) -> int | None:
         """Where to pause: after a whole batch, so that pausing changes nothing."""
-        if self.pace.share is None:
+        if self.share is None:
             return None
-        size = self.rows.size
-        epochs, rows = divmod(math.ceil(self.pace.share * self.epochs * size), size)
-        return epochs * size + min(size, -(-rows // self.batch_size) * self.batch_size)
+        size, batch = self.rows.size, self.trainer.batch_size
+        epochs, rows = divmod(math.ceil(self.share * self.epochs * size), size)
+        return epochs * size + min(size, -(-rows // batch) * batch)
 
     def _make_usable(self) -> None:
         """Leave the model as `fit` would have."""
@@ -295,14 +278,10 @@ class Training(Fit):
         return self.trainer.seconds
 
 
-def _parameters(estimator: Any) -> Mapping[str, Any]:
-    return inspect.signature(estimator.partial_fit).parameters
-
-
 def _needs_classes(estimator: Any) -> bool:
     inner = getattr(estimator, "estimator", None)  # as in SelectFromModel
     if is_classifier(estimator) or (
         inner is not None and is_native(estimator) and is_classifier(inner)
     ):
         return takes(estimator.partial_fit, "classes")
-    return "classes" in _parameters(estimator)
+    return "classes" in inspect.signature(estimator.partial_fit).parameters

@@ -7,42 +7,22 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
 from oocml.engine.learner import Step
-from oocml.learners.base import PerRow, FitContext
+from oocml.learners.base import FitContext, PerRow
 from oocml.learners.models.epochs import Trainer, Training
 from oocml.loading.devices import find_device
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, duplicate
 
-if TYPE_CHECKING:
-    from oocml.learners.fold import TrainingFold
-
-
-class Neural:
-    """What a scan asks of the estimators in `oocml.torch`, beside `partial_fit`."""
-
-    def _check_options(self) -> None:
-        raise NotImplementedError
-
-    def _join_fold(self, number: int) -> Step:
-        """Take that fold's device; return the step that brings batches there."""
-        raise NotImplementedError
-
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
     library = sys.modules.get(module)
     return library is not None and isinstance(value, getattr(library, name))
-
-
-def neural_fit(estimator: Any) -> type[Training] | None:
-    if isinstance(estimator, Neural):
-        return TorchTraining
-    return SkorchTraining if _is_instance(estimator, "skorch", "NeuralNet") else None
 
 
 def refuse_bare_module(estimator: Any) -> None:
@@ -69,12 +49,15 @@ class TorchTrainer(Trainer):
 
 
 class TorchTraining(Training):
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        super().__init__(estimator, fold, place)
+    covers_subclasses = True
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        fold = context.fold
         # As a step, the copy to the device is made once for all candidates that take the batch.
         self.sending = estimator._join_fold(sum(fold.number))
         self.each_pass = replace(self.each_pass, steps=(*self.each_pass.steps, self.sending))
-        given = fold.setting.budget.batch_size
+        given = fold.run.budget.batch_size
         if estimator.batch_size != "auto" and given < min(estimator.batch_size, fold.rows.size):
             warnings.warn(
                 f"A step cannot be larger than the loader's batch of {given:,} rows, but the model "
@@ -82,10 +65,8 @@ class TorchTraining(Training):
                 stacklevel=2,
             )
 
-    def make_trainer(
-        self, model: Any, classes: Any, params: Mapping[str, Any], fold: TrainingFold
-    ) -> Trainer:
-        return TorchTrainer(model, classes, params, fold.least_rows)
+    def make_trainer(self, model: Any, context: FitContext) -> Trainer:
+        return TorchTrainer(model, context)
 
     @classmethod
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
@@ -102,14 +83,30 @@ class TorchTraining(Training):
         return replace(fitted, steps=(*fitted.steps, self.sending), writes_to_input=False)
 
 
+class Neural:
+    """What a scan asks of the estimators in `oocml.torch`, beside `partial_fit`."""
+
+    _fit_class = TorchTraining
+
+    def _check_options(self) -> None:
+        raise NotImplementedError
+
+    def _join_fold(self, number: int) -> Step:
+        """Take that fold's device; return the step that brings batches there."""
+        raise NotImplementedError
+
+
 class SkorchTrainer(Trainer):
-    def __init__(
-        self, model: Any, classes: Any, params: Mapping[str, Any], fold: TrainingFold
-    ) -> None:
+    def __init__(self, model: Any, context: FitContext) -> None:
         from oocml.learners.models.torch_random import RandomStream
 
-        super().__init__(model, classes, params, fold.least_rows)
-        self.random = RandomStream(fold.seed_for("random_state"))
+        super().__init__(model, context)
+        self.random = RandomStream(context.fold.seed_for("random_state"))
+        if not np.array_equal(classes := self.classes, np.arange(len(classes))):
+            raise ValueError(
+                f"skorch needs the labels 0 to {len(classes) - 1}; got {classes!r:.80}. Encode "
+                "them with view.map, or use oocml.torch.TorchClassifier, which takes any labels."
+            )
 
     def learn(self, X: Batch, y: Any, params: dict[str, Any]) -> None:
         import torch
@@ -135,20 +132,12 @@ class SkorchTrainer(Trainer):
 
 
 class SkorchTraining(Training):
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        if not is_classifier(estimator):  # every net's partial_fit names classes, used or not
-            place = replace(place, params={**place.params, "classes": ()})
-        super().__init__(estimator, fold, place)
+    covers_subclasses = True
 
-    def make_trainer(
-        self, model: Any, classes: Any, params: Mapping[str, Any], fold: TrainingFold
-    ) -> Trainer:
-        if not np.array_equal(classes, np.arange(len(classes))):
-            raise ValueError(
-                f"skorch needs the labels 0 to {len(classes) - 1}; got {classes!r:.80}. Encode "
-                "them with view.map, or use oocml.torch.TorchClassifier, which takes any labels."
-            )
-        return SkorchTrainer(model, classes, params, fold)
+    def make_trainer(self, model: Any, context: FitContext) -> Trainer:
+        if not is_classifier(model):  # every net's partial_fit names classes, used or not
+            context = replace(context, params={**context.params, "classes": ()})
+        return SkorchTrainer(model, context)
 
     @classmethod
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from sklearn import get_config
 from sklearn.base import is_classifier, is_clusterer, is_regressor
 from sklearn.cluster import Birch, MiniBatchKMeans
 from sklearn.decomposition import IncrementalPCA, MiniBatchDictionaryLearning, MiniBatchNMF
 from sklearn.linear_model import SGDRegressor
 from sklearn.neural_network import BernoulliRBM, MLPClassifier, MLPRegressor
 
-from oocml.learners.base import is_native
+from oocml.learners.estimators import has_own_fit, is_native, with_nested
+from oocml.scoring.scorers import takes
 
-_LIBRARIES = ("sklearn.", "xgboost.", "imblearn.", "oocml.")
 _ONE_STEP = (BernoulliRBM, MiniBatchDictionaryLearning, MiniBatchKMeans, MiniBatchNMF)
 _INSTEAD = {
     "SearchCV": "oocml's search of that name",
@@ -47,29 +48,6 @@ def cannot_stream(estimator: Any) -> TypeError:
     )
 
 
-def _has_own_fit(estimator: Any) -> bool:
-    """Whether the user's subclass has a `fit`, and no `partial_fit` to go with it."""
-    for base in type(estimator).__mro__:
-        if base.__module__.startswith(_LIBRARIES) or "partial_fit" in vars(base):
-            return False
-        if "fit" in vars(base):
-            return True
-    return False
-
-
-def refuse_own_fit(estimator: Any) -> None:
-    if _has_own_fit(estimator):
-        raise TypeError(
-            f"A stream never calls fit, so it would skip what {type(estimator).__name__}.fit adds "
-            "to its parent's. Use the parent class, and change the data with view.map."
-        )
-
-
-def with_nested(estimator: Any) -> list[Any]:
-    nested = estimator.get_params().values()
-    return [estimator, *(v for v in nested if hasattr(v, "get_params") and not isinstance(v, type))]
-
-
 def takes_one_pass(estimator: Any) -> bool:
     """Whether it sums over rows, so that a second epoch would only count each of them twice."""
     return any(
@@ -91,8 +69,21 @@ def converges_slowly(estimator: Any) -> bool:
     return isinstance(estimator, MLPClassifier | MLPRegressor | SGDRegressor)
 
 
+def check_partial_fit_params(estimator: Any, params: Mapping[str, Any]) -> None:
+    for name in params:
+        forwards = (
+            is_native(estimator) and name not in inspect.signature(estimator.partial_fit).parameters
+        )
+        routed = forwards and get_config()["enable_metadata_routing"]
+        if not takes(estimator.partial_fit, name) or (forwards and not routed):
+            raise ValueError(
+                f"{type(estimator).__name__}.partial_fit does not take {name}. Leave it out, "
+                "or choose a model that takes it."
+            )
+
+
 def review_options(estimator: Any) -> Iterator[str]:
-    if _has_own_fit(estimator):
+    if has_own_fit(estimator):
         yield (
             f"{type(estimator).__name__} has a fit of its own, but a stream calls the partial_fit "
             "that it inherits. Override that too."

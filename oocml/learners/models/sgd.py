@@ -4,72 +4,64 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import validate_data
 
-from oocml.engine.batch import FoldBatch
-from oocml.engine.batch import Promised, made, split
-from oocml.engine.teams import Teammate
-from oocml.learners.base import PerRow
-from oocml.learners.compiled.choice import accelerates, hint_at_numba, is_covered, takes_shortcuts
-from oocml.learners.models.responses import FittedLinear
+from oocml.engine.batch import FoldBatch, LazyRows
+from oocml.learners.base import FitContext, PerRow
+from oocml.learners.compiled.choice import accelerates, hint_at_numba, is_covered, is_large
 from oocml.learners.models.epochs import Trainer, Training
+from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch
 
-if TYPE_CHECKING:
-    from oocml.learners.fold import TrainingFold
-
-_MOST_BYTES_IN_A_TEAM = 1 << 20  # of one model; the kernel works on a copy of a team's weights
+_MOST_BYTES_IN_A_GROUP = 1 << 20  # of one model; the kernel works on a copy of a group's weights
 
 
 class LinearTraining(Training):
     """For the models that the kernel covers. It is used if the run allows."""
 
-    def make_trainer(
-        self, model: Any, classes: Any, params: Mapping[str, Any], fold: TrainingFold
-    ) -> Trainer:
-        setting = fold.setting
-        self.takes_shortcuts = takes_shortcuts(setting.data, setting.accelerate)
-        if accelerates(model, setting.data, setting.accelerate):
-            return CompiledTrainer(model, classes, params, fold.least_rows, setting.budget.batch_size)
-        hint_at_numba(model, setting.data, setting.accelerate, self.epochs * len(setting.training))
-        return super().make_trainer(model, classes, params, fold)
+    @classmethod
+    def suits(cls, estimator: Any) -> bool:
+        return is_covered(estimator)
+
+    def make_trainer(self, model: Any, context: FitContext) -> Trainer:
+        run = context.fold.run
+        self.is_large = is_large(run.data, run.accelerate)
+        if accelerates(model, run.data, run.accelerate):
+            return CompiledTrainer(model, context)
+        hint_at_numba(model, run.data, run.accelerate, self.epochs * run.n_folds)
+        return Trainer(model, context)
 
     def fitted(self) -> Fitted:
         fitted = super().fitted()
-        is_direct = self.takes_shortcuts and is_covered(fitted.model)
+        is_direct = self.is_large and is_covered(fitted.model)
         return FittedLinear(**vars(fitted)) if is_direct else fitted
 
 
-class CompiledTrainer(Trainer, Teammate):
+class CompiledTrainer(Trainer):
     """Whatever is out of the ordinary goes to the model's own `partial_fit`.
 
     That is the first batch, which sets the model up, and any with NaN, an unknown label or an
     overflow. So every check, and every error, is scikit-learn's.
     """
 
-    def __init__(
-        self, model: Any, classes: Any, params: Mapping[str, Any], least_rows: int, batch_size: int
-    ) -> None:
-        super().__init__(model, classes, params, least_rows)
-        self.batch_size = batch_size
+    largest_group = 8  # more would gain little, and leave threads idle
 
     def takes_runs(self) -> bool:
         """Only if nothing happens between two batches that the kernel does not do."""
-        assert self.request is not None
         return (
-            self.team() is not None
+            self.group() is not None
             and not (self.watched or self.params or self.model.average)
-            and self.request.stop is None
+            and self.asked.stop is None
             and len(self.model.intercept_) == 1
             and self.dtype == self.model.coef_.dtype  # or all of a run would be converted at once
         )
 
-    def team(self) -> Hashable:
+    def group(self) -> Hashable:
         model, weights = self.model, self.params.get("sample_weight")
         coef = getattr(model, "coef_", None)
         if not (
@@ -79,38 +71,32 @@ class CompiledTrainer(Trainer, Teammate):
             and isinstance(weights, PerRow | None)
         ):
             return None
-        if coef.nbytes > _MOST_BYTES_IN_A_TEAM:
+        if coef.nbytes > _MOST_BYTES_IN_A_GROUP:
             return id(self)
         classes = tuple(model.classes_.tolist()) if hasattr(model, "classes_") else None
         return classes, weights, coef.dtype, self.least_rows
 
     @classmethod
-    def consume_together(
-        cls, team: Sequence[Self], batch: FoldBatch
+    def consume_group(
+        cls, members: Sequence[Self], batch: FoldBatch
     ) -> Sequence[Callable[[], None]]:
         from oocml.learners.compiled.lanes import advance
 
-        if any(trainer.watched for trainer in team):
-            batch = made(batch)
-        arguments = team[0].arguments(batch)
-        arrays = arguments and _as_arrays(team[0].model, *arguments)
-        size, went_well = team[0].batch_size, [False] * len(team)
-        if arrays:
-            went_well = advance([trainer.model for trainer in team], *arrays, size)
-        batches = split(batch, size)
-        return [partial(t._finish, batches, ok) for t, ok in zip(team, went_well, strict=True)]
+        first, went_well = members[0], [False] * len(members)
+        arguments = None if first.group() is None else first.arguments(batch, batch.features)
+        if arrays := arguments and _as_arrays(first.model, *arguments):
+            went_well = advance([each.model for each in members], *arrays, first.batch_size)
+        batches = list(batch.split(first.batch_size))
+        return [partial(t._finish, batches, ok) for t, ok in zip(members, went_well, strict=True)]
 
     def _finish(self, batches: Sequence[FoldBatch], are_learnt: bool) -> None:
         for batch in batches:
             if are_learnt:
                 self.after_batch(batch)
             elif len(batches) > 1:  # the same path for each as if it had come alone
-                self.consume_together([self], batch)[0]()
+                self.consume_group([self], batch)[0]()
             else:
                 self.consume(batch)
-
-    def consume(self, batch: FoldBatch) -> None:
-        super().consume(made(batch))
 
 
 def _as_arrays(
@@ -118,7 +104,7 @@ def _as_arrays(
 ) -> tuple[Batch, NDArray[Any], NDArray[Any]] | None:
     """X, y and the weights as the kernel takes them; None if scikit-learn may object to them."""
     real = model.coef_.dtype
-    stored = X.array if isinstance(X, Promised) else X
+    stored = X.array if isinstance(X, LazyRows) else X
     try:
         if not (type(stored) is np.ndarray and stored.dtype == real and stored.flags.c_contiguous):
             X = stored = validate_data(
@@ -143,7 +129,7 @@ def _as_arrays(
     fits = (
         stored.dtype == real
         and stored.shape[1:] == model.coef_.shape[-1:]
-        and (len(X.places) if stored is not X else X.shape[0],) == weights.shape == y.shape
+        and (len(X.positions) if stored is not X else X.shape[0],) == weights.shape == y.shape
     )
     return (X, targets, weights) if fits and np.isfinite(targets + weights).all() else None
 

@@ -1,41 +1,28 @@
-"""RunContext up a model's callbacks, and the validation that they ask for."""
+"""The validation rows that a model's callbacks ask for."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sklearn.base import is_classifier
 
-from oocml.learners.base import FitContext, as_fitted
-from oocml.learners.models.callbacks import State, CallbackList, check_callbacks, validation_asked
-from oocml.scoring.scorers import name_scorers
+from oocml.learners.base import FitContext
+from oocml.learners.models.callbacks import callbacks_of, validation_asked
+from oocml.learners.steps.transform import as_fitted
 from oocml.scoring.scoring import Scorers, Scoring
-from oocml.sources.record import ROLES
-
-if TYPE_CHECKING:
-    from oocml.learners.fold import TrainingFold
 
 
-class Supervision:
-    """`rows` are those left to train on. Only the model that ends a pipeline has callbacks."""
-
-    def __init__(self, model: Any, fold: TrainingFold, place: FitContext) -> None:
-        self.callbacks: Sequence[Any] = (
-            check_callbacks(place.callbacks + fold.setting.callbacks) * place.last
-        )
-        self.state = State(None, fold.number[-1] if fold.is_fold else None, place.pace.candidate)
-        self.rows, self.before = fold.rows, place.steps
+class Validation:
+    def __init__(self, model: Any, context: FitContext) -> None:
+        self.training_rows, self.before = context.fold.rows, context.before.prediction
         self.scorers: Scorers | None = None
-        for fraction, scoring in validation_asked(self.callbacks)[:1]:
-            self.rows, self.held_out = fold.hold_out(fraction, is_classifier(model))
-            fields = frozenset(name for name in ROLES[:3] if name in fold.setting.data)
-            self.scorers = Scorers(name_scorers(scoring), fields, fold.scratch)
+        for fraction, scoring in validation_asked(callbacks_of(context))[:1]:
+            self.training_rows, self.held_out = context.fold.hold_out(
+                fraction, is_classifier(model)
+            )
+            self.scorers = Scorers.of(context.fold.run.data, scoring)
 
-    def watch(self) -> CallbackList | None:
-        return CallbackList(self.callbacks, self.state) if self.callbacks else None
-
-    def validation(self, model: Any) -> Scoring | None:
+    def scoring(self, model: Any) -> Scoring | None:
         if self.scorers is None:
             return None
         return Scoring(as_fitted(model, self.before), self.held_out, self.scorers)

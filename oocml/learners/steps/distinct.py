@@ -23,7 +23,7 @@ from oocml.sources.batches import Batch, is_frame, is_pandas, is_sparse
 _LEAST_REPEATS = 4
 
 
-def tabulate(X: Batch) -> tuple[pd.DataFrame, NDArray[np.intp]] | None:
+def distinct_values(X: Batch) -> tuple[pd.DataFrame, NDArray[np.intp]] | None:
     """A short table of each column's distinct values, and each cell's row in it; if that pays."""
     if not is_frame(X) or not all(
         isinstance(d, pd.StringDtype | pd.CategoricalDtype) for d in X.dtypes
@@ -44,7 +44,9 @@ def by_distinct_values(transformer: Any) -> Any:
         serial = copy.copy(transformer)
         serial.n_jobs = None  # or every batch would be sent to other processes
         if hasattr(serial, "transformers_"):
-            serial.transformers_ = [(n, by_distinct_values(t), s) for n, t, s in serial.transformers_]
+            serial.transformers_ = [
+                (n, by_distinct_values(t), s) for n, t, s in serial.transformers_
+            ]
         return serial
     steps = (
         [step for _, step in transformer.steps] if type(transformer) is Pipeline else [transformer]
@@ -58,10 +60,12 @@ def by_distinct_values(transformer: Any) -> Any:
         and not pd.isna(step.statistics_).any()
         for step in imputers
     )
-    return _Tabulated(transformer, steps[-1]) if keeps_columns else transformer
+    return _ByDistinctValues(transformer, steps[-1]) if keeps_columns else transformer
 
 
-class _Tabulated:
+class _ByDistinctValues:
+    tag = "_Tabulated"
+
     def __init__(self, transformer: Any, last: Any) -> None:
         self.transformer, self.pays = transformer, True
         self.edges = _edges(last) if type(last) is OneHotEncoder else None
@@ -70,9 +74,9 @@ class _Tabulated:
         return self.transformer.get_feature_names_out(input_features)
 
     def transform(self, X: Batch) -> Batch:
-        if not self.pays or (tabulated := tabulate(X)) is None:
+        if not self.pays or (distinct := distinct_values(X)) is None:
             return self.transformer.transform(X)
-        table, codes = tabulated
+        table, codes = distinct
         output = self.transformer.transform(table)
         if is_pandas(output) or not (is_sparse(output) or isinstance(output, np.ndarray)):
             self.pays = False

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,67 +12,53 @@ from sklearn.base import clone
 from sklearn.utils import check_array
 
 from oocml.engine.batch import FoldBatch
-from oocml.statistics.columns import NO_MOMENTS, Table, moments_of, stored_columns
-from oocml.statistics.modes import Modes
-from oocml.statistics.quantiles import Quantiles
-from oocml.splitting.parts import Mergeable
-from oocml.learners.steps.distinct import tabulate
+from oocml.engine.statistic import Statistic
+from oocml.learners.base import FitContext, Summarizing
+from oocml.learners.estimators import ByValue
+from oocml.learners.steps.distinct import distinct_values
 from oocml.sources.base import Mask
 from oocml.sources.batches import Batch, is_frame, is_sparse, take
+from oocml.statistics.columns import Accepts, Table, stored_columns
+from oocml.statistics.modes import Modes
+from oocml.statistics.moments import Moments
+from oocml.statistics.quantiles import Quantiles, Sketches
+
+_NUMERIC = ("mean", "median")
 
 
-class Imputing(Mergeable):
-    """Fits on two rows that show which columns have a value and which lack one, so that
-    scikit-learn settles the indicator and the empty columns. Then sets the true statistics.
-    """
+class _Gaps(Statistic):
+    """The missing cells of each column, and what the strategy needs of the other cells."""
 
-    @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 2 if estimator.strategy == "median" else 1
+    example: Any = None  # a value of each column; a missing one if it has no other
+    names: Any = None
+    container: Any = None  # of sparse X
+    n_missing: Any = 0
+    n_unstored: Any = 0  # the zeros of sparse X
 
-    @classmethod
-    def suits(cls, estimator: Any) -> bool:
-        return not callable(estimator.strategy)
+    def __init__(self, imputer: ByValue, kind: Any = None, *arguments: Any) -> None:
+        self.estimator, self.values = imputer.value, kind and kind(*arguments)
 
-    @classmethod
-    def can_merge(cls, estimator: Any) -> bool:
-        return estimator.strategy in ("mean", "constant")
+    @property
+    def uses_scratch(self) -> bool:  # type: ignore[override]
+        return isinstance(self.values, Modes) and bool(self.values.parts)
 
-    def begin(self) -> None:
-        super().begin()
-        self.moments, self.modes = NO_MOMENTS, Modes(self.allowance, self.scratch)
-        self.quantiles = Quantiles([0.5], self.allowance)
-        self.example: Any = None  # a value of each column; a missing one if it has no other
-        self.n_missing: Any = 0
-        self.n_stored: Any = 0
-        self.first_pass = True
-
-    def consume(self, batch: FoldBatch) -> None:
-        strategy = self.estimator.strategy
-        if self.example is None:  # scikit-learn's own word on input that it does not take
-            clone(self.estimator).fit(take(batch.X, slice(1)))
-            self.names = batch.X.columns if is_frame(batch.X) else None
+    def add(self, batch: FoldBatch) -> None:
         X, times = batch.X, None  # how many cells each one stands for
-        if strategy not in _NUMERIC and (tabulated := tabulate(X)):
-            X, codes = tabulated
+        self.names = X.columns if is_frame(X) else None
+        if self.estimator.strategy not in _NUMERIC and (distinct := distinct_values(X)):
+            X, codes = distinct
             times = np.column_stack([np.bincount(each, minlength=len(X)) for each in codes.T])
-        X = self._table(X)
+        try:
+            X = self._table(X)
+        except ValueError:  # scikit-learn has better words for input that it does not take
+            clone(self.estimator).fit(take(batch.X, slice(1)))
+            raise
         missing = self._gaps(X.data if is_sparse(X) else X)
-        if self.first_pass:
-            self._note_gaps(X, missing, times)
-        if strategy == "mean":
-            self.moments = self.moments.merged(moments_of(_with_nan(X, missing)))
-        elif strategy == "median":
-            self.quantiles.add(_with_nan(X, missing))
-        elif strategy == "most_frequent":
-            stored = np.zeros(X.shape[1], np.int64)
-            for column, values in stored_columns(X):
-                there = ~(self._gaps(values) if is_sparse(X) else missing[:, column])
-                self.modes.add(
-                    column, values[there], None if times is None else times[there, column]
-                )
-                stored[column] = len(values) if is_sparse(X) else len(batch.rows)
-            self.n_stored = self.n_stored + stored
+        self._add_gaps(X, missing, times)
+        if isinstance(self.values, Modes):
+            self._add_counts(X, missing, times)
+        elif self.values is not None:
+            self.values.add_table(_with_nan(X, missing))
 
     def _gaps(self, values: NDArray[Any]) -> Mask:
         return _is_missing(values, self.estimator.missing_values)
@@ -84,66 +71,97 @@ class Imputing(Mergeable):
         finite = "allow-nan" if marker is not None and pd.isna(marker) else True
         return check_array(X, accept_sparse="csr", dtype=dtype, ensure_all_finite=finite)
 
-    def _note_gaps(self, X: Table, missing: Mask, times: Any) -> None:
-        self.container = type(X) if is_sparse(X) else None
+    def _add_gaps(self, X: Table, missing: Mask, times: Any) -> None:
         if is_sparse(X):
-            self.n_missing = self.n_missing + np.bincount(X.indices[missing], minlength=X.shape[1])
-            self.example = np.full(X.shape[1], self.estimator.missing_values != 1, X.dtype)
-            return
-        self.n_missing = self.n_missing + (missing if times is None else missing * times).sum(
-            axis=0
-        )
-        found = X[missing.argmin(axis=0), np.arange(X.shape[1])]
+            self.container = type(X)
+            example = np.full(X.shape[1], self.estimator.missing_values != 1, X.dtype)
+            self._update(np.bincount(X.indices[missing], minlength=X.shape[1]), example)
+        else:
+            n_missing = (missing if times is None else missing * times).sum(axis=0)
+            self._update(n_missing, X[missing.argmin(axis=0), np.arange(X.shape[1])])
+
+    def _add_counts(self, X: Table, missing: Mask, times: Any) -> None:
+        unstored = np.full(X.shape[1], X.shape[0] if is_sparse(X) else 0)
+        for column, values in stored_columns(X):
+            there = ~(self._gaps(values) if is_sparse(X) else missing[:, column])
+            self.values.add(column, values[there], None if times is None else times[there, column])
+            unstored[column] -= len(values) if is_sparse(X) else 0
+        self.n_unstored = self.n_unstored + unstored
+
+    def _update(self, n_missing: Any, example: Any) -> None:
         if self.example is not None:
-            found = np.where(self._gaps(self.example), found, self.example)
-        self.example = found
+            example = np.where(self._gaps(self.example), example, self.example)
+        self.n_missing, self.example = self.n_missing + n_missing, example
 
-    def absorb(self, other: Imputing) -> None:
-        self.moments = self.moments.merged(other.moments)
-        self.n_missing = self.n_missing + other.n_missing
-        self.example = np.where(self._gaps(self.example), other.example, self.example)
+    def merge(self, other: Self) -> None:
+        self._update(other.n_missing, other.example)
+        self.names, self.container = other.names, other.container
+        self.n_unstored = self.n_unstored + other.n_unstored
+        if self.values is not None:
+            self.values.merge(other.values)
 
-    def finish(self) -> None:
-        strategy, self.first_pass = self.estimator.strategy, False
-        values: Any = self.moments.mean
-        if strategy == "median":
-            if (medians := self.quantiles.end_pass()) is None:
-                self.ask(self.each_pass)
-                return
-            values = medians[0]
-        filled = np.flatnonzero(self.n_missing < self.n_rows)
-        self.estimator.fit(self._stand_in())
-        if strategy in _NUMERIC:
-            self.estimator.statistics_[filled] = values[filled]
-        elif strategy == "most_frequent":
-            zeros = enumerate((self.n_rows - self.n_stored).tolist())
-            for column, mode in self.modes.best({c: (0, n) for c, n in zeros if n}).items():
-                self.estimator.statistics_[column] = mode
-        self.modes = Modes(0, None)
+    def compact(self) -> None:
+        if isinstance(self.values, Modes):
+            zeros = enumerate(self.n_unstored.tolist())
+            self.values = self.values.best({column: (0, n) for column, n in zeros if n})
 
-    def _stand_in(self) -> Batch:
-        rows = np.stack([self.example, self.example])
+
+class Imputing(Summarizing):
+    """Fits on two rows that show which columns have a value and which lack one, so that
+    scikit-learn settles the indicator and the empty columns. Then sets the true statistics.
+    """
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.merges_parts = estimator.strategy in ("mean", "constant")
+        self.medians = Quantiles([0.5])
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return 2 if estimator.strategy == "median" else 1
+
+    @classmethod
+    def suits(cls, estimator: Any) -> bool:
+        return not callable(estimator.strategy)
+
+    def statistic(self) -> partial[_Gaps]:
+        fold = self.context.fold
+        of_values: dict[str, tuple[Any, ...]] = {
+            "mean": (Moments,),
+            "median": (Sketches, Accepts(), fold.allowance, self.medians.pivots),
+            "most_frequent": (Modes, fold.allowance, fold.scratch),
+            "constant": (),
+        }
+        return partial(
+            _Gaps, ByValue.of(clone(self.estimator)), *of_values[self.estimator.strategy]
+        )
+
+    def finish(self, gaps: _Gaps) -> partial[_Gaps] | None:
+        imputer, n_rows = self.estimator, self.context.fold.rows.size
+        filled, values = np.flatnonzero(gaps.n_missing < n_rows), gaps.values
+        if imputer.strategy == "median" and (values := self.medians.narrow(values)) is None:
+            return self.statistic()
+        imputer.fit(self._stand_in(gaps, n_rows))
+        if imputer.strategy in _NUMERIC:
+            found = values.mean if imputer.strategy == "mean" else values[0]
+            imputer.statistics_[filled] = found[filled]
+        elif imputer.strategy == "most_frequent":
+            for column, mode in values.items():
+                imputer.statistics_[column] = mode
+        return None
+
+    def _stand_in(self, gaps: _Gaps, n_rows: int) -> Batch:
+        rows = np.stack([gaps.example, gaps.example])
         marker = self.estimator.missing_values
         marker = np.nan if marker is pd.NA and rows.dtype != object else marker
-        if self.n_missing.any():
-            rows[0, self.n_missing > 0] = marker
-            rows[1, self.n_missing == self.n_rows] = marker
-        if self.container is not None:
-            return self.container(rows)
-        if self.names is None:
+        if gaps.n_missing.any():
+            rows[0, gaps.n_missing > 0] = marker
+            rows[1, gaps.n_missing == n_rows] = marker
+        if gaps.container is not None:
+            return gaps.container(rows)
+        if gaps.names is None:
             return rows
-        return pd.DataFrame(rows, columns=self.names, dtype=rows.dtype)
-
-    def __getstate__(self) -> dict[str, Any]:
-        if not self.modes.parts:
-            return vars(self)
-        fresh = object.__new__(type(self))  # scratch does not last, so the pass starts again
-        vars(fresh).update(vars(self))
-        fresh.begin()
-        return vars(fresh)
-
-
-_NUMERIC = ("mean", "median")
+        return pd.DataFrame(rows, columns=gaps.names, dtype=rows.dtype)
 
 
 def _is_missing(values: NDArray[Any], marker: Any) -> Mask:

@@ -3,66 +3,39 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import get_tags
 
-from oocml.engine.batch import FoldBatch
-from oocml.learners.base import Gathering, FitContext, params_of
-from oocml.learners.models.options import with_nested
+from oocml.engine.learner import Learner
+from oocml.engine.statistic import Summary
+from oocml.learners.base import Fit, FitContext, params_of
+from oocml.learners.estimators import with_nested
 from oocml.scoring.scorers import takes
-from oocml.sources.batches import Batch, concat, duplicate, nbytes, take, to_numpy
-from oocml.splitting.subsets import random_keys
-
-if TYPE_CHECKING:
-    from oocml.learners.fold import TrainingFold
+from oocml.sources.batches import Batch, duplicate, take, to_numpy
+from oocml.statistics.samples import Sample
 
 
-class Sample(Gathering):
-    """The training rows with the lowest lots, as many as the allowance holds, in their order."""
-
-    takes_y = True
-    X: Batch = None
-    y: Any = None
-
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        super().__init__(estimator, fold, place)
-        self.seed = fold.seed_for("sample")
-        self.kept: list[dict[str, Batch]] = []
-        self.size, self.held = 0, 0
-        self.highest = np.iinfo(np.uint64).max
-
-    def consume(self, batch: FoldBatch) -> None:
-        part = {name: batch.fields[name] for name in self.each_pass.fields}
-        part.update({"X": batch.X, "rows": batch.rows, "lots": random_keys(batch.rows, self.seed)})
-        if batch.y is not None and "y" in part:
-            part["y"] = batch.y
-        # Half the allowance, since the sample is copied when it is cut back.
-        self.size = self.size or max(1, self.allowance // 2 * len(batch.rows) // nbytes(part))
-        drawn = np.flatnonzero(part["lots"] <= self.highest)
-        self.kept.append(take(part, drawn))
-        self.held += len(drawn)
-        if self.held > 1.25 * self.size:
-            self._cut_back()
-
-    def _cut_back(self) -> None:
-        whole, self.kept = concat(self.kept), []
-        lowest = np.argsort(whole["lots"], kind="stable")[: self.size]
-        self.highest, self.held = whole["lots"][lowest[-1]], len(lowest)
-        self.kept = [take(whole, lowest[np.argsort(whole["rows"][lowest], kind="stable")])]
-
-    def finish(self) -> None:
-        self._cut_back()
-        self.fields = self.kept.pop()
-        self.X, self.y = self.fields["X"], self.fields.get("y")
+def sample_of(context: FitContext) -> Summary[Sample]:
+    """As many training rows as the fold's allowance holds."""
+    fold, fields = context.fold, context.fields
+    make = partial(Sample, fold.seed_for("sample"), fold.allowance, fields - {"X"})
+    return context.summarize(make, fields, in_parts=False)
 
 
-class Sampled(Sample):
+class Sampled(Fit):
     method = "sampled"
+    seconds = 0.0
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.params, self.waiting = context.params, [sample_of(context)]
 
     @classmethod
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
@@ -78,17 +51,24 @@ class Sampled(Sample):
             "sample, or see oocml.register_streaming_fit."
         )
 
-    def finish(self) -> None:
-        super().finish()
-        transformer, X = self.estimator, self.X
-        params = params_of(self.params, self.fields)
-        if self.y is not None and _may_cross_fit(transformer):
-            in_fit = transformer.fit_transform(duplicate(X), self.y, **params)
-            if not _alike(in_fit, transformer.transform(X)):
+    def proceed(self) -> Sequence[Learner]:
+        (summary,), began = self.waiting, time.perf_counter()
+        assert isinstance(summary, Summary)
+        sample = summary.result.batch  # which others may share
+        transformer, X = self.estimator, duplicate(sample.X)
+        y = None if sample.y is None else sample.y.copy()
+        params = params_of(self.params, sample.fields)
+        if y is not None and _may_cross_fit(transformer):
+            in_fit = transformer.fit_transform(X, y, **params)
+            if not _alike(in_fit, transformer.transform(duplicate(sample.X))):
                 raise _needs_cross_fitting(transformer)
         else:
-            transformer.fit(X, self.y, **params)
-        self.X, self.y, self.fields = None, None, {}
+            transformer.fit(X, y, **params)
+        self.seconds = summary.seconds + time.perf_counter() - began
+        return ()
+
+    def time_spent(self) -> float:
+        return self.seconds
 
 
 def _may_cross_fit(transformer: Any) -> bool:

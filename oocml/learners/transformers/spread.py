@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
+from sklearn.utils.validation import validate_data
 
-from oocml.engine.batch import FoldBatch
-from oocml.statistics.columns import NO_MOMENTS, Numeric, moments_of
-from oocml.statistics.quantiles import Quantiles
-from oocml.sources.batches import is_sparse, to_numpy
+from oocml.learners.base import FitContext, Summarizing
+from oocml.statistics.columns import Accepts
+from oocml.statistics.moments import MomentsAndExtremes
+from oocml.statistics.quantiles import Quantiles, Sketches
 
 
-class RobustScaling(Numeric):
+class RobustScaling(Summarizing):
+    merges_parts = False  # a part's sketch would be too thin for a whole fold
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.quantiles = Quantiles([each / 100 for each in (50, *estimator.quantile_range)])
+
     @classmethod
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
         return 2
@@ -28,46 +36,33 @@ class RobustScaling(Numeric):
             )
         return super().review(estimator, params)
 
-    def begin(self) -> None:
-        super().begin()
-        self.levels = np.array([50, *self.estimator.quantile_range]) / 100
-        self.quantiles = Quantiles(self.levels.tolist(), self.allowance)
+    def statistic(self) -> partial[Sketches]:
+        dense = "Sparse X cannot be centred. Use RobustScaler(with_centering=False)."
+        accepts = Accepts(sparse_error=dense if self.estimator.with_centering else None)
+        return partial(Sketches, accepts, self.context.fold.allowance, self.quantiles.pivots)
 
-    def consume(self, batch: FoldBatch) -> None:
-        if self.estimator.with_centering and is_sparse(batch.X):
-            raise ValueError("Sparse X cannot be centred. Use RobustScaler(with_centering=False).")
-        self.quantiles.add(self.table(batch))
-
-    def finish(self) -> None:
-        if (found := self.quantiles.end_pass()) is None:
-            self.ask(self.each_pass)
-            return
-        scaler, scale = self.estimator, found[2] - found[1]
+    def finish(self, sketches: Sketches) -> partial[Sketches] | None:
+        if (found := self.quantiles.narrow(sketches)) is None:
+            return self.statistic()
+        scaler, scale, levels = self.estimator, found[2] - found[1], self.quantiles.levels
+        validate_data(scaler, sketches.example, skip_check_array=True)
         scale[scale < 10 * np.finfo(float).eps] = 1
         if scaler.unit_variance:
-            scale /= ndtri(self.levels[2]) - ndtri(self.levels[1])
-        scaler.center_ = found[0].astype(self.dtype) if scaler.with_centering else None
+            scale /= ndtri(levels[2]) - ndtri(levels[1])
+        scaler.center_ = found[0].astype(sketches.dtype) if scaler.with_centering else None
         scaler.scale_ = scale if scaler.with_scaling else None
+        return None
 
 
-class VarianceSelection(Numeric):
-    def begin(self) -> None:
-        super().begin()
-        self.moments = NO_MOMENTS
-        self.least: Any = np.inf
-        self.most: Any = -np.inf
+class VarianceSelection(Summarizing):
+    def statistic(self) -> partial[MomentsAndExtremes]:
+        return partial(MomentsAndExtremes)
 
-    def consume(self, batch: FoldBatch) -> None:
-        X = self.table(batch).astype(np.float64)
-        self.moments = self.moments.merged(moments_of(X))
-        self.least = np.minimum(self.least, to_numpy(X.min(axis=0)).ravel())
-        self.most = np.maximum(self.most, to_numpy(X.max(axis=0)).ravel())
-
-    def finish(self) -> None:
-        moments, threshold = self.moments, self.estimator.threshold
-        variances = moments.squares / np.where(moments.count, moments.count, np.nan)
+    def finish(self, columns: MomentsAndExtremes) -> None:
+        validate_data(self.estimator, columns.example, skip_check_array=True)
+        variances, threshold = columns.variance, self.estimator.threshold
         if threshold == 0:  # rounding may leave a constant column some variance, but no range
-            variances = np.fmin(variances, self.most - self.least)
+            variances = np.fmin(variances, columns.most.astype(float) - columns.least)
         if not (variances > threshold).any():
             raise ValueError(
                 f"No feature has a variance above the threshold {threshold:g}. Lower it."

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Reader, Stage
-from oocml.learners.base import Fit, Gathering, FitContext
+from oocml.engine.learner import Stage
+from oocml.learners.base import Fit, FitContext, Gathering
 from oocml.sources.batches import Batch, duplicate, take
-
-if TYPE_CHECKING:
-    from oocml.learners.fold import TrainingFold
 
 _PEEK_ROWS = 8
 
@@ -21,6 +18,7 @@ class Frozen(Fit):
     """A `FrozenEstimator`. It forwards `partial_fit`, so it must never get a batch."""
 
     method = "frozen"
+    covers_subclasses = True
 
     @classmethod
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
@@ -30,9 +28,6 @@ class Frozen(Fit):
     def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
         return params
 
-    def wants(self) -> list[Reader]:
-        return []
-
 
 class Peek(Gathering):
     """The first few training rows, which show the width, names and types of X."""
@@ -41,8 +36,8 @@ class Peek(Gathering):
     X: Batch = None
     y: Any = None
 
-    def __init__(self, estimator: Any, fold: TrainingFold, place: FitContext) -> None:
-        super().__init__(estimator, fold, place)
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
         self.ask(replace(self.each_pass, stage=Stage.PEEK, stop=_PEEK_ROWS))
 
     def consume(self, batch: FoldBatch) -> None:

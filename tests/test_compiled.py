@@ -390,7 +390,7 @@ oocml.cross_validate_ooc(SGDClassifier(), loader, epochs=1)
 assert "numba" not in sys.modules
 oocml.cross_validate_ooc(SGDClassifier(), loader, epochs=1, accelerate=True)
 from oocml.learners.compiled.kernel import descend
-assert descend.stats.cache_hits and not descend.stats.cache_misses
+assert descend.cached.stats.cache_hits and not descend.cached.stats.cache_misses
 assert gc.isenabled() and not gc.get_freeze_count()
 """
 

@@ -1,0 +1,83 @@
+"""A search inside another run, on one fold's training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from sklearn.base import is_classifier
+
+from oocml.engine.learner import Learner
+from oocml.evaluation.reporting.intervals import held_out_ratio
+from oocml.evaluation.review import Review
+from oocml.evaluation.schema import Schema
+from oocml.evaluation.search.candidates import build
+from oocml.evaluation.search.learner import LEAST_MODEL_BYTES, SearchLearner
+from oocml.learners.base import FitContext
+from oocml.learners.composite.pipelines import Enclosing
+from oocml.scoring.fitted import Fitted
+from oocml.splitting.rowsets import Fold
+
+
+class NestedSearch(Enclosing):
+    method = "search"
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        context = replace(self.within(estimator, context), share=None, candidate=None, memory=None)
+        search, run = estimator, context.fold.run
+        search._schema = None if self.before.prediction else Schema.of(run.data)
+        self.epochs = context.epochs or run.epochs
+        stratify = is_classifier(search.estimator)
+        inner = context.fold.split(search.cv, stratify=stratify, purge=search.purge)
+        folds = [Fold(fold.rows, test) for fold, test in inner]
+        self.ratio = held_out_ratio(folds)
+        seed = search.random_state if isinstance(search.random_state, int) else run.seed
+        plan = search._plan(Review(run.targets, self.epochs, context.params, run.warn), folds, seed)
+        contexts = [(replace(context, fold=fold), test) for fold, test in inner]
+        model_bytes = max(LEAST_MODEL_BYTES, run.budget.memory) // run.n_folds
+        self.search = SearchLearner(plan, contexts, context, model_bytes)
+        self.waiting = [self.search]
+
+    @classmethod
+    def inner_folds(cls, estimator: Any) -> int:
+        cv = 5 if estimator.cv is None else estimator.cv
+        if isinstance(cv, Integral):
+            return max(1, int(cv))
+        return len(cv) if isinstance(cv, Sequence) else int(getattr(cv, "n_splits", 5))
+
+    @classmethod
+    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+        return [("estimator", estimator._inner, True)]
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return 2 * sum(of_parts) + 1
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        if not estimator.refit or estimator.checkpoint is not None:
+            raise ValueError(
+                "A search inside another run needs refit, and cannot have a checkpoint; got "
+                f"refit={estimator.refit!r} and checkpoint={estimator.checkpoint!r}."
+            )
+        for settings in estimator._some_settings():
+            build(estimator.estimator, settings)
+        yield from ()
+
+    def proceed(self) -> Sequence[Learner]:
+        self.estimator._take_results(self.search, self.ratio, self.epochs)
+        return ()
+
+    @property
+    def callbacks(self) -> Sequence[Any]:
+        return self.search.refitted.callbacks if self.search.refitted else ()
+
+    def fitted(self) -> Fitted:
+        return replace(self.search.fitted, estimator=self.estimator, before=self.before.prediction)
+
+    def time_spent(self) -> float:
+        times = [o.fit_time + o.score_time for row in self.search.entries for o in row.outcomes]
+        return float(sum(times) + self.estimator.refit_time_)

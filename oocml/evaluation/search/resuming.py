@@ -1,0 +1,65 @@
+"""Resuming a search from its checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import sklearn
+
+from oocml.engine.checkpoints import Checkpoint
+from oocml.evaluation.run import Run
+from oocml.evaluation.search import fingerprints, version_1
+from oocml.evaluation.search.learner import SearchLearner, SearchPlan
+from oocml.evaluation.search.schedules import Bracket
+from oocml.learners.compiled.choice import accelerates, compiles, is_large
+from oocml.splitting.rowsets import Fold
+
+
+def resume(
+    checkpoint: Checkpoint, search: Any, learner: SearchLearner, session: Run, folds: Sequence[Fold]
+) -> SearchLearner:
+    plan = learner.plan
+    known = [learner.final.fold.run, session.data, session.targets, plan, plan.options]
+    known += [plan.options.scorers, *plan.estimators, *(side for fold in folds for side in fold)]
+    if checkpoint.saved and checkpoint.version == 1:
+        version_1.allow_smaller_batches(checkpoint.saved, session.data.loader)
+    fingerprint_of = partial(_fingerprint, search, session, plan, folds)
+    resumed: SearchLearner = checkpoint.resume(learner, fingerprint_of, known, version_1.read)
+    return resumed
+
+
+def _schedule(bracket: Bracket, version: int) -> Any:
+    rungs = [(str(rung.share), rung.size) for rung in bracket.rungs]
+    return len(bracket.candidates), version_1.rungs_as_text(bracket) if version == 1 else rungs
+
+
+def _fingerprint(
+    search: Any, session: Run, plan: SearchPlan, folds: Sequence[Fold], version: int
+) -> dict[str, Any]:
+    digests = {
+        "the estimator": search.estimator,
+        "the candidates": plan.settings,
+        "the halving schedule": [_schedule(bracket, version) for bracket in plan.brackets],
+        "scoring": search.scoring,
+        "refit": search.refit,
+        "the fit parameters": session.params,
+        "callbacks": [getattr(each, "_settings", each) for each in session.callbacks],
+    }
+    return {
+        **fingerprints.of_data(session.data, version),
+        **{name: fingerprints.digest(value, version) for name, value in digests.items()},
+        "the folds": fingerprints.of_folds(folds, version),
+        "the kind of search": type(search).__name__,
+        "epochs": session.epochs,
+        "the compiled path (accelerate)": [
+            is_large(session.data, session.accelerate),
+            compiles(session.data, session.accelerate),
+            sum(accelerates(each, session.data, session.accelerate) for each in plan.estimators),
+        ],
+        "random_state": session.seed,
+        "error_score": str(search.error_score),
+        "return_train_score": bool(search.return_train_score),
+        "scikit-learn": ".".join(sklearn.__version__.split(".")[:2]),
+    }

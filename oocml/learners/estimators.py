@@ -1,0 +1,66 @@
+"""What can be told of an estimator without fitting it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+from sklearn.preprocessing import FunctionTransformer
+
+_LIBRARIES = ("sklearn.", "xgboost.", "imblearn.", "oocml.")
+
+
+def is_native(estimator: Any) -> bool:
+    return type(estimator).__module__.startswith("sklearn.")
+
+
+def writes_to_input(estimator: Any) -> bool:
+    """Whether an estimator may change X in place, which would corrupt a shared batch."""
+    if not is_native(estimator) or isinstance(estimator, FunctionTransformer):
+        return True
+    return any(
+        (name.rpartition("__")[2] == "copy" and value is False)
+        or (hasattr(value, "fit") and writes_to_input(value))
+        for name, value in estimator.get_params().items()
+    )
+
+
+def with_nested(estimator: Any) -> list[Any]:
+    nested = estimator.get_params().values()
+    return [estimator, *(v for v in nested if hasattr(v, "get_params") and not isinstance(v, type))]
+
+
+def has_own_fit(estimator: Any) -> bool:
+    """Whether the user's subclass has a `fit`, and no `partial_fit` to go with it."""
+    for base in type(estimator).__mro__:
+        if base.__module__.startswith(_LIBRARIES) or "partial_fit" in vars(base):
+            return False
+        if "fit" in vars(base):
+            return True
+    return False
+
+
+def refuse_own_fit(estimator: Any) -> None:
+    if has_own_fit(estimator):
+        raise TypeError(
+            f"A stream never calls fit, so it would skip what {type(estimator).__name__}.fit adds "
+            "to its parent's. Use the parent class, and change the data with view.map."
+        )
+
+
+@dataclass(frozen=True)
+class ByValue:
+    """A value that equals any other with the same pickle, such as a clone of an estimator."""
+
+    value: Any = field(compare=False)
+    digest: Hashable
+
+    @classmethod
+    def of(cls, value: Any) -> ByValue:
+        try:
+            return cls(value, hashlib.sha256(cloudpickle.dumps(value)).digest())
+        except Exception:  # what cannot be compared equals nothing else
+            return cls(value, object())

@@ -1,0 +1,60 @@
+"""How an estimator will be fitted, worked out before anything is read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from oocml.learners.base import Fit, takes_weights
+from oocml.learners.registry import choose
+from oocml.sklearn_private import check_parameters
+
+
+@dataclass(frozen=True)
+class Outline:
+    path: str
+    estimator: Any
+    fit: type[Fit]
+    passes: int
+    parts: list[Outline]
+    warnings: list[str]
+
+    @property
+    def inner_folds(self) -> int:
+        of_parts = max((part.inner_folds for part in self.parts), default=1)
+        return self.fit.inner_folds(self.estimator) * of_parts
+
+    def walk(self) -> list[Outline]:
+        return [self, *(each for part in self.parts for each in part.walk())]
+
+
+def outline(
+    estimator: Any,
+    epochs: int,
+    params: Mapping[str, Any],
+    *,
+    weighted: bool,
+    last: bool = True,
+    path: str = "",
+) -> Outline:
+    """Raises whatever can be known to fail without data."""
+    fit = choose(estimator, last)
+    check_parameters(estimator)
+    epochs = fit.epochs_inside(estimator) or epochs
+    parts = [
+        outline(
+            part,
+            epochs,
+            fit.params_of_part(name, params),
+            weighted=weighted,
+            last=is_last,
+            path=f"{path}__{name}" if path else name,
+        )
+        for name, part, is_last in fit.parts(estimator, last)
+    ]
+    if last and weighted and takes_weights(estimator):
+        params = fit.with_weights(params)
+    warnings = list(fit.review(estimator, params))
+    passes = fit.passes(estimator, epochs, [part.passes for part in parts])
+    return Outline(path, estimator, fit, passes, parts, warnings)

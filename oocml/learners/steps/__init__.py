@@ -1,0 +1,1 @@
+"""Fitted transformers, as the steps that a scan applies to batches."""

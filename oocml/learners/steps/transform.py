@@ -1,0 +1,64 @@
+"""A fitted transformer as a step."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, NamedTuple
+
+from sklearn.pipeline import Pipeline
+
+from oocml.engine.learner import Step
+from oocml.learners.estimators import writes_to_input
+from oocml.learners.steps.distinct import by_distinct_values
+from oocml.learners.steps.rowwise import looks_across_rows
+from oocml.scoring.fitted import Fitted
+from oocml.sources.batches import Batch, duplicate, is_sparse
+
+
+class Steps(NamedTuple):
+    """The fitted steps up to some point. Training rows may take others than new rows do."""
+
+    training: tuple[Step, ...] = ()
+    prediction: tuple[Step, ...] = ()
+
+    def then(self, *steps: Step) -> Steps:
+        return Steps((*self.training, *steps), (*self.prediction, *steps))
+
+
+class Transform(Step):
+    def __init__(self, transformer: Any) -> None:
+        self.transformer, self.runner = transformer, by_distinct_values(transformer)
+        self.name = self.__name__ = type(transformer).__name__
+        self.copies = writes_to_input(transformer)
+        self.is_thread_safe, self.n_calls = not self.copies, 0
+
+    def __call__(self, X: Batch) -> Batch:
+        output = self._transform(X)
+        self.n_calls += 1
+        # The user's own code is tried at calls 1, 2, 4, 8 and so on, which costs next to nothing.
+        is_tried = self.copies and self.n_calls.bit_count() == 1
+        if is_tried and looks_across_rows(self._transform, X, output):
+            warnings.warn(
+                f"A step must treat each row alone, but what {self.name} gives for a row depends "
+                "on the rest of its batch, so the scores will not be those in memory. For lags use "
+                "sliding_window; for categories, an encoder; for statistics, a fitted transformer.",
+                stacklevel=1,
+            )
+        return output
+
+    def _transform(self, X: Batch) -> Batch:
+        X = self.runner.transform(duplicate(X) if self.copies else X)
+        return X.tocsr() if is_sparse(X) else X
+
+
+def as_fitted(model: Any, before: tuple[Step, ...] = ()) -> Fitted:
+    return Fitted(model, before, model, writes_to_input(model), before)
+
+
+def step_by_step(estimator: Any) -> Fitted:
+    """A fitted estimator with a Pipeline's steps apart, so that the output of each is measured."""
+    model, steps = estimator, []
+    while type(model) is Pipeline and hasattr(model.steps[-1][1], "fit"):
+        steps += [Transform(step) for _, step in model.steps[:-1] if hasattr(step, "transform")]
+        model = model.steps[-1][1]
+    return Fitted(estimator, tuple(steps), model, writes_to_input(model))
