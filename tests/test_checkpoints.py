@@ -20,6 +20,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import oocml
 from oocml.engine import checkpoints, snapshots
+from oocml.evaluation.trial import Trial
 from tests.doubles import blobs, write_hdf5
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be mixed well")
@@ -235,3 +236,40 @@ def test_a_new_history_gets_every_record_of_a_resumed_search(path, tmp_path, mon
             records(tmp_path / "saved")
     assert len(wanted := records(None)) > 20
     assert records(tmp_path / "saved").equals(wanted)
+
+
+def interrupted(path, folder, monkeypatch, n_saves):
+    save, saves = checkpoints.Checkpoint.save, iter(range(n_saves))
+
+    def interrupt(*args):
+        save(*args)
+        if next(saves, None) is None:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints.Checkpoint, "save", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            make_search(folder).fit(make_loader(path))
+    return (folder / "state").read_bytes()
+
+
+@pytest.mark.parametrize("change", ["rename", "removal", "layout"])
+def test_a_change_to_the_learners_loses_no_finished_fold(change, path, tmp_path, monkeypatch):
+    saved = interrupted(path, tmp_path / "saved", monkeypatch, 6)
+    header, scores, _ = saved.split(b"\n", 2)
+    assert b"oocml." not in saved
+    finished = [plain["fit_time"] for *_, plain in json.loads(scores)]
+    assert len(finished) == 6
+    if change == "layout":
+        monkeypatch.setattr(checkpoints, "LAYOUT", json.loads(header)["layout"] + 1)
+    else:
+        monkeypatch.setattr(Trial, "__qualname__", "Attempt")
+        monkeypatch.setattr(Trial, "tag", "Trial" if change == "rename" else "Other", raising=False)
+    resumed, whole = (
+        make_search(each).fit(make_loader(path)) for each in (tmp_path / "saved", None)
+    )
+    assert_equal(outcome(resumed), outcome(whole))
+    assert_equal(
+        resumed.cv_results_["mean_fit_time"][:3], np.reshape(finished, (3, 2)).mean(axis=1)
+    )
+    assert (resumed.passes_ == whole.passes_ - 7) == (change == "rename")

@@ -170,7 +170,7 @@ def test_models_that_crowd_memory_run_in_groups_with_the_same_result(kind, monke
 
     search = kind(Large(), {"alpha": np.logspace(-3, 0, 4)}, cv=2, epochs=1, refit=False)
     together = clone(search).fit(small_loader())
-    monkeypatch.setattr(base, "LEAST_ROOM", 0)
+    monkeypatch.setattr(base, "LEAST_MODEL_BYTES", 0)
     grouped = search.fit(small_loader())
     assert_array_equal(fold_scores(grouped), fold_scores(together))
     assert grouped.passes_ >= together.passes_ + 4

@@ -59,6 +59,8 @@ class Checkpoint:
                 "other run, or name another folder."
             ) from None
         try:
+            for unfinished in self.folder.glob(".state.*.part"):  # of a run that was killed
+                unfinished.unlink()
             if self.path.exists():
                 with self.path.open("rb") as file:
                     self.saved = self._read_header(file)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from oocml.engine.batch import FoldBatch
+from oocml.engine.batch import FoldBatch, with_lazy_rows
 from oocml.loading.collation import Uncollated
 from oocml.loading.loader import DataLoader
 from oocml.sources.base import Source
-from oocml.sources.batches import Batch, Rows, is_record, n_rows, names, to_numpy
+from oocml.sources.batches import Batch, Rows, is_deferred, is_record, n_rows, names, to_numpy
 from oocml.sources.containers import as_source
 from oocml.sources.record import ROLES, Record
 from oocml.sources.spec import abridge, find_key
@@ -96,6 +96,11 @@ class Dataset:
         }
         y = to_numpy(found["y"]) if "y" in found else None
         return FoldBatch(rows, found.pop("X", None), y, found)
+
+    def with_lazy_rows(self, buffer: Batch) -> Batch:
+        if self.loader.collate_fn is not None or "" not in buffer or is_deferred(buffer):
+            return buffer
+        return with_lazy_rows(buffer, buffer[""][self.keys["X"]] if self.keys else buffer[""])
 
     def _collate(self, observations: list[Any]) -> Batch:
         """The user's batch, checked: fields given apart, and results, are matched by position."""

@@ -15,7 +15,7 @@ import numpy as np
 from joblib import parallel_config
 from threadpoolctl import ThreadpoolController
 
-from oocml.engine.batch import FoldBatch, with_lazy_rows
+from oocml.engine.batch import FoldBatch
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import record_failure
@@ -199,11 +199,8 @@ class Scan:
         ) as read:
             for load, values in read:
                 passed, shares = claims.popleft()
-                lazy = values
-                if "X" in fields and loader.collate_fn is None:
-                    lazy = with_lazy_rows(values, self.data.unpack(values, load.rows, ["X"]).X)
-                yield Buffer(load, values, lazy), shares
-                del values, lazy
+                yield Buffer(load, values, self.data.with_lazy_rows(values)), shares
+                del values
                 if counts:
                     self.progress.reach(passed)
         if counts:
