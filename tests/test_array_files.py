@@ -15,7 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oocml
-from oocml.sources import npy, raw, spans
+from oocml.sources.arrays import npy, raw
+from oocml.sources.filesystem import spans
 from tests.containers import GZIP, IDS, TABLE, all_ids
 from tests.doubles import blobs, scaled_sgd, write_hdf5
 

@@ -14,7 +14,7 @@ from werkzeug.utils import redirect, send_file
 from werkzeug.wrappers import Request, Response
 
 import oocml
-from oocml.sources import remote
+from oocml.sources.filesystem import remote
 from tests.test_webdataset import write_shard
 
 VALUES = np.arange(40.0).reshape(20, 2)

@@ -10,7 +10,7 @@ from sklearn.metrics import confusion_matrix, f1_score, make_scorer, mean_square
 from sklearn.multioutput import MultiOutputRegressor
 
 import oocml
-from oocml.sources import scratch
+from oocml.sources.staging import scratch
 from tests.doubles import Recording, blobs, scaled_sgd
 
 

@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_equal
+from oocml.sources.sliced import Sliced
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.naive_bayes import GaussianNB
@@ -13,7 +14,6 @@ from sklearn.preprocessing import KBinsDiscretizer
 
 import oocml
 from oocml.learners.base import Gathering
-from oocml.sources.sliced import Sliced
 from tests.released import cases, stored
 
 

@@ -18,7 +18,7 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 import oocml
-from oocml.sources import remote
+from oocml.sources.filesystem import remote
 from tests.doubles import blobs, scaled_sgd, write_hdf5
 
 KEY, SECRET = "dummy-key-id", "dummy-secret-value"

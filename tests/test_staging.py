@@ -15,8 +15,12 @@ import pytest
 
 import oocml
 from oocml import DataLoader, cross_validate_ooc
-from oocml.sources import copies, hdf5_chunks, scratch, sliced, staging
-from oocml.sources.tables import csv, parquet
+from oocml.sources.arrays import sliced
+from oocml.sources.arrays.hdf5 import chunks as hdf5_chunks
+from oocml.sources.staging import copies, scratch
+from oocml.sources.staging import store as staging
+from oocml.sources.tables import parquet
+from oocml.sources.tables.text import csv
 from tests.doubles import Recording, Witness, blobs, scaled_sgd, write_hdf5
 
 N = 20_000

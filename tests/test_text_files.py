@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 import oocml
 from examples import text_classification
-from oocml.sources.files import LocalFile
-from oocml.sources.tables import lines
-from oocml.sources.tables.encoding import Encoding
+from oocml.sources.filesystem.files import LocalFile
+from oocml.sources.tables.text import lines
+from oocml.sources.tables.text.encoding import Encoding
 
 PLAIN = 'id,price,city,day\n1,1234.5,Zürich,2024-01-31\n2,,"Rio, RJ",2024-02-01\n3,-0.25,NA,\n'
 EXPECTED = {

@@ -25,7 +25,7 @@ from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
 from oocml.sources.base import is_read_error
 from oocml.sources.batches import Batch
-from oocml.sources.copies import Copy
+from oocml.sources.staging.copies import Copy
 from oocml.splitting.rowsets import RowSet
 
 _MOST_BLOCKS = 4096

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from oocml.sizes import format_bytes
-from oocml.sources import scratch
+from oocml.sources.staging import scratch
 
 _KEPT_BYTES = 64 << 10
 

@@ -18,10 +18,10 @@ from oocml.sources.batches import is_frame, is_record
 from oocml.sources.containers import as_source
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, find_key
-from oocml.sources.tables import training_types as names
 from oocml.sources.tables.table import Columns
-from oocml.sources.tables.text import Text
-from oocml.sources.tables.training_types import TrainingTypes, family, type_name
+from oocml.sources.tables.text import training_types as names
+from oocml.sources.tables.text.reader import Text
+from oocml.sources.tables.text.training_types import TrainingTypes, family, type_name
 from oocml.views.mapped import Mapped, pick
 from oocml.views.rereading import reread
 from oocml.views.view import ObsView

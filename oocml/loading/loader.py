@@ -22,8 +22,8 @@ from oocml.loading.prefetch import prefetch
 from oocml.loading.staging import stage, use_scratch
 from oocml.sources.base import Source
 from oocml.sources.batches import Batch, cut, leaves, n_rows
-from oocml.sources.copies import Copy
 from oocml.sources.spec import Spec
+from oocml.sources.staging.copies import Copy
 from oocml.views.selection import parse_index, select
 from oocml.views.view import ObsView, refuse_to_load
 

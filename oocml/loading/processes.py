@@ -23,7 +23,7 @@ import cloudpickle
 from oocml.pickling import WorkerTraceback, pickled_error
 from oocml.sources.base import Source, describe_rows, read_noting_rows
 from oocml.sources.batches import Batch, Rows
-from oocml.sources.scratch import sweep
+from oocml.sources.staging.scratch import sweep
 
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; from oocml.loading.processes import serve; serve()"

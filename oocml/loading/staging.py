@@ -9,9 +9,9 @@ import numpy as np
 
 from oocml.sources.base import Mask, Source, blocks
 from oocml.sources.batches import Rows
-from oocml.sources.copies import Copy
-from oocml.sources.scratch import check_folder
-from oocml.sources.staging import Store
+from oocml.sources.staging.copies import Copy
+from oocml.sources.staging.scratch import check_folder
+from oocml.sources.staging.store import Store
 
 _BRIEF_BYTES = 64 << 20  # a reader thread cannot be interrupted, so it decodes no more at once
 

@@ -1,1 +1,1 @@
-"""Rows out of storage: the protocol, then one file a container or format."""
+"""Rows out of storage: the protocol, and containers in memory. File formats are in the folders."""

@@ -14,7 +14,7 @@ from oocml.sources.batches import Batch, Rows, observations, settle
 from oocml.sources.spec import Spec, abridge
 
 if TYPE_CHECKING:
-    from oocml.sources.staging import Store
+    from oocml.sources.staging.store import Store
 
 Mask: TypeAlias = NDArray[np.bool_]
 Places: TypeAlias = NDArray[np.float64]

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from oocml.sources.arrays.npy import from_memmap
+from oocml.sources.arrays.sliced import ArrayLike
 from oocml.sources.base import Source
 from oocml.sources.batches import is_pandas, is_record, is_sparse, is_tensor, keys, rebuild
 from oocml.sources.items import Items
 from oocml.sources.memory import InMemory
-from oocml.sources.npy import from_memmap
 from oocml.sources.record import Record
-from oocml.sources.sliced import ArrayLike
 
 
 def as_source(data: Any) -> Source:
@@ -39,7 +39,7 @@ def as_source(data: Any) -> Source:
     if _has_pandas_dtype(data):  # such as the `values` of text or categories
         return InMemory(sys.modules["pandas"].Series(data, copy=False))
     if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
-        from oocml.sources.hdf5 import from_dataset
+        from oocml.sources.arrays.hdf5.datasets import from_dataset
 
         return from_dataset(data)
     return _foreign(data)

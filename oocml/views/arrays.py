@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oocml.sources.arrays.catalog import Catalog
+from oocml.sources.arrays.sliced import Sliced
 from oocml.sources.base import Source
-from oocml.sources.catalog import Catalog
-from oocml.sources.sliced import Sliced
 from oocml.sources.spec import abridge
 from oocml.sources.tables.roles import assign
 from oocml.views.mapped import Mapped

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oocml.sources import scratch as folders
 from oocml.sources.base import Source
 from oocml.sources.batches import (
     Batch,
@@ -24,6 +23,7 @@ from oocml.sources.batches import (
 )
 from oocml.sources.record import ROLES, with_roles
 from oocml.sources.spec import spec_of
+from oocml.sources.staging import scratch as folders
 from oocml.views.mapped import Mapped
 from oocml.views.view import ObsView
 

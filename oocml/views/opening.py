@@ -8,15 +8,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from oocml.sources import listing, npy
+from oocml.sources.arrays import npy
+from oocml.sources.arrays.catalog import Catalog
 from oocml.sources.base import Source
-from oocml.sources.catalog import Catalog
-from oocml.sources.files import DataFile
-from oocml.sources.formats import format_of
-from oocml.sources.listing import Found
+from oocml.sources.filesystem import listing
+from oocml.sources.filesystem.files import DataFile
+from oocml.sources.filesystem.formats import format_of
+from oocml.sources.filesystem.listing import Found
 from oocml.sources.record import ROLES, Record, with_roles
-from oocml.sources.scratch import check_folder
 from oocml.sources.spec import abridge, departure
+from oocml.sources.staging.scratch import check_folder
 from oocml.views.arrays import open_array, open_catalog
 from oocml.views.concatenation import Concatenated
 from oocml.views.view import ObsView
@@ -82,7 +83,7 @@ def open(  # noqa: A001
     if kind in ("Parquet", "Arrow", "CSV", "JSON Lines"):
         fields = _open_table(kind, found, roles, format_options, kept)
     elif kind == "WebDataset":
-        from oocml.sources.webdataset import open_shards
+        from oocml.sources.tables.webdataset import open_shards
 
         fields = open_shards(_files(found), roles, format_options.get("decode"))
     else:
@@ -138,7 +139,8 @@ def _open_table(
 ) -> dict[str, Source]:
     import pyarrow as pa
 
-    from oocml.sources.tables import csv, ipc, jsonl, parquet, table
+    from oocml.sources.tables import ipc, parquet, table
+    from oocml.sources.tables.text import csv, jsonl
 
     files = _files(found)
     partitions = {key: pa.array(values) for key, values in listing.partitions(found).items()}
@@ -158,10 +160,10 @@ def _open_table(
 
 def _catalog(kind: str, what: Any) -> Catalog:
     if kind == "HDF5":
-        from oocml.sources.hdf5 import Hdf5
+        from oocml.sources.arrays.hdf5.datasets import Hdf5
 
         return Hdf5(what)
-    from oocml.sources import npz, zarr
+    from oocml.sources.arrays import npz, zarr
 
     return zarr.Zarr(*what) if kind == "Zarr" else npz.Npz(what)
 

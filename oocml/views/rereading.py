@@ -10,8 +10,8 @@ from typing import Any
 from oocml.sources.base import Source
 from oocml.sources.batches import map_leaves
 from oocml.sources.tables.table import Columns, Table
-from oocml.sources.tables.text import Text
-from oocml.sources.tables.training_types import TrainingTypes
+from oocml.sources.tables.text.reader import Text
+from oocml.sources.tables.text.training_types import TrainingTypes
 
 
 def reread(source: Source, trained: TrainingTypes) -> Source:

@@ -41,7 +41,7 @@ def save(view: Any, path: str | os.PathLike[str], *, shuffle: bool = False) -> P
         Write the rows in a uniformly random order, the same each time. While it runs, this takes
         as much disk again beside `path`.
     """
-    from oocml.sources.writers import WRITERS
+    from oocml.sources.tables.writers import WRITERS
 
     check_choice("shuffle", shuffle, (False, True))
     source, path = as_source(view), Path(path).expanduser()

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from oocml.sources.files import DataFile
+from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables.categories import stored_as_categories
 from oocml.sources.tables.columns import Column, check_width
 from oocml.sources.tables.reader import (

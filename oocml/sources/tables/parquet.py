@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from oocml.sources.files import DataFile
+from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables import columns as facts
 from oocml.sources.tables.categories import stored_as_categories
 from oocml.sources.tables.columns import ABSENT, Column

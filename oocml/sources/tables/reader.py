@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from oocml.sources.files import DataFile, is_fault_of_file
+from oocml.sources.filesystem.files import DataFile, is_fault_of_file
 from oocml.sources.tables.columns import Column
 
 BATCH_BYTES = 2 << 20

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from oocml.sources.base import Layout, Places, Source
 from oocml.sources.batches import Batch, Rows
-from oocml.sources.copies import OwnCopy
-from oocml.sources.files import LocalFile
+from oocml.sources.filesystem.files import LocalFile
 from oocml.sources.record import ROLES
+from oocml.sources.staging.copies import OwnCopy
 from oocml.sources.tables.columns import Column, joined, plain_type
 from oocml.sources.tables.forms import Form
 from oocml.sources.tables.ipc import Ipc

@@ -13,8 +13,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from oocml.sources import scratch
-from oocml.sources.cache import Entry, key_of
+from oocml.sources.staging import scratch
+from oocml.sources.staging.cache import Entry, key_of
 from oocml.sources.tables.columns import ABSENT, Column, check_width, joined
 from oocml.sources.tables.density import Density
 from oocml.sources.tables.reader import Part, Reader

@@ -15,10 +15,10 @@ import pyarrow as pa
 
 from oocml.sources.base import Layout, Places, Source
 from oocml.sources.batches import Batch, Rows, is_increasing, take
-from oocml.sources.copies import Copy, OwnCopy
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, abridge
-from oocml.sources.staging import Store
+from oocml.sources.staging.copies import Copy, OwnCopy
+from oocml.sources.staging.store import Store
 from oocml.sources.tables.categories import category_type
 from oocml.sources.tables.columns import Column, is_list
 from oocml.sources.tables.forms import Form

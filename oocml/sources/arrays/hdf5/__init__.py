@@ -1,0 +1,1 @@
+"""HDF5 files, and so netCDF-4 and MATLAB 7.3."""

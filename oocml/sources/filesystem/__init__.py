@@ -1,0 +1,1 @@
+"""Finding files, on this machine or behind a URL, and reading their bytes."""

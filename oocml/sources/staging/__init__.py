@@ -1,0 +1,1 @@
+"""Decoded copies of costly formats, in scratch or in a cache."""

@@ -1,0 +1,276 @@
+"""JSON Lines files. Arrow parses a block; where it refuses, Python's parser finds out why."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Generator, Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import json as arrow_json
+
+from oocml.sources.filesystem.files import DataFile
+from oocml.sources.tables.columns import ABSENT, Column, is_list, is_number
+from oocml.sources.tables.reader import Part
+from oocml.sources.tables.surveyed import Survey
+from oocml.sources.tables.text import lines, numbers
+from oocml.sources.tables.text.cells import Evidence
+from oocml.sources.tables.text.encoding import Encoding
+from oocml.sources.tables.text.lines import Block
+from oocml.sources.tables.text.reader import Text
+from oocml.sources.threads import in_threads
+
+MOST_DEPTH = 32
+_MOST_CELLS_A_BYTE = 20  # rows times distinct keys, against the size of the text
+_STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*"')
+_NO_OBJECT = re.compile(rb"\n[ \t]*+[^{\s]")
+
+
+def _check_limits(file: DataFile, block: Block) -> None:
+    """Arrow's parser would run out of stack or of memory."""
+    sample = block.data[: 128 << 10]
+    keys = set(re.findall(rb'[{,] *+"([^"]*+)" *+:', sample))
+    if len(keys) * lines.count_lines(sample) > _MOST_CELLS_A_BYTE * (128 << 10):
+        raise ValueError(
+            f"Rows must share their keys, but those from line {block.line:,} of {file} have more "
+            f"than {len(keys):,} different ones. Store such keys as values."
+        )
+    for number, line in enumerate(block.data.splitlines() if _has_crowded_line(block.data) else ()):
+        codes = np.frombuffer(_STRING.sub(b"", line), np.uint8) | 32  # [ and ] become { and }
+        steps = (codes == ord("{")).astype(np.int32) - (codes == ord("}"))
+        if len(steps) and np.cumsum(steps).max() > MOST_DEPTH:
+            raise ValueError(
+                f"Values are nested at most {MOST_DEPTH} deep, but line {block.line + number:,} of "
+                f"{file} goes deeper. Flatten it."
+            )
+
+
+def _has_crowded_line(data: bytes) -> bool:
+    marks = data.translate(None, bytes(set(range(256)) - set(b"[{\n\r")))
+    return b"[" * (MOST_DEPTH + 1) in marks.replace(b"{", b"[")
+
+
+def _as_written(kind: pa.DataType) -> pa.DataType:
+    """Arrow takes strings for timestamps where it can, block by block."""
+    if pa.types.is_timestamp(kind):
+        return pa.string()
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _as_written(field.type)) for field in kind])
+    return pa.list_(_as_written(kind.value_type)) if is_list(kind) else kind
+
+
+def _parse_quickly(data: bytes) -> dict[str, pa.Array] | None:
+    options = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    if _NO_OBJECT.search(b"\n" + data) or b"\n" not in data:
+        return None
+    try:
+        table = arrow_json.read_json(pa.BufferReader(data), options)
+        schema = pa.schema({field.name: _as_written(field.type) for field in table.schema})
+        if schema != table.schema:
+            given = arrow_json.ParseOptions(explicit_schema=schema)
+            table = arrow_json.read_json(pa.BufferReader(data), options, given)
+        columns = {name: table[name].combine_chunks() for name in table.schema.names}
+        table.validate()
+    except pa.ArrowException:
+        return None
+    for column in columns.values():  # an integer of this size has been rounded
+        if (
+            column.type == pa.float64()
+            and pc.any(pc.greater_equal(pc.abs(column), 2.0**63)).as_py()
+        ):
+            return None
+    return columns or None
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key occurs twice")
+    return found
+
+
+def _parse_slowly(file: DataFile, block: Block) -> tuple[dict[str, pa.Array], set[str]]:
+    """The columns, and the names of those that mix types and so have become text."""
+    rows = {}
+    for number, line in enumerate(block.data.splitlines(), block.line):
+        if line.strip():
+            try:
+                rows[number] = json.loads(line, object_pairs_hook=_distinct)
+                if not isinstance(rows[number], dict):
+                    raise ValueError("it is another kind of value")
+            except ValueError as error:
+                raise ValueError(
+                    f"Each line must hold one JSON object, but line {number:,} of {file} does not "
+                    f"({getattr(error, 'msg', error)}): {line[:60].decode(errors='replace')!r}. "
+                    "Correct it; or convert a JSON document to lines, as with jq -c '.[]'."
+                ) from None
+    columns, mixed = {}, set()
+    for name in dict.fromkeys(name for row in rows.values() for name in row) or [""]:
+        values = [row.get(name) for row in rows.values()]
+        kinds = {type(value) for value in values} - {type(None)}
+        if len(kinds) < 2 or kinds == {int, float}:
+            with suppress(pa.ArrowException, OverflowError, UnicodeError):
+                columns[name] = pa.array(values)
+                continue
+        cells = [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
+        columns[name] = pa.array([c and c.encode(errors="replace") for c in cells], pa.string())
+        mixed |= {name} if kinds != {str} else set()
+    return columns, mixed
+
+
+def _parse(file: DataFile, block: Block) -> tuple[dict[str, pa.Array], set[str]]:
+    _check_limits(file, block)
+    columns = _parse_quickly(block.data)
+    return _parse_slowly(file, block) if columns is None else (columns, set())
+
+
+def _is_scalar(kind: pa.DataType) -> bool:
+    return is_number(kind) or kind in (pa.string(), pa.bool_(), pa.null())
+
+
+def _evidence(array: pa.Array) -> Evidence:
+    """As if the values were cells of text, which is how they are read if types are mixed."""
+    if array.type == pa.null():
+        return Evidence(has_missing=True)
+    if not is_number(array.type):
+        return Evidence.of(array.cast(pa.string()))
+    column, n = Column.of(array), len(array) - array.null_count
+    facts = {*numbers.CURRENCIES, "real.", "unpadded", "int64", *["small"] * (not column.is_large)}
+    facts |= {"whole.", "whole,", "real,"} if pa.types.is_integer(array.type) else set()
+    return Evidence(frozenset(facts), n, n, column.has_missing, array.nbytes)
+
+
+class JsonLines(Text):
+    @cached_property
+    def first_names(self) -> list[str]:
+        with closing(lines.blocks(self.files[0], self._encoding(0), size=64 << 10)) as blocks:
+            return list(_parse(self.files[0], next(blocks, Block(b"\n", 1)))[0])
+
+    def _blocks(self, file: DataFile, encoding: Encoding) -> Generator[Block, None, None]:
+        size = min(2 << 20, lines.block_bytes(len(self.first_names)))
+        return lines.blocks(file, encoding, size=size)
+
+    def _columns(self, file: DataFile, block: Block) -> tuple[dict[str, pa.Array], set[str]]:
+        columns, mixed = _parse(file, block)
+        if missing := self.options.get("na_values"):
+            for name, array in columns.items():
+                if _is_scalar(array.type):
+                    is_missing = pc.is_in(array.cast(pa.string()), pa.array(missing))
+                    columns[name] = pc.if_else(is_missing, None, array)
+        return columns, mixed
+
+    def _survey_file(self, file: DataFile, encoding: Encoding) -> tuple[int, _Seen]:
+        def observe(block: Block) -> tuple[int, _Seen]:
+            columns, mixed = self._columns(file, block)
+            where = f"the lines from {block.line:,} of {file}"
+            return len(next(iter(columns.values()))), _Seen.of(columns, mixed, where)
+
+        n_rows, seen = 0, _Seen()
+        with closing(self._blocks(file, encoding)) as blocks:
+            for count, found in in_threads(observe, blocks):
+                if count:
+                    seen.extend(found, n_rows, str(file))
+                n_rows += count
+        return n_rows, seen
+
+    def _read_through(self) -> Survey:
+        seen, parts, encodings = _Seen(), [], []
+        for number, file in enumerate(self.files):
+            n_rows, found = self._survey_file(file, encoding := self._encoding(number))
+            encodings.append(encoding.name)
+            if n_rows:
+                seen.extend(found, 0, str(file))
+                parts.append(Part(number, n_rows))
+        if not parts:
+            raise ValueError(f"{self.files[0]} is empty: it has no line of JSON. Write it again.")
+        survey = replace(seen.nested, parts=parts, notes={"encodings": encodings})
+        survey.columns.pop("", None)
+        cells, dtypes = {}, self.trained.types | self._dtypes(list(survey.columns))
+        for name, column in survey.columns.items():
+            evidence = seen.cells[name]
+            if column.type != pa.null():
+                if evidence.n_present:
+                    survey.problems[name] = (
+                        f"A column has one type, but {name!r} in {self.files[0]} holds "
+                        f"{column.type} and also {evidence.word or 'single numbers'}. Write it "
+                        "with one type, or leave it out by naming the columns of X."
+                    )
+            elif name in seen.typed or name in dtypes or not seen.cells[name].nbytes:
+                cells[name] = evidence
+            else:  # what is in quotes throughout is text, if it is no date
+                facts = (
+                    evidence.facts - (numbers.FACTS - {"unpadded"}) - {"truth"}
+                    if evidence.n_present
+                    else frozenset()
+                )
+                cells[name] = replace(evidence, facts=facts, n_numbers=0, n_present=1)
+        self._decide(survey, cells)
+        for name in seen.typed & cells.keys() - dtypes.keys():
+            if survey.notes["how"][name] == "text" and (word := cells[name].word):
+                survey.notes["warn"][name] = (
+                    f"The column {name!r} mixes types, and is read as text because of {word}. If "
+                    f"that marks a missing value, pass na_values=; if not, dtype={ {name: 'str'} }."
+                )
+        for name in cells.keys() - seen.typed - dtypes.keys():
+            if seen.cells[name].n_present and seen.cells[name].facts >= {"real.", "unpadded"}:
+                survey.notes["warn"][name] = (
+                    f"The column {name!r} holds numbers in quotes, and is read as text. Pass "
+                    f"dtype={ {name: 'float64'} } for numbers, or dtype={ {name: 'str'} }."
+                )
+        return survey
+
+    def stream(
+        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
+    ) -> Generator[pa.RecordBatch, None, None]:
+        file, hows = self.files[part.file], self.survey.notes["how"]
+
+        def read(block: Block) -> pa.RecordBatch:
+            found, _ = self._columns(file, block)
+            for name in found.keys() & columns.keys():
+                if name not in hows:
+                    if found[name].type == pa.string():  # only spellings of a missing value
+                        found[name] = pa.nulls(len(found[name]))
+                elif not is_number(found[name].type) or columns[name].type == pa.large_string():
+                    found[name] = found[name].cast(pa.string())
+            return self._typed(part, block, found, columns)
+
+        with closing(self._blocks(file, self._encoding(part.file))) as blocks:
+            yield from (in_threads if spool else map)(read, blocks)
+
+
+class _Seen:
+    """What is known of each column from some rows: as lists or objects, and as single values."""
+
+    def __init__(self) -> None:
+        self.nested = Survey()
+        self.cells: dict[str, Evidence] = {}
+        self.typed: set[str] = set()  # those with a number or a truth value outside quotes
+        self.where = ""
+
+    @classmethod
+    def of(cls, columns: dict[str, pa.Array], mixed: set[str], where: str) -> _Seen:
+        seen = cls()
+        seen.typed, seen.where = set(mixed), where
+        for name, array in columns.items():
+            is_scalar = _is_scalar(array.type)
+            seen.nested.columns[name] = ABSENT if is_scalar else Column.of(array)
+            seen.cells[name] = _evidence(array) if is_scalar else Evidence()
+            if is_scalar and array.type != pa.string():
+                seen.typed |= {name} if array.type != pa.null() else set()
+        return seen
+
+    def extend(self, later: _Seen, n_before: int, file: str) -> None:
+        absent = Evidence(has_missing=True)
+        before = absent if self.cells else Evidence()
+        for name in {**self.cells, **later.cells}:
+            found = later.cells.get(name, absent)
+            self.cells[name] = self.cells.get(name, before).then(found, n_before, file)
+        self.nested.add(later.nested.columns, later.where or file)
+        self.nested.problems = later.nested.problems | self.nested.problems
+        self.typed |= later.typed

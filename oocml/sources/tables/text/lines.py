@@ -1,0 +1,171 @@
+"""A text file as blocks of whole records in UTF-8, whatever its compression and encoding."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oocml.sources.filesystem.files import DataFile, is_fault_of_file
+from oocml.sources.tables.text.encoding import SAMPLE_BYTES, Encoding, detect
+
+MOST_RECORD_BYTES = 64 << 20
+_DECOMPRESSION_ERRORS = (
+    EOFError,
+    OSError,
+    RuntimeError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+)
+_ARROW_CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
+
+
+@contextmanager
+def decompressed(file: DataFile) -> Iterator[Any]:
+    with file.guarded(), ExitStack() as stack:
+        stream: Any = stack.enter_context(io.BufferedReader(file.open(), 1 << 18))  # type: ignore[type-var]
+        start = stream.peek(10)[:10]
+        try:
+            if start.startswith(b"\x1f\x8b"):
+                stream = gzip.GzipFile(fileobj=stream)
+            elif re.match(rb"BZh\d(1AY&SY|\x17rE8P)", start):
+                stream = bz2.BZ2File(stream)
+            elif start.startswith(b"\xfd7zXZ"):
+                stream = lzma.LZMAFile(stream)  # noqa: SIM115
+            elif start.startswith(b"PK\x03\x04"):
+                stream = _only_member(file, zipfile.ZipFile(stream))
+            elif start[:4] in _ARROW_CODECS:
+                import pyarrow as pa
+
+                stream = pa.CompressedInputStream(stream, _ARROW_CODECS[start[:4]])
+            yield stack.enter_context(stream)
+        except _DECOMPRESSION_ERRORS as error:
+            if not is_fault_of_file(error):
+                raise
+            raise file.corrupt(error, "in its compression") from error
+
+
+def _only_member(file: DataFile, archive: zipfile.ZipFile) -> Any:
+    names = [name for name in archive.namelist() if not re.search(r"(^|/)(__|\.)|/$", name)]
+    if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
+        raise ValueError(
+            f"A zip archive must hold one text file, without a password, but {file} has "
+            f"{len(names)} files or is locked. Extract it, or export a spreadsheet as CSV."
+        )
+    return archive.open(names[0])
+
+
+@dataclass(frozen=True)
+class Block:
+    data: bytes  # ends with a line break
+    line: int  # the number of its first line, from 1
+
+    def line_at(self, offset: int) -> int:
+        return self.line + count_lines(self.data[:offset])
+
+
+def count_lines(data: bytes) -> int:
+    codes = np.frombuffer(data, np.uint8)  # several times quicker than bytes.count
+    ends = codes == ord("\n")
+    if b"\r" in data:
+        ends |= (codes == ord("\r")) & ~np.append(ends[1:], False)
+    return int(np.count_nonzero(ends))
+
+
+def last_line_end(block: Block, is_last: bool) -> int:
+    return max(block.data.rfind(b"\n"), block.data.rfind(b"\r")) + 1
+
+
+def block_bytes(n_columns: int) -> int:
+    """Small, since parsing holds dozens of copies; but each column of a block costs a call."""
+    return min(16 << 20, max(512 << 10, 40_000 * n_columns))
+
+
+def blocks(
+    file: DataFile,
+    encoding: Encoding,
+    cut: Callable[[Block, bool], int] = last_line_end,
+    *,
+    skip_lines: int = 0,
+    size: int,
+) -> Generator[Block, None, None]:
+    """`cut` says where the last whole record of some text ends."""
+    rest, line = b"", 1
+    with closing(_pieces(file, encoding, size)) as pieces:
+        waiting, n_waiting = [], 0
+        for piece, is_last in pieces:
+            waiting.append(piece)
+            n_waiting += len(piece)
+            # A long row is searched again only once it has doubled, or the time would be quadratic.
+            if not is_last and n_waiting < min(len(rest), MOST_RECORD_BYTES - len(rest)):
+                continue
+            rest, waiting, n_waiting = b"".join([rest, *waiting]), [], 0
+            while line <= skip_lines and (found := re.search(rb"\r\n?|\n", rest)):
+                rest, line = rest[found.end() :], line + 1
+            if is_last and rest and not rest.endswith((b"\n", b"\r")):
+                rest += b"\n"
+            may_end = line > skip_lines and (b"\n" in rest or b"\r" in rest)
+            end = cut(Block(rest, line), is_last) if may_end else 0
+            if end:
+                block, rest = Block(rest[:end], line), rest[end:]
+                yield block
+                line += count_lines(block.data)
+            if len(rest) > MOST_RECORD_BYTES:
+                raise ValueError(
+                    f"A row has at most {MOST_RECORD_BYTES >> 20} MiB, but the one at line "
+                    f"{line:,} of {file} is longer. Look there for a quote that is never closed."
+                )
+
+
+def _pieces(
+    file: DataFile, encoding: Encoding, size: int
+) -> Generator[tuple[bytes, bool], None, None]:
+    """The text, and whether it ends here. No piece ends between a CR and its LF."""
+    decoder, line, carried = codecs.getincrementaldecoder(encoding.name or "utf-8")(), 1, b""
+    with decompressed(file) as stream:
+        raw, is_first = stream.read(size), True
+        while raw:
+            if not encoding.name and (not raw.isascii() or (is_first and 0 in raw)):
+                start = int(np.argmax(np.frombuffer(raw, np.uint8) > 127)) * (0 not in raw)
+                raw += stream.read(SAMPLE_BYTES + 4)
+                encoding.name = detect(raw[max(0, start - 1024) :])
+                decoder = codecs.getincrementaldecoder(encoding.name)()
+            following, piece = stream.read(size), raw
+            is_utf8 = codecs.lookup(encoding.name or "utf-8").name == "utf-8"
+            if not (is_utf8 and raw.isascii() and not decoder.getstate()[0]):
+                try:
+                    piece = decoder.decode(raw, not following).encode()
+                except UnicodeError as error:
+                    raise _undecodable(file, encoding, error, line) from None
+            piece = carried + (piece.removeprefix(codecs.BOM_UTF8) if is_first else piece)
+            if 0 in piece:
+                where = Block(piece, line).line_at(piece.index(0))
+                raise ValueError(
+                    f"Text has no zero bytes, but line {where:,} of {file} does. It is corrupt, "
+                    "or in a format that oocml.open does not read, or needs another encoding=."
+                )
+            carried = b"\r" if following and piece.endswith(b"\r") else b""
+            piece = piece.removesuffix(carried if following else b"\x1a")  # DOS's end of file
+            yield piece, not following
+            raw, is_first, line = following, False, line + count_lines(piece)
+
+
+def _undecodable(file: DataFile, encoding: Encoding, error: Any, line: int) -> ValueError:
+    data, start = getattr(error, "object", b""), getattr(error, "start", 0)
+    return ValueError(
+        f"Line {Block(data, line).line_at(start):,} of {file} is not {encoding.name}: it holds "
+        f"{data[max(0, start - 10) : start + 10]!r}. Name its encoding, as in encoding='cp1251', "
+        "or write the file again if it is corrupt."
+    )
