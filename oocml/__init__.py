@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from oocml import moved as moved  # first: it serves only the modules that are imported after it
 from oocml.loading.collation import pad_collate
 from oocml.loading.loader import DataLoader, SubLoader
 from oocml.views.concatenation import concat

@@ -1,0 +1,95 @@
+"""Where released modules and names are now, so that old pickles and imports still load.
+
+To move or rename something, add a row. Its key is the old address, and stays as it is when the
+thing moves again. An old name must not be given to something else in the same module.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec, PathFinder
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+# "module": "module" is for a file that is gone; each file of a folder needs its own row.
+# "module:name": "module:name" is for one name, and wins over the row of its module.
+MOVED = {
+    "oocml.sources.cache": "oocml.sources.staging.cache",
+    "oocml.sources.catalog": "oocml.sources.arrays.catalog",
+    "oocml.sources.copies": "oocml.sources.staging.copies",
+    "oocml.sources.disks": "oocml.sources.filesystem.disks",
+    "oocml.sources.files": "oocml.sources.filesystem.files",
+    "oocml.sources.formats": "oocml.sources.filesystem.formats",
+    "oocml.sources.hdf5": "oocml.sources.arrays.hdf5.datasets",
+    "oocml.sources.hdf5_chunks": "oocml.sources.arrays.hdf5.chunks",
+    "oocml.sources.hdf5_files": "oocml.sources.arrays.hdf5.files",
+    "oocml.sources.hdf5_virtual": "oocml.sources.arrays.hdf5.virtual",
+    "oocml.sources.http": "oocml.sources.filesystem.http",
+    "oocml.sources.listing": "oocml.sources.filesystem.listing",
+    "oocml.sources.npy": "oocml.sources.arrays.npy",
+    "oocml.sources.npz": "oocml.sources.arrays.npz",
+    "oocml.sources.packing": "oocml.sources.arrays.packing",
+    "oocml.sources.raw": "oocml.sources.arrays.raw",
+    "oocml.sources.remote": "oocml.sources.filesystem.remote",
+    "oocml.sources.scratch": "oocml.sources.staging.scratch",
+    "oocml.sources.sliced": "oocml.sources.arrays.sliced",
+    "oocml.sources.spans": "oocml.sources.filesystem.spans",
+    "oocml.sources.table_formats": "oocml.sources.filesystem.table_formats",
+    "oocml.sources.tables.cells": "oocml.sources.tables.text.cells",
+    "oocml.sources.tables.csv": "oocml.sources.tables.text.csv",
+    "oocml.sources.tables.dates": "oocml.sources.tables.text.dates",
+    "oocml.sources.tables.dialect": "oocml.sources.tables.text.dialect",
+    "oocml.sources.tables.encoding": "oocml.sources.tables.text.encoding",
+    "oocml.sources.tables.jsonl": "oocml.sources.tables.text.jsonl",
+    "oocml.sources.tables.lines": "oocml.sources.tables.text.lines",
+    "oocml.sources.tables.numbers": "oocml.sources.tables.text.numbers",
+    "oocml.sources.tables.training_types": "oocml.sources.tables.text.training_types",
+    "oocml.sources.webdataset": "oocml.sources.tables.webdataset",
+    "oocml.sources.writers": "oocml.sources.tables.writers",
+    "oocml.sources.zarr": "oocml.sources.arrays.zarr",
+    "oocml.sources.staging:Store": "oocml.sources.staging.store:Store",
+    "oocml.sources.tables.text:Text": "oocml.sources.tables.text.reader:Text",
+}
+
+
+def _find(module: str, name: str) -> Any:
+    """The `__getattr__` of a module in the table."""
+    if address := MOVED.get(f"{module}:{name}"):
+        return resolve_name(address)
+    if module in MOVED and not name.startswith("__"):
+        return resolve_name(f"{MOVED[module]}:{name}")
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+
+class _Loader(Loader):
+    """Adds the old names to a module; to an empty one, if its file is gone."""
+
+    def __init__(self, real: Any) -> None:
+        self.real = real
+
+    def exec_module(self, module: Any) -> None:
+        module.__getattr__ = partial(_find, module.__name__)
+        if self.real is not None:
+            module.__loader__ = module.__spec__.loader = self.real  # tracebacks ask it for source
+            self.real.exec_module(module)
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        # A folder that is gone must still import, for the sake of the files that were in it.
+        if not name.startswith("oocml.") or not any(
+            f"{old}.".startswith((f"{name}.", f"{name}:")) for old in MOVED
+        ):
+            return None
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
+        spec.loader = _Loader(spec.loader)
+        return spec
+
+
+sys.meta_path.insert(0, _Finder())
