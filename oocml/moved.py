@@ -51,8 +51,17 @@ MOVED = {
     "oocml.sources.webdataset": "oocml.sources.tables.webdataset",
     "oocml.sources.writers": "oocml.sources.tables.writers",
     "oocml.sources.zarr": "oocml.sources.arrays.zarr",
+    "oocml.loading.devices:Shipment": "oocml.loading.devices:Transfer",
+    "oocml.sources.cache:Entry": "oocml.sources.staging.cache:CacheEntry",
+    "oocml.sources.hdf5_virtual:Part": "oocml.sources.arrays.hdf5.virtual:SourceFile",
     "oocml.sources.staging:Store": "oocml.sources.staging.store:Store",
-    "oocml.sources.tables.text:Text": "oocml.sources.tables.text.reader:Text",
+    "oocml.sources.tables.reader:Reader": "oocml.sources.tables.reader:TableReader",
+    "oocml.sources.tables.spooled:_Kept": "oocml.sources.tables.spooled:_SpooledTable",
+    "oocml.sources.tables.spooled:_KeptColumns": "oocml.sources.tables.spooled:_SpooledColumns",
+    "oocml.sources.tables.table:Columns": "oocml.sources.tables.table:TableColumns",
+    "oocml.sources.tables.text:Text": "oocml.sources.tables.text.reader:TextReader",
+    "oocml.sources.webdataset:Field": "oocml.sources.tables.webdataset:ShardField",
+    "oocml.views.mapped:Picked": "oocml.views.mapped:SelectedField",
 }
 
 

@@ -121,9 +121,9 @@ def cuda_calls(monkeypatch):
     monkeypatch.setattr(
         torch.Tensor, "record_stream", lambda t, s: calls.append(f"lend {t[0]} to {s.name}")
     )
-    devices._lane.cache_clear()
+    devices._copy_stream.cache_clear()
     yield calls
-    devices._lane.cache_clear()
+    devices._copy_stream.cache_clear()
 
 
 def test_the_next_copy_starts_before_a_batch_is_used(cuda_calls):

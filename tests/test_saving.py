@@ -48,7 +48,7 @@ def test_npy_is_what_numpy_reads(tmp_path):
 
 def test_a_shuffle_through_piles_on_disk_is_a_uniform_permutation(tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "_HELD_BYTES", 16_000)
-    monkeypatch.setattr(saving, "_MOST_PILES", 4)
+    monkeypatch.setattr(saving, "_MOST_BUCKETS", 4)
     ids = np.arange(20_000)
     with h5py.File(oocml.save((ids * 2.0, ids), tmp_path / "a.h5", shuffle=True)) as file:
         X, y = file["X"][:], file["y"][:]

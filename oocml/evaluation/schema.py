@@ -18,9 +18,9 @@ from oocml.sources.batches import is_frame, is_record
 from oocml.sources.containers import as_source
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, find_key
-from oocml.sources.tables.table import Columns
+from oocml.sources.tables.table import TableColumns
 from oocml.sources.tables.text import training_types as names
-from oocml.sources.tables.text.reader import Text
+from oocml.sources.tables.text.reader import TextReader
 from oocml.sources.tables.text.training_types import TrainingTypes, family, type_name
 from oocml.views.mapped import Mapped, pick
 from oocml.views.rereading import reread
@@ -49,8 +49,8 @@ class Schema:
         X, stored = data.field("X"), TrainingTypes()
         sources = [X, data.field("y")] if "y" in data else [X]
         for leaf in (leaf for source in sources for leaf in source.walk()):
-            if isinstance(leaf, Columns):
-                if isinstance(reader := leaf.table.reader, Text):
+            if isinstance(leaf, TableColumns):
+                if isinstance(reader := leaf.table.reader, TextReader):
                     stored = replace(reader.as_read(), types=stored.types)
                 columns = leaf.form.columns.items()
                 stored.types |= {name: kind for name, each in columns if (kind := type_name(each))}
@@ -127,7 +127,7 @@ def _dtypes(X: Source) -> dict[Hashable, Any]:
     if spec.columns is not None:
         return dict(zip(spec.columns, spec.dtype, strict=True))
     leaf = next(node for node in X.walk() if not node.children)
-    if spec.shape == () and isinstance(leaf, Columns) and isinstance(leaf.form.names, str):
+    if spec.shape == () and isinstance(leaf, TableColumns) and isinstance(leaf.form.names, str):
         return {leaf.form.names: spec.dtype}
     return {}
 

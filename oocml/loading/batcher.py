@@ -8,7 +8,7 @@ from oocml.sources.batches import Batch, Rows, concat, is_increasing, take
 
 
 class Batcher:
-    """Batches are copies, unless `lends` lets one of neighbours be a slice of its buffer."""
+    """Batches are copies, but with `lends` one of consecutive rows is a slice of its buffer."""
 
     def __init__(self, batch_size: int, *, lends: bool = False) -> None:
         self.batch_size, self.lends = batch_size, lends

@@ -12,7 +12,7 @@ import numpy as np
 from oocml.extras import require
 from oocml.sources.batches import Batch, is_pandas, is_sparse, is_tensor, map_leaves
 
-_COPIES_AHEAD = 8  # of the computation: bounds what a fast host piles up on a busy device
+_COPIES_AHEAD = 8  # of the computation: bounds what a fast host queues on a busy device
 
 
 def _torch() -> Any:
@@ -78,13 +78,13 @@ def _numbers(table: Any) -> Any:
 
 
 @cache
-def _lane(device: Any) -> tuple[Any, deque[Any]]:
-    """A CUDA device's stream for copies, and marks in its computation at the latest of them."""
+def _copy_stream(device: Any) -> tuple[Any, deque[Any]]:
+    """A CUDA device's stream for copies, and an event in its computation for each recent one."""
     return _torch().cuda.Stream(device), deque(maxlen=_COPIES_AHEAD)
 
 
-class Shipment:
-    """A batch on its way to a device. On CUDA, the copy runs beside the computation."""
+class Transfer:
+    """The copy of a batch to a device. On CUDA, it runs beside the computation."""
 
     def __init__(self, batch: Batch, device: Any) -> None:
         self.device, self.in_flight = device, list[Any]()
@@ -92,11 +92,11 @@ class Shipment:
             self.batch = self._copy(batch)
             return
         cuda = _torch().cuda
-        copying, marks = _lane(device)
-        if len(marks) == _COPIES_AHEAD:
-            marks[0].synchronize()
+        copying, events = _copy_stream(device)
+        if len(events) == _COPIES_AHEAD:
+            events[0].synchronize()
         self.computing = cuda.current_stream(device)
-        marks.append(self.computing.record_event())
+        events.append(self.computing.record_event())
         with cuda.stream(copying):
             self.batch = self._copy(batch)
         self.copied = copying.record_event()
@@ -132,14 +132,14 @@ class Shipment:
 
 
 def send(batch: Batch, device: Any) -> Batch:
-    return Shipment(batch, device).receive()
+    return Transfer(batch, device).receive()
 
 
 def send_each(batches: Iterator[Batch], device: Any) -> Iterator[Batch]:
-    """The batches on a device. On CUDA the next one travels while this one is in use."""
-    ahead: deque[Shipment] = deque()
-    for shipment in map(partial(Shipment, device=device), batches):
-        ahead.append(shipment)
+    """The batches on a device. On CUDA the next one is copied while this one is in use."""
+    ahead: deque[Transfer] = deque()
+    for transfer in map(partial(Transfer, device=device), batches):
+        ahead.append(transfer)
         if len(ahead) > (device.type == "cuda"):
             yield ahead.popleft().receive()
     if ahead:

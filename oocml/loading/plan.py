@@ -154,7 +154,7 @@ class Plan:
                 yield stripes.starts(drawn), stripes.starts(drawn + 1)
                 continue
             chosen = firsts[:-1] + drawn
-            chosen = chosen[chosen < firsts[1:]]  # a shorter stripe sits one buffer out
+            chosen = chosen[chosen < firsts[1:]]  # a shorter stripe skips one buffer
             yield self._edges(chosen, self.block_rows), self._edges(chosen + 1, self.block_rows)
 
     @property

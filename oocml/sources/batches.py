@@ -178,7 +178,7 @@ def concat(batches: Sequence[Batch]) -> Batch:
 
 
 def deal(edges: Rows, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
-    """Deal rows to parts laid end to end: (part, places in `rows`, rows within the part)."""
+    """Split rows among parts laid end to end: (part, places in `rows`, rows within the part)."""
     owners = np.searchsorted(edges, rows, side="right") - 1
     order = np.argsort(owners, kind="stable")
     for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):

@@ -145,10 +145,10 @@ def pick(source: Source, key: Hashable) -> Source:
         return field
     if type(source) is Selected:
         return select(pick(source.base, key), source.index)
-    return Picked(source, key)
+    return SelectedField(source, key)
 
 
-class Picked(Rowwise):
+class SelectedField(Rowwise):
     def __init__(self, whole: Source, key: Hashable) -> None:
         super().__init__(whole.only([key]))
         self.whole, self.key = whole, key

@@ -9,8 +9,8 @@ from typing import Any
 
 from oocml.sources.base import Source
 from oocml.sources.batches import map_leaves
-from oocml.sources.tables.table import Columns, Table
-from oocml.sources.tables.text.reader import Text
+from oocml.sources.tables.table import Table, TableColumns
+from oocml.sources.tables.text.reader import TextReader
 from oocml.sources.tables.text.training_types import TrainingTypes
 
 
@@ -18,15 +18,15 @@ def reread(source: Source, trained: TrainingTypes) -> Source:
     """The source itself where nothing would change, so that its copy in scratch still serves."""
     tables: dict[Table, Table] = {}
     for leaf in source.walk():
-        if isinstance(leaf, Columns) and isinstance(reader := leaf.table.reader, Text):
+        if isinstance(leaf, TableColumns) and isinstance(reader := leaf.table.reader, TextReader):
             old = leaf.table
             if old not in tables and (new := reader.like(trained)) is not reader:
                 tables[old] = Table(new, old.roles, old.share, old.partitions)
                 tables[old].scratch, tables[old].cache = old.scratch, old.cache
 
     def swap(leaf: Source) -> Source:
-        if isinstance(leaf, Columns) and leaf.table in tables:
-            return Columns(tables[leaf.table], leaf.role, leaf.some)
+        if isinstance(leaf, TableColumns) and leaf.table in tables:
+            return TableColumns(tables[leaf.table], leaf.role, leaf.some)
         return leaf
 
     return _with_leaves(source, swap) if tables else source

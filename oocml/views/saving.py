@@ -18,8 +18,8 @@ from oocml.sources.base import Source, load, scan
 from oocml.sources.batches import Batch, concat, n_rows, nbytes, take
 from oocml.sources.containers import as_source
 
-_HELD_BYTES = 32 << 20  # a pile of this size is shuffled in memory
-_MOST_PILES = 64
+_HELD_BYTES = 32 << 20  # a bucket of this size is shuffled in memory
+_MOST_BUCKETS = 64
 
 
 def save(view: Any, path: str | os.PathLike[str], *, shuffle: bool = False) -> Path:
@@ -74,36 +74,38 @@ def _batches(source: Source) -> Iterator[Batch]:
 def _shuffled(
     batches: Iterable[Batch], size: int, rng: np.random.Generator, folder: Path
 ) -> Iterator[Batch]:
-    """Deal the rows to random piles on disk, until a pile is small enough to shuffle whole."""
+    """Send the rows to random buckets on disk, until a bucket is small enough to shuffle whole."""
     if size <= _HELD_BYTES:
         whole = concat(list(batches))
         order = rng.permutation(n_rows(whole))
         for rows in np.array_split(order, min(len(order), 1 + 8 * size // _HELD_BYTES)):
             yield take(whole, rows)
         return
-    n_piles = min(_MOST_PILES, -(-5 * size // (4 * _HELD_BYTES)))
-    counts, sizes = [0] * n_piles, [0] * n_piles
+    n_buckets = min(_MOST_BUCKETS, -(-5 * size // (4 * _HELD_BYTES)))
+    counts, sizes = [0] * n_buckets, [0] * n_buckets
     with ExitStack() as stack:
-        piles = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(n_piles)]
+        buckets = [
+            stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(n_buckets)
+        ]
         for batch in batches:
-            chosen = rng.integers(n_piles, size=n_rows(batch))
+            chosen = rng.integers(n_buckets, size=n_rows(batch))
             for number in np.unique(chosen).tolist():
                 share = take(batch, np.flatnonzero(chosen == number))
-                pickle.dump(share, piles[number], pickle.HIGHEST_PROTOCOL)
+                pickle.dump(share, buckets[number], pickle.HIGHEST_PROTOCOL)
                 counts[number] += n_rows(share)
                 sizes[number] += nbytes(share)
-        for pile, count, pile_size in zip(piles, counts, sizes, strict=True):
+        for bucket, count, bucket_size in zip(buckets, counts, sizes, strict=True):
             if count:
-                yield from _shuffled(_read_pile(pile), pile_size * (count > 1), rng, folder)
-            pile.close()
+                yield from _shuffled(_read_bucket(bucket), bucket_size * (count > 1), rng, folder)
+            bucket.close()
 
 
-def _read_pile(pile: IO[bytes]) -> Iterator[Batch]:
+def _read_bucket(bucket: IO[bytes]) -> Iterator[Batch]:
     """Its shares, joined again into batches of a few megabytes."""
-    end = pile.tell()
-    pile.seek(0)
-    while (start := pile.tell()) < end:
+    end = bucket.tell()
+    bucket.seek(0)
+    while (start := bucket.tell()) < end:
         shares = []
-        while pile.tell() < min(end, start + _HELD_BYTES // 8):
-            shares.append(pickle.load(pile))
+        while bucket.tell() < min(end, start + _HELD_BYTES // 8):
+            shares.append(pickle.load(bucket))
         yield concat(shares)

@@ -26,7 +26,7 @@ class Zarr(Catalog):
 
     def _ask(self, call: Callable[[], T]) -> T:
         try:
-            return self.disk.patiently(call, self.path)
+            return self.disk.with_retries(call, self.path)
         except (ValueError, TypeError, KeyError) as error:
             raise ValueError(
                 f"Zarr cannot read the metadata of {self} ({error}). It is corrupt, or holds "
@@ -72,7 +72,7 @@ class ZarrArray(ArrayLike):
 
     def _slice(self, index: Any) -> Any:
         try:
-            return self.stored.disk.patiently(lambda: self.array[index], self.stored.path)
+            return self.stored.disk.with_retries(lambda: self.array[index], self.stored.path)
         except Exception as error:
             self.check_unchanged()
             if is_fault_of_file(error):

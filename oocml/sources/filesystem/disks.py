@@ -47,8 +47,8 @@ class Disk(ABC):
     def show(self, path: str) -> str:
         return path
 
-    def patiently(self, call: Callable[[], T], path: str) -> T:
-        """The call's result, asked for again after a passing fault."""
+    def with_retries(self, call: Callable[[], T], path: str) -> T:
+        """The call's result, asked for again after a transient error."""
         return call()
 
 

@@ -84,7 +84,10 @@ def is_fault_of_file(error: Exception) -> bool:
     """Whether a library's error may mean corruption, rather than trouble with the system."""
     of_system = ConnectionError | FileNotFoundError | PermissionError | MemoryError
     is_explained = any(words in str(error) for words in ("write the file again", "was changed"))
-    has_code = getattr(error, "errno", None) not in (None, errno.EINVAL)  # that of a wild seek
+    has_code = getattr(error, "errno", None) not in (
+        None,
+        errno.EINVAL,
+    )  # that of a seek out of range
     return not (has_code or isinstance(error, of_system) or is_explained)
 
 

@@ -76,7 +76,7 @@ class RemoteDisk(Disk):
         # With a path, this tells a file from every other.
         self.place = digest([query, endpoint, url.rpartition("::")[0], self._prefix.split("/")[:3]])
         self.root = url
-        self.fs, self.root = self.patiently(lambda: fsspec.core.url_to_fs(url, **options), url)
+        self.fs, self.root = self.with_retries(lambda: fsspec.core.url_to_fs(url, **options), url)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RemoteDisk) and self.place == other.place
@@ -91,7 +91,7 @@ class RemoteDisk(Disk):
             path = f"{scheme}://{host * (not path[1:].startswith(host))}{path}"
         return without_credentials(path)
 
-    def patiently(self, call: Callable[[], T], path: str) -> T:
+    def with_retries(self, call: Callable[[], T], path: str) -> T:
         failure: Exception
         for attempt, pause in enumerate((*_PAUSES, None), 1):
             try:
@@ -130,7 +130,7 @@ class RemoteDisk(Disk):
 
     def _ask(self, method: str, path: str, **options: Any) -> Any:
         self.fs.invalidate_cache()  # a listing from before would hide a change
-        return self.patiently(lambda: getattr(self.fs, method)(path, **options), path)
+        return self.with_retries(lambda: getattr(self.fs, method)(path, **options), path)
 
     def _described(self, path: str, info: Mapping[str, Any]) -> RemoteFile:
         if info.get("size") is None:
@@ -174,7 +174,7 @@ class RemoteDisk(Disk):
                 raise ConnectionError(f"{len(data):,} of {stop - start:,} bytes arrived")
             return data
 
-        return self.patiently(ask, path)
+        return self.with_retries(ask, path)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def key_of(files: Sequence[DataFile], reading: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """A folder in the cache. It appears whole or not at all, and never changes."""
 
     cache: Path

@@ -24,13 +24,13 @@ from oocml.sizes import format_bytes
 from oocml.sources.batches import Rows
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.staging import scratch
-from oocml.sources.staging.cache import Entry, key_of
+from oocml.sources.staging.cache import CacheEntry, key_of
 from oocml.sources.staging.copies import Copy, OwnCopy
 from oocml.sources.threads import in_threads
 
 T = TypeVar("T")
 
-_SLIGHT_BYTES = 16 << 20  # decoding this much in vain is not worth a copy
+_SLIGHT_BYTES = 16 << 20  # decoding this much needlessly is not worth a copy
 _SLOW_CHECK_SECONDS = 0.05
 
 
@@ -124,8 +124,8 @@ class Store(ABC):
 
     def copy_with(self, units: Rows) -> Copy | None:
         """A copy that already holds these units."""
-        if self._lent is None and self.cache and Entry(self.cache, self._key).is_whole():
-            self._lent = Copy(Entry(self.cache, self._key).path)
+        if self._lent is None and self.cache and CacheEntry(self.cache, self._key).is_whole():
+            self._lent = Copy(CacheEntry(self.cache, self._key).path)
         copies = (self._own(), self._lent)
         return next((copy for copy in copies if copy and not len(copy.lacks(units))), None)
 
@@ -213,10 +213,10 @@ class Store(ABC):
                     raise self._no_room(self._bytes_of(units), 0, self.folder) from error
                 return None
         if self.cache and self.cache.is_dir() and not len(copy.lacks(self.all_units)):
-            return self._move_to_cache(copy, Entry(self.cache, self._key))
+            return self._move_to_cache(copy, CacheEntry(self.cache, self._key))
         return copy
 
-    def _move_to_cache(self, copy: OwnCopy, entry: Entry) -> Copy:
+    def _move_to_cache(self, copy: OwnCopy, entry: CacheEntry) -> Copy:
         with copy.filling:
             if copy.path.is_relative_to(entry.cache) and copy.path.exists():
                 entry.adopt(copy.path)
@@ -240,8 +240,8 @@ class Store(ABC):
     def __getstate__(self) -> dict[str, Any]:
         """Another process is told where our copy is. If it cannot see it, it makes its own."""
         own = self._own()
-        passing = ("_held", "_wasted_rows", "_next_check", "units")
-        state = {name: value for name, value in vars(self).items() if name not in passing}
+        transient = ("_held", "_wasted_rows", "_next_check", "units")
+        state = {name: value for name, value in vars(self).items() if name not in transient}
         state["_home"] = self._home or _process.name
         if own is not None:
             state["_lent"] = Copy(own.path)

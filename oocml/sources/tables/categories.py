@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from oocml.sources.tables.columns import Column, plain_type
 
 if TYPE_CHECKING:
-    from oocml.sources.tables.reader import Reader
+    from oocml.sources.tables.reader import TableReader
 
 _MOST = 100_000  # with more, a column is left as text
 
@@ -28,7 +28,7 @@ def stored_as_categories(schemas: Iterable[pa.Schema]) -> dict[str, bool]:
     }
 
 
-def category_type(reader: Reader, name: str, column: Column) -> pd.CategoricalDtype | None:
+def category_type(reader: TableReader, name: str, column: Column) -> pd.CategoricalDtype | None:
     """One type for all batches, with the categories in their stored order. It reads the column."""
     if name not in reader.categorical or column.type != pa.large_string():
         return None

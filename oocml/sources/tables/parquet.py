@@ -24,7 +24,7 @@ from oocml.sources.tables.density import STRETCH_ROWS, Density
 from oocml.sources.tables.reader import (
     BATCH_BYTES,
     Part,
-    Reader,
+    TableReader,
     arrow_errors,
     arrow_stream,
     check_distinct,
@@ -80,7 +80,7 @@ class _Summary:
         groups = [groups[number] for number in self.filled]
         self.n_rows = sum(group.num_rows for group in groups)
         self.columns: dict[str, Column] = {}
-        self.untold: set[str] = set()  # integers or bools without a count of missing values
+        self.uncounted: set[str] = set()  # integers or bools without a count of missing values
         self.lengths: dict[str, set[float]] = {}  # the mean of a list column in each row group
         self.large: dict[
             str, tuple[float, int]
@@ -114,7 +114,7 @@ class _Summary:
             if all(each is not None and each.has_null_count for each in stats):
                 column = replace(column, has_missing=any(each.null_count for each in stats))
             elif field.nullable or field.name in self.lengths:
-                self.untold.add(field.name)
+                self.uncounted.add(field.name)
             if kind.bit_width == 64 and any(map(_may_be_large, stats)):
                 column = replace(column, is_large=True)
         self.columns[field.name] = column
@@ -126,7 +126,7 @@ def _may_be_large(stats: Any) -> bool:
     return facts.is_beyond_float(stats.min, stats.max)
 
 
-class Parquet(Reader):
+class Parquet(TableReader):
     @cached_property
     def _summaries(self) -> list[_Summary]:
         return list(in_threads(_Summary, self.files))
@@ -154,7 +154,7 @@ class Parquet(Reader):
 
     def has_header(self) -> bool:
         return not self.categorical and not any(
-            each.untold or each.large for each in self._summaries
+            each.uncounted or each.large for each in self._summaries
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -164,19 +164,19 @@ class Parquet(Reader):
         found: dict[str, Column] = {}
         filled = [number for number, each in enumerate(self._summaries) if each.n_rows]
         for number in filled or [0]:
-            summary, read = self._summaries[number], self._read_untold(number, names)
+            summary, read = self._summaries[number], self._read_uncounted(number, names)
             for name in names:
                 column = read.get(name) or summary.columns.get(name, ABSENT)
                 found[name] = facts.joined(name, found.get(name), column, self.files[number])
         return {name: self._sampled(name, column) for name, column in found.items()}
 
-    def _read_untold(self, number: int, names: Sequence[str]) -> dict[str, Column]:
+    def _read_uncounted(self, number: int, names: Sequence[str]) -> dict[str, Column]:
         summary = self._summaries[number]
         found: dict[str, Column] = {}
-        untold = {name: summary.columns[name] for name in names if name in summary.untold}
-        for part in group_pieces(number, summary.groups) if untold else ():
-            for batch in self.stream(part, untold):
-                for name in untold:
+        uncounted = {name: summary.columns[name] for name in names if name in summary.uncounted}
+        for part in group_pieces(number, summary.groups) if uncounted else ():
+            for batch in self.stream(part, uncounted):
+                for name in uncounted:
                     found[name] = replace(Column.of(batch[name]), shape=()).join(
                         found.get(name, Column(pa.null()))
                     )

@@ -26,7 +26,7 @@ class Part(NamedTuple):
     pieces: tuple[int, ...] = ()  # row groups, or the like
 
 
-class Reader(ABC):
+class TableReader(ABC):
     """The rows of some files of one format, end to end."""
 
     is_text = False  # all columns are decoded together, and slowly

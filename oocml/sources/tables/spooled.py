@@ -18,7 +18,7 @@ from oocml.sources.tables.columns import Column, joined, plain_type
 from oocml.sources.tables.forms import Form
 from oocml.sources.tables.ipc import Ipc
 from oocml.sources.tables.reader import BATCH_BYTES, check_distinct
-from oocml.sources.tables.table import Columns, Table
+from oocml.sources.tables.table import Table, TableColumns
 
 
 class Spool:
@@ -61,17 +61,17 @@ class Spool:
     def finish(self, roles: Mapping[str, Any]) -> dict[str, Source]:
         self._flush()
         share = [role for role in ROLES if role in roles or role == "X"]
-        table = _Kept(Ipc([LocalFile.at(path) for path in self.paths]), roles, share, {})
+        table = _SpooledTable(Ipc([LocalFile.at(path) for path in self.paths]), roles, share, {})
         table.files, table.scratch = (), self.place
         table.copy = table.begin(table.all_units, required=True)
         table.fill(table.all_units, required=True)
         for path in self.paths:
             path.unlink()
-        return {role: _KeptColumns(table, role) for role in share}
+        return {role: _SpooledColumns(table, role) for role in share}
 
 
-class _Kept(Table):
-    """Its copy is all that there is, and lasts as long as a view of it in the first process."""
+class _SpooledTable(Table):
+    """It has no files, only its copy, which lasts as long as a view of it in the first process."""
 
     copy: OwnCopy | None = None
 
@@ -93,7 +93,7 @@ class _Kept(Table):
         return "from_batches"
 
 
-class _KeptColumns(Columns):
+class _SpooledColumns(TableColumns):
     @cached_property
     def layout(self) -> Layout:
         return Layout(self.form.peak_row_bytes(len(self)), len(self))

@@ -14,10 +14,10 @@ from typing import Any
 import pyarrow as pa
 
 from oocml.sources.staging import scratch
-from oocml.sources.staging.cache import Entry, key_of
+from oocml.sources.staging.cache import CacheEntry, key_of
 from oocml.sources.tables.columns import ABSENT, Column, check_width, joined
 from oocml.sources.tables.density import Density
-from oocml.sources.tables.reader import Part, Reader
+from oocml.sources.tables.reader import Part, TableReader
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Survey:
         return cls(parts, columns, problems, notes)
 
 
-class Surveyed(Reader):
+class Surveyed(TableReader):
     cache: Path | None = None
 
     @abstractmethod
@@ -69,7 +69,9 @@ class Surveyed(Reader):
     def survey(self) -> Survey:
         if self.cache is None:
             return self._read_through()
-        entry = Entry(self.cache, key_of(self.files, ["survey", self.options, self.first_names]))
+        entry = CacheEntry(
+            self.cache, key_of(self.files, ["survey", self.options, self.first_names])
+        )
         if entry.is_whole():
             return Survey.loads((entry.path / "survey.json").read_text())
         survey, folder = self._read_through(), scratch.new_folder(self.cache)

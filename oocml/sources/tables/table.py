@@ -22,15 +22,15 @@ from oocml.sources.staging.store import Store
 from oocml.sources.tables.categories import category_type
 from oocml.sources.tables.columns import Column, is_list
 from oocml.sources.tables.forms import Form
-from oocml.sources.tables.reader import BATCH_BYTES, Reader
+from oocml.sources.tables.reader import BATCH_BYTES, TableReader
 from oocml.sources.tables.roles import as_list, assign
 from oocml.sources.threads import in_threads
 
-_GLANCE_BYTES = 1 << 20  # text is parsed this far before that is worth a copy
+_UNCOPIED_BYTES = 1 << 20  # text is parsed this far before that is worth a copy
 
 
 def open_table(
-    reader: Reader, roles: Mapping[str, Any], partitions: Mapping[str, pa.Array]
+    reader: TableReader, roles: Mapping[str, Any], partitions: Mapping[str, pa.Array]
 ) -> dict[str, Source]:
     """`partitions` has a value for each file, of each column that the folders' names hold."""
     wanted = [role for role in ROLES if role in roles or role == "X"]
@@ -40,7 +40,7 @@ def open_table(
         assign(roles, list(dict.fromkeys([*reader.first_names, *partitions])), (), tables[0])
     except (KeyError, ValueError):
         _ = tables[0].assigned
-    return {role: Columns(table, role) for table in tables for role in table.share}
+    return {role: TableColumns(table, role) for table in tables for role in table.share}
 
 
 class Table(Store):
@@ -48,7 +48,7 @@ class Table(Store):
 
     def __init__(
         self,
-        reader: Reader,
+        reader: TableReader,
         roles: Mapping[str, Any],
         share: Sequence[str],
         partitions: Mapping[str, pa.Array],
@@ -162,7 +162,9 @@ class Table(Store):
 
     def read(self, role: str, form: Form, rows: Rows) -> Batch:
         """Increasing rows of a role, or of some of its columns."""
-        if self.reader.is_text and rows[-1] * self.copy_bytes > _GLANCE_BYTES * int(self.units[-1]):
+        if self.reader.is_text and rows[-1] * self.copy_bytes > _UNCOPIED_BYTES * int(
+            self.units[-1]
+        ):
             self._wanted = True
         copied = partial(self._read_copied, role, form, rows)
         if form.loose and len(rows) * form.peak_row_bytes(int(self.units[-1])) > BATCH_BYTES:
@@ -233,7 +235,7 @@ class Table(Store):
         return f"{first} and {more:,} more" if more else first
 
 
-class Columns(Source):
+class TableColumns(Source):
     """The columns of one role, or `some` of them."""
 
     def __init__(self, table: Table, role: str, some: Sequence[str] = ()) -> None:

@@ -102,7 +102,7 @@ def open_shards(
                     f"Every sample needs each field that is read, but {key!r} in {file} has no "
                     f"{field!r}. Add it, or name the fields to read with X= and y=."
                 )
-    return {role: Field(_Members(shards, field, decode)) for role, field in fields.items()}
+    return {role: ShardField(_Members(shards, field, decode)) for role, field in fields.items()}
 
 
 class _Members:
@@ -140,7 +140,7 @@ class _Members:
         return value
 
 
-class Field(Items):
+class ShardField(Items):
     @property
     def identity(self) -> Hashable:
         return tuple(file.identity for file in self.container.files), self.container.field

@@ -41,15 +41,15 @@ class _Types:
                 ) from None
 
     def _find(self, name: str, label: str, seen: pa.DataType) -> pa.DataType:
-        for _, batch in scan(self.source) if _is_untold(seen) else ():
+        for _, batch in scan(self.source) if _is_unknown(seen) else ():
             seen = dict(arrow_columns(name, dict(named_leaves(batch))[name]))[label].type
-            if not _is_untold(seen):
+            if not _is_unknown(seen):
                 break
         return seen
 
 
-def _is_untold(kind: pa.DataType) -> bool:
-    return _is_untold(kind.value_type) if hasattr(kind, "value_type") else kind == pa.null()
+def _is_unknown(kind: pa.DataType) -> bool:
+    return _is_unknown(kind.value_type) if hasattr(kind, "value_type") else kind == pa.null()
 
 
 def _same_kind(found: pa.DataType, wanted: pa.DataType) -> pa.DataType:

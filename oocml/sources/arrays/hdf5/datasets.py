@@ -20,7 +20,7 @@ from oocml.extras import require
 from oocml.sources.arrays.catalog import Catalog
 from oocml.sources.arrays.hdf5.chunks import Chunks, can_decode, filters_of, is_plain
 from oocml.sources.arrays.hdf5.files import buffered, flushed, open_hdf5
-from oocml.sources.arrays.hdf5.virtual import check_descriptors, parts_of, too_many_files
+from oocml.sources.arrays.hdf5.virtual import check_descriptors, source_files, too_many_files
 from oocml.sources.arrays.packing import warn_if_packed
 from oocml.sources.arrays.raw import FortranArray, RawArray
 from oocml.sources.arrays.sliced import UNIT_BYTES, Sliced
@@ -281,7 +281,7 @@ class VirtualDataset(FileDataset):
 
     def __init__(self, dataset: h5py.Dataset, file: DataFile, label: str) -> None:
         super().__init__(dataset, file, label)
-        self.sources = list(parts_of(dataset, file))
+        self.sources = list(source_files(dataset, file))
         self.files = (file, *(part.file for part in self.sources))
         self.bounds = np.array([part[:2] for part in self.sources], np.int64).reshape(-1, 2)
 
@@ -334,7 +334,9 @@ class OpenDataset(_Dataset):
         _warn_if_packed(dataset)
         self.dataset = dataset
         if dataset.is_virtual and _is_at_its_path(dataset.file):
-            list(parts_of(dataset, LocalFile.at(dataset.file.filename)))  # refuses a missing one
+            list(
+                source_files(dataset, LocalFile.at(dataset.file.filename))
+            )  # refuses a missing one
 
     @property
     def identity(self) -> Hashable:

@@ -14,7 +14,7 @@ from oocml.sources.arrays.hdf5.files import open_hdf5
 from oocml.sources.filesystem.files import DataFile, LocalFile
 
 
-class Part(NamedTuple):
+class SourceFile(NamedTuple):
     """A file that some rows of a virtual dataset come from."""
 
     start: int
@@ -30,7 +30,7 @@ class Part(NamedTuple):
             )
 
 
-def parts_of(dataset: h5py.Dataset, file: DataFile) -> Iterator[Part]:
+def source_files(dataset: h5py.Dataset, file: DataFile) -> Iterator[SourceFile]:
     """Also those of any source that is itself virtual."""
     folder = Path(str(file)).parent
     for source in dataset.virtual_sources():
@@ -40,8 +40,8 @@ def parts_of(dataset: h5py.Dataset, file: DataFile) -> Iterator[Part]:
             with open_hdf5(found := LocalFile.at(path)) as root:
                 if (inner := root.get(source.dset_name)) is not None:
                     start, stop = _rows(source.vspace, len(dataset))
-                    yield Part(start, stop, found, None if path.is_absolute() else Path.cwd())
-                    for part in parts_of(inner, found) if inner.is_virtual else ():
+                    yield SourceFile(start, stop, found, None if path.is_absolute() else Path.cwd())
+                    for part in source_files(inner, found) if inner.is_virtual else ():
                         yield part._replace(start=start, stop=stop)
                     continue
         raise FileNotFoundError(

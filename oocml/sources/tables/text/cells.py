@@ -99,7 +99,7 @@ class Evidence:
             frozenset(facts), n, n, has_missing, cells.nbytes, markers=markers, density=density
         )
         if not facts & {"real.", "real,"}:
-            is_number = pc.match_substring_regex(numbers.undressed(usable), numbers.ANY_NUMBER)
+            is_number = pc.match_substring_regex(numbers.unformatted(usable), numbers.ANY_NUMBER)
             word = _first(usable, pc.invert(is_number))
             found = replace(found, n_numbers=is_number.true_count, word=word, sample=word)
         elif facts >= {"real.", "real,"} and not facts >= {"whole.", "whole,"}:
@@ -128,8 +128,8 @@ class Evidence:
 def _facts(cells: pa.Array) -> set[str]:
     if found := numbers.plain_facts(cells):
         return found | numbers.CURRENCIES
-    if numbers.facts(numbers.undressed(cells[:4])) and (
-        found := numbers.facts(numbers.undressed(cells))
+    if numbers.facts(numbers.unformatted(cells[:4])) and (
+        found := numbers.facts(numbers.unformatted(cells))
     ):
         return found | numbers.currency_facts(cells)
     return dates.facts(cells) or (
@@ -237,7 +237,7 @@ def _arrow(name: str, dtype: Any, seen: Evidence) -> pa.DataType:
     return pa.from_numpy_dtype(np.dtype(dtype))
 
 
-def surprise(name: str, seen: Evidence) -> str | None:
+def mostly_numbers(name: str, seen: Evidence) -> str | None:
     """The warning for a column that a few of its cells have turned into text."""
     if seen.n_numbers < 0.75 * seen.n_present or "unpadded" in seen.facts or seen.word is None:
         return None
@@ -273,5 +273,5 @@ def convert(cells: pa.Array, how: str, kind: pa.DataType) -> pa.Array:
     if how == "truth":
         return pc.equal(pc.ascii_lower(cells), "true")
     if how in ".,":
-        return numbers.convert(numbers.undressed(cells), how, kind)
+        return numbers.convert(numbers.unformatted(cells), how, kind)
     return dates.convert(cells, how == "day first", kind)

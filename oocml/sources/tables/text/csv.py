@@ -28,14 +28,14 @@ from oocml.sources.tables.text.cells import Evidence
 from oocml.sources.tables.text.dialect import Dialect, sniff
 from oocml.sources.tables.text.encoding import Encoding
 from oocml.sources.tables.text.lines import Block
-from oocml.sources.tables.text.reader import Text
+from oocml.sources.tables.text.reader import TextReader
 from oocml.sources.threads import in_threads
 
 DIALECT_OPTIONS = ("sep", "header", "skip_rows", "escape", "quoted")
 _HEAD_BYTES = 128 << 10
 
 
-class Csv(Text):
+class Csv(TextReader):
     def __init__(
         self, files: Sequence[DataFile], options: Mapping[str, Any], expected: Collection[str]
     ) -> None:

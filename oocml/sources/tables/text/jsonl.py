@@ -24,7 +24,7 @@ from oocml.sources.tables.text import lines, numbers
 from oocml.sources.tables.text.cells import Evidence
 from oocml.sources.tables.text.encoding import Encoding
 from oocml.sources.tables.text.lines import Block
-from oocml.sources.tables.text.reader import Text
+from oocml.sources.tables.text.reader import TextReader
 from oocml.sources.threads import in_threads
 
 MOST_DEPTH = 32
@@ -146,7 +146,7 @@ def _evidence(array: pa.Array) -> Evidence:
     return Evidence(frozenset(facts), n, n, column.has_missing, array.nbytes)
 
 
-class JsonLines(Text):
+class JsonLines(TextReader):
     @cached_property
     def first_names(self) -> list[str]:
         with closing(lines.blocks(self.files[0], self._encoding(0), size=64 << 10)) as blocks:

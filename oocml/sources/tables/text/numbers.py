@@ -15,7 +15,7 @@ from oocml.sources.tables.columns import EXACT_IN_FLOAT
 CURRENCIES = frozenset("$€£¥₹")  # each is the fact that no other occurs
 FACTS = CURRENCIES | {"real.", "real,", "whole.", "whole,", "unpadded", "small", "int64"}
 _SPACES = " '’\u00a0\u202f\u2009"
-_DRESSED = r"^[-+−(]*[$€£¥₹０-９]|^[-+−(\d.,][\d.,\pZ]*[-%)$€£¥₹]+$"
+_FORMATTED = r"^[-+−(]*[$€£¥₹０-９]|^[-+−(\d.,][\d.,\pZ]*[-%)$€£¥₹]+$"
 _TO_FLOAT = pc.CastOptions(pa.float64())
 _OTHER = {".": ",", ",": "."}
 _NOT_AFTER_ZERO = np.ones(256, bool)
@@ -43,9 +43,9 @@ def all_match(cells: pa.Array, pattern: str) -> bool:
     )
 
 
-def undressed(cells: pa.Array) -> pa.Array:
+def unformatted(cells: pa.Array) -> pa.Array:
     """Without what a spreadsheet's formats add: $5, 5%, and (5.00) or 5.00- for a debt."""
-    if not pc.any(pc.match_substring_regex(cells, _DRESSED)).as_py():
+    if not pc.any(pc.match_substring_regex(cells, _FORMATTED)).as_py():
         return cells
     cells = pc.utf8_normalize(cells, "NFKD")
     for pattern, replacement in (

@@ -24,7 +24,7 @@ from oocml.sources.tables.text.cells import (
     Evidence,
     convert,
     kept_as_text,
-    surprise,
+    mostly_numbers,
 )
 from oocml.sources.tables.text.encoding import Encoding
 from oocml.sources.tables.text.lines import Block
@@ -48,7 +48,7 @@ def _dtype_name(dtype: Any) -> str:
     raise ValueError(f"A dtype is str or a type of number, such as 'float32'; got {dtype!r}.")
 
 
-class Text(Surveyed):
+class TextReader(Surveyed):
     is_text = True
 
     def __init__(self, files: Sequence[DataFile], options: Mapping[str, Any]) -> None:
@@ -152,7 +152,11 @@ class Text(Surveyed):
             if hows[name] == "text" and "unpadded" not in evidence.facts:
                 for fact in evidence.facts & WIDTHS.keys():
                     notes["digits"][name] = WIDTHS[fact]
-            if hows[name] == "text" and name not in known and (message := surprise(name, evidence)):
+            if (
+                hows[name] == "text"
+                and name not in known
+                and (message := mostly_numbers(name, evidence))
+            ):
                 notes["warn"][name] = message
         typed = [each for name, each in seen.items() if hows[name] != "text" and each.n_present]
         in_use = frozenset[str]().union(*(each.markers for each in typed))
