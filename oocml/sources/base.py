@@ -5,16 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oocml.sources.batches import Batch, Rows, observations, settle
 from oocml.sources.spec import Spec, abridge
-
-if TYPE_CHECKING:
-    from oocml.sources.staging.store import Store
+from oocml.sources.staging.store import Store
 
 Mask: TypeAlias = NDArray[np.bool_]
 Places: TypeAlias = NDArray[np.float64]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from oocml.sources.filesystem.compression import decompressed
 from oocml.sources.filesystem.files import DataFile
 
 _SUFFIXES = {
@@ -61,8 +62,6 @@ def format_of(file: DataFile) -> str:
         )
     if named is not None and ".txt" not in file.name:
         return named
-    from oocml.sources.tables.text.lines import decompressed
-
     with decompressed(file) as stream:
         text = stream.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
     return "JSON Lines" if re.match(rb'\s*\[?\s*\{\s*["}]', text) else "CSV"

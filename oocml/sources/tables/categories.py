@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oocml.sources.tables.columns import Column, plain_type
-
-if TYPE_CHECKING:
-    from oocml.sources.tables.reader import TableReader
+from oocml.sources.tables.reader import TableReader
 
 _MOST = 100_000  # with more, a column is left as text
 
