@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import pickle
 from typing import Any
 
@@ -15,12 +16,23 @@ class WorkerTraceback(Exception):
 
 def pickled_error(error: BaseException) -> bytes:
     """A pickle that loads: of the error itself, or else of a RuntimeError with its words."""
+    notes = getattr(error, "__notes__", [])
     for form in (error, _WithoutInit(error)):
         with contextlib.suppress(Exception):
-            data: bytes = cloudpickle.dumps(form)
+            data: bytes = cloudpickle.dumps(_WithNotes(form, notes))
             if str(pickle.loads(data)) == str(error):
                 return data
-    return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
+    return pickle.dumps(_WithNotes(RuntimeError(f"{type(error).__name__}: {error}"), notes))
+
+
+class _WithNotes:
+    """A class with a `__reduce__` of its own, such as JSONDecodeError, would drop its notes."""
+
+    def __init__(self, form: object, notes: list[str]) -> None:
+        self.form, self.notes = form, notes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([self.form], 0), {"__notes__": self.notes} if self.notes else None
 
 
 class _WithoutInit:

@@ -1,6 +1,8 @@
+import json
 import os
 import subprocess
 import sys
+import threading
 import time
 import traceback
 
@@ -10,6 +12,7 @@ import pytest
 
 import oocml
 from oocml import DataLoader
+from oocml.sources.base import is_read_error
 from tests.containers import IDS, MATRIX, all_ids
 from tests.doubles import Recording, our_threads
 
@@ -81,6 +84,37 @@ def test_a_readers_error_arrives_with_its_type_frame_and_rows(workers, worker_ki
     assert all_ids(seen) == list(range(30))
     assert_nothing_is_left()
     assert all_ids(loader[:20]) == list(range(20))
+
+
+class Unpicklable(Exception):
+    def __init__(self, message):
+        super().__init__(message)
+        self.lock = threading.Lock()
+
+
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [
+        (lambda: KeyError("a"), KeyError),
+        (lambda: json.JSONDecodeError("no value", "", 0), json.JSONDecodeError),
+        (lambda: Unpicklable("no good"), RuntimeError),
+    ],
+)
+def test_a_read_error_stays_one_when_it_leaves_a_process(make, kind):
+    def read_or_fail(row):
+        if row == 31:
+            raise make()
+        return row
+
+    with pytest.raises(kind, match="Raised while reading rows 30-39") as raised:
+        list(DataLoader(items(read_or_fail), 10, worker_kind="process"))
+    assert is_read_error(raised.value)
+
+
+def test_a_notes_words_do_not_make_a_read_error():
+    error = ValueError("no good")
+    error.add_note("Raised while reading the model's settings.")
+    assert not is_read_error(error)
 
 
 def test_a_worker_that_dies():

@@ -17,8 +17,6 @@ from oocml.sources.staging.store import Store
 Mask: TypeAlias = NDArray[np.bool_]
 Places: TypeAlias = NDArray[np.float64]
 
-_READING = "Raised while reading"
-
 
 @dataclass(frozen=True)
 class Layout:
@@ -122,17 +120,21 @@ class Source(ABC):
             yield from child.walk()
 
 
+class ReadNote(str):
+    """The note that marks an error as raised by a read. The error keeps its own type."""
+
+
 def read_noting_rows(source: Source, rows: Rows) -> Batch:
     """Read, and let an error say what was being read."""
     try:
         return source.read(rows)
     except Exception as error:
-        error.add_note(f"{_READING} {describe_rows(rows)} of {source!r}.")
+        error.add_note(ReadNote(f"Raised while reading {describe_rows(rows)} of {source!r}."))
         raise
 
 
 def is_read_error(error: Exception) -> bool:
-    return any(note.startswith(_READING) for note in getattr(error, "__notes__", ()))
+    return any(isinstance(note, ReadNote) for note in getattr(error, "__notes__", ()))
 
 
 def load(source: Source, rows: Rows) -> Batch:
