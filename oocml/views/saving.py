@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import tempfile
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from oocml.arguments import check_choice
+from oocml.atomic import written_atomically
 from oocml.sources.base import Source, load, scan
 from oocml.sources.batches import Batch, concat, n_rows, nbytes, take
 from oocml.sources.containers import as_source
@@ -53,14 +53,8 @@ def save(view: Any, path: str | os.PathLike[str], *, shuffle: bool = False) -> P
     if shuffle and len(source):
         size = len(source) * source.layout.batch_bytes
         batches = _shuffled(batches, size, np.random.default_rng(0), path.parent)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
-    try:
-        WRITERS[path.suffix.lower()](partial, source, batches)
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with written_atomically(path) as temporary:
+        WRITERS[path.suffix.lower()](temporary, source, batches)
     return path
 
 

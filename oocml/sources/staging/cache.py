@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from oocml.atomic import flush_to_disk
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.staging.copies import VERSION
 
@@ -49,8 +49,7 @@ class CacheEntry:
         sizes = {file.name: file.stat().st_size for file in folder.iterdir()}
         (folder / "sizes.json").write_text(json.dumps(sizes))
         for file in folder.iterdir():
-            with file.open("r+b") as stream:
-                os.fsync(stream.fileno())
+            flush_to_disk(file)
         files, version, _ = self.key.split("-")
         for other in self.cache.glob(f"oocml-cache-{files}-*"):
             if version not in other.name or (other == self.path and not self.is_whole()):
