@@ -18,25 +18,28 @@ _MOST_THREADS = 8  # each holds a few megabytes
 
 def n_threads() -> int:
     """The usable cores, or what a parent process that shares them out has left to this one."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    import joblib  # slow to import, and most reads need no threads
+
     allowed = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores or 1, int(allowed) if allowed.isdigit() else 1 << 10, _MOST_THREADS))
+    most = min(int(allowed), _MOST_THREADS) if allowed.isdigit() else _MOST_THREADS
+    return max(1, min(int(joblib.cpu_count()), most))
 
 
 def in_threads(
     fn: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None
 ) -> Generator[R, None, None]:
     """Like `map`, a few items ahead. `stop` is set at the end, for calls that are under way."""
-    items, count = iter(items), n_threads()
-    first = list(islice(items, 2))
-    if count == 1 or len(first) < 2:
-        yield from map(fn, chain(first, items))
+    items = iter(items)
+    first = deque(islice(items, 2))
+    count = n_threads() if len(first) == 2 else 1
+    # Popping frees each item once it is used.
+    items = chain((first.popleft() for _ in range(len(first))), items)
+    if count == 1:
+        yield from map(fn, items)
         return
     pool = ThreadPoolExecutor(count, "oocml-decode")
     ahead: deque[Future[R]] = deque()
     try:
-        while first:
-            ahead.append(pool.submit(fn, first.pop(0)))
         for item in items:
             ahead.append(pool.submit(fn, item))
             if len(ahead) > count:

@@ -8,15 +8,15 @@ import hashlib
 import os
 import platform
 import shutil
-import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+
+from filelock import BaseFileLock, FileLock
 
 # A lock tells nothing of a process on another host that shares the disk.
 _PREFIX = f"oocml-{hashlib.sha256(platform.node().encode()).hexdigest()[:8]}-"
-_own: dict[tuple[int, Path], tuple[Path, BinaryIO]] = {}
+_own: dict[tuple[int, Path], tuple[Path, BaseFileLock]] = {}
 
 
 def check_folder(name: str, folder: str | os.PathLike[str]) -> Path:
@@ -55,19 +55,19 @@ def new_folder(scratch: Path) -> Path:
     if key not in _own or not _own[key][0].is_dir():
         sweep(scratch)
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=scratch))
-        lock = (folder / "new").open("wb")
-        with suppress(OSError):  # where files cannot be locked, nothing is swept
-            _lock(lock)
+        lock = FileLock(folder / "new", timeout=0, thread_local=False)
+        with suppress(OSError, NotImplementedError):  # without locks, nothing is swept
+            lock.acquire()
             (folder / "new").rename(folder / "lock")  # only now can a sweep find it
         _own[key] = folder, lock
         atexit.register(remove, folder, os.getpid(), lock)
     return Path(tempfile.mkdtemp(dir=_own[key][0]))
 
 
-def remove(folder: Path, owner: int, lock: BinaryIO | None = None) -> None:
+def remove(folder: Path, owner: int, lock: BaseFileLock | None = None) -> None:
     if os.getpid() == owner:  # a fork inherits its parent's finalizers
         if lock is not None:
-            lock.close()
+            lock.release()
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -75,14 +75,7 @@ def sweep(scratch: Path) -> None:
     """Remove the folders whose process is gone: the system has freed their locks."""
     own = {folder for folder, _ in list(_own.values())}
     for folder in set(scratch.glob(f"{_PREFIX}*")) - own:
-        with suppress(OSError), (folder / "lock").open("r+b") as lock:
-            _lock(lock)
-            shutil.rmtree(folder)
-
-
-def _lock(file: BinaryIO) -> None:
-    if sys.platform == "win32":
-        raise OSError("There is no flock.")
-    import fcntl
-
-    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(OSError, NotImplementedError):
+            if (folder / "lock").exists():  # or FileLock would create it
+                with FileLock(folder / "lock", timeout=0):
+                    shutil.rmtree(folder)
