@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from oocml.loading.plan import Load, Plan
-from oocml.loading.processes import ReaderProcesses
+from oocml.loading.processes import reading_in_processes
 from oocml.sources.base import Source, read_noting_rows
 from oocml.sources.batches import Batch, Rows, concat
 
@@ -31,7 +31,7 @@ def prefetch(
         threads = ThreadPoolExecutor(num_workers, "oocml-read")
         stack.callback(threads.shutdown, cancel_futures=True)
         if worker_kind == "process":  # closed first, which frees the threads that wait on them
-            read = stack.enter_context(ReaderProcesses(source, num_workers)).read
+            read = stack.enter_context(reading_in_processes(source, num_workers))
         ahead: deque[tuple[Load, list[Future[Batch]]]] = deque()
         loads = iter(loads)
         upcoming = next(loads, None)

@@ -3,6 +3,8 @@
 They are fresh interpreters, not forks, which can deadlock on a lock that another thread held.
 They get their source by cloudpickle, so lambdas and classes from a notebook work, and the main
 script is not run again. Each exits as soon as its input closes, so none outlives a killed parent.
+
+loky's pool does not do that: its workers, idle or busy, stay after their parent is killed.
 """
 
 from __future__ import annotations
@@ -16,7 +18,8 @@ import subprocess
 import sys
 import threading
 import traceback
-from typing import IO, Self
+from collections.abc import Callable, Iterator
+from typing import IO, Any
 
 import cloudpickle
 
@@ -30,94 +33,73 @@ _START = (
 )
 
 
-class ReaderProcesses:
-    def __init__(self, source: Source, count: int) -> None:
-        self.source, self.count = source, count
-        self.workers: list[subprocess.Popen[bytes]] = []
-        self.idle: queue.SimpleQueue[tuple[subprocess.Popen[bytes], bool]] = queue.SimpleQueue()
-        try:
-            self.pickled_source = cloudpickle.dumps(source)
-        except Exception as error:
-            error.add_note("Process workers need data that pickles. Use worker_kind='thread'.")
-            raise
+@contextlib.contextmanager
+def reading_in_processes(source: Source, count: int) -> Iterator[Callable[[Rows], Batch]]:
+    """A function that reads rows in one of `count` processes. Threads may call it at once."""
+    try:
+        pickled_source = cloudpickle.dumps(source)
+    except Exception as error:
+        error.add_note("Process workers need data that pickles. Use worker_kind='thread'.")
+        raise
+    workers: list[Any] = []
+    idle: queue.SimpleQueue[tuple[Any, bool]] = queue.SimpleQueue()
 
-    def __enter__(self) -> Self:
-        # Workers are the parallelism; thread pools inside them would only compete.
-        environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ}
-        try:
-            for _ in range(self.count):
-                self.workers.append(
-                    subprocess.Popen(
-                        [sys.executable, "-c", _START, *map(str, sys.path)],
-                        stdin=subprocess.PIPE,
-                        stdout=subprocess.PIPE,
-                        env=environment,
-                        start_new_session=True,  # Ctrl-C is for the parent to handle
-                    )
-                )
-                self.idle.put((self.workers[-1], False))
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for worker in self.workers:
-            worker.kill()
-        for worker in self.workers:
-            worker.wait()
-            for pipe in _pipes(worker):
-                with contextlib.suppress(OSError):
-                    pipe.close()
-        for folder in {node.store.folder for node in self.source.walk() if node.store}:
-            sweep(folder)  # any copy that a worker made
-
-    def read(self, rows: Rows) -> Batch:
-        worker, has_source = self.idle.get()
-        requests, replies = _pipes(worker)
+    def read(rows: Rows) -> Batch:
+        worker, has_source = idle.get()
         try:
             if not has_source:
-                _send(requests, self.pickled_source)
-            _send(requests, pickle.dumps(rows))
-            reply = _receive(replies)
-        except (EOFError, OSError, ValueError):
+                _send(worker.stdin, pickled_source)
+            _send(worker.stdin, rows)
+            reply, frames = pickle.load(worker.stdout)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             worker.kill()
             raise RuntimeError(
                 f"A worker process died ({_cause_of_death(worker.wait())}) while reading "
-                f"{describe_rows(rows)} of {self.source!r}. It may have crashed or run out of "
+                f"{describe_rows(rows)} of {source!r}. It may have crashed or run out of "
                 "memory; num_workers=0 runs the reader in this process."
             ) from None
         finally:
-            self.idle.put((worker, True))
-        result, frames = pickle.loads(reply)
+            idle.put((worker, True))
         if frames is not None:
-            raise pickle.loads(result) from WorkerTraceback(f"\n{frames}")
-        return result
+            raise pickle.loads(reply) from WorkerTraceback(f"\n{frames}")
+        return pickle.loads(reply)
+
+    try:
+        for _ in range(count):
+            workers.append(_start())
+            idle.put((workers[-1], False))
+        yield read
+    finally:
+        for worker in workers:
+            worker.kill()
+        for worker in workers:
+            worker.wait()
+            for pipe in (worker.stdin, worker.stdout):
+                with contextlib.suppress(OSError):
+                    pipe.close()
+        for folder in {node.store.folder for node in source.walk() if node.store}:
+            sweep(folder)  # any copy that a worker made
 
 
-def _pipes(worker: subprocess.Popen[bytes]) -> tuple[IO[bytes], IO[bytes]]:
-    assert worker.stdin
-    assert worker.stdout
-    return worker.stdin, worker.stdout
+def _start() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-c", _START, *map(str, sys.path)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        # Workers are the parallelism; thread pools inside them would only compete.
+        env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ},
+        start_new_session=True,  # Ctrl-C is for the parent to handle
+    )
 
 
 def _cause_of_death(code: int) -> str:
     return f"{signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
 
 
-def _send(pipe: IO[bytes], message: bytes) -> None:
-    pipe.write(len(message).to_bytes(8))
-    pipe.write(message)
+def _send(pipe: IO[bytes], message: Any) -> None:
+    """What may fail to load is pickled first, so that such a failure leaves the pipe in order."""
+    pickle.dump(message, pipe)
     pipe.flush()
-
-
-def _receive(pipe: IO[bytes]) -> bytes:
-    header = pipe.read(8)
-    size = int.from_bytes(header)
-    message = pipe.read(size)
-    if len(header) < 8 or len(message) < size:
-        raise EOFError
-    return message
 
 
 def serve() -> None:
@@ -125,24 +107,24 @@ def serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the reader prints must not mix with the replies
-    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:  # on a thread, to notice the parent's end even in the middle of a read
         try:
             while True:
-                inbox.put(_receive(requests))
+                inbox.put(pickle.load(requests))
         finally:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
     pickled_source, source = inbox.get(), None
     while True:
-        rows = pickle.loads(inbox.get())
+        rows = inbox.get()
         try:
             if source is None:
                 source, pickled_source = pickle.loads(pickled_source), b""
-            reply = cloudpickle.dumps((read_noting_rows(source, rows), None))
+            reply, frames = cloudpickle.dumps(read_noting_rows(source, rows)), None
         except Exception as error:
-            reply = pickle.dumps((pickled_error(error), traceback.format_exc()))
+            reply, frames = pickled_error(error), traceback.format_exc()
         sys.stdout.flush()
-        _send(replies, reply)
+        _send(replies, (reply, frames))
