@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,20 +14,16 @@ import numpy as np
 from oocml.sources.arrays.catalog import Catalog
 from oocml.sources.arrays.npy import Header, read_header
 from oocml.sources.arrays.sliced import UNIT_BYTES, Sliced
-from oocml.sources.filesystem.files import DataFile, is_fault_of_file
+from oocml.sources.filesystem.compression import ARCHIVE_ERRORS
+from oocml.sources.filesystem.files import DataFile
 from oocml.sources.filesystem.spans import Fill
 from oocml.sources.staging.copies import OwnCopy
 
 
 @contextmanager
 def _open(file: DataFile) -> Iterator[zipfile.ZipFile]:
-    try:
-        with file.guarded(), file.open() as stream, zipfile.ZipFile(stream) as archive:
-            yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
-        if not is_fault_of_file(error):
-            raise
-        raise file.corrupt(error) from error
+    with file.guarded(*ARCHIVE_ERRORS), file.open() as stream, zipfile.ZipFile(stream) as archive:
+        yield archive
 
 
 class Npz(Catalog):

@@ -13,42 +13,30 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from oocml.sources.filesystem.files import DataFile, is_fault_of_file
+from oocml.sources.filesystem.files import DataFile
 
-_DECOMPRESSION_ERRORS = (
-    EOFError,
-    OSError,
-    RuntimeError,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-)
+ARCHIVE_ERRORS = EOFError, OSError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 _ARROW_CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
 
 
 @contextmanager
 def decompressed(file: DataFile) -> Iterator[Any]:
-    with file.guarded(), ExitStack() as stack:
+    with file.guarded(*ARCHIVE_ERRORS, place="in its compression"), ExitStack() as stack:
         stream: Any = stack.enter_context(io.BufferedReader(file.open(), 1 << 18))  # type: ignore[type-var]
         start = stream.peek(10)[:10]
-        try:
-            if start.startswith(b"\x1f\x8b"):
-                stream = gzip.GzipFile(fileobj=stream)
-            elif re.match(rb"BZh\d(1AY&SY|\x17rE8P)", start):
-                stream = bz2.BZ2File(stream)
-            elif start.startswith(b"\xfd7zXZ"):
-                stream = lzma.LZMAFile(stream)  # noqa: SIM115
-            elif start.startswith(b"PK\x03\x04"):
-                stream = _only_member(file, zipfile.ZipFile(stream))
-            elif start[:4] in _ARROW_CODECS:
-                import pyarrow as pa
+        if start.startswith(b"\x1f\x8b"):
+            stream = gzip.GzipFile(fileobj=stream)
+        elif re.match(rb"BZh\d(1AY&SY|\x17rE8P)", start):
+            stream = bz2.BZ2File(stream)
+        elif start.startswith(b"\xfd7zXZ"):
+            stream = lzma.LZMAFile(stream)  # noqa: SIM115
+        elif start.startswith(b"PK\x03\x04"):
+            stream = _only_member(file, zipfile.ZipFile(stream))
+        elif start[:4] in _ARROW_CODECS:
+            import pyarrow as pa
 
-                stream = pa.CompressedInputStream(stream, _ARROW_CODECS[start[:4]])
-            yield stack.enter_context(stream)
-        except _DECOMPRESSION_ERRORS as error:
-            if not is_fault_of_file(error):
-                raise
-            raise file.corrupt(error, "in its compression") from error
+            stream = pa.CompressedInputStream(stream, _ARROW_CODECS[start[:4]])
+        yield stack.enter_context(stream)
 
 
 def _only_member(file: DataFile, archive: zipfile.ZipFile) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -52,13 +53,18 @@ class DataFile(ABC):
             return stream.read(size)
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Around a read. A change is reported in place of whatever error it caused."""
+    def guarded(self, *corruption: type[Exception], place: str = "") -> Iterator[None]:
+        """Around a read. A change is reported in place of whatever error it caused.
+
+        `corruption` lists the errors that a library raises for a damaged file.
+        """
         try:
             yield
         except Exception as error:
             if not isinstance(error, ConnectionError):
                 self.check_unchanged()
+            if isinstance(error, corruption) and is_fault_of_file(error):
+                raise self.corrupt(error, place) from error
             raise
         self.check_unchanged()
 
@@ -82,6 +88,8 @@ class DataFile(ABC):
 
 def is_fault_of_file(error: Exception) -> bool:
     """Whether a library's error may mean corruption, rather than trouble with the system."""
+    if re.search(r"alloc of size \d{14}", str(error)):  # Arrow has trusted a damaged length
+        return True
     of_system = ConnectionError | FileNotFoundError | PermissionError | MemoryError
     is_explained = any(words in str(error) for words in ("write the file again", "was changed"))
     has_code = getattr(error, "errno", None) not in (

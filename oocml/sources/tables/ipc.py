@@ -17,7 +17,6 @@ from oocml.sources.tables.columns import Column, check_width
 from oocml.sources.tables.reader import (
     BATCH_BYTES,
     Part,
-    arrow_errors,
     arrow_stream,
     check_distinct,
     group_pieces,
@@ -26,14 +25,14 @@ from oocml.sources.tables.reader import (
 )
 from oocml.sources.tables.surveyed import Survey, Surveyed
 
-FILE_MAGIC, STREAM_MAGIC = b"ARROW1", b"\xff\xff\xff\xff"
+_STREAM_MAGIC = b"\xff\xff\xff\xff"
 
 
 @contextmanager
 def _opened(file: DataFile, fields: Sequence[int] = ()) -> Iterator[Any]:
     options = pa.ipc.IpcReadOptions(included_fields=list(fields) or None, use_threads=False)
-    with file.guarded(), arrow_errors(file), arrow_stream(file) as stream:
-        is_stream = stream.read(len(STREAM_MAGIC)) == STREAM_MAGIC
+    with arrow_stream(file) as stream:
+        is_stream = stream.read(len(_STREAM_MAGIC)) == _STREAM_MAGIC
         stream.seek(0)
         yield (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(stream, options=options)
 

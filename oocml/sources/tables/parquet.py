@@ -25,7 +25,6 @@ from oocml.sources.tables.reader import (
     BATCH_BYTES,
     Part,
     TableReader,
-    arrow_errors,
     arrow_stream,
     check_distinct,
     group_pieces,
@@ -42,7 +41,7 @@ _UNEVEN_BYTES = 8 << 20  # a column of a row group that is larger may hide its l
 
 @lru_cache(maxsize=8)
 def _footer(file: DataFile, stamp: Any) -> pq.FileMetaData:
-    with file.guarded(), arrow_errors(file, "in its footer"), arrow_stream(file) as stream:
+    with arrow_stream(file, "in its footer") as stream:
         return pq.read_metadata(stream)
 
 
@@ -50,7 +49,7 @@ def _footer(file: DataFile, stamp: Any) -> pq.FileMetaData:
 def _opened(file: DataFile, place: str = "") -> Iterator[pq.ParquetFile]:
     """A handle of its own for each reader, as one that threads share can crash."""
     footer = _footer(file, file.stamp)
-    with file.guarded(), arrow_errors(file, place), arrow_stream(file) as stream:
+    with arrow_stream(file, place) as stream:
         yield pq.ParquetFile(
             stream,
             metadata=footer,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from oocml.sources.filesystem.files import DataFile, is_fault_of_file
+from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables.columns import Column
 
 BATCH_BYTES = 2 << 20
@@ -108,20 +108,14 @@ def check_distinct(names: Sequence[str], what: object) -> None:
         )
 
 
-def arrow_stream(file: DataFile) -> pa.NativeFile:
-    """Not mapped: mapped pages would count as memory, and crash on a cut file."""
-    return pa.OSFile(str(file)) if file.is_local else pa.PythonFile(file.open(), "r")
-
-
 @contextmanager
-def arrow_errors(file: DataFile, place: str = "") -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        is_absurd = re.search(r"alloc of size \d{14}", str(error))
-        if not is_absurd and not is_fault_of_file(error):
-            raise
-        raise file.corrupt(error, place) from error
+def arrow_stream(file: DataFile, place: str = "") -> Iterator[pa.NativeFile]:
+    """Not mapped: mapped pages would count as memory, and crash on a cut file."""
+    with (
+        file.guarded(pa.ArrowException, OSError, UnicodeDecodeError, place=place),
+        pa.OSFile(str(file)) if file.is_local else pa.PythonFile(file.open(), "r") as stream,
+    ):
+        yield stream
 
 
 def no_rows(schema: pa.Schema) -> pa.RecordBatch:
