@@ -165,8 +165,7 @@ def _each_leaf(fn: Any, spools: Any, other: Any) -> Any:
 def _append(spool: Spool, leaf: Any) -> None:
     import pyarrow as pa
 
-    from oocml.sources.tables.columns import plain_type
-    from oocml.sources.tables.reader import no_rows
+    from oocml.sources.tables.columns import no_rows, plain_type
     from oocml.sources.tables.to_arrow import arrow_columns
 
     if is_sparse(leaf):

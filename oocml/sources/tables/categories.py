@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from contextlib import closing
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oocml.sources.tables.columns import Column, plain_type
+from oocml.sources.tables.columns import Column
 from oocml.sources.tables.reader import TableReader
 
 _MOST = 100_000  # with more, a column is left as text
-
-
-def stored_as_categories(schemas: Iterable[pa.Schema]) -> dict[str, bool]:
-    """Whether each such column of text is ordered."""
-    return {
-        field.name: field.type.ordered
-        for schema in schemas
-        for field in schema
-        if pa.types.is_dictionary(field.type) and plain_type(field.type) == pa.large_string()
-    }
 
 
 def category_type(reader: TableReader, name: str, column: Column) -> pd.CategoricalDtype | None:

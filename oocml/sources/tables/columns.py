@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,3 +135,15 @@ def check_width(n_columns: int, what: object) -> None:
             f"A table has at most {MOST_COLUMNS:,} columns, but {what} has {n_columns:,}. Store "
             "the features as one list column, or as an array in HDF5."
         )
+
+
+def check_distinct(names: Sequence[str], what: object, remedy: str = "Rename or drop one") -> None:
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ValueError(
+            f"Columns need names of their own, but {twice!r} occurs twice in {what}. {remedy}."
+        )
+
+
+def no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)

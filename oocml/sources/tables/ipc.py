@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -12,17 +12,8 @@ from typing import Any
 import pyarrow as pa
 
 from oocml.sources.filesystem.files import DataFile
-from oocml.sources.tables.categories import stored_as_categories
-from oocml.sources.tables.columns import Column, check_width
-from oocml.sources.tables.reader import (
-    BATCH_BYTES,
-    Part,
-    arrow_stream,
-    check_distinct,
-    group_pieces,
-    index_columns,
-    no_rows,
-)
+from oocml.sources.tables.columns import Column, check_distinct, check_width, no_rows
+from oocml.sources.tables.reader import BATCH_BYTES, Part, SchemaReader, arrow_stream, group_pieces
 from oocml.sources.tables.surveyed import Survey, Surveyed
 
 _STREAM_MAGIC = b"\xff\xff\xff\xff"
@@ -44,7 +35,7 @@ def _batches(reader: Any, pieces: Sequence[int] = ()) -> Iterator[pa.RecordBatch
         yield from map(reader.get_batch, pieces or range(reader.num_record_batches))
 
 
-class Ipc(Surveyed):
+class Ipc(SchemaReader, Surveyed):
     @cached_property
     def _schemas(self) -> list[pa.Schema]:
         schemas = []
@@ -54,18 +45,6 @@ class Ipc(Surveyed):
             check_width(len(reader.schema), file)
             check_distinct(reader.schema.names, file)
         return schemas
-
-    @cached_property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(name for schema in self._schemas for name in schema.names))
-
-    @property
-    def hidden(self) -> Collection[str]:
-        return {name for schema in self._schemas for name in index_columns(schema)}
-
-    @cached_property
-    def categorical(self) -> Mapping[str, bool]:
-        return stored_as_categories(self._schemas)
 
     def _read_through(self) -> Survey:
         survey = Survey()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import tempfile
 from collections import deque
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -18,18 +18,9 @@ import pyarrow.parquet as pq
 
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables import columns as facts
-from oocml.sources.tables.categories import stored_as_categories
 from oocml.sources.tables.columns import ABSENT, Column
 from oocml.sources.tables.density import STRETCH_ROWS, Density
-from oocml.sources.tables.reader import (
-    BATCH_BYTES,
-    Part,
-    TableReader,
-    arrow_stream,
-    check_distinct,
-    group_pieces,
-    index_columns,
-)
+from oocml.sources.tables.reader import BATCH_BYTES, Part, SchemaReader, arrow_stream, group_pieces
 from oocml.sources.threads import in_threads
 
 _BUFFER_BYTES = 64 << 10  # for each column; without one, a column's whole chunk is read at once
@@ -72,7 +63,7 @@ class _Summary:
         with _opened(file) as parquet:
             self.schema, footer = parquet.schema_arrow, parquet.metadata
         facts.check_width(len(self.schema), file)
-        check_distinct(self.schema.names, file)
+        facts.check_distinct(self.schema.names, file)
         groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
         self.groups = [(group.num_rows, group.total_byte_size) for group in groups]
         self.filled = [number for number, group in enumerate(groups) if group.num_rows]
@@ -125,22 +116,14 @@ def _may_be_large(stats: Any) -> bool:
     return facts.is_beyond_float(stats.min, stats.max)
 
 
-class Parquet(TableReader):
+class Parquet(SchemaReader):
     @cached_property
     def _summaries(self) -> list[_Summary]:
         return list(in_threads(_Summary, self.files))
 
-    @cached_property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(name for each in self._summaries for name in each.columns))
-
     @property
-    def hidden(self) -> Collection[str]:
-        return {name for each in self._summaries for name in index_columns(each.schema)}
-
-    @cached_property
-    def categorical(self) -> Mapping[str, bool]:
-        return stored_as_categories(each.schema for each in self._summaries)
+    def _schemas(self) -> list[pa.Schema]:
+        return [each.schema for each in self._summaries]
 
     @cached_property
     def parts(self) -> Sequence[Part]:

@@ -6,13 +6,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from oocml.sources.filesystem.files import DataFile
-from oocml.sources.tables.columns import Column
+from oocml.sources.tables.columns import Column, plain_type
 
 BATCH_BYTES = 2 << 20
 LEAST_PART_BYTES = 128 << 10  # smaller neighbours are read as one part
@@ -89,7 +90,32 @@ def group_pieces(file: int, pieces: Sequence[tuple[int, int]]) -> list[Part]:
     return parts
 
 
-def index_columns(schema: pa.Schema) -> list[str]:
+class SchemaReader(TableReader):
+    """A format whose files each have an Arrow schema."""
+
+    @property
+    @abstractmethod
+    def _schemas(self) -> Sequence[pa.Schema]: ...
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for schema in self._schemas for name in schema.names))
+
+    @property
+    def hidden(self) -> Collection[str]:
+        return {name for schema in self._schemas for name in _index_columns(schema)}
+
+    @cached_property
+    def categorical(self) -> Mapping[str, bool]:
+        return {
+            field.name: field.type.ordered
+            for schema in self._schemas
+            for field in schema
+            if pa.types.is_dictionary(field.type) and plain_type(field.type) == pa.large_string()
+        }
+
+
+def _index_columns(schema: pa.Schema) -> list[str]:
     """The columns that hold the index of a DataFrame."""
     try:
         indexes = list(schema.pandas_metadata["index_columns"])
@@ -97,15 +123,6 @@ def index_columns(schema: pa.Schema) -> list[str]:
         indexes = []
     unnamed = [name for name in schema.names if re.fullmatch(r"__index_level_\d+__", name)]
     return [name for name in indexes if isinstance(name, str)] + unnamed
-
-
-def check_distinct(names: Sequence[str], what: object) -> None:
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise ValueError(
-            f"Columns need names of their own, but {twice!r} occurs twice in {what}. Rename or "
-            "drop one."
-        )
 
 
 @contextmanager
@@ -116,7 +133,3 @@ def arrow_stream(file: DataFile, place: str = "") -> Iterator[pa.NativeFile]:
         pa.OSFile(str(file)) if file.is_local else pa.PythonFile(file.open(), "r") as stream,
     ):
         yield stream
-
-
-def no_rows(schema: pa.Schema) -> pa.RecordBatch:
-    return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)

@@ -14,10 +14,10 @@ from oocml.sources.batches import Batch, Rows
 from oocml.sources.filesystem.files import LocalFile
 from oocml.sources.record import ROLES
 from oocml.sources.staging.copies import OwnCopy
-from oocml.sources.tables.columns import Column, joined, plain_type
+from oocml.sources.tables.columns import Column, check_distinct, joined, plain_type
 from oocml.sources.tables.forms import Form
 from oocml.sources.tables.ipc import Ipc
-from oocml.sources.tables.reader import BATCH_BYTES, check_distinct
+from oocml.sources.tables.reader import BATCH_BYTES
 from oocml.sources.tables.table import Table, TableColumns
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,13 @@ from numpy.typing import NDArray
 
 from oocml.sources.base import Source, scan
 from oocml.sources.batches import Batch, is_frame, is_record, is_tensor, n_rows, to_numpy
+from oocml.sources.tables.columns import check_distinct, common_type
 from oocml.sources.tables.to_arrow import arrow_columns, named_leaves
 
 _GROUP_BYTES = 16 << 20
+_check_distinct = partial(
+    check_distinct, what="the view", remedy="Rename or drop one with view.map"
+)
 
 
 class _Types:
@@ -33,7 +38,8 @@ class _Types:
             if (name, label) not in self.known:
                 self.known[name, label] = self._find(name, label, array.type)
             try:
-                yield label, array.cast(_same_kind(array.type, self.known[name, label]))
+                common_type(array.type, self.known[name, label])  # a cast turns numbers into text
+                yield label, array.cast(self.known[name, label])
             except pa.ArrowException:
                 raise TypeError(
                     f"A stored column has one type, but {label!r} holds {self.known[name, label]} "
@@ -50,13 +56,6 @@ class _Types:
 
 def _is_unknown(kind: pa.DataType) -> bool:
     return _is_unknown(kind.value_type) if hasattr(kind, "value_type") else kind == pa.null()
-
-
-def _same_kind(found: pa.DataType, wanted: pa.DataType) -> pa.DataType:
-    """`wanted`, if `found` converts to it without turning numbers into text or the reverse."""
-    schemas = [pa.schema({"": found}), pa.schema({"": wanted})]
-    pa.unify_schemas(schemas, promote_options="permissive")
-    return wanted
 
 
 def write_parquet(path: Path, source: Source, batches: Iterable[Batch]) -> None:
@@ -84,15 +83,6 @@ def write_parquet(path: Path, source: Source, batches: Iterable[Batch]) -> None:
 
 def _has_few_values(kind: pa.DataType) -> bool:
     return not (pa.types.is_floating(kind) or pa.types.is_nested(kind))
-
-
-def _check_distinct(labels: list[str]) -> None:
-    if len(set(labels)) < len(labels):
-        twice = next(label for label in labels if labels.count(label) > 1)
-        raise ValueError(
-            f"Stored columns need names of their own, but {twice!r} occurs twice. Rename or drop "
-            "one with view.map."
-        )
 
 
 def _plain_array(name: str, leaf: Any, types: _Types) -> NDArray[Any]:
