@@ -10,7 +10,6 @@ import re
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -28,7 +27,7 @@ from oocml.sources.tables.text.cells import Evidence
 from oocml.sources.tables.text.dialect import Dialect, sniff
 from oocml.sources.tables.text.encoding import Encoding
 from oocml.sources.tables.text.lines import Block
-from oocml.sources.tables.text.reader import TextReader
+from oocml.sources.tables.text.reader import Arrays, TextReader
 from oocml.sources.threads import in_threads
 
 DIALECT_OPTIONS = ("sep", "header", "skip_rows", "escape", "quoted")
@@ -85,9 +84,7 @@ class Csv(TextReader):
         cut = partial(dialect.cut, file)
         return lines.blocks(file, encoding, cut, skip_lines=dialect.skip_lines, size=size)
 
-    def _cells(
-        self, number: int, block: Block, numbers: Mapping[str, pa.DataType]
-    ) -> dict[str, pa.Array]:
+    def _cells(self, number: int, block: Block, numbers: Mapping[str, pa.DataType]) -> Arrays:
         """The block's cells as text, with a null for an empty one. Blank rows are left out.
 
         The columns in `numbers` come in their types, if all are written as programs write them.
@@ -176,27 +173,18 @@ class Csv(TextReader):
         self._decide(survey, seen, self._dialect(0).sep)
         return survey
 
-    def stream(
-        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
-    ) -> Generator[pa.RecordBatch, None, None]:
-        is_as_written = not (self._dialect(part.file).is_spaced or "na_values" in self.options)
+    def _values(self, number: int, block: Block, columns: Mapping[str, Column]) -> Arrays:
+        is_as_written = not (self._dialect(number).is_spaced or "na_values" in self.options)
         numbers = {
             name: column.type
             for name, column in columns.items()
             if is_as_written and self.survey.notes["how"][name] == "." and not column.has_missing
         }
-
-        texts = [name for name, column in columns.items() if column.type == pa.large_string()]
-
-        def read(block: Block) -> pa.RecordBatch:
-            cells = self._cells(part.file, block, numbers)
-            # Numbers and dates are trimmed as they are converted, and only where they need it.
-            cells |= {name: _trimmed(cells[name]) for name in texts}
-            return self._typed(part, block, cells, columns)
-
-        with closing(self._blocks(part.file, self._encoding(part.file))) as blocks:
-            # A reader that may stop half-way, as one without a spool does, must hold no threads.
-            yield from (in_threads if spool else map)(read, blocks)
+        cells, text = self._cells(number, block, numbers), pa.large_string()
+        # Numbers and dates are trimmed as they are converted, and only where they need it.
+        return cells | {
+            name: _trimmed(cells[name]) for name in columns if columns[name].type == text
+        }
 
 
 def _trimmed(cells: pa.Array, missing: Collection[str] = ()) -> pa.Array:

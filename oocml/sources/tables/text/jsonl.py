@@ -8,7 +8,6 @@ from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from oocml.sources.tables.text import lines, numbers
 from oocml.sources.tables.text.cells import Evidence
 from oocml.sources.tables.text.encoding import Encoding
 from oocml.sources.tables.text.lines import Block
-from oocml.sources.tables.text.reader import TextReader
+from oocml.sources.tables.text.reader import Arrays, TextReader
 from oocml.sources.threads import in_threads
 
 MOST_DEPTH = 32
@@ -66,7 +65,7 @@ def _as_written(kind: pa.DataType) -> pa.DataType:
     return pa.list_(_as_written(kind.value_type)) if is_list(kind) else kind
 
 
-def _parse_quickly(data: bytes) -> dict[str, pa.Array] | None:
+def _parse_quickly(data: bytes) -> Arrays | None:
     options = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
     if _NO_OBJECT.search(b"\n" + data) or b"\n" not in data:
         return None
@@ -95,7 +94,7 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _parse_slowly(file: DataFile, block: Block) -> tuple[dict[str, pa.Array], set[str]]:
+def _parse_slowly(file: DataFile, block: Block) -> tuple[Arrays, set[str]]:
     """The columns, and the names of those that mix types and so have become text."""
     rows = {}
     for number, line in enumerate(block.data.splitlines(), block.line):
@@ -124,7 +123,7 @@ def _parse_slowly(file: DataFile, block: Block) -> tuple[dict[str, pa.Array], se
     return columns, mixed
 
 
-def _parse(file: DataFile, block: Block) -> tuple[dict[str, pa.Array], set[str]]:
+def _parse(file: DataFile, block: Block) -> tuple[Arrays, set[str]]:
     _check_limits(file, block)
     columns = _parse_quickly(block.data)
     return _parse_slowly(file, block) if columns is None else (columns, set())
@@ -152,11 +151,11 @@ class JsonLines(TextReader):
         with closing(lines.blocks(self.files[0], self._encoding(0), size=64 << 10)) as blocks:
             return list(_parse(self.files[0], next(blocks, Block(b"\n", 1)))[0])
 
-    def _blocks(self, file: DataFile, encoding: Encoding) -> Generator[Block, None, None]:
+    def _blocks(self, number: int, encoding: Encoding) -> Generator[Block, None, None]:
         size = min(2 << 20, lines.block_bytes(len(self.first_names)))
-        return lines.blocks(file, encoding, size=size)
+        return lines.blocks(self.files[number], encoding, size=size)
 
-    def _columns(self, file: DataFile, block: Block) -> tuple[dict[str, pa.Array], set[str]]:
+    def _columns(self, file: DataFile, block: Block) -> tuple[Arrays, set[str]]:
         columns, mixed = _parse(file, block)
         if missing := self.options.get("na_values"):
             for name, array in columns.items():
@@ -165,14 +164,14 @@ class JsonLines(TextReader):
                     columns[name] = pc.if_else(is_missing, None, array)
         return columns, mixed
 
-    def _survey_file(self, file: DataFile, encoding: Encoding) -> tuple[int, _Seen]:
+    def _survey_file(self, number: int, encoding: Encoding) -> tuple[int, _Seen]:
         def observe(block: Block) -> tuple[int, _Seen]:
             columns, mixed = self._columns(file, block)
             where = f"the lines from {block.line:,} of {file}"
             return len(next(iter(columns.values()))), _Seen.of(columns, mixed, where)
 
-        n_rows, seen = 0, _Seen()
-        with closing(self._blocks(file, encoding)) as blocks:
+        file, n_rows, seen = self.files[number], 0, _Seen()
+        with closing(self._blocks(number, encoding)) as blocks:
             for count, found in in_threads(observe, blocks):
                 if count:
                     seen.extend(found, n_rows, str(file))
@@ -182,7 +181,7 @@ class JsonLines(TextReader):
     def _read_through(self) -> Survey:
         seen, parts, encodings = _Seen(), [], []
         for number, file in enumerate(self.files):
-            n_rows, found = self._survey_file(file, encoding := self._encoding(number))
+            n_rows, found = self._survey_file(number, encoding := self._encoding(number))
             encodings.append(encoding.name)
             if n_rows:
                 seen.extend(found, 0, str(file))
@@ -225,23 +224,15 @@ class JsonLines(TextReader):
                 )
         return survey
 
-    def stream(
-        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
-    ) -> Generator[pa.RecordBatch, None, None]:
-        file, hows = self.files[part.file], self.survey.notes["how"]
-
-        def read(block: Block) -> pa.RecordBatch:
-            found, _ = self._columns(file, block)
-            for name in found.keys() & columns.keys():
-                if name not in hows:
-                    if found[name].type == pa.string():  # only spellings of a missing value
-                        found[name] = pa.nulls(len(found[name]))
-                elif not is_number(found[name].type) or columns[name].type == pa.large_string():
-                    found[name] = found[name].cast(pa.string())
-            return self._typed(part, block, found, columns)
-
-        with closing(self._blocks(file, self._encoding(part.file))) as blocks:
-            yield from (in_threads if spool else map)(read, blocks)
+    def _values(self, number: int, block: Block, columns: Mapping[str, Column]) -> Arrays:
+        found, _ = self._columns(self.files[number], block)
+        for name in found.keys() & columns.keys():
+            if name not in self.survey.notes["how"]:
+                if found[name].type == pa.string():  # only spellings of a missing value
+                    found[name] = pa.nulls(len(found[name]))
+            elif not is_number(found[name].type) or columns[name].type == pa.large_string():
+                found[name] = found[name].cast(pa.string())
+        return found
 
 
 class _Seen:
@@ -254,7 +245,7 @@ class _Seen:
         self.where = ""
 
     @classmethod
-    def of(cls, columns: dict[str, pa.Array], mixed: set[str], where: str) -> _Seen:
+    def of(cls, columns: Arrays, mixed: set[str], where: str) -> _Seen:
         seen = cls()
         seen.typed, seen.where = set(mixed), where
         for name, array in columns.items():

@@ -5,9 +5,13 @@ from __future__ import annotations
 import codecs
 import copy
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Collection, Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
-from typing import Any, Self
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +39,9 @@ from oocml.sources.tables.text.training_types import (
     family,
     type_name,
 )
+from oocml.sources.threads import in_threads
+
+Arrays: TypeAlias = dict[str, pa.Array]
 
 
 def _dtype_name(dtype: Any) -> str:
@@ -166,10 +173,24 @@ class TextReader(Surveyed):
             if hows[name] == "text" and name not in known and each.markers & in_use
         }
 
-    def _typed(
-        self, part: Part, block: Block, found: Mapping[str, pa.Array], columns: Mapping[str, Column]
-    ) -> pa.RecordBatch:
+    @abstractmethod
+    def _blocks(self, number: int, encoding: Encoding) -> Generator[Block, None, None]:
+        """The whole records of one file."""
+
+    @abstractmethod
+    def _values(self, number: int, block: Block, columns: Mapping[str, Column]) -> Arrays:
+        """A block's columns: as text, unless the parser has already given them their type."""
+
+    def stream(
+        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
+    ) -> Generator[pa.RecordBatch, None, None]:
+        with closing(self._blocks(part.file, self._encoding(part.file))) as blocks:
+            # A reader that may stop half-way, as one without a spool does, must hold no threads.
+            yield from (in_threads if spool else map)(partial(self._typed, part, columns), blocks)
+
+    def _typed(self, part: Part, columns: Mapping[str, Column], block: Block) -> pa.RecordBatch:
         """Those of a block's columns that are wanted; or any one, to tell the number of rows."""
+        found = self._values(part.file, block, columns)
         typed, hows = {}, self.survey.notes["how"]
         for name, column in columns.items():
             if name in hows and name in found and found[name].type == pa.string():
