@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from oocml.sources.base import Derived
 from oocml.sources.batches import Batch, Rows, is_record, is_tensor, keys, rebuild
-from oocml.views.mapped import Rowwise
 
 
-class Uncollated(Rowwise):
+class Uncollated(Derived):
     """A source whose batches are plain lists of another's observations."""
 
     def read(self, rows: Rows) -> Batch:

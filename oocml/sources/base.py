@@ -120,6 +120,31 @@ class Source(ABC):
             yield from child.walk()
 
 
+class Derived(Source):
+    """A source over `base`. Its rows, spec and storage are the base's, unless it says otherwise."""
+
+    def __init__(self, base: Source) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    @property
+    def children(self) -> tuple[Source, ...]:
+        return (self.base,)
+
+    @property
+    def spec(self) -> Spec:
+        return self.base.spec
+
+    @property
+    def layout(self) -> Layout:
+        return self.base.layout
+
+    def place_of(self, rows: Rows) -> Places:
+        return self.base.place_of(rows)
+
+
 class ReadNote(str):
     """The note that marks an error as raised by a read. The error keeps its own type."""
 

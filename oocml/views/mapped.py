@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oocml.sources.base import Layout, Places, Source, load, spread
+from oocml.sources.base import Derived, Layout, Source, load, spread
 from oocml.sources.batches import (
     Batch,
     Deferred,
@@ -31,31 +31,6 @@ from oocml.sources.spec import Spec, check_batch, spec_of
 from oocml.views.selection import Selected, select
 
 
-class Rowwise(Source):
-    """A source with the rows, and so the storage, of `base`."""
-
-    def __init__(self, base: Source) -> None:
-        self.base = base
-
-    def __len__(self) -> int:
-        return len(self.base)
-
-    @property
-    def children(self) -> tuple[Source, ...]:
-        return (self.base,)
-
-    @property
-    def spec(self) -> Spec:
-        return self.base.spec
-
-    @property
-    def layout(self) -> Layout:
-        return self.base.layout
-
-    def place_of(self, rows: Rows) -> Places:
-        return self.base.place_of(rows)
-
-
 def _apply(fn: Callable[[Batch], Batch], batch: Batch) -> Batch:
     """`fn(batch)`; put off, if the batch is, until its rows are taken."""
     if is_deferred(batch):
@@ -63,7 +38,7 @@ def _apply(fn: Callable[[Batch], Batch], batch: Batch) -> Batch:
     return fn(batch)
 
 
-class Mapped(Rowwise):
+class Mapped(Derived):
     """A function applied to each batch, or to the field with the key `on`."""
 
     def __init__(self, base: Source, fn: Callable[[Batch], Batch], on: Hashable = None) -> None:
@@ -148,7 +123,7 @@ def pick(source: Source, key: Hashable) -> Source:
     return SelectedField(source, key)
 
 
-class SelectedField(Rowwise):
+class SelectedField(Derived):
     def __init__(self, whole: Source, key: Hashable) -> None:
         super().__init__(whole.only([key]))
         self.whole, self.key = whole, key

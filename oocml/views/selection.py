@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from oocml.sources.base import Layout, Link, Places, Source
+from oocml.sources.base import Derived, Layout, Link, Places, Source
 from oocml.sources.batches import Batch, Rows
 from oocml.sources.spec import Spec
 
@@ -76,26 +76,18 @@ def select(source: Source, index: Index) -> Source:
     return Selected(source, index)
 
 
-class Selected(Source):
+class Selected(Derived):
     def __init__(self, base: Source, index: Index) -> None:
         self.base, self.index = base, index
 
     def __len__(self) -> int:
         return len(self.index)
 
-    @property
-    def children(self) -> tuple[Source, ...]:
-        return (self.base,)
-
     def read(self, rows: Rows) -> Batch:
         return self.base.read(lookup(self.index, rows))
 
     def items(self, rows: Rows) -> list[Batch]:
         return self.base.items(lookup(self.index, rows))
-
-    @property
-    def spec(self) -> Spec:
-        return self.base.spec
 
     @property
     def structure(self) -> Spec:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from oocml.arguments import check_count
-from oocml.sources.base import Layout, Link, Mask, Places, Source, expand
+from oocml.sources.base import Derived, Layout, Link, Mask, Places, Source, expand
 from oocml.sources.batches import (
     Batch,
     Deferred,
@@ -118,7 +117,7 @@ def _drop_column(name: Hashable, frame: Any) -> Any:
     return frame.drop(columns=[name])
 
 
-class Windows(Source):
+class Windows(Derived):
     """Windows, in the order in which they end. A read holds each row behind them once."""
 
     def __init__(
@@ -141,10 +140,6 @@ class Windows(Source):
 
     def __len__(self) -> int:
         return len(self.starts)
-
-    @property
-    def children(self) -> tuple[Source, ...]:
-        return (self.base,)
 
     @property
     def span(self) -> int:
@@ -220,20 +215,15 @@ class Windows(Source):
         return self.base.place_of(lookup(self.starts, rows))
 
     def only(self, wanted: Collection[Hashable]) -> Source:
-        if self.horizon and 0 in wanted:
-            return self
-        narrow = copy.copy(self)
-        for cached in ("spec", "layout"):
-            narrow.__dict__.pop(cached, None)
         if not self.horizon:
-            narrow.base = self.base.only(wanted)
-            return narrow
+            return Windows(self.base.only(wanted), self.starts, self.size, 0, None, self.ends)
+        if 0 in wanted:
+            return self
+        base, target = self.base, self.target
+        if target is not None and is_record(base.structure):
+            base, target = pick(base, key_of(base.structure, target)), None
+        narrow = Windows(base, self.starts, self.size, self.horizon, target, self.ends)
         narrow.with_features = False
-        if self.target is not None and is_record(self.base.structure):
-            narrow.base, narrow.target = (
-                pick(self.base, key_of(self.base.structure, self.target)),
-                None,
-            )
         return narrow
 
     def behind(self, rows: Rows) -> Iterator[Link]:
