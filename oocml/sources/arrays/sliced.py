@@ -50,7 +50,7 @@ class Sliced(Source, Store):
     def opened(self) -> AbstractContextManager[Fill]:
         """Open the storage for one `read`. No handle outlives it, so none can leak or go stale."""
 
-    def opened_by_chunk(self) -> AbstractContextManager[Callable[[tuple[slice, ...]], Any]]:
+    def opened_by_chunk(self) -> AbstractContextManager[Callable[[Any], Any]]:
         """Like `opened`, for an array whose chunks divide its rows."""
         raise NotImplementedError
 
@@ -175,23 +175,8 @@ class Sliced(Source, Store):
                 yield
 
 
-class ArrayLike(Sliced):
-    """Anything with `shape`, `dtype` and slicing, such as a Zarr array."""
-
-    def __init__(self, array: Any) -> None:
-        chunks = getattr(array, "chunks", None) or (1,)
-        # Dask lists the size of every chunk where others give one size.
-        sizes = [int(max(size) if isinstance(size, tuple) else size) for size in chunks]
-        super().__init__(tuple(map(int, array.shape)), np.dtype(array.dtype), sizes)
-        self.array, self.is_text = array, self.dtype.kind == "T"
-
-    @property
-    def identity(self) -> Hashable:
-        return id(self.array)
-
-    @contextmanager
-    def opened_by_chunk(self) -> Iterator[Callable[[Any], Any]]:
-        yield self.array.__getitem__
+class Indexed(Sliced):
+    """An array that a library reads by index, through `opened_by_chunk`."""
 
     @contextmanager
     def opened(self) -> Iterator[Fill]:
@@ -208,6 +193,25 @@ class ArrayLike(Sliced):
                 out[...] = rows
 
             yield fill
+
+
+class ArrayLike(Indexed):
+    """Anything with `shape`, `dtype` and slicing, such as a Zarr array."""
+
+    def __init__(self, array: Any) -> None:
+        chunks = getattr(array, "chunks", None) or (1,)
+        # Dask lists the size of every chunk where others give one size.
+        sizes = [int(max(size) if isinstance(size, tuple) else size) for size in chunks]
+        super().__init__(tuple(map(int, array.shape)), np.dtype(array.dtype), sizes)
+        self.array, self.is_text = array, self.dtype.kind == "T"
+
+    @property
+    def identity(self) -> Hashable:
+        return id(self.array)
+
+    @contextmanager
+    def opened_by_chunk(self) -> Iterator[Callable[[Any], Any]]:
+        yield self.array.__getitem__
 
     def __repr__(self) -> str:
         return f"{type(self.array).__name__}{self.shape}"

@@ -23,7 +23,7 @@ from oocml.sources.arrays.hdf5.files import buffered, flushed, open_hdf5
 from oocml.sources.arrays.hdf5.virtual import check_descriptors, source_files, too_many_files
 from oocml.sources.arrays.packing import warn_if_packed
 from oocml.sources.arrays.raw import FortranArray, RawArray
-from oocml.sources.arrays.sliced import UNIT_BYTES, Sliced
+from oocml.sources.arrays.sliced import UNIT_BYTES, Indexed, Sliced
 from oocml.sources.filesystem.files import DataFile, LocalFile
 from oocml.sources.filesystem.spans import Fill
 from oocml.sources.staging.store import Store
@@ -177,7 +177,7 @@ def _load_filters(filters: tuple[int, ...], label: str) -> None:
             )
 
 
-class _Dataset(Sliced):
+class _Dataset(Indexed):
     """A dataset that HDF5 itself decodes."""
 
     def __init__(self, dataset: h5py.Dataset, label: str) -> None:
@@ -197,18 +197,9 @@ class _Dataset(Sliced):
         return (dataset.asstr("utf-8") if self.is_text else dataset)[index[: self.n_axes]]
 
     @contextmanager
-    def opened_by_chunk(self) -> Iterator[Callable[[tuple[slice, ...]], Any]]:
+    def opened_by_chunk(self) -> Iterator[Callable[[Any], Any]]:
         with self._dataset() as dataset:
-            yield partial(self._read, dataset)
-
-    @contextmanager
-    def opened(self) -> Iterator[Fill]:
-        with self.opened_by_chunk() as read:
-
-            def fill(start: int, out: NDArray[Any]) -> None:
-                out[...] = read((slice(start, start + len(out)),))
-
-            yield fill
+            yield lambda index: self._read(dataset, np.index_exp[index])
 
     def __repr__(self) -> str:
         return f"{self.label}{self.shape}"
