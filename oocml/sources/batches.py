@@ -44,6 +44,10 @@ def is_sparse_tensor(value: Any) -> bool:
     return is_tensor(value) and value.layout != sys.modules["torch"].strided
 
 
+def is_arrow(value: object) -> bool:
+    return type(value).__module__.startswith("pyarrow") and hasattr(value, "column_names")
+
+
 def is_record(value: object) -> bool:
     return isinstance(value, tuple | dict)
 
@@ -65,10 +69,12 @@ def rebuild(like: Batch, values: Iterable[Any]) -> Batch:
     return type(like)(*values) if hasattr(like, "_fields") else tuple(values)
 
 
-def map_leaves(fn: Callable[[Any], Any], batch: Batch) -> Batch:
-    if is_record(batch):
-        return rebuild(batch, [map_leaves(fn, batch[key]) for key in keys(batch)])
-    return fn(batch)
+def map_leaves(fn: Callable[..., Any], batch: Batch, *others: Batch) -> Batch:
+    """`fn` of each leaf, and of the leaves in the same place in `others`."""
+    if not is_record(batch):
+        return fn(batch, *others)
+    fields = ([each[key] for each in (batch, *others)] for key in keys(batch))
+    return rebuild(batch, [map_leaves(fn, *field) for field in fields])
 
 
 def leaves(batch: Batch) -> Iterator[Any]:
@@ -145,13 +151,6 @@ def duplicate(batch: Batch) -> Batch:
     return take(batch, np.arange(n_rows(batch)))
 
 
-def reorder(batch: Batch, rows: Rows) -> Batch:
-    """Like `take`, but what is deferred stays so."""
-    if is_deferred(batch):
-        return Deferred(len(rows), lambda wanted: take(batch, rows[wanted]))
-    return take(batch, rows)
-
-
 def concat(batches: Sequence[Batch]) -> Batch:
     """The rows of several batches of one type, in order."""
     first = batches[0]
@@ -194,7 +193,12 @@ def gather(readers: Sequence[Callable[[Rows], Batch]], edges: Rows, rows: Rows) 
         return readers[0](rows)
     batch = concat([readers[part](within) for part, _, within in shares])
     places = np.concatenate([places for _, places, _ in shares])
-    return batch if is_increasing(places) else reorder(batch, np.argsort(places))
+    if is_increasing(places):
+        return batch
+    order = np.argsort(places)
+    if is_deferred(batch):  # and stays so
+        return Deferred(len(order), lambda wanted: take(batch, order[wanted]))
+    return take(batch, order)
 
 
 def is_increasing(rows: Rows) -> bool:

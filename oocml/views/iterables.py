@@ -5,32 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from oocml.sources.base import Source
-from oocml.sources.batches import (
-    Batch,
-    is_frame,
-    is_record,
-    is_sparse,
-    keys,
-    leaves,
-    map_leaves,
-    n_rows,
-    rebuild,
-)
+from oocml.sources.batches import Batch, is_arrow, is_frame, is_sparse, leaves, map_leaves, n_rows
 from oocml.sources.record import ROLES, with_roles
 from oocml.sources.spec import spec_of
 from oocml.sources.staging import scratch as folders
 from oocml.views.mapped import Mapped
 from oocml.views.view import ObsView
-
-if TYPE_CHECKING:
-    from oocml.sources.tables.spooled import Spool
-
-_FETCHED_VALUES = 200_000
 
 
 def from_batches(
@@ -75,12 +60,12 @@ def from_batches(
                         "Yield (X, y) pairs, or dicts whose keys are the roles, and name none."
                     )
             _check_like(first, outline, batch, number)
-            _each_leaf(_append, spools, batch)
+            map_leaves(Spool.add, spools, batch)
         if spools is None:
             raise ValueError("from_batches needs at least one batch. Was the iterator used up?")
         if first == "table":
             return ObsView(with_roles(spools.finish(roles)))
-        return ObsView(_each_leaf(_finish, spools, first))
+        return ObsView(map_leaves(_finish, spools, first))
     except OSError as error:
         if folders.is_full(error):
             error.add_note(f"Free some space in {place}, or choose another folder with scratch=.")
@@ -91,7 +76,9 @@ def from_batches(
 
 def _batches(given: Any) -> Iterator[Batch]:
     if hasattr(given, "fetchmany"):
-        return _fetched(given)
+        from oocml.sources.tables.to_arrow import cursor_batches
+
+        return cursor_batches(given)
     if isinstance(given, str | bytes | os.PathLike | Mapping) or hasattr(given, "shape"):
         raise TypeError(
             f"from_batches takes an iterable of batches; got a {type(given).__name__}. For one "
@@ -106,36 +93,9 @@ def _as_batch(batch: Any) -> Batch:
     return tuple(batch) if is_fields else batch
 
 
-def _fetched(cursor: Any) -> Iterator[Batch]:
-    import pyarrow as pa
-
-    from oocml.sources.tables.to_arrow import arrow_columns
-
-    rows = cursor.fetchmany(100)  # some drivers describe their columns only after this
-    if hasattr(cursor, "keys"):
-        names = list(cursor.keys())
-    else:
-        names = [column[0] for column in cursor.description or ()]
-    if not names:
-        raise ValueError("The cursor has no result. Execute a SELECT on it first.")
-    while True:
-        values = [row.values() if isinstance(row, Mapping) else row for row in rows]
-        columns = zip(*values, strict=True) if rows else [()] * len(names)
-        pairs = [
-            next(arrow_columns(name, list(each))) for name, each in zip(names, columns, strict=True)
-        ]
-        yield pa.record_batch([array for _, array in pairs], names)
-        if not (rows := cursor.fetchmany(max(1, _FETCHED_VALUES // len(names)))):
-            return
-
-
-def _is_arrow(leaf: Any) -> bool:
-    return type(leaf).__module__.startswith("pyarrow") and hasattr(leaf, "column_names")
-
-
 def _outline(leaf: Any) -> Any:
     """What must stay the same from batch to batch."""
-    if is_frame(leaf) or _is_arrow(leaf):
+    if is_frame(leaf) or is_arrow(leaf):
         return "table"
     field = spec_of(leaf)
     if is_sparse(leaf):
@@ -156,34 +116,11 @@ def _check_like(first: Any, outline: Any, batch: Batch, number: int) -> None:
         )
 
 
-def _each_leaf(fn: Any, spools: Any, other: Any) -> Any:
-    if not is_record(spools):
-        return fn(spools, other)
-    return rebuild(spools, [_each_leaf(fn, spools[key], other[key]) for key in keys(spools)])
-
-
-def _append(spool: Spool, leaf: Any) -> None:
-    import pyarrow as pa
-
-    from oocml.sources.tables.columns import no_rows, plain_type
-    from oocml.sources.tables.to_arrow import arrow_columns
-
-    if is_sparse(leaf):
-        rows = leaf.tocsr()
-        parts = {"indices": rows.indices, "data": rows.data}
-        spool.append([(k, pa.LargeListArray.from_arrays(rows.indptr, v)) for k, v in parts.items()])
-    elif _is_arrow(leaf):
-        for batch in pa.table(leaf).to_batches() or [no_rows(leaf.schema)]:
-            arrays = [array.cast(plain_type(array.type)) for array in batch.columns]
-            spool.append(list(zip(batch.schema.names, arrays, strict=True)))
-    else:
-        spool.append(list(arrow_columns("values", leaf)))
-
-
-def _finish(spool: Spool, outline: Any) -> Source:
+def _finish(spool: Any, outline: Any) -> Source:
     if isinstance(outline, _Sparse):
         return Mapped(spool.finish({})["X"], outline)
-    return spool.finish({"X": spool.names if outline == "table" else "values"})["X"]
+    source: Source = spool.finish({"X": spool.names if outline == "table" else "values"})["X"]
+    return source
 
 
 @dataclass(frozen=True)

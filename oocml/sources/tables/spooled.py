@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from oocml.sources.base import Layout, Places, Source
-from oocml.sources.batches import Batch, Rows
+from oocml.sources.batches import Batch, Rows, is_arrow, is_sparse
 from oocml.sources.filesystem.files import LocalFile
 from oocml.sources.record import ROLES
 from oocml.sources.staging.copies import OwnCopy
-from oocml.sources.tables.columns import Column, check_distinct, joined, plain_type
+from oocml.sources.tables.columns import Column, check_distinct, joined, no_rows, plain_type
 from oocml.sources.tables.forms import Form
 from oocml.sources.tables.ipc import Ipc
 from oocml.sources.tables.reader import BATCH_BYTES
 from oocml.sources.tables.table import Table, TableColumns
+from oocml.sources.tables.to_arrow import arrow_columns
 
 
 class Spool:
@@ -32,7 +33,19 @@ class Spool:
         self.names: list[str] | None = None
         self.types: dict[str, Column] = {}
 
-    def append(self, columns: list[tuple[str, pa.Array]]) -> None:
+    def add(self, leaf: Any) -> None:
+        if is_sparse(leaf):
+            rows = leaf.tocsr()
+            lists = partial(pa.LargeListArray.from_arrays, rows.indptr)
+            self._append([("indices", lists(rows.indices)), ("data", lists(rows.data))])
+        elif is_arrow(leaf):
+            for batch in pa.table(leaf).to_batches() or [no_rows(leaf.schema)]:
+                arrays = [array.cast(plain_type(array.type)) for array in batch.columns]
+                self._append(list(zip(batch.schema.names, arrays, strict=True)))
+        else:
+            self._append(list(arrow_columns("values", leaf)))
+
+    def _append(self, columns: list[tuple[str, pa.Array]]) -> None:
         names = [name for name, _ in columns]
         check_distinct(names, "a batch")
         self.names = self.names or names

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from oocml.sources.batches import (
     keys,
     names,
 )
+
+_FETCHED_VALUES = 200_000
 
 
 def named_leaves(batch: Batch, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -72,3 +74,23 @@ def _plain(value: Any) -> Any:
     if is_tensor(value):
         value = value.detach().cpu().numpy()
     return list(map(_plain, value)) if getattr(value, "ndim", 0) > 1 else value
+
+
+def cursor_batches(cursor: Any) -> Iterator[pa.RecordBatch]:
+    """The rows of a database cursor, as Arrow batches."""
+    rows = cursor.fetchmany(100)  # some drivers describe their columns only after this
+    if hasattr(cursor, "keys"):
+        names = list(cursor.keys())
+    else:
+        names = [column[0] for column in cursor.description or ()]
+    if not names:
+        raise ValueError("The cursor has no result. Execute a SELECT on it first.")
+    while True:
+        values = [row.values() if isinstance(row, Mapping) else row for row in rows]
+        columns = zip(*values, strict=True) if rows else [()] * len(names)
+        pairs = [
+            next(arrow_columns(name, list(each))) for name, each in zip(names, columns, strict=True)
+        ]
+        yield pa.record_batch([array for _, array in pairs], names)
+        if not (rows := cursor.fetchmany(max(1, _FETCHED_VALUES // len(names)))):
+            return
