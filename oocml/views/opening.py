@@ -81,7 +81,11 @@ def open(  # noqa: A001
     folder = None if scratch is None else check_folder("scratch", scratch)
     kept = None if cache is None else _cache_folder(cache)
     if kind in ("Parquet", "Arrow", "CSV", "JSON Lines"):
-        fields = _open_table(kind, found, roles, format_options, kept)
+        from oocml.sources.tables.table import open_table
+
+        reader = _table_reader(kind, _files(found), roles, format_options)
+        reader.cache = kept
+        fields = open_table(reader, roles, listing.partitions(found))
     elif kind == "WebDataset":
         from oocml.sources.tables.webdataset import open_shards
 
@@ -130,32 +134,17 @@ def _cache_folder(cache: Any) -> Path:
     return folder
 
 
-def _open_table(
-    kind: str,
-    found: Sequence[Found],
-    roles: Mapping[str, Any],
-    options: Mapping[str, Any],
-    cache: Path | None,
-) -> dict[str, Source]:
-    import pyarrow as pa
-
-    from oocml.sources.tables import ipc, parquet, table
+def _table_reader(
+    kind: str, files: Sequence[DataFile], roles: Mapping[str, Any], options: Mapping[str, Any]
+) -> Any:
+    from oocml.sources.tables import ipc, parquet
     from oocml.sources.tables.text import csv, jsonl
 
-    files = _files(found)
-    partitions = {key: pa.array(values) for key, values in listing.partitions(found).items()}
-    if kind == "Parquet":
-        return table.open_table(parquet.Parquet(files), roles, partitions)
-    expected = [name for name in roles.values() if isinstance(name, str)]
-    reader = (
-        ipc.Ipc(files)
-        if kind == "Arrow"
-        else csv.Csv(files, options, expected)
-        if kind == "CSV"
-        else jsonl.JsonLines(files, options)
-    )
-    reader.cache = cache
-    return table.open_table(reader, roles, partitions)
+    if kind == "CSV":
+        return csv.Csv(files, options, [name for name in roles.values() if isinstance(name, str)])
+    if kind == "JSON Lines":
+        return jsonl.JsonLines(files, options)
+    return parquet.Parquet(files) if kind == "Parquet" else ipc.Ipc(files)
 
 
 def _catalog(kind: str, what: Any) -> Catalog:

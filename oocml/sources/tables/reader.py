@@ -31,6 +31,7 @@ class TableReader(ABC):
     """The rows of some files of one format, end to end."""
 
     is_text = False  # all columns are decoded together, and slowly
+    cache: Path | None = None  # where to keep what a scan of the files has found
 
     def __init__(self, files: Sequence[DataFile]) -> None:
         self.files = tuple(files)

@@ -8,7 +8,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -60,8 +59,6 @@ class Survey:
 
 
 class Surveyed(TableReader):
-    cache: Path | None = None
-
     @abstractmethod
     def _read_through(self) -> Survey: ...
 

@@ -30,12 +30,13 @@ _UNCOPIED_BYTES = 1 << 20  # text is parsed this far before that is worth a copy
 
 
 def open_table(
-    reader: TableReader, roles: Mapping[str, Any], partitions: Mapping[str, pa.Array]
+    reader: TableReader, roles: Mapping[str, Any], partitions: Mapping[str, list[Any]]
 ) -> dict[str, Source]:
     """`partitions` has a value for each file, of each column that the folders' names hold."""
     wanted = [role for role in ROLES if role in roles or role == "X"]
     shares = [wanted] if reader.is_text else [[role] for role in wanted]
-    tables = [Table(reader, roles, share, partitions) for share in shares]
+    arrays = {key: pa.array(values) for key, values in partitions.items()}
+    tables = [Table(reader, roles, share, arrays) for share in shares]
     try:
         assign(roles, list(dict.fromkeys([*reader.first_names, *partitions])), (), tables[0])
     except (KeyError, ValueError):
