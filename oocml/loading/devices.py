@@ -89,7 +89,7 @@ class Transfer:
     def __init__(self, batch: Batch, device: Any) -> None:
         self.device, self.in_flight = device, list[Any]()
         if device.type != "cuda":
-            self.batch = self._copy(batch)
+            self.batch = map_leaves(self._copy_leaf, batch)
             return
         cuda = _torch().cuda
         copying, events = _copy_stream(device)
@@ -98,15 +98,12 @@ class Transfer:
         self.computing = cuda.current_stream(device)
         events.append(self.computing.record_event())
         with cuda.stream(copying):
-            self.batch = self._copy(batch)
+            self.batch = map_leaves(self._copy_leaf, batch)
         self.copied = copying.record_event()
-
-    def _copy(self, batch: Batch) -> Batch:
-        return map_leaves(self._copy_leaf, batch)
 
     def _copy_leaf(self, leaf: Any) -> Any:
         if isinstance(leaf, list):  # ragged rows, or the fields that torch's own collate gives
-            return [self._copy(each) for each in leaf]
+            return [map_leaves(self._copy_leaf, each) for each in leaf]
         torch, tensor = _torch(), as_tensor(leaf)
         if not is_tensor(tensor):
             return leaf

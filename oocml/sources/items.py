@@ -34,6 +34,8 @@ _REMEDY = (
 class Items(Source):
     """Anything with `__len__` and `__getitem__`, such as a list or a torch Dataset."""
 
+    has_header = False
+
     def __init__(self, container: Any) -> None:
         self.container = container
         self.length = len(container)
@@ -85,10 +87,6 @@ class Items(Source):
     def layout(self) -> Layout:
         in_memory = isinstance(self.container, list | range)
         return Layout(self._survey[1], len(self), by_item=not in_memory)
-
-    @property
-    def has_header(self) -> bool:
-        return False
 
     @property
     def identity(self) -> Hashable:

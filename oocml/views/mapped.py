@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from operator import itemgetter
 
 import numpy as np
 
@@ -40,6 +40,8 @@ def _apply(fn: Callable[[Batch], Batch], batch: Batch) -> Batch:
 
 class Mapped(Derived):
     """A function applied to each batch, or to the field with the key `on`."""
+
+    has_header = False
 
     def __init__(self, base: Source, fn: Callable[[Batch], Batch], on: Hashable = None) -> None:
         super().__init__(base)
@@ -97,10 +99,6 @@ class Mapped(Derived):
             return replace(layout, built_bytes=max(layout.built_bytes, row_bytes))
         return replace(layout, row_bytes=max(layout.row_bytes, row_bytes))
 
-    @property
-    def has_header(self) -> bool:
-        return False
-
     def only(self, wanted: Collection[Hashable]) -> Source:
         if self.on is None:
             return self
@@ -129,10 +127,7 @@ class SelectedField(Derived):
         self.whole, self.key = whole, key
 
     def read(self, rows: Rows) -> Batch:
-        return _apply(self._pick, self.base.read(rows))
-
-    def _pick(self, batch: Batch) -> Any:
-        return batch[self.key]
+        return _apply(itemgetter(self.key), self.base.read(rows))
 
     @cached_property
     def spec(self) -> Spec:

@@ -78,14 +78,10 @@ class Sliced(Source, Store):
         return {"files": [file.origin for file in self.files], **self.reading}
 
     @property
-    def is_costly(self) -> bool:
-        """Whether a copy would be quicker to read."""
-        return self.chunks[0] > 1 or self.prefers_copy
-
-    @property
     def store(self) -> Store | None:
         can_copy = not self.dtype.hasobject or (self.is_text and len(self.shape) == 1)
-        return self if self.is_costly and can_copy and 0 not in self.shape else None
+        is_costly = self.chunks[0] > 1 or self.prefers_copy  # a copy would be quicker to read
+        return self if is_costly and can_copy and 0 not in self.shape else None
 
     def read(self, rows: Rows) -> Batch:
         if not is_increasing(rows):

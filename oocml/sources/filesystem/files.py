@@ -112,6 +112,7 @@ class LocalFile(DataFile):
     size: int
     modified_ns: int
     created_ns: int = field(compare=False)
+    is_local = True
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> LocalFile:
@@ -138,10 +139,6 @@ class LocalFile(DataFile):
     @property
     def stamp(self) -> Hashable:
         return self.created_ns
-
-    @property
-    def is_local(self) -> bool:
-        return True
 
     def __str__(self) -> str:
         return str(self.path)

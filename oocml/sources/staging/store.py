@@ -13,7 +13,6 @@ import uuid
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -200,9 +199,7 @@ class Store(ABC):
 
         with copy.filling:
             try:
-                with closing(in_threads(decode, copy.lacks(units).tolist(), stop)) as decoded:
-                    for _ in decoded:
-                        pass
+                list(in_threads(decode, copy.lacks(units).tolist(), stop))
             except OSError as error:
                 is_full = scratch.is_full(error)
                 if not is_full and not str(error.filename).startswith(str(copy.path)):

@@ -107,13 +107,11 @@ class _SpooledTable(Table):
 
 
 class _SpooledColumns(TableColumns):
+    store = None
+
     @cached_property
     def layout(self) -> Layout:
         return Layout(self.form.peak_row_bytes(len(self)), len(self))
-
-    @property
-    def store(self) -> None:
-        return None
 
     def place_of(self, rows: Rows) -> Places:
         return Source.place_of(self, rows)
