@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from oocml.sources.filesystem.files import DataFile, LocalFile
-from oocml.sources.staging.cache import digest
+from oocml.sources.filesystem.files import DataFile, LocalFile, digest
 
 T = TypeVar("T")
 

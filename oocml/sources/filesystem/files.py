@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import errno
+import hashlib
+import json
 import os
 import re
 from abc import ABC, abstractmethod
@@ -97,6 +99,10 @@ def is_fault_of_file(error: Exception) -> bool:
         errno.EINVAL,
     )  # that of a seek out of range
     return not (has_code or isinstance(error, of_system) or is_explained)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
 def changed(what: object) -> OSError:

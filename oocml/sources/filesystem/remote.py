@@ -14,8 +14,7 @@ from urllib.parse import parse_qsl, unquote
 
 from oocml.extras import require
 from oocml.sources.filesystem.disks import Disk
-from oocml.sources.filesystem.files import DataFile
-from oocml.sources.staging.cache import digest
+from oocml.sources.filesystem.files import DataFile, digest
 
 T = TypeVar("T")
 

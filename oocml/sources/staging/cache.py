@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import shutil
 from collections.abc import Sequence
@@ -12,12 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from oocml.atomic import flush_to_disk
-from oocml.sources.filesystem.files import DataFile
+from oocml.sources.filesystem.files import DataFile, digest
 from oocml.sources.staging.copies import VERSION
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
 def key_of(files: Sequence[DataFile], reading: Any) -> str:
