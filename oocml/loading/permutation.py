@@ -32,10 +32,8 @@ def permute(place: int, n: int, keys: Words) -> Rows:
     while len(pending):
         left, right, key = values[pending] >> half, values[pending] & low_bits, keys[pending]
         for turn in range(4):
-            left, right = (
-                right,
-                left ^ (scramble(key ^ (right * np.uint64(4) + np.uint64(turn))) & low_bits),
-            )
+            mixed = scramble(key ^ (right * np.uint64(4) + np.uint64(turn))) & low_bits
+            left, right = right, left ^ mixed
         values[pending] = (left << half) | right
         pending = pending[values[pending] >= n]
     return values.astype(np.int64)

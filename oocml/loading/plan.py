@@ -172,11 +172,8 @@ class Plan:
         if not poor.any():
             return np.flatnonzero(poor)
         edges = equal.edges_around(stored, poor, mean)
-        if (
-            len(edges) > 2 * len(equal)
-            and self.layout.chunk_rows > 1
-            and not self._can_cut_chunks()
-        ):
+        is_chunked = self.layout.chunk_rows > 1
+        if len(edges) > 2 * len(equal) and is_chunked and not self._can_cut_chunks():
             return np.flatnonzero(poor)  # each buffer would decode most of the data
         self.by_class = Stripes(edges, -(-self.n // self.budget.buffer_rows(2 * len(edges))))
         return np.flatnonzero(self.by_class.poorly_mixed(stored)[0])

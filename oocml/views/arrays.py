@@ -24,10 +24,7 @@ def open_catalog(
     if table is not None:
         return open_array(_find(catalog, "table", table), roles)
     named = {role: catalog.get(name) for role, name in roles.items() if isinstance(name, str)}
-    if (
-        not any(array is not None for array in named.values())
-        and len(names := catalog.names()) == 1
-    ):
+    if all(array is None for array in named.values()) and len(names := catalog.names()) == 1:
         array = _find(catalog, "X", names[0])
         if array.dtype.names or names == [""]:
             return open_array(array, roles)

@@ -238,9 +238,8 @@ class Windows(Derived):
 
     def __repr__(self) -> str:
         stride = self.starts.step if isinstance(self.starts, range) else 1
-        options = f", stride={stride}" * (stride > 1) + f", horizon={self.horizon}" * (
-            self.horizon > 0
-        )
+        options = f", stride={stride}" if stride > 1 else ""
+        options += f", horizon={self.horizon}" if self.horizon else ""
         return f"sliding_window({self.base!r}, {self.size}{options})"
 
 

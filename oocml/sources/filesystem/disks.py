@@ -68,9 +68,8 @@ class LocalDisk(Disk):
         for folder, inner, names in os.walk(path, onerror=fail, followlinks=True):
             inner[:] = filter(enters, inner)
             for name in filter(enters, names):
-                found[Path(folder, name).relative_to(path).as_posix()] = LocalFile.at(
-                    Path(folder, name)
-                )
+                file = Path(folder, name)
+                found[file.relative_to(path).as_posix()] = LocalFile.at(file)
         return found
 
     def glob(self, pattern: str) -> dict[str, DataFile | None]:

@@ -111,11 +111,8 @@ class RemoteDisk(Disk):
         for secret in self._secrets:
             cause = cause.replace(secret, "***")
         where, status = self.show(path), getattr(error, "status", None)
-        if (
-            isinstance(error, PermissionError)
-            or "Credential" in type(error).__name__
-            or status in (401, 403)
-        ):
+        is_refused = isinstance(error, PermissionError) or status in (401, 403)
+        if is_refused or "Credential" in type(error).__name__:
             return PermissionError(
                 errno.EACCES, f"Access to {where} was refused ({cause}). Check storage_options."
             )

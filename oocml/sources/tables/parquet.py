@@ -72,9 +72,8 @@ class _Summary:
         self.columns: dict[str, Column] = {}
         self.uncounted: set[str] = set()  # integers or bools without a count of missing values
         self.lengths: dict[str, set[float]] = {}  # the mean of a list column in each row group
-        self.large: dict[
-            str, tuple[float, int]
-        ] = {}  # bytes a row and number of the densest such group
+        # The bytes a row, and the number, of a column's densest large row group.
+        self.large: dict[str, tuple[float, int]] = {}
         counts = [_n_leaves(field.type) for field in self.schema]
         for field, first, count in zip(self.schema, accumulate([0, *counts]), counts, strict=False):
             kind = facts.plain_type(field.type)
@@ -89,9 +88,8 @@ class _Summary:
         column = replace(column, nbytes=sum(sizes))
         if not pa.types.is_primitive(column.type):
             for number, group, size in zip(self.filled, groups, sizes, strict=True):
-                column = replace(
-                    column, density=column.density.then(Density(0, group.num_rows, size))
-                )
+                density = column.density.then(Density(0, group.num_rows, size))
+                column = replace(column, density=density)
                 if size > _UNEVEN_BYTES:
                     known = self.large.get(field.name, (0, 0))
                     self.large[field.name] = max(known, (size / group.num_rows, number))
@@ -227,11 +225,9 @@ class Parquet(SchemaReader):
 
 def _row_bytes(column: Column, n_rows: int) -> int:
     is_fixed = pa.types.is_primitive(column.type) and column.type != pa.null()
-    return int(
-        -(-column.type.bit_width // 8)
-        if is_fixed
-        else max(8, column.nbytes // n_rows, column.density.peak)
-    )
+    if is_fixed:
+        return int(-(-column.type.bit_width // 8))
+    return int(max(8, column.nbytes // n_rows, column.density.peak))
 
 
 def _joined(bands: list[pa.RecordBatch]) -> pa.RecordBatch:

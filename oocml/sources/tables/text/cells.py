@@ -83,21 +83,15 @@ class Evidence:
             if usable.null_count > cells.null_count:
                 spelt = pc.utf8_trim_whitespace(cells.filter(usable.is_null()).unique())
                 markers = frozenset(filter(None, spelt.to_pylist()))
-            if not len(present):
-                return cls(
-                    has_missing=len(cells) > 0,
-                    nbytes=cells.nbytes,
-                    markers=markers,
-                    density=density,
-                )
-            facts = _facts(present)
+            facts = _facts(present) if len(present) else None
+        n, nbytes = len(present), cells.nbytes
+        found = cls(has_missing=n < len(cells), nbytes=nbytes, markers=markers, density=density)
+        if facts is None:  # no cell has a value
+            return found
         if "whole." in facts:
             shortest, longest = pc.min_max(pc.binary_length(present)).as_py().values()
             facts |= {f"{longest} digits"} if shortest == longest else set()
-        n, has_missing = len(present), len(present) < len(cells)
-        found = cls(
-            frozenset(facts), n, n, has_missing, cells.nbytes, markers=markers, density=density
-        )
+        found = replace(found, facts=frozenset(facts), n_present=n, n_numbers=n)
         if not facts & {"real.", "real,"}:
             is_number = pc.match_substring_regex(numbers.unformatted(usable), numbers.ANY_NUMBER)
             word = _first(usable, pc.invert(is_number))

@@ -83,9 +83,8 @@ def convert(cells: pa.Array, day_first: bool, kind: pa.DataType) -> pa.Array:
     zone = number(pc.replace_substring_regex(parts.field("zone"), r"\D", ""), 4)
     is_west = pc.starts_with(parts.field("zone"), "-").to_numpy(zero_copy_only=False)
     ahead = (zone // 100 * 60 + zone % 100) * np.where(is_west, -1, 1)
-    seconds = (hours * 60 + number(parts.field("minute")) - ahead) * 60 + number(
-        parts.field("second")
-    )
+    minutes = hours * 60 + number(parts.field("minute")) - ahead
+    seconds = minutes * 60 + number(parts.field("second"))
     moments = _days(parts.field("date"), day_first) + seconds.astype("m8[s]")
     whole = pa.array(moments, mask=cells.is_null().to_numpy(zero_copy_only=False)).cast(kind)
     fraction = number(parts.field("fraction"), 6 if kind.unit == "us" else 9)

@@ -118,11 +118,8 @@ def _is_value(cell: str) -> bool:
 def _heads_numbers(row: _Row, body: list[_Row]) -> bool:
     """Whether it has a word above a column of numbers or dates, as only a header would."""
     for number, cell in enumerate(row.cells[:200]):
-        if (
-            cell
-            and not _is_value(cell)
-            and cell.casefold() not in ("na", "nan", "null", "n/a", "?")
-        ):
+        is_missing = cell.casefold() in ("", "na", "nan", "null", "n/a", "?")
+        if not is_missing and not _is_value(cell):
             below = [each.cells[number] for each in body[:20] if number < len(each.cells)]
             if 2 * sum(map(_is_value, below)) > sum(map(bool, below)):
                 return True

@@ -79,12 +79,9 @@ def _parse_quickly(data: bytes) -> Arrays | None:
         table.validate()
     except pa.ArrowException:
         return None
-    for column in columns.values():  # an integer of this size has been rounded
-        if (
-            column.type == pa.float64()
-            and pc.any(pc.greater_equal(pc.abs(column), 2.0**63)).as_py()
-        ):
-            return None
+    floats = (column for column in columns.values() if column.type == pa.float64())
+    if any(pc.any(pc.greater_equal(pc.abs(each), 2.0**63)).as_py() for each in floats):
+        return None  # an integer of this size has been rounded
     return columns or None
 
 
@@ -203,11 +200,8 @@ class JsonLines(TextReader):
             elif name in seen.typed or name in dtypes or not seen.cells[name].nbytes:
                 cells[name] = evidence
             else:  # what is in quotes throughout is text, if it is no date
-                facts = (
-                    evidence.facts - (numbers.FACTS - {"unpadded"}) - {"truth"}
-                    if evidence.n_present
-                    else frozenset()
-                )
+                facts = evidence.facts if evidence.n_present else frozenset()
+                facts -= (numbers.FACTS - {"unpadded"}) | {"truth"}
                 cells[name] = replace(evidence, facts=facts, n_numbers=0, n_present=1)
         self._decide(survey, cells)
         for name in seen.typed & cells.keys() - dtypes.keys():

@@ -74,11 +74,9 @@ def plain_facts(cells: pa.Array) -> set[str] | None:
     text = np.frombuffer(data, np.uint8)
     starts = edges[:-1] + (text[edges[:-1]] < ord("."))  # after any sign
     zeros = starts[(text[starts] == ord("0")) & (starts + 1 < edges[1:])]
-    facts = (
-        {"real.", "int64"}
-        if _NOT_AFTER_ZERO[text[zeros + 1]].any()
-        else {"real.", "int64", "unpadded"}
-    )
+    facts = {"real.", "int64"}
+    if not _NOT_AFTER_ZERO[text[zeros + 1]].any():
+        facts.add("unpadded")
     body, largest = text[edges[0] : edges[-1]], np.abs(values).max()
     if largest < EXACT_IN_FLOAT:
         facts.add("small")
