@@ -16,9 +16,8 @@ import pytest
 import oocml
 from oocml import DataLoader, cross_validate_ooc
 from oocml.sources.arrays import sliced
-from oocml.sources.arrays.hdf5 import chunks as hdf5_chunks
-from oocml.sources.staging import copies, scratch
-from oocml.sources.staging import store as staging
+from oocml.sources.arrays.hdf5.chunks import Chunks
+from oocml.sources.staging import copies, scratch, store
 from oocml.sources.tables import parquet
 from oocml.sources.tables.text import csv
 from tests.doubles import Recording, Witness, blobs, scaled_sgd, write_hdf5
@@ -119,7 +118,7 @@ def test_chunks_are_decoded_once_and_batches_never_depend_on_it(
     tmp_path, place, monkeypatch, trouble
 ):
     path = gzip_file(tmp_path, (25, 20))
-    decoded = count_calls(monkeypatch, hdf5_chunks.Chunks, "_decode")
+    decoded = count_calls(monkeypatch, Chunks, "_decode")
     expected = trained_on(oocml.open(path), place)
     assert len(decoded) == N // 25
     path.touch()
@@ -144,7 +143,7 @@ def test_chunks_are_decoded_once_and_batches_never_depend_on_it(
 def test_free_space_is_checked_first_for_the_rows_that_are_used(tmp_path, place, monkeypatch):
     monkeypatch.setattr(sliced, "UNIT_BYTES", 1)
     monkeypatch.setattr(scratch, "free_bytes", lambda _: 1_000_000)
-    decoded = count_calls(monkeypatch, hdf5_chunks.Chunks, "_decode")
+    decoded = count_calls(monkeypatch, Chunks, "_decode")
     view = oocml.open(gzip_file(tmp_path, (2000, 20)))
     loader = DataLoader(view, shuffle=True, memory="1MB", scratch=place)
     with pytest.raises(OSError, match=r"about 1\.6 MB, but .* has 1 MB free.*scratch="):
@@ -155,8 +154,8 @@ def test_free_space_is_checked_first_for_the_rows_that_are_used(tmp_path, place,
 
 
 def test_scattered_reads_soon_pay_for_a_copy(tmp_path, place, monkeypatch):
-    monkeypatch.setattr(staging, "_SLIGHT_BYTES", 0)
-    decoded = count_calls(monkeypatch, hdf5_chunks.Chunks, "_decode")
+    monkeypatch.setattr(store, "_SLIGHT_BYTES", 0)
+    decoded = count_calls(monkeypatch, Chunks, "_decode")
     view = oocml.open(gzip_file(tmp_path, (N // 2, 20)), scratch=place)
     assert [view[row][0] for row in range(0, N, 100)] == list(range(0, N, 100))
     assert len(decoded) <= 5
