@@ -6,7 +6,7 @@ import difflib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oocml.sources.arrays import npy
 from oocml.sources.arrays.catalog import Catalog
@@ -21,6 +21,9 @@ from oocml.sources.staging.scratch import check_folder
 from oocml.views.arrays import open_array, open_catalog
 from oocml.views.concatenation import Concatenated
 from oocml.views.view import ObsView
+
+if TYPE_CHECKING:  # it imports pyarrow
+    from oocml.sources.tables.reader import TableReader
 
 _TEXT_OPTIONS = ("encoding", "dayfirst", "na_values", "dtype")
 _OPTIONS = {
@@ -136,7 +139,7 @@ def _cache_folder(cache: Any) -> Path:
 
 def _table_reader(
     kind: str, files: Sequence[DataFile], roles: Mapping[str, Any], options: Mapping[str, Any]
-) -> Any:
+) -> TableReader:
     from oocml.sources.tables import ipc, parquet
     from oocml.sources.tables.text import csv, jsonl
 
