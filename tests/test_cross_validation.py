@@ -35,6 +35,8 @@ from oocml import DataLoader, cross_val_score_ooc, cross_validate_ooc
 from oocml.engine import progress
 from tests.doubles import Recording, Witness, blobs, numbered, scaled_sgd
 
+pytestmark = pytest.mark.usefixtures("either_size")
+
 KEEP = {"return_estimator": True, "return_indices": True}
 
 

@@ -27,6 +27,8 @@ import oocml
 from oocml.sources.batches import to_numpy
 from tests.doubles import Recording, Witness, blobs, numbered, our_threads
 
+pytestmark = pytest.mark.usefixtures("either_size")
+
 
 def mixed(n=400, seed=0):
     rng = np.random.default_rng(seed)

@@ -22,6 +22,8 @@ from oocml.scoring import tallies
 from oocml.sklearn_private import scorer_parts
 from tests.doubles import Echo, Failing, TrainingMean, Witness, blobs, numbered, scaled_sgd
 
+pytestmark = pytest.mark.usefixtures("either_size")
+
 
 class Positive(RegressorMixin, BaseEstimator):
     def fit(self, X, y):

@@ -25,7 +25,10 @@ from oocml.statistics.modes import Modes
 from oocml.statistics.quantiles import Quantiles, Sketches
 from tests.doubles import Recording
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Skipping features")
+pytestmark = [
+    pytest.mark.usefixtures("either_size"),
+    pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Skipping features"),
+]
 
 seeds, batch_sizes = st.integers(0, 10**6), st.sampled_from([3, 7, 64, 1000])
 gaps = st.sampled_from([0, 0.1, 0.7])

@@ -28,7 +28,7 @@ from oocml.engine.stream import Buffer, ShardedStream, Stream
 from oocml.engine.threads import Job, ThreadPool, single_threaded_libraries
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
-from oocml.sources.copies import Copy
+from oocml.sources.staging.copies import Copy
 from oocml.splitting.rowsets import RowSet, Span
 
 _MOST_BLOCKS = 4096

@@ -154,7 +154,7 @@ class Plan:
                 yield stripes.starts(drawn), stripes.starts(drawn + 1)
                 continue
             chosen = firsts[:-1] + drawn
-            chosen = chosen[chosen < firsts[1:]]  # a shorter stripe sits one buffer out
+            chosen = chosen[chosen < firsts[1:]]  # a shorter stripe skips one buffer
             yield self._edges(chosen, self.block_rows), self._edges(chosen + 1, self.block_rows)
 
     @property
@@ -172,11 +172,8 @@ class Plan:
         if not poor.any():
             return np.flatnonzero(poor)
         edges = equal.edges_around(stored, poor, mean)
-        if (
-            len(edges) > 2 * len(equal)
-            and self.layout.chunk_rows > 1
-            and not self._can_cut_chunks()
-        ):
+        is_chunked = self.layout.chunk_rows > 1
+        if len(edges) > 2 * len(equal) and is_chunked and not self._can_cut_chunks():
             return np.flatnonzero(poor)  # each buffer would decode most of the data
         self.by_class = Stripes(edges, -(-self.n // self.budget.buffer_rows(2 * len(edges))))
         return np.flatnonzero(self.by_class.poorly_mixed(stored)[0])

@@ -5,21 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oocml.sources.batches import Batch, Rows, observations, settle
 from oocml.sources.spec import Spec, abridge
-
-if TYPE_CHECKING:
-    from oocml.sources.staging import Store
+from oocml.sources.staging.store import Store
 
 Mask: TypeAlias = NDArray[np.bool_]
 Places: TypeAlias = NDArray[np.float64]
-
-_READING = "Raised while reading"
 
 
 @dataclass(frozen=True)
@@ -124,17 +120,46 @@ class Source(ABC):
             yield from child.walk()
 
 
+class Derived(Source):
+    """A source over `base`. Its rows, spec and storage are the base's, unless it says otherwise."""
+
+    def __init__(self, base: Source) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    @property
+    def children(self) -> tuple[Source, ...]:
+        return (self.base,)
+
+    @property
+    def spec(self) -> Spec:
+        return self.base.spec
+
+    @property
+    def layout(self) -> Layout:
+        return self.base.layout
+
+    def place_of(self, rows: Rows) -> Places:
+        return self.base.place_of(rows)
+
+
+class ReadNote(str):
+    """The note that marks an error as raised by a read. The error keeps its own type."""
+
+
 def read_noting_rows(source: Source, rows: Rows) -> Batch:
     """Read, and let an error say what was being read."""
     try:
         return source.read(rows)
     except Exception as error:
-        error.add_note(f"{_READING} {describe_rows(rows)} of {source!r}.")
+        error.add_note(ReadNote(f"Raised while reading {describe_rows(rows)} of {source!r}."))
         raise
 
 
 def is_read_error(error: Exception) -> bool:
-    return any(note.startswith(_READING) for note in getattr(error, "__notes__", ()))
+    return any(isinstance(note, ReadNote) for note in getattr(error, "__notes__", ()))
 
 
 def load(source: Source, rows: Rows) -> Batch:

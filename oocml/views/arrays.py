@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oocml.sources.arrays.catalog import Catalog
+from oocml.sources.arrays.sliced import Sliced
 from oocml.sources.base import Source
-from oocml.sources.catalog import Catalog
-from oocml.sources.sliced import Sliced
 from oocml.sources.spec import abridge
 from oocml.sources.tables.roles import assign
 from oocml.views.mapped import Mapped
@@ -24,10 +24,7 @@ def open_catalog(
     if table is not None:
         return open_array(_find(catalog, "table", table), roles)
     named = {role: catalog.get(name) for role, name in roles.items() if isinstance(name, str)}
-    if (
-        not any(array is not None for array in named.values())
-        and len(names := catalog.names()) == 1
-    ):
+    if all(array is None for array in named.values()) and len(names := catalog.names()) == 1:
         array = _find(catalog, "X", names[0])
         if array.dtype.names or names == [""]:
             return open_array(array, roles)

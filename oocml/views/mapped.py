@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from operator import itemgetter
 
 import numpy as np
 
-from oocml.sources.base import Layout, Places, Source, load, spread
+from oocml.sources.base import Derived, Layout, Source, load, spread
 from oocml.sources.batches import (
     Batch,
     Deferred,
@@ -31,31 +31,6 @@ from oocml.sources.spec import Spec, check_batch, spec_of
 from oocml.views.selection import Selected, select
 
 
-class Rowwise(Source):
-    """A source with the rows, and so the storage, of `base`."""
-
-    def __init__(self, base: Source) -> None:
-        self.base = base
-
-    def __len__(self) -> int:
-        return len(self.base)
-
-    @property
-    def children(self) -> tuple[Source, ...]:
-        return (self.base,)
-
-    @property
-    def spec(self) -> Spec:
-        return self.base.spec
-
-    @property
-    def layout(self) -> Layout:
-        return self.base.layout
-
-    def place_of(self, rows: Rows) -> Places:
-        return self.base.place_of(rows)
-
-
 def _apply(fn: Callable[[Batch], Batch], batch: Batch) -> Batch:
     """`fn(batch)`; put off, if the batch is, until its rows are taken."""
     if is_deferred(batch):
@@ -63,8 +38,10 @@ def _apply(fn: Callable[[Batch], Batch], batch: Batch) -> Batch:
     return fn(batch)
 
 
-class Mapped(Rowwise):
+class Mapped(Derived):
     """A function applied to each batch, or to the field with the key `on`."""
+
+    has_header = False
 
     def __init__(self, base: Source, fn: Callable[[Batch], Batch], on: Hashable = None) -> None:
         super().__init__(base)
@@ -122,10 +99,6 @@ class Mapped(Rowwise):
             return replace(layout, built_bytes=max(layout.built_bytes, row_bytes))
         return replace(layout, row_bytes=max(layout.row_bytes, row_bytes))
 
-    @property
-    def has_header(self) -> bool:
-        return False
-
     def only(self, wanted: Collection[Hashable]) -> Source:
         if self.on is None:
             return self
@@ -145,19 +118,16 @@ def pick(source: Source, key: Hashable) -> Source:
         return field
     if type(source) is Selected:
         return select(pick(source.base, key), source.index)
-    return Picked(source, key)
+    return SelectedField(source, key)
 
 
-class Picked(Rowwise):
+class SelectedField(Derived):
     def __init__(self, whole: Source, key: Hashable) -> None:
         super().__init__(whole.only([key]))
         self.whole, self.key = whole, key
 
     def read(self, rows: Rows) -> Batch:
-        return _apply(self._pick, self.base.read(rows))
-
-    def _pick(self, batch: Batch) -> Any:
-        return batch[self.key]
+        return _apply(itemgetter(self.key), self.base.read(rows))
 
     @cached_property
     def spec(self) -> Spec:

@@ -6,20 +6,24 @@ import difflib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from oocml.sources import listing, npy
+from oocml.sources.arrays import npy
+from oocml.sources.arrays.catalog import Catalog
 from oocml.sources.base import Source
-from oocml.sources.catalog import Catalog
-from oocml.sources.files import DataFile
-from oocml.sources.formats import format_of
-from oocml.sources.listing import Found
+from oocml.sources.filesystem import listing
+from oocml.sources.filesystem.files import DataFile
+from oocml.sources.filesystem.formats import format_of
+from oocml.sources.filesystem.listing import Found
 from oocml.sources.record import ROLES, Record, with_roles
-from oocml.sources.scratch import check_folder
 from oocml.sources.spec import abridge, departure
+from oocml.sources.staging.scratch import check_folder
 from oocml.views.arrays import open_array, open_catalog
 from oocml.views.concatenation import Concatenated
 from oocml.views.view import ObsView
+
+if TYPE_CHECKING:  # it imports pyarrow
+    from oocml.sources.tables.reader import TableReader
 
 _TEXT_OPTIONS = ("encoding", "dayfirst", "na_values", "dtype")
 _OPTIONS = {
@@ -80,9 +84,13 @@ def open(  # noqa: A001
     folder = None if scratch is None else check_folder("scratch", scratch)
     kept = None if cache is None else _cache_folder(cache)
     if kind in ("Parquet", "Arrow", "CSV", "JSON Lines"):
-        fields = _open_table(kind, found, roles, format_options, kept)
+        from oocml.sources.tables.table import open_table
+
+        reader = _table_reader(kind, _files(found), roles, format_options)
+        reader.cache = kept
+        fields = open_table(reader, roles, listing.partitions(found))
     elif kind == "WebDataset":
-        from oocml.sources.webdataset import open_shards
+        from oocml.sources.tables.webdataset import open_shards
 
         fields = open_shards(_files(found), roles, format_options.get("decode"))
     else:
@@ -129,39 +137,25 @@ def _cache_folder(cache: Any) -> Path:
     return folder
 
 
-def _open_table(
-    kind: str,
-    found: Sequence[Found],
-    roles: Mapping[str, Any],
-    options: Mapping[str, Any],
-    cache: Path | None,
-) -> dict[str, Source]:
-    import pyarrow as pa
+def _table_reader(
+    kind: str, files: Sequence[DataFile], roles: Mapping[str, Any], options: Mapping[str, Any]
+) -> TableReader:
+    from oocml.sources.tables import ipc, parquet
+    from oocml.sources.tables.text import csv, jsonl
 
-    from oocml.sources.tables import csv, ipc, jsonl, parquet, table
-
-    files = _files(found)
-    partitions = {key: pa.array(values) for key, values in listing.partitions(found).items()}
-    if kind == "Parquet":
-        return table.open_table(parquet.Parquet(files), roles, partitions)
-    expected = [name for name in roles.values() if isinstance(name, str)]
-    reader = (
-        ipc.Ipc(files)
-        if kind == "Arrow"
-        else csv.Csv(files, options, expected)
-        if kind == "CSV"
-        else jsonl.JsonLines(files, options)
-    )
-    reader.cache = cache
-    return table.open_table(reader, roles, partitions)
+    if kind == "CSV":
+        return csv.Csv(files, options, [name for name in roles.values() if isinstance(name, str)])
+    if kind == "JSON Lines":
+        return jsonl.JsonLines(files, options)
+    return parquet.Parquet(files) if kind == "Parquet" else ipc.Ipc(files)
 
 
 def _catalog(kind: str, what: Any) -> Catalog:
     if kind == "HDF5":
-        from oocml.sources.hdf5 import Hdf5
+        from oocml.sources.arrays.hdf5.datasets import Hdf5
 
         return Hdf5(what)
-    from oocml.sources import npz, zarr
+    from oocml.sources.arrays import npz, zarr
 
     return zarr.Zarr(*what) if kind == "Zarr" else npz.Npz(what)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import tempfile
 from collections import deque
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -16,21 +16,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from oocml.sources.files import DataFile
+from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables import columns as facts
-from oocml.sources.tables.categories import stored_as_categories
 from oocml.sources.tables.columns import ABSENT, Column
 from oocml.sources.tables.density import STRETCH_ROWS, Density
-from oocml.sources.tables.reader import (
-    BATCH_BYTES,
-    Part,
-    Reader,
-    arrow_errors,
-    arrow_stream,
-    check_distinct,
-    group_pieces,
-    index_columns,
-)
+from oocml.sources.tables.reader import BATCH_BYTES, Part, SchemaReader, arrow_stream, group_pieces
 from oocml.sources.threads import in_threads
 
 _BUFFER_BYTES = 64 << 10  # for each column; without one, a column's whole chunk is read at once
@@ -42,7 +32,7 @@ _UNEVEN_BYTES = 8 << 20  # a column of a row group that is larger may hide its l
 
 @lru_cache(maxsize=8)
 def _footer(file: DataFile, stamp: Any) -> pq.FileMetaData:
-    with file.guarded(), arrow_errors(file, "in its footer"), arrow_stream(file) as stream:
+    with arrow_stream(file, "in its footer") as stream:
         return pq.read_metadata(stream)
 
 
@@ -50,7 +40,7 @@ def _footer(file: DataFile, stamp: Any) -> pq.FileMetaData:
 def _opened(file: DataFile, place: str = "") -> Iterator[pq.ParquetFile]:
     """A handle of its own for each reader, as one that threads share can crash."""
     footer = _footer(file, file.stamp)
-    with file.guarded(), arrow_errors(file, place), arrow_stream(file) as stream:
+    with arrow_stream(file, place) as stream:
         yield pq.ParquetFile(
             stream,
             metadata=footer,
@@ -73,18 +63,17 @@ class _Summary:
         with _opened(file) as parquet:
             self.schema, footer = parquet.schema_arrow, parquet.metadata
         facts.check_width(len(self.schema), file)
-        check_distinct(self.schema.names, file)
+        facts.check_distinct(self.schema.names, file)
         groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
         self.groups = [(group.num_rows, group.total_byte_size) for group in groups]
         self.filled = [number for number, group in enumerate(groups) if group.num_rows]
         groups = [groups[number] for number in self.filled]
         self.n_rows = sum(group.num_rows for group in groups)
         self.columns: dict[str, Column] = {}
-        self.untold: set[str] = set()  # integers or bools without a count of missing values
+        self.uncounted: set[str] = set()  # integers or bools without a count of missing values
         self.lengths: dict[str, set[float]] = {}  # the mean of a list column in each row group
-        self.large: dict[
-            str, tuple[float, int]
-        ] = {}  # bytes a row and number of the densest such group
+        # The bytes a row, and the number, of a column's densest large row group.
+        self.large: dict[str, tuple[float, int]] = {}
         counts = [_n_leaves(field.type) for field in self.schema]
         for field, first, count in zip(self.schema, accumulate([0, *counts]), counts, strict=False):
             kind = facts.plain_type(field.type)
@@ -99,9 +88,8 @@ class _Summary:
         column = replace(column, nbytes=sum(sizes))
         if not pa.types.is_primitive(column.type):
             for number, group, size in zip(self.filled, groups, sizes, strict=True):
-                column = replace(
-                    column, density=column.density.then(Density(0, group.num_rows, size))
-                )
+                density = column.density.then(Density(0, group.num_rows, size))
+                column = replace(column, density=density)
                 if size > _UNEVEN_BYTES:
                     known = self.large.get(field.name, (0, 0))
                     self.large[field.name] = max(known, (size / group.num_rows, number))
@@ -114,7 +102,7 @@ class _Summary:
             if all(each is not None and each.has_null_count for each in stats):
                 column = replace(column, has_missing=any(each.null_count for each in stats))
             elif field.nullable or field.name in self.lengths:
-                self.untold.add(field.name)
+                self.uncounted.add(field.name)
             if kind.bit_width == 64 and any(map(_may_be_large, stats)):
                 column = replace(column, is_large=True)
         self.columns[field.name] = column
@@ -126,22 +114,14 @@ def _may_be_large(stats: Any) -> bool:
     return facts.is_beyond_float(stats.min, stats.max)
 
 
-class Parquet(Reader):
+class Parquet(SchemaReader):
     @cached_property
     def _summaries(self) -> list[_Summary]:
         return list(in_threads(_Summary, self.files))
 
-    @cached_property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(name for each in self._summaries for name in each.columns))
-
     @property
-    def hidden(self) -> Collection[str]:
-        return {name for each in self._summaries for name in index_columns(each.schema)}
-
-    @cached_property
-    def categorical(self) -> Mapping[str, bool]:
-        return stored_as_categories(each.schema for each in self._summaries)
+    def _schemas(self) -> list[pa.Schema]:
+        return [each.schema for each in self._summaries]
 
     @cached_property
     def parts(self) -> Sequence[Part]:
@@ -154,7 +134,7 @@ class Parquet(Reader):
 
     def has_header(self) -> bool:
         return not self.categorical and not any(
-            each.untold or each.large for each in self._summaries
+            each.uncounted or each.large for each in self._summaries
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -164,19 +144,19 @@ class Parquet(Reader):
         found: dict[str, Column] = {}
         filled = [number for number, each in enumerate(self._summaries) if each.n_rows]
         for number in filled or [0]:
-            summary, read = self._summaries[number], self._read_untold(number, names)
+            summary, read = self._summaries[number], self._read_uncounted(number, names)
             for name in names:
                 column = read.get(name) or summary.columns.get(name, ABSENT)
                 found[name] = facts.joined(name, found.get(name), column, self.files[number])
         return {name: self._sampled(name, column) for name, column in found.items()}
 
-    def _read_untold(self, number: int, names: Sequence[str]) -> dict[str, Column]:
+    def _read_uncounted(self, number: int, names: Sequence[str]) -> dict[str, Column]:
         summary = self._summaries[number]
         found: dict[str, Column] = {}
-        untold = {name: summary.columns[name] for name in names if name in summary.untold}
-        for part in group_pieces(number, summary.groups) if untold else ():
-            for batch in self.stream(part, untold):
-                for name in untold:
+        uncounted = {name: summary.columns[name] for name in names if name in summary.uncounted}
+        for part in group_pieces(number, summary.groups) if uncounted else ():
+            for batch in self.stream(part, uncounted):
+                for name in uncounted:
                     found[name] = replace(Column.of(batch[name]), shape=()).join(
                         found.get(name, Column(pa.null()))
                     )
@@ -245,11 +225,9 @@ class Parquet(Reader):
 
 def _row_bytes(column: Column, n_rows: int) -> int:
     is_fixed = pa.types.is_primitive(column.type) and column.type != pa.null()
-    return int(
-        -(-column.type.bit_width // 8)
-        if is_fixed
-        else max(8, column.nbytes // n_rows, column.density.peak)
-    )
+    if is_fixed:
+        return int(-(-column.type.bit_width // 8))
+    return int(max(8, column.nbytes // n_rows, column.density.peak))
 
 
 def _joined(bands: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -6,13 +6,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from oocml.sources.files import DataFile, is_fault_of_file
-from oocml.sources.tables.columns import Column
+from oocml.sources.filesystem.files import DataFile
+from oocml.sources.tables.columns import Column, plain_type
 
 BATCH_BYTES = 2 << 20
 LEAST_PART_BYTES = 128 << 10  # smaller neighbours are read as one part
@@ -26,10 +27,11 @@ class Part(NamedTuple):
     pieces: tuple[int, ...] = ()  # row groups, or the like
 
 
-class Reader(ABC):
+class TableReader(ABC):
     """The rows of some files of one format, end to end."""
 
     is_text = False  # all columns are decoded together, and slowly
+    cache: Path | None = None  # where to keep what a scan of the files has found
 
     def __init__(self, files: Sequence[DataFile]) -> None:
         self.files = tuple(files)
@@ -89,7 +91,32 @@ def group_pieces(file: int, pieces: Sequence[tuple[int, int]]) -> list[Part]:
     return parts
 
 
-def index_columns(schema: pa.Schema) -> list[str]:
+class SchemaReader(TableReader):
+    """A format whose files each have an Arrow schema."""
+
+    @property
+    @abstractmethod
+    def _schemas(self) -> Sequence[pa.Schema]: ...
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for schema in self._schemas for name in schema.names))
+
+    @property
+    def hidden(self) -> Collection[str]:
+        return {name for schema in self._schemas for name in _index_columns(schema)}
+
+    @cached_property
+    def categorical(self) -> Mapping[str, bool]:
+        return {
+            field.name: field.type.ordered
+            for schema in self._schemas
+            for field in schema
+            if pa.types.is_dictionary(field.type) and plain_type(field.type) == pa.large_string()
+        }
+
+
+def _index_columns(schema: pa.Schema) -> list[str]:
     """The columns that hold the index of a DataFrame."""
     try:
         indexes = list(schema.pandas_metadata["index_columns"])
@@ -99,30 +126,11 @@ def index_columns(schema: pa.Schema) -> list[str]:
     return [name for name in indexes if isinstance(name, str)] + unnamed
 
 
-def check_distinct(names: Sequence[str], what: object) -> None:
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise ValueError(
-            f"Columns need names of their own, but {twice!r} occurs twice in {what}. Rename or "
-            "drop one."
-        )
-
-
-def arrow_stream(file: DataFile) -> pa.NativeFile:
-    """Not mapped: mapped pages would count as memory, and crash on a cut file."""
-    return pa.OSFile(str(file)) if file.is_local else pa.PythonFile(file.open(), "r")
-
-
 @contextmanager
-def arrow_errors(file: DataFile, place: str = "") -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        is_absurd = re.search(r"alloc of size \d{14}", str(error))
-        if not is_absurd and not is_fault_of_file(error):
-            raise
-        raise file.corrupt(error, place) from error
-
-
-def no_rows(schema: pa.Schema) -> pa.RecordBatch:
-    return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
+def arrow_stream(file: DataFile, place: str = "") -> Iterator[pa.NativeFile]:
+    """Not mapped: mapped pages would count as memory, and crash on a cut file."""
+    with (
+        file.guarded(pa.ArrowException, OSError, UnicodeDecodeError, place=place),
+        pa.OSFile(str(file)) if file.is_local else pa.PythonFile(file.open(), "r") as stream,
+    ):
+        yield stream
