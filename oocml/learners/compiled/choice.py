@@ -9,6 +9,7 @@ from functools import cache
 from numbers import Integral
 from typing import Any
 
+import sklearn
 from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
 
 from oocml.engine.dataset import Dataset
@@ -34,7 +35,13 @@ def accelerates(estimator: Any, data: Dataset, accelerate: bool | str) -> bool:
         return False
     from oocml.learners.compiled.selfcheck import agrees
 
-    return agrees(model)
+    if not (is_right := agrees(model)):
+        warn_once(
+            f"{type(model).__name__} of scikit-learn {sklearn.__version__} does not train as "
+            "oocml's compiled path does, so its own, slower partial_fit is used. Upgrade oocml, or "
+            "pass accelerate=False to silence this."
+        )
+    return is_right
 
 
 def is_large(data: Dataset, accelerate: bool | str) -> bool:

@@ -8,12 +8,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import sklearn
 from scipy import sparse
 from sklearn.base import is_classifier
 
 from oocml.learners.compiled import kernel
-from oocml.learners.compiled.choice import warn_once
 from oocml.learners.compiled.lanes import advance
 
 # A model's own numbers may amplify rounding; these do not. Averaging starts in the third batch.
@@ -27,14 +25,7 @@ def agrees(model: Any) -> bool:
     choices = {name: getattr(model, name) for name in _CHOICES}
     choices["average"] = _AVERAGE_FROM if model.average else False
     kind: Any = type(model)
-    if _agrees(kind, tuple(choices.items())):
-        return True
-    warn_once(
-        f"{type(model).__name__} of scikit-learn {sklearn.__version__} does not train as oocml's "
-        "compiled path does, so its own, slower partial_fit is used. Upgrade oocml, or pass "
-        "accelerate=False to silence this."
-    )
-    return False
+    return _agrees(kind, tuple(choices.items()))
 
 
 @cache

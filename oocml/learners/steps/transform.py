@@ -6,6 +6,7 @@ import warnings
 from typing import Any, NamedTuple
 
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from oocml.engine.learner import Step
 from oocml.learners.estimators import writes_to_input
@@ -20,6 +21,13 @@ class Steps(NamedTuple):
 
     training: tuple[Step, ...] = ()
     prediction: tuple[Step, ...] = ()
+
+    def without_scaler(self) -> tuple[Steps, Transform | None]:
+        """The steps before a last one that only shifts and scales each column, and that one."""
+        last = self.training[-1] if self.training else None
+        if isinstance(last, Transform) and self.prediction[-1:] == (last,) and last.affine():
+            return Steps(self.training[:-1], self.prediction[:-1]), last
+        return self, None
 
     def then(self, *steps: Step) -> Steps:
         return Steps((*self.training, *steps), (*self.prediction, *steps))
@@ -45,6 +53,18 @@ class Transform(Step):
                 stacklevel=1,
             )
         return output
+
+    def affine(self) -> tuple[Any, Any] | None:
+        """The offset and scale, if it gives `(X - offset) / scale`. Either may be a lone number."""
+        step, kind = self.transformer, type(self.transformer)
+        if kind is StandardScaler:
+            return step.mean_ if step.with_mean else 0.0, step.scale_ if step.with_std else 1.0
+        if kind is RobustScaler:
+            offset = step.center_ if step.with_centering else 0.0
+            return offset, step.scale_ if step.with_scaling else 1.0
+        if kind is MinMaxScaler and not step.clip:
+            return -step.min_ / step.scale_, 1 / step.scale_
+        return (0.0, step.scale_) if kind is MaxAbsScaler and not step.clip else None
 
     def _transform(self, X: Batch) -> Batch:
         X = self.runner.transform(duplicate(X) if self.copies else X)
