@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from sklearn.utils.metaestimators import available_if
 
@@ -90,25 +90,6 @@ class Incremental(Streaming):
     """
 
     _fit_class = _Wrapped
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        epochs: int | Literal["auto"] = "auto",
-        random_state: Any = 0,
-        n_jobs: int | None = -1,
-        callbacks: Any = None,
-        accelerate: bool | Literal["auto"] = "auto",
-        progress: bool | Literal["auto"] = "auto",
-    ) -> None:
-        self.estimator = estimator
-        self.epochs = epochs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.callbacks = callbacks
-        self.accelerate = accelerate
-        self.progress = progress
 
     @property
     def _inner(self) -> Any:

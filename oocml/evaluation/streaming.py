@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
@@ -31,10 +32,19 @@ def inner_has(name: str) -> Callable[[Streaming], bool]:
     return lambda wrapper: wrapper._offers(name)
 
 
+@dataclass(eq=False, repr=False)
 class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
-    """Subclasses have the run options as parameters, and say which estimator is `_inner`."""
+    """Its parameters are the options of a run. Subclasses say which estimator is `_inner`."""
 
-    _schema: Schema | None = None  # of the training data; subclasses set it as they fit
+    estimator: Any
+    _: KW_ONLY
+    epochs: int | Literal["auto"] = "auto"
+    random_state: Any = 0
+    n_jobs: int | None = -1
+    callbacks: Any = None
+    accelerate: bool | Literal["auto"] = "auto"
+    progress: bool | Literal["auto"] = "auto"
+    _schema: Schema | None = field(default=None, init=False)  # of the training data
 
     def _conform(self, X: Any) -> Any:
         return X if self._schema is None else self._schema.conform(X)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -35,25 +37,20 @@ from oocml.scoring.scoring import Scorers
 from oocml.splitting.rowsets import Fold
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Search(Streaming):
     """Subclasses say which candidates there are, and how far each trains."""
 
     _fit_class = NestedSearch
     _in_rounds = False
-    estimator: Any
-    scoring: Any
-    refit: Any
-    cv: Any
-    error_score: Any
-    return_train_score: bool
-    purge: bool
-    checkpoint: Any
-    random_state: Any
-    verbose: int
-
-    def _keep(self, arguments: Mapping[str, Any]) -> None:
-        for name in arguments.keys() - {"self"}:
-            setattr(self, name, arguments[name])
+    scoring: Any = None
+    refit: Any = True
+    cv: Any = 5
+    error_score: float | Literal["raise"] = np.nan
+    return_train_score: bool = False
+    purge: bool = True
+    checkpoint: str | os.PathLike[str] | None = None
+    verbose: int = 0
 
     def _lineup(self, seed: int, full_rows: int) -> tuple[list[dict[str, Any]], list[Bracket]]:
         """The candidates' parameters and their brackets. A fold trains on `full_rows` at most."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from oocml.arguments import check_count
@@ -16,6 +15,7 @@ from oocml.evaluation.search.base import Search
 _FEW = 20
 
 
+@dataclass(eq=False, repr=False)
 class OverGrid(Search):
     param_grid: Any
 
@@ -23,6 +23,7 @@ class OverGrid(Search):
         return list(islice(ParameterGrid(self.param_grid), _FEW))
 
 
+@dataclass(eq=False, repr=False)
 class OverDistributions(Search):
     param_distributions: Any
 
@@ -36,6 +37,7 @@ class OverDistributions(Search):
         return self._draw(_FEW, 0)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GridSearchCV(OverGrid):
     """scikit-learn's `GridSearchCV`, with all candidates and folds trained on one scan.
 
@@ -73,34 +75,14 @@ class GridSearchCV(OverGrid):
         For each row of `cv_results_`, whether the compiled path trained it.
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        param_grid: Any,
-        *,
-        scoring: Any = None,
-        refit: Any = True,
-        cv: Any = 5,
-        error_score: float | Literal["raise"] = np.nan,
-        return_train_score: bool = False,
-        purge: bool = True,
-        checkpoint: str | os.PathLike[str] | None = None,
-        epochs: int | Literal["auto"] = "auto",
-        random_state: Any = 0,
-        n_jobs: int | None = -1,
-        callbacks: Any = None,
-        accelerate: bool | Literal["auto"] = "auto",
-        progress: bool | Literal["auto"] = "auto",
-        verbose: int = 0,
-        pre_dispatch: Any = None,
-    ) -> None:
-        self._keep(locals())
+    pre_dispatch: Any = None
 
     def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[schedules.Bracket]]:
         settings = list(ParameterGrid(self.param_grid))
         return settings, schedules.exhaustive(len(settings))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RandomizedSearchCV(OverDistributions):
     """scikit-learn's `RandomizedSearchCV`: `n_iter` candidates, drawn from lists or distributions.
 
@@ -114,31 +96,8 @@ class RandomizedSearchCV(OverDistributions):
     10
     """
 
-    n_iter: int
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_distributions: Any,
-        *,
-        n_iter: int = 10,
-        scoring: Any = None,
-        refit: Any = True,
-        cv: Any = 5,
-        error_score: float | Literal["raise"] = np.nan,
-        return_train_score: bool = False,
-        purge: bool = True,
-        checkpoint: str | os.PathLike[str] | None = None,
-        epochs: int | Literal["auto"] = "auto",
-        random_state: Any = 0,
-        n_jobs: int | None = -1,
-        callbacks: Any = None,
-        accelerate: bool | Literal["auto"] = "auto",
-        progress: bool | Literal["auto"] = "auto",
-        verbose: int = 0,
-        pre_dispatch: Any = None,
-    ) -> None:
-        self._keep(locals())
+    n_iter: int = 10
+    pre_dispatch: Any = None
 
     def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[schedules.Bracket]]:
         settings = self._draw(check_count("n_iter", self.n_iter), seed)

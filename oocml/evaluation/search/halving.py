@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
 from typing import Any, Literal
@@ -25,13 +25,11 @@ from oocml.splitting.rowsets import Fold
 _USUAL_CUTS = 3
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Halving(Search):
     _in_rounds = True
-    factor: float
-    aggressive_elimination: bool
-    resource: str
-    max_resources: str
-    min_resources: int | Literal["exhaust", "smallest"]
+    factor: float = 3
+    min_resources: int | Literal["exhaust", "smallest"] = "exhaust"
 
     @property
     def _factor(self) -> Fraction:
@@ -44,18 +42,6 @@ class _Halving(Search):
             return None
         least = check_count("min_resources", self.min_resources, also='"exhaust"')
         return schedules.cuts_in(full_rows / least, self._factor)
-
-    def _one_bracket(self, n_candidates: int, full_rows: int) -> list[Bracket]:
-        if (self.resource, self.max_resources) != ("n_samples", "auto"):
-            raise ValueError(
-                "The resource is always rows trained, and epochs sets the most of them; got "
-                f"resource={self.resource!r} and max_resources={self.max_resources!r}. Drop those."
-            )
-        needed = schedules.cuts_in(max(1, n_candidates), self._factor)
-        allowed = self._cuts_allowed(full_rows)
-        n_cuts = needed if allowed is None else min(needed, allowed)
-        extra = (needed - n_cuts) * bool(self.aggressive_elimination)
-        return [schedules.halving(range(n_candidates), n_cuts, self._factor, extra)]
 
     def _plan(self, review: Review, folds: Sequence[Fold], seed: int) -> SearchPlan:
         plan = super()._plan(review, folds, seed)
@@ -77,7 +63,27 @@ class _Halving(Search):
         self.n_resources_ = [int(rows[shares == share].max()) for share in dict.fromkeys(shares)]
 
 
-class HalvingGridSearchCV(_Halving, OverGrid):
+@dataclass(eq=False, repr=False, kw_only=True)
+class _OneBracket(_Halving):
+    aggressive_elimination: bool = False
+    resource: Literal["n_samples"] = "n_samples"
+    max_resources: Literal["auto"] = "auto"
+
+    def _one_bracket(self, n_candidates: int, full_rows: int) -> list[Bracket]:
+        if (self.resource, self.max_resources) != ("n_samples", "auto"):
+            raise ValueError(
+                "The resource is always rows trained, and epochs sets the most of them; got "
+                f"resource={self.resource!r} and max_resources={self.max_resources!r}. Drop those."
+            )
+        needed = schedules.cuts_in(max(1, n_candidates), self._factor)
+        allowed = self._cuts_allowed(full_rows)
+        n_cuts = needed if allowed is None else min(needed, allowed)
+        extra = (needed - n_cuts) * bool(self.aggressive_elimination)
+        return [schedules.halving(range(n_candidates), n_cuts, self._factor, extra)]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class HalvingGridSearchCV(_OneBracket, OverGrid):
     """Successive halving over a grid, with real k-fold.
 
     All candidates train on a few rows and are scored on every fold. The best one in `factor`
@@ -114,39 +120,13 @@ class HalvingGridSearchCV(_Halving, OverGrid):
         The rounds, and for each the candidates scored and the rows that they had trained on.
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        param_grid: Any,
-        *,
-        factor: float = 3,
-        min_resources: int | Literal["exhaust", "smallest"] = "exhaust",
-        aggressive_elimination: bool = False,
-        resource: Literal["n_samples"] = "n_samples",
-        max_resources: Literal["auto"] = "auto",
-        scoring: Any = None,
-        refit: Any = True,
-        cv: Any = 5,
-        error_score: float | Literal["raise"] = np.nan,
-        return_train_score: bool = False,
-        purge: bool = True,
-        checkpoint: str | os.PathLike[str] | None = None,
-        epochs: int | Literal["auto"] = "auto",
-        random_state: Any = 0,
-        n_jobs: int | None = -1,
-        callbacks: Any = None,
-        accelerate: bool | Literal["auto"] = "auto",
-        progress: bool | Literal["auto"] = "auto",
-        verbose: int = 0,
-    ) -> None:
-        self._keep(locals())
-
     def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
         settings = list(ParameterGrid(self.param_grid))
         return settings, self._one_bracket(len(settings), full_rows)
 
 
-class HalvingRandomSearchCV(_Halving, OverDistributions):
+@dataclass(eq=False, repr=False, kw_only=True)
+class HalvingRandomSearchCV(_OneBracket, OverDistributions):
     """Successive halving over `n_candidates` drawn from lists or distributions.
 
     "exhaust" draws as many as `min_resources` lets be cut down to one, or else `factor` cubed.
@@ -161,35 +141,7 @@ class HalvingRandomSearchCV(_Halving, OverDistributions):
     [9, 3, 1]
     """
 
-    n_candidates: int | Literal["exhaust"]
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_distributions: Any,
-        *,
-        n_candidates: int | Literal["exhaust"] = "exhaust",
-        factor: float = 3,
-        min_resources: int | Literal["exhaust", "smallest"] = "exhaust",
-        aggressive_elimination: bool = False,
-        resource: Literal["n_samples"] = "n_samples",
-        max_resources: Literal["auto"] = "auto",
-        scoring: Any = None,
-        refit: Any = True,
-        cv: Any = 5,
-        error_score: float | Literal["raise"] = np.nan,
-        return_train_score: bool = False,
-        purge: bool = True,
-        checkpoint: str | os.PathLike[str] | None = None,
-        epochs: int | Literal["auto"] = "auto",
-        random_state: Any = 0,
-        n_jobs: int | None = -1,
-        callbacks: Any = None,
-        accelerate: bool | Literal["auto"] = "auto",
-        progress: bool | Literal["auto"] = "auto",
-        verbose: int = 0,
-    ) -> None:
-        self._keep(locals())
+    n_candidates: int | Literal["exhaust"] = "exhaust"
 
     def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
         if self.n_candidates == "exhaust":
@@ -201,6 +153,7 @@ class HalvingRandomSearchCV(_Halving, OverDistributions):
         return settings, self._one_bracket(len(settings), full_rows)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class HyperbandSearchCV(_Halving, OverDistributions):
     """Hyperband: brackets of successive halving, from bold to cautious, in the same passes.
 
@@ -215,30 +168,6 @@ class HyperbandSearchCV(_Halving, OverDistributions):
     >>> search.fit(X, y).n_resources_, len(search.summary())
     ([300, 900, 2700], 17)
     """
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_distributions: Any,
-        *,
-        factor: float = 3,
-        min_resources: int | Literal["exhaust", "smallest"] = "exhaust",
-        scoring: Any = None,
-        refit: Any = True,
-        cv: Any = 5,
-        error_score: float | Literal["raise"] = np.nan,
-        return_train_score: bool = False,
-        purge: bool = True,
-        checkpoint: str | os.PathLike[str] | None = None,
-        epochs: int | Literal["auto"] = "auto",
-        random_state: Any = 0,
-        n_jobs: int | None = -1,
-        callbacks: Any = None,
-        accelerate: bool | Literal["auto"] = "auto",
-        progress: bool | Literal["auto"] = "auto",
-        verbose: int = 0,
-    ) -> None:
-        self._keep(locals())
 
     def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
         allowed = self._cuts_allowed(full_rows)
