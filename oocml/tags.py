@@ -10,7 +10,15 @@ from collections import defaultdict
 from types import FunctionType
 from typing import Any
 
-_TAGGED = ("splitting", "engine", "statistics", "scoring", "learners", "evaluation")
+_TAGGED = (
+    "sklearn_private",
+    "splitting",
+    "engine",
+    "statistics",
+    "scoring",
+    "learners",
+    "evaluation",
+)
 
 
 def tag_of(value: type | FunctionType) -> str:
@@ -22,7 +30,7 @@ def by_tag() -> dict[str, Any]:
     """What the loaded modules that learners come from define, unless two share a tag."""
     found = defaultdict(set)
     for name, module in list(sys.modules.items()):
-        if name.startswith(tuple(f"oocml.{package}." for package in _TAGGED)):
+        if name.startswith(tuple(f"oocml.{package}" for package in _TAGGED)):
             for value in vars(module).values():
                 if isinstance(value, type | FunctionType) and value.__module__ == name:
                     found[tag_of(value)].add(value)
