@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oocml.engine.frames import FrameColumns
 from oocml.sources.batches import (
     Batch,
     Deferred,
@@ -23,9 +24,21 @@ from oocml.sources.batches import (
 )
 
 
+class Lazy:
+    """An X that is not made yet: some rows of a buffer."""
+
+    positions: Rows
+
+    def make(self) -> Batch:
+        raise NotImplementedError
+
+    def take(self: Any, rows: Rows | slice) -> Any:
+        return replace(self, positions=self.positions[rows])
+
+
 @dataclass(frozen=True)
-class LazyRows:
-    """Some rows of an array, not yet copied. Compiled code can read them where they are."""
+class LazyRows(Lazy):
+    """Rows of an array. Compiled code can read them where they are."""
 
     array: NDArray[Any]
     positions: Rows
@@ -35,12 +48,50 @@ class LazyRows:
         return take(self.array if self.frame is None else self.frame, self.positions)
 
 
+@dataclass(frozen=True)
+class LazyFrame(Lazy):
+    """Rows of a DataFrame, and perhaps only some of its columns."""
+
+    columns: FrameColumns
+    positions: Rows
+    chosen: tuple[int, ...] | None = None
+
+    @classmethod
+    def of(cls, X: Batch | Lazy) -> LazyFrame | None:
+        if isinstance(X, LazyRows) and X.frame is not None:
+            return cls(FrameColumns(X.make()), np.arange(len(X.positions)))
+        if isinstance(X, Lazy):
+            return X if isinstance(X, LazyFrame) else None
+        return cls(FrameColumns(X), np.arange(len(X))) if is_frame(X) else None
+
+    @property
+    def _frame(self) -> Batch:
+        frame, chosen = self.columns.frame, self.chosen
+        return (
+            frame
+            if chosen is None
+            else self.columns.once((None, chosen), lambda: frame.iloc[:, list(chosen)])
+        )
+
+    @property
+    def names(self) -> Any:
+        return self._frame.columns
+
+    def make(self) -> Batch:
+        return take(self._frame, self.positions)
+
+    def numbers(self, names: Sequence[Hashable]) -> NDArray[Any] | None:
+        """A new array of these columns, as scikit-learn would convert them; None unless numeric."""
+        columns = self.columns.numbers(names)
+        return None if columns is None else columns.take(self.positions, axis=1).T
+
+
 @dataclass
 class FoldBatch:
     """Other readers may get the same batch, so none may change it."""
 
     rows: Rows  # positions in the view
-    features: Batch | LazyRows
+    features: Batch | Lazy
     y: NDArray[Any] | None
     fields: Mapping[str, Batch]  # every field beside X that was read, in its own container
     cut_from: int = 0  # the rows of the batch that this is a piece of
@@ -50,7 +101,7 @@ class FoldBatch:
     def X(self) -> Batch:
         if self._made is None:
             features = self.features
-            self._made = features.make() if isinstance(features, LazyRows) else features
+            self._made = features.make() if isinstance(features, Lazy) else features
         return self._made
 
     @property
@@ -62,14 +113,14 @@ class FoldBatch:
         values = None if name is None else self.fields.get(name)
         return None if values is None else to_numpy(values).astype(np.float64).reshape(-1)
 
-    def with_features(self, X: Batch | LazyRows) -> FoldBatch:
+    def with_features(self, X: Batch | Lazy) -> FoldBatch:
         return FoldBatch(self.rows, X, self.y, self.fields, self.cut_from)
 
     def take(self, rows: Rows | slice) -> FoldBatch:
         X = self.features
         return FoldBatch(
             self.rows[rows],
-            replace(X, positions=X.positions[rows]) if isinstance(X, LazyRows) else take(X, rows),
+            X.take(rows) if isinstance(X, Lazy) else take(X, rows),
             None if self.y is None else self.y[rows],
             {name: take(values, rows) for name, values in self.fields.items()},
             self.cut_from or len(self.rows),
@@ -102,10 +153,12 @@ def float_values(X: Batch) -> NDArray[Any] | None:
 
 
 def with_lazy_rows(buffer: Batch, X: Batch) -> Batch:
-    """The buffer, such that `take` gives its X as `LazyRows` if that is one array."""
+    """The buffer, such that `take` gives a lazy X if that is one array or DataFrame."""
     array: Any = X if type(X) is np.ndarray else float_values(X)
-    is_plain = array is X or (array is not None and array.flags.carray)
-    if not is_plain or sum(leaf is X for leaf in leaves(buffer)) != 1:
+    if not (array is X or is_frame(X)) or sum(leaf is X for leaf in leaves(buffer)) != 1:
         return buffer
-    lazy = Deferred(len(X), partial(LazyRows, array, frame=None if array is X else X))
+    if array is X or (array is not None and array.flags.carray):
+        lazy = Deferred(len(X), partial(LazyRows, array, frame=None if array is X else X))
+    else:
+        lazy = Deferred(len(X), partial(LazyFrame, FrameColumns(X)))
     return map_leaves(lambda leaf: lazy if leaf is X else leaf, buffer)

@@ -29,8 +29,8 @@ def record_failure(readers: Iterable[Reader], error: Exception) -> None:
 def with_rows(error: Exception, batch: FoldBatch) -> Exception:
     """The error to raise for a model that failed on this batch."""
     if type(error) is ValueError and any(word in str(error) for word in ("NaN", "infinity")):
-        X = batch.features
-        X = X.array[X.positions] if isinstance(X, LazyRows) else X  # to make it may fail again
+        lazy = batch.features  # to make scaled rows may fail again
+        X = lazy.array[lazy.positions] if isinstance(lazy, LazyRows) else batch.X
         for name, values in {"X": X, **batch.fields}.items():
             rows = batch.rows[_not_finite(values, len(batch.rows))]
             if len(rows) and (name == "X") != ("Input y" in str(error)):

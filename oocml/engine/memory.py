@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from oocml.engine.batch import FoldBatch, LazyRows
+from oocml.engine.batch import FoldBatch, Lazy
 from oocml.engine.learner import Consumer, Reader, Step
 from oocml.loading.budget import Budget
 from oocml.sizes import format_bytes
@@ -54,7 +54,7 @@ class WorkingMemory:
 
     def note_output(self, step: Step, output: FoldBatch) -> None:
         """The first rows may have been small ones, or too few for the step."""
-        if not isinstance(output.features, LazyRows):
+        if not isinstance(output.features, Lazy):
             step.row_bytes = max(step.row_bytes or 0.0, _row_bytes(output.X))
 
     def rows_for_group(self, group: Mapping[Reader, Consumer], batch: FoldBatch) -> int:

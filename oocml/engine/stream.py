@@ -6,13 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, count
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from oocml.engine.batch import FoldBatch
+from oocml.engine.batch import FoldBatch, LazyRows
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import record_failure, with_rows
 from oocml.engine.learner import Consumer, Reader, Stage, Step
@@ -22,7 +22,7 @@ from oocml.engine.threads import Job
 from oocml.loading.batcher import Batcher, as_slice
 from oocml.loading.plan import Load
 from oocml.sources.base import Mask
-from oocml.sources.batches import Batch, Rows, take
+from oocml.sources.batches import Batch, Deferred, Rows, leaves, take
 
 _RUN = 4  # batches; longer runs would save little more, and leave threads waiting for the last
 _T = TypeVar("_T")
@@ -34,6 +34,13 @@ class Buffer:
     load: Load
     values: Batch
     lazy: Batch  # the same, with an X whose rows are not copied when they are taken
+
+    @cached_property
+    def is_array(self) -> bool:
+        lazy = (
+            leaf.build(np.arange(0)) for leaf in leaves(self.lazy) if isinstance(leaf, Deferred)
+        )
+        return self.lazy is not self.values and isinstance(next(lazy), LazyRows)
 
 
 @dataclass
@@ -123,7 +130,7 @@ class Stream:
 
     def _batches(self, buffer: Buffer, share: range) -> Iterator[FoldBatch]:
         in_runs = (
-            buffer.lazy is not buffer.values
+            buffer.is_array
             and all(step.is_lazy for step in self.steps)
             and all(reader.takes_runs() for reader in self.readers if reader.needs_rows)
         )
@@ -136,7 +143,7 @@ class Stream:
 
     def _take(self, buffer: Buffer, positions: Rows) -> FoldBatch:
         rows = as_slice(positions)
-        values = buffer.values if isinstance(rows, slice) else buffer.lazy
+        values = buffer.values if isinstance(rows, slice) and buffer.is_array else buffer.lazy
         return self._unpack(take((values, buffer.load.rows), rows))
 
     def _unpack(self, numbered: tuple[Batch, Rows]) -> FoldBatch:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.engine.batch import FoldBatch, LazyRows, float_values
+from oocml.engine.batch import FoldBatch, Lazy, LazyRows, float_values
 from oocml.learners.steps.transform import Transform
 from oocml.sources.batches import Batch, is_frame, n_rows
 from oocml.statistics.columns import Table
@@ -60,7 +60,7 @@ class Standardise(Transform):
         scaled = None if self.differs else self._scaled(batch.features)
         if scaled is not None and self.is_lazy:
             return batch.with_features(scaled)
-        own = self(batch.X)
+        own = super().apply(batch).X
         if scaled is not None and len(batch.rows) > _FEW_ROWS:
             is_same = type(own) is np.ndarray and np.array_equal(own, scaled.make(), True)
             self.is_lazy, self.differs = is_same, not is_same
@@ -70,7 +70,7 @@ class Standardise(Transform):
         """None unless X is floats like those that the scaler was fitted on."""
         scaler = self.transformer
         if type(X) is not LazyRows:
-            X = X.make() if isinstance(X, LazyRows) else X
+            X = X.make() if isinstance(X, Lazy) else X
             frame = X if is_frame(X) else None
             values: Any = X if frame is None else float_values(X)
             X = LazyRows(values, np.arange(n_rows(X)), frame)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import OneHotEncoder
 
+from oocml.engine.batch import FoldBatch, LazyFrame
 from oocml.engine.learner import Learner, Step
 from oocml.engine.statistic import Summary
 from oocml.learners.base import Fit, FitContext
@@ -94,6 +95,12 @@ class ColumnSelection(Step):
     row_bytes = 0.0  # it needs no trial on a few rows
     positions: int | tuple[int, ...]
     name: str = field(default="a choice of columns", compare=False)
+
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        X = batch.features
+        if isinstance(X, LazyFrame) and X.chosen is None and isinstance(self.positions, tuple):
+            return batch.with_features(replace(X, chosen=self.positions))
+        return super().apply(batch)
 
     def __call__(self, X: Batch) -> Batch:
         chosen = self.positions if isinstance(self.positions, int) else list(self.positions)

@@ -68,7 +68,7 @@ class _ByDistinctValues:
 
     def __init__(self, transformer: Any, last: Any) -> None:
         self.transformer, self.pays = transformer, True
-        self.edges = _edges(last) if type(last) is OneHotEncoder else None
+        self.edges = edges_of(last) if type(last) is OneHotEncoder else None
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         return self.transformer.get_feature_names_out(input_features)
@@ -89,7 +89,7 @@ class _ByDistinctValues:
         return np.hstack([output[rows, start:stop] for rows, (start, stop) in spans])
 
 
-def _edges(encoder: OneHotEncoder) -> NDArray[np.int64]:
+def edges_of(encoder: OneHotEncoder) -> NDArray[np.int64]:
     """Where each input column's output columns start."""
     widths = np.array([len(each) for each in encoder.categories_])
     for column, infrequent in enumerate(getattr(encoder, "infrequent_categories_", ())):
@@ -99,11 +99,16 @@ def _edges(encoder: OneHotEncoder) -> NDArray[np.int64]:
     return np.cumsum([0, *widths])
 
 
-def _gather_ones(output: Any, codes: NDArray[np.intp], edges: NDArray[np.int64]) -> Any:
+def ones_by_column(output: Any, edges: NDArray[np.int64]) -> NDArray[Any]:
+    """For each row and input column of sparse one-hot output, where its 1 is; -1 if it has none."""
     ones = output.tocoo()
-    place = np.full((output.shape[0], codes.shape[1]), -1, output.indices.dtype)
+    place = np.full((output.shape[0], len(edges) - 1), -1, output.indices.dtype)
     place[ones.row, np.searchsorted(edges, ones.col, "right") - 1] = ones.col
-    chosen = np.take_along_axis(place, codes, axis=0)
+    return place
+
+
+def _gather_ones(output: Any, codes: NDArray[np.intp], edges: NDArray[np.int64]) -> Any:
+    chosen = np.take_along_axis(ones_by_column(output, edges), codes, axis=0)
     indices = chosen[chosen >= 0]
     starts = np.r_[0, (chosen >= 0).sum(axis=1).cumsum()].astype(indices.dtype)
     entries = np.ones(len(indices), output.dtype), indices, starts

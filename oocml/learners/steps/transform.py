@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
+from oocml.engine.batch import FoldBatch, LazyFrame
 from oocml.engine.learner import Step
 from oocml.learners.estimators import writes_to_input
+from oocml.learners.steps.direct import Direct, may_be_direct
 from oocml.learners.steps.distinct import by_distinct_values
+from oocml.learners.steps.encoding import NotCovered
 from oocml.learners.steps.rowwise import looks_across_rows
 from oocml.scoring.fitted import Fitted
-from oocml.sources.batches import Batch, duplicate, is_sparse
+from oocml.sources.batches import Batch, duplicate, is_sparse, to_numpy
+
+_TRIED_ROWS = 2  # a row may grow to megabytes
 
 
 class Steps(NamedTuple):
@@ -34,18 +41,42 @@ class Steps(NamedTuple):
 
 
 class Transform(Step):
+    direct: Direct | None = None
+    is_tried = False  # whether `direct` was held against scikit-learn's output
+
     def __init__(self, transformer: Any) -> None:
         self.transformer, self.runner = transformer, by_distinct_values(transformer)
         self.name = self.__name__ = type(transformer).__name__
         self.copies = writes_to_input(transformer)
         self.is_thread_safe, self.n_calls = not self.copies, 0
 
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        if not self.is_tried:
+            self._try_direct(batch.take(slice(_TRIED_ROWS)))
+        if self.direct is not None:
+            with suppress(NotCovered):
+                return batch.with_features(self.direct(LazyFrame.of(batch.features) or batch.X))
+        return super().apply(batch)
+
+    def _try_direct(self, few_rows: FoldBatch) -> None:
+        """scikit-learn checks the names and types of X here, which all batches of a run share."""
+        if may_be_direct(self.transformer):
+            with suppress(NotCovered):
+                direct = Direct(self.transformer, own := self._transform(few_rows.X))
+                ours = direct(LazyFrame.of(few_rows.features) or few_rows.X)
+                if ours.dtype == own.dtype and np.array_equal(to_numpy(ours), to_numpy(own), True):
+                    self.direct = direct
+        self.is_tried = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "direct": None, "is_tried": False}
+
     def __call__(self, X: Batch) -> Batch:
         output = self._transform(X)
         self.n_calls += 1
         # The user's own code is tried at calls 1, 2, 4, 8 and so on, which costs next to nothing.
-        is_tried = self.copies and self.n_calls.bit_count() == 1
-        if is_tried and looks_across_rows(self._transform, X, output):
+        is_due = self.copies and self.n_calls.bit_count() == 1
+        if is_due and looks_across_rows(self._transform, X, output):
             warnings.warn(
                 f"A step must treat each row alone, but what {self.name} gives for a row depends "
                 "on the rest of its batch, so the scores will not be those in memory. For lags use "
