@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 NAMES = [
+    "linear",
     "speed",
     "memory",
     "budget",

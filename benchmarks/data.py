@@ -48,6 +48,27 @@ def hdf5(n_rows: int, *, gzip: bool = False, width: int = WIDTH, classes: int = 
     return cached(f"{n_rows}x{width}-{classes}{'-gzip' * gzip}.h5", write)
 
 
+def correlated(n_rows: int) -> Path:
+    """Ten hidden factors plus noise, with a binary `y` and a numeric `amount`."""
+
+    def write(path: Path) -> None:
+        rng = np.random.default_rng(0)
+        loadings = rng.standard_normal((10, WIDTH), np.float32)
+        weights = rng.standard_normal(WIDTH, np.float32) / 20
+        with h5py.File(path, "w") as file:
+            X = file.create_dataset("X", (n_rows, WIDTH), np.float32)
+            y = file.create_dataset("y", (n_rows,), np.int32)
+            amount = file.create_dataset("amount", (n_rows,), np.float32)
+            for start in range(0, n_rows, size := 100_000):
+                rows = slice(start, start + size)
+                block = rng.standard_normal((size, 10), np.float32) @ loadings
+                block += 0.3 * rng.standard_normal(block.shape, np.float32)
+                noisy = block @ weights + rng.logistic(size=size)
+                X[rows], y[rows], amount[rows] = block, noisy > 0, noisy
+
+    return cached(f"{n_rows}-correlated.h5", write)
+
+
 def text(n_rows: int, n_terms: int = 2**18, length: int = 40) -> Path:
     """Bags of words with Zipf's frequencies, as a sparse matrix of unit rows."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from sklearn.utils import get_tags
 
 from oocml.engine.spill import check_spill
 from oocml.evaluation.routing import check_requests
+from oocml.learners.base import Fit
 from oocml.learners.outline import Outline, outline
 from oocml.learners.targets import Targets
 from oocml.scoring.checks import check_scorer, without_classes
@@ -47,6 +48,7 @@ class Review:
     epochs: int
     params: Mapping[str, Any]
     warn: Any
+    fits: set[type[Fit]] = field(default_factory=set)  # of all that it has accepted
 
     def __call__(self, estimator: Any, scorers: Scorers | None = None) -> Outline:
         data, model = self.targets.data, last_step(estimator)
@@ -73,6 +75,7 @@ class Review:
         if scorers:
             self.scorers(estimator, scorers, classes)
         for part in plan.walk():
+            self.fits.add(part.fit)
             for message in part.warnings:
                 self.warn(message)
         return plan

@@ -24,8 +24,11 @@ from oocml.learners.base import FitContext, PerRow
 from oocml.learners.compiled.choice import accelerates
 from oocml.learners.fold import RunContext, TrainingFold, training_folds
 from oocml.learners.models.callbacks import check_callbacks, hand_back
+from oocml.learners.models.in_memory import InMemory, check_fits
+from oocml.learners.outline import Outline
 from oocml.learners.registry import check_estimator, choose
 from oocml.learners.targets import Targets
+from oocml.learners.transformers.scalers import Scaling
 from oocml.loading.loader import DataLoader
 from oocml.scoring.scorers import Wrapper, layers
 from oocml.sources.record import ROLES
@@ -119,7 +122,9 @@ class Run:
         self.accelerated = accelerates(estimator, self.data, self.accelerate)
         parts = self.review(estimator)
         self.plan = plan_for(self.data, [*training] * parts.inner_folds)
-        if self.data.loader.shuffle is not False:
+        self._check_fits_in_memory(parts, max(rows.size for rows in training))
+        shuffles = any(fit.may_shuffle for fit in self.review.fits)
+        if shuffles and self.data.loader.shuffle is not False:
             warn_of_poor_mixing(self.plan, training)
             if self.plan.shuffles_blocks and "y" in self.data:
                 self._spread_targets(is_classifier(estimator))
@@ -147,6 +152,13 @@ class Run:
         rows = Span(self.data.n)
         fold = TrainingFold(context.fold.run, rows, (0,), forward=self.forward, is_fold=False)
         return replace(context, fold=fold)
+
+    def _check_fits_in_memory(self, parts: Outline, n_rows: int) -> None:
+        """Other steps than scalers may make the rows smaller, which only a batch of them shows."""
+        *steps, last = (part for part in parts.walk() if not part.parts)
+        if last.fit is InMemory and all(step.fit is Scaling for step in steps):
+            budget = self.plan.budget
+            check_fits(last.estimator, budget.layout.batch_bytes, n_rows, budget.memory)
 
     def _spread_targets(self, are_classes: bool) -> None:
         strata = self.targets.strata(are_classes=are_classes)

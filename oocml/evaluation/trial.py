@@ -160,7 +160,9 @@ class Trial(Learner):
             self.fit_time,
             self.scorings["test"].seconds,
             estimator=fit.estimator if self.options.keep_model else None,
-            rows_trained=fit.final.rows_trained,
+            rows_trained=fit.final.rows_trained
+            if fit.final.can_pause
+            else self.context.fold.rows.size,
         )
         self.scorings = {}
         if self.context.share is None:

@@ -114,7 +114,9 @@ class Fit(Learner):
 
     method: ClassVar[str]  # for people: how it is fitted
     covers_subclasses: ClassVar[bool] = False  # even those with a `fit` of their own
-    can_pause: ClassVar[bool] = True  # or has no training to pause
+    can_pause: ClassVar[bool] = True  # if not, halving fits it anew on growing subsets
+    suits_halving: ClassVar[bool] = True
+    may_shuffle: ClassVar[bool] = False  # whether the order of the rows can matter to it
     has_own_threads: ClassVar[bool] = False  # so folds take turns, each with passes of its own
     estimator: Any
 

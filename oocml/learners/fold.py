@@ -19,8 +19,10 @@ from oocml.splitting.folds import draw_folds
 from oocml.splitting.parts import cut_into_parts
 from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, RowSet
-from oocml.splitting.subsets import Nesting
+from oocml.splitting.subsets import Nesting, with_share
 from oocml.splitting.validation import hold_out
+
+_LEAST_SUBSET_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,15 @@ class TrainingFold:
                 seed=self.seed_for("validation"),
             )
         return self._held_out[key]
+
+    def subset(self, share: float) -> TrainingFold:
+        """The fold on a random share of its rows, which holds those of any smaller share."""
+        share = max(share, _LEAST_SUBSET_ROWS / self.rows.size)
+        if share >= 1:
+            return self
+        rows, *parts = (with_share(each, share, self.run.seed) for each in (self.rows, *self.parts))
+        parts = [part for part in parts if part.size]
+        return TrainingFold(self.run, rows, self.number, parts=parts, forward=self.forward)
 
     def split(
         self, cv: Any, *, stratify: bool, purge: bool = True

@@ -25,6 +25,10 @@ class Outline:
         of_parts = max((part.inner_folds for part in self.parts), default=1)
         return self.fit.inner_folds(self.estimator) * of_parts
 
+    @property
+    def final(self) -> Outline:
+        return self.parts[-1].final if self.parts else self
+
     def walk(self) -> list[Outline]:
         return [self, *(each for part in self.parts for each in part.walk())]
 

@@ -22,6 +22,7 @@ from oocml.learners.composite.branches import ByColumns, Union
 from oocml.learners.composite.pipelines import Chain
 from oocml.learners.models.boosting import Boosting
 from oocml.learners.models.epochs import Training
+from oocml.learners.models.in_memory import InMemory
 from oocml.learners.models.neural import SkorchTraining, refuse_bare_module
 from oocml.learners.models.options import cannot_stream
 from oocml.learners.models.sgd import LinearTraining
@@ -89,7 +90,7 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
         )
         if fit and (fit.covers_subclasses or not has_own_fit) and fit.suits(estimator):
             return fit
-        has_exact_parent |= fit is not None and fit.method == "exact"
+        has_exact_parent |= fit is not None and fit.method in ("exact", "optimum")
         has_own_fit |= bool(vars(base).keys() & {"fit", "fit_transform"})
     if transforms and not get_tags(estimator).requires_fit:
         return Stateless
@@ -98,4 +99,6 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
         return Training
     if transforms and not (last and hasattr(estimator, "predict")):
         return Sampled
+    if has_exact_parent:  # with an option, or a fit of its own, that is not covered
+        return InMemory
     raise cannot_stream(estimator)

@@ -28,11 +28,27 @@ class Drawn(RowSet):
     def __init__(self, parent: RowSet, seed: int, highest: np.uint64) -> None:
         self.n, self.parent, self.seed, self.highest = parent.n, parent, seed, highest
 
+    def __eq__(self, other: object) -> bool:
+        # By value, so that folds which draw from one part share its statistics.
+        return isinstance(other, Drawn) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def _key(self) -> tuple[Any, ...]:
+        return self.parent, self.seed, self.highest
+
     def count(self, rows: Rows) -> NDArray[Any]:
         found: NDArray[Any] = self.parent.count(rows) * (
             random_keys(rows, self.seed) <= self.highest
         )
         return found
+
+
+def with_share(parent: RowSet, share: float, seed: int) -> RowSet:
+    """About this share of the rows, such that a union's are those of its parts."""
+    return Drawn(parent, seed, np.uint64(int(share * 2**64))) if share < 1 else parent
 
 
 def random_subsets(parent: RowSet, sizes: Sequence[int], seed: int) -> list[RowSet]:

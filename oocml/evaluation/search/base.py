@@ -29,10 +29,10 @@ from oocml.evaluation.streaming import Streaming
 from oocml.evaluation.trial import TrialOptions, check_error_score
 from oocml.learners.compiled.choice import accelerates
 from oocml.learners.outline import outline
-from oocml.learners.registry import check_estimator
+from oocml.learners.registry import check_estimator, choose
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.lazy_model import RESPONSES
-from oocml.scoring.scorers import OwnScore, name_scorers
+from oocml.scoring.scorers import OwnScore, last_step, name_scorers
 from oocml.scoring.scoring import Scorers
 from oocml.splitting.rowsets import Fold
 
@@ -97,7 +97,10 @@ class Search(Streaming):
         return super()._fitted()
 
     def _plan(self, review: Review, folds: Sequence[Fold], seed: int) -> SearchPlan:
-        settings, brackets = self._lineup(seed, review.epochs * max(f.train.size for f in folds))
+        epochs = review.epochs
+        with suppress(TypeError, ValueError):  # screening the candidates tells why
+            epochs = epochs if choose(last_step(self), last=True).can_pause else 1
+        settings, brackets = self._lineup(seed, epochs * max(f.train.size for f in folds))
         if not settings:
             raise ValueError("A search needs at least one candidate; the parameters give none.")
         estimators = [build(self.estimator, each) for each in settings]

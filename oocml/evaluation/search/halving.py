@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from numbers import Real
 from typing import Any, Literal
@@ -44,15 +44,18 @@ class _Halving(Search):
         return schedules.cuts_in(full_rows / least, self._factor)
 
     def _plan(self, review: Review, folds: Sequence[Fold], seed: int) -> SearchPlan:
-        plan = super()._plan(review, folds, seed)
-        for estimator, objection in zip(plan.estimators, plan.objections, strict=True):
-            if objection is None and not (last := review(estimator).walk()[-1]).fit.can_pause:
+        plan, on_subsets = super()._plan(review, folds, seed), []
+        for number, estimator in enumerate(plan.estimators):
+            if plan.objections[number] is not None:
+                continue
+            if not (last := review(estimator).final).fit.suits_halving:
                 raise TypeError(
                     "Halving pauses a model after some of its rows, which "
                     f"{type(last.estimator).__name__} cannot do. Use GridSearchCV or "
                     "RandomizedSearchCV."
                 )
-        return plan
+            on_subsets += [] if last.fit.can_pause else [number]
+        return replace(plan, on_subsets=frozenset(on_subsets))
 
     def _take_results(self, search: SearchLearner, ratio: float, epochs: int) -> None:
         super()._take_results(search, ratio, epochs)
@@ -88,6 +91,7 @@ class HalvingGridSearchCV(_OneBracket, OverGrid):
 
     All candidates train on a few rows and are scored on every fold. The best one in `factor`
     goes on training, `factor` times as far, and so on until the last have trained for `epochs`.
+    A model that does not train by epochs is fitted anew on a larger random subset in each round.
 
     >>> X, y = make_classification(3000, random_state=0)
     >>> grid = {"alpha": np.logspace(-6, 2, 9)}

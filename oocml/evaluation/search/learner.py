@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ class SearchPlan:
     refit: Any
     error_score: Any
     in_rounds: bool
+    on_subsets: Collection[int] = ()  # the candidates that cannot pause between rounds
 
 
 class Refitted(NamedTuple):
@@ -107,12 +108,17 @@ class SearchLearner(Learner):
 
     def _start_round(self, share: Fraction) -> list[Trial]:
         is_past = any(later >= share for _, _, later in self.recorded)
+        subsets = [fold.subset(float(share)) for fold in self.folds if self.plan.on_subsets]
         for bracket in self.plan.brackets:
             judged = any(rung.share == share for rung in bracket.rungs)
             for number in bracket.candidates:
+                starts_anew = number in self.plan.on_subsets
                 for fold, trial in enumerate(self.trials.get(number, ())):
-                    trial.resume(None if share == 1 else share, scored=judged)
-                    if (number, fold, share) in self.recorded or (is_past and not judged):
+                    if starts_anew:
+                        trial.context = replace(trial.context, fold=subsets[fold])
+                    trial.resume(None if share == 1 or starts_anew else share, scored=judged)
+                    is_idle = not judged and (is_past or starts_anew)
+                    if is_idle or (number, fold, share) in self.recorded:
                         trial.end(
                             trial.outcome or self.recorded.get((number, fold, share), Outcome())
                         )

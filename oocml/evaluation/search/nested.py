@@ -23,6 +23,7 @@ from oocml.splitting.rowsets import Fold
 
 class NestedSearch(Enclosing):
     method = "search"
+    may_shuffle = True  # its candidates are not known yet
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)

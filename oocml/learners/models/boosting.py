@@ -31,7 +31,7 @@ _INPUTS = {"sample_weight": "weight", "base_margin": "base_margin"}
 class Boosting(Puller, Fit):
     method = "external memory"
     covers_subclasses = has_own_threads = True
-    can_pause = False
+    can_pause = suits_halving = False
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         Fit.__init__(self, estimator, context)

@@ -140,6 +140,7 @@ class Trainer(Reader):
 
 class Training(Fit):
     method = "incremental"
+    may_shuffle = True
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         fold, self.before, self.share = context.fold, context.before, context.share

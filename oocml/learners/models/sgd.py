@@ -83,7 +83,8 @@ class CompiledTrainer(Trainer):
         from oocml.learners.compiled.lanes import advance
 
         first, went_well = members[0], [False] * len(members)
-        arguments = None if first.group() is None else first.arguments(batch, batch.features)
+        X = batch.features if isinstance(batch.features, LazyRows) else batch.X
+        arguments = None if first.group() is None else first.arguments(batch, X)
         if arrays := arguments and _as_arrays(first.model, *arguments):
             went_well = advance([each.model for each in members], *arrays, first.batch_size)
         batches = list(batch.split(first.batch_size))
