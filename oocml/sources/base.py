@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -100,6 +100,13 @@ class Source(ABC):
 
     def only(self, wanted: Collection[Hashable]) -> Source:
         """A source whose batches hold at least these keys, and that reads little else."""
+        return self
+
+    def with_columns(self, names: Sequence[Hashable]) -> Source:
+        """The same rows and chunks, in DataFrames that hold at least these columns.
+
+        Where it can, it reads, stages and counts no others. In a record, this applies to X.
+        """
         return self
 
     def place_of(self, rows: Rows) -> Places:

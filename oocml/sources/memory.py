@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
 from oocml.sources.base import Layout, Source, spread
-from oocml.sources.batches import Batch, Rows, is_sparse, nbytes, take
+from oocml.sources.batches import Batch, Rows, is_frame, is_sparse, nbytes, take
 from oocml.sources.spec import Spec, spec_of
 
 
@@ -43,6 +43,15 @@ class InMemory(Source):
     @property
     def identity(self) -> Hashable:
         return id(self.data)
+
+    def with_columns(self, names: Sequence[Hashable]) -> Source:
+        frame, wanted = self.data, set(names)
+        if not is_frame(frame) or not frame.columns.is_unique or frame.columns.nlevels > 1:
+            return self
+        kept = {name: frame[name] for name in frame.columns if name in wanted}
+        if len(kept) in (0, frame.shape[1]):
+            return self
+        return InMemory(type(frame)(kept, copy=False))  # frame[names] would copy them
 
     def __repr__(self) -> str:
         return f"{type(self.data).__name__}{tuple(self.data.shape)}"

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import namedtuple
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
 from oocml.sources.base import Layout, Places, Source
 from oocml.sources.batches import Batch, Rows, keys, map_leaves, names, rebuild
-from oocml.sources.spec import Spec, abridge
+from oocml.sources.spec import Spec, abridge, find_key
 
 ROLES = ("X", "y", "sample_weight", "groups")
 
@@ -90,6 +90,12 @@ class Record(Source):
         if set(wanted) == set(keys(self.fields)):
             return self
         return Record({key: self.fields[key] for key in wanted})
+
+    def with_columns(self, names: Sequence[Hashable]) -> Source:
+        X = find_key(self.fields, "X")
+        pairs = zip(keys(self.fields), self.children, strict=True)
+        fields = [child.with_columns(names) if key == X else child for key, child in pairs]
+        return Record(rebuild(self.fields, fields), is_aligned=True)
 
     def __repr__(self) -> str:
         if "" in keys(self.fields):  # the main one, with others brought along

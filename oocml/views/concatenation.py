@@ -98,6 +98,12 @@ class Concatenated(Source):
         }
         return Concatenated(parts) if len(shapes) == 1 else self
 
+    def with_columns(self, names: Sequence[Hashable]) -> Source:
+        parts = [part.with_columns(names) for part in self.parts]
+        # Parts that cannot all drop the same columns would no longer join.
+        differ = any(departure(parts[0].spec, part.spec) for part in parts[1:] if len(part))
+        return self if differ else Concatenated(parts)
+
     def behind(self, rows: Rows) -> Iterator[Link]:
         for part, places, within in deal(self.edges, rows):
             yield Link(self.parts[part], within, partial(_scatter, places, len(rows)))

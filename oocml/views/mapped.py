@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
@@ -27,7 +27,7 @@ from oocml.sources.batches import (
     take,
 )
 from oocml.sources.record import Record
-from oocml.sources.spec import Spec, check_batch, spec_of
+from oocml.sources.spec import Spec, check_batch, find_key, spec_of
 from oocml.views.selection import Selected, select
 
 
@@ -107,6 +107,15 @@ class Mapped(Derived):
             return base
         return self if base is self.base else Mapped(base, self.fn, self.on)
 
+    def with_columns(self, names: Sequence[Hashable]) -> Source:
+        if self.on is None:  # the function may use any column
+            return self
+        if not is_record(self.structure):
+            names = [*names, self.on]
+        elif self.on == find_key(self.structure, "X"):
+            return self
+        return Mapped(self.base.with_columns(names), self.fn, self.on)
+
     def __repr__(self) -> str:
         return f"{self.base!r}.map({self.name}{'' if self.on is None else f', on={self.on!r}'})"
 
@@ -133,6 +142,12 @@ class SelectedField(Derived):
     def spec(self) -> Spec:
         spec = self.base.spec
         return spec[self.key] if is_record(spec) else spec_of(load(self, np.arange(0)))
+
+    def with_columns(self, names: Sequence[Hashable]) -> Source:
+        structure = self.whole.structure
+        if is_record(structure) and self.key == find_key(structure, "X"):
+            return SelectedField(self.whole.with_columns(names), self.key)
+        return self
 
     def __repr__(self) -> str:
         return f"{self.whole!r}[{self.key!r}]"

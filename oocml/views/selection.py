@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -118,6 +118,9 @@ class Selected(Derived):
 
     def only(self, wanted: Collection[Hashable]) -> Source:
         return Selected(self.base.only(wanted), self.index)
+
+    def with_columns(self, names: Sequence[Hashable]) -> Source:
+        return Selected(self.base.with_columns(names), self.index)
 
     def behind(self, rows: Rows) -> Iterator[Link]:
         yield Link(self.base, lookup(self.index, rows), lambda flags: flags)

@@ -115,7 +115,7 @@ class Form:
         """This form's records, from those of a form with more columns."""
         narrow = np.empty(len(records), self.record)
         for dtype, names in self.blocks.items():
-            places = [whole.blocks[dtype].index(name) for name in names]
+            places = pd.Index(whole.blocks[dtype]).get_indexer(names)
             narrow[str(dtype)] = records[str(dtype)][:, places]
         return narrow
 

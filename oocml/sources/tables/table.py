@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from oocml.sources.base import Layout, Places, Source
-from oocml.sources.batches import Batch, Rows, is_increasing, take
+from oocml.sources.batches import Batch, Rows, concat, is_increasing, take
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, abridge
 from oocml.sources.staging.copies import Copy, OwnCopy
@@ -84,6 +84,15 @@ class Table(Store):
                 columns[name] = replace(columns[name], categories=dtype)
             forms[role] = Form(columns, is_single)
         return forms
+
+    def narrowed(self, role: str, names: list[str]) -> Table:
+        """A table that decodes and stages only these columns of a role."""
+        table = Table(self.reader, {**self.roles, role: names}, [role], self.partitions)
+        table.scratch, table.cache = self.scratch, self.cache
+        if "forms" in vars(self):  # finding them may have taken a read
+            columns = self.forms[role].columns
+            table.forms = {role: Form({name: columns[name] for name in names}, False)}
+        return table
 
     def _describe_partition(self, name: str) -> Column:
         return Column.of(self.partitions[name], repeats=self.units[-1] / len(self.files))
@@ -174,6 +183,11 @@ class Table(Store):
 
     def _read_copied(self, role: str, form: Form, rows: Rows, copy: Copy) -> Batch:
         whole, loose = self.forms[role], None
+        if form is not whole:  # the copy has whole rows, which the budget does not count
+            step = max(1, BATCH_BYTES // whole.peak_row_bytes(int(self.units[-1])))
+            if len(rows) > step:
+                pieces = np.split(rows, range(step, len(rows), step))
+                return concat([self._read_copied(role, form, piece, copy) for piece in pieces])
         records = np.empty(len(rows), whole.record)
         if form.blocks:
             records = copy.read(role, rows, whole.record)
@@ -296,6 +310,16 @@ class TableColumns(Source):
         return type(self)(
             self.table, self.role, [name for name in self.form.columns if name in wanted]
         )
+
+    def with_columns(self, names: Sequence[Hashable]) -> Source:
+        table, wanted = self.table, set(names)
+        own = self.some or table.assigned[self.role]
+        kept = [] if isinstance(own, str) else [name for name in own if name in wanted]
+        if len(kept) in (0, len(own)):
+            return self
+        if table.reader.is_text or not table.files:  # one copy serves all of the roles
+            return type(self)(table, self.role, kept)
+        return TableColumns(table.narrowed(self.role, kept), self.role)
 
     def place_of(self, rows: Rows) -> Places:
         edges = self.table.units
