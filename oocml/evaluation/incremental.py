@@ -16,6 +16,7 @@ from oocml.learners.composite.pipelines import Enclosing
 from oocml.learners.steps.transform import Steps
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step
+from oocml.sources.containers import open_if_foreign
 from oocml.splitting.rowsets import Span
 
 
@@ -135,6 +136,7 @@ class Incremental(Streaming):
     @available_if(inner_has("transform"))
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """`fit`, then `transform`."""
+        X = open_if_foreign(X)
         return self.fit(X, y, **params).transform(X)
 
     @available_if(inner_has("score"))

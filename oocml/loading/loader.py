@@ -22,8 +22,10 @@ from oocml.loading.prefetch import prefetch
 from oocml.loading.staging import stage, use_scratch
 from oocml.sources.base import Source
 from oocml.sources.batches import Batch, cut, leaves, n_rows
+from oocml.sources.containers import open_if_foreign
 from oocml.sources.spec import Spec
 from oocml.sources.staging.copies import Copy
+from oocml.sources.staging.scratch import check_folder
 from oocml.views.selection import parse_index, select
 from oocml.views.view import ObsView, refuse_to_load
 
@@ -100,7 +102,8 @@ class DataLoader:
         check_choice("worker_kind", worker_kind, ("thread", "process"))
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"collate_fn is a function of a list of rows; got {collate_fn!r}.")
-        self.data = ObsView(data)
+        folder = None if scratch is None else check_folder("scratch", scratch)
+        self.data = ObsView(open_if_foreign(data, folder))
         use_scratch(self._source, scratch)
         self._batch_size = batch_size
         self._sized_by = self._source  # a SubLoader keeps this, and so the automatic batch size

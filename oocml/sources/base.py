@@ -46,6 +46,8 @@ class Link(NamedTuple):
 class Source(ABC):
     """Numbered observations. Sources are immutable, picklable and safe to read from threads."""
 
+    is_query = False  # its rows were staged from a query, in whatever order that gave them
+
     @abstractmethod
     def __len__(self) -> int: ...
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,24 @@ from oocml.sources.arrays.sliced import ArrayLike
 from oocml.sources.base import Source
 from oocml.sources.batches import is_pandas, is_record, is_sparse, is_tensor, keys, rebuild
 from oocml.sources.items import Items
+from oocml.sources.libraries import check_aligned, is_foreign, is_query
 from oocml.sources.memory import InMemory
 from oocml.sources.record import Record
 
 
+def open_if_foreign(data: Any, scratch: Path | None = None) -> Any:
+    """The source for another library's table, which may be read only once; other data as it is."""
+    if not is_foreign(data):
+        return data
+    from oocml.sources.tables.foreign import open_foreign
+
+    source = open_foreign(data, {}, scratch)["X"]
+    source.is_query = is_query(data)
+    return source
+
+
 def as_source(data: Any) -> Source:
+    data = open_if_foreign(data)
     inner = data if isinstance(data, Source) else getattr(data, "_source", None)
     if isinstance(inner, Source):  # a view or a loader
         return inner
@@ -29,6 +43,7 @@ def as_source(data: Any) -> Source:
     if isinstance(data, Mapping):
         data = dict(data)
     if is_record(data):
+        check_aligned(data[key] for key in keys(data))
         return Record(rebuild(data, [as_source(data[key]) for key in keys(data)]))
     if getattr(data, "shape", None) == ():
         raise TypeError(f"Data needs a first axis that counts rows; got the single value {data!r}.")
@@ -58,7 +73,7 @@ def _foreign(data: Any) -> Source:
     kind = type(data)
     if hasattr(data, "to_pandas") and hasattr(data, "schema"):  # its [i] may be a column
         raise TypeError(
-            f"A table in memory must be a pandas DataFrame; got a {kind.__module__}."
+            f"A table must be a DataFrame or offer an Arrow stream; got a {kind.__module__}."
             f"{kind.__name__}. Pass data.to_pandas()."
         )
     streams = any(base.__name__ == "IterableDataset" for base in kind.__mro__)

@@ -11,6 +11,7 @@ import numpy as np
 
 from oocml.sources.base import Source
 from oocml.sources.batches import Batch, is_arrow, is_frame, is_sparse, leaves, map_leaves, n_rows
+from oocml.sources.libraries import is_foreign, is_foreign_column, is_from
 from oocml.sources.record import ROLES, with_roles
 from oocml.sources.spec import spec_of
 from oocml.sources.staging import scratch as folders
@@ -36,20 +37,24 @@ def from_batches(
     Parameters
     ----------
     batches
-        A database cursor; or an iterable of arrays, sparse matrices, lists, DataFrames or Arrow
-        batches, or of tuples or dicts of those. A column's type is the one that holds all of it.
+        A database cursor; another library's table or query, as `ObsView` takes; or an iterable of
+        arrays, sparse matrices, lists, pandas or polars frames or Arrow batches, or of tuples or
+        dicts of those. A column's type is the one that holds all of it.
     X, y, sample_weight, groups
         For a cursor or for tables, the columns that play each role, as in `open`.
     scratch
         The folder for the rows, which are removed with the last view of them.
     """
+    from oocml.sources.tables.foreign import open_foreign
     from oocml.sources.tables.spooled import Spool
 
     given = zip(ROLES, (X, y, sample_weight, groups), strict=True)
     roles = {role: name for role, name in given if name is not None}
     place = folders.choose(None if scratch is None else folders.check_folder("scratch", scratch))
-    folder, first, spools = folders.new_folder(place), None, None
-    try:
+    if is_foreign(batches):
+        return ObsView(with_roles(open_foreign(batches, roles, place)))
+    first, spools = None, None
+    with Spool.folder_in(place) as folder:
         for number, batch in enumerate(_batches(batches)):
             outline = map_leaves(_outline, batch)
             if spools is None:
@@ -66,12 +71,6 @@ def from_batches(
         if first == "table":
             return ObsView(with_roles(spools.finish(roles)))
         return ObsView(map_leaves(_finish, spools, first))
-    except OSError as error:
-        if folders.is_full(error):
-            error.add_note(f"Free some space in {place}, or choose another folder with scratch=.")
-        raise
-    finally:
-        folders.remove(folder, os.getpid())
 
 
 def _batches(given: Any) -> Iterator[Batch]:
@@ -90,7 +89,15 @@ def _batches(given: Any) -> Iterator[Batch]:
 def _as_batch(batch: Any) -> Batch:
     # torch's DataLoader gives a list where its dataset gave a tuple.
     is_fields = type(batch) is list and batch and type(batch[0]).__name__ == "Tensor"
-    return tuple(batch) if is_fields else batch
+    return map_leaves(_as_leaf, tuple(batch) if is_fields else batch)
+
+
+def _as_leaf(leaf: Any) -> Any:
+    from oocml.sources.tables.foreign import as_arrow
+
+    if is_foreign_column(leaf):
+        return ObsView(leaf).load()
+    return as_arrow(leaf) if is_from(leaf, "polars", "DataFrame") else leaf
 
 
 def _outline(leaf: Any) -> Any:

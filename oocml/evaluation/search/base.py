@@ -32,6 +32,7 @@ from oocml.scoring.fitted import Fitted
 from oocml.scoring.lazy_model import RESPONSES
 from oocml.scoring.scorers import OwnScore, name_scorers
 from oocml.scoring.scoring import Scorers
+from oocml.sources.containers import open_if_foreign
 from oocml.splitting.rowsets import Fold
 
 
@@ -187,6 +188,7 @@ class Search(Streaming):
     @available_if(lambda search: hasattr(search._inner, "transform"))
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """`fit`, then `transform`."""
+        X = open_if_foreign(X)
         return self.fit(X, y, **params).transform(X)
 
     def _report(self, metric: str | None) -> reports.Report:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import closing
 
 import pandas as pd
@@ -14,21 +15,42 @@ from oocml.sources.tables.reader import TableReader
 _MOST = 100_000  # with more, a column is left as text
 
 
-def category_type(reader: TableReader, name: str, column: Column) -> pd.CategoricalDtype | None:
-    """One type for all batches, with the categories in their stored order. It reads the column."""
-    if name not in reader.categorical or column.type != pa.large_string():
-        return None
-    found: dict[str | None, None] = {}
-    for part in reader.parts:
-        with closing(reader.stream(part, {name: column})) as batches:
-            for array in (batch[name] for batch in batches if name in batch.schema.names):
-                values = array.dictionary if pa.types.is_dictionary(array.type) else array.unique()
-                found.update(dict.fromkeys(values.to_pylist()))
-                if len(found) > _MOST:
-                    return None
-    return pd.CategoricalDtype(
-        [each for each in found if each is not None], reader.categorical[name]
-    )
+class Categories:
+    """The categories of all of a column's batches, in their stored order."""
+
+    def __init__(self, ordered: bool) -> None:
+        self.ordered, self.n_rows = ordered, 0
+        self.found: dict[str | None, None] = {}
+
+    def add(self, array: pa.Array) -> None:
+        self.n_rows += len(array)
+        if len(self.found) <= _MOST:
+            values = array.dictionary if pa.types.is_dictionary(array.type) else array.unique()
+            self.found.update(dict.fromkeys(values[: _MOST + 1].to_pylist()))
+
+    @property
+    def dtype(self) -> pd.CategoricalDtype | None:
+        if len(self.found) > _MOST:
+            return None
+        return pd.CategoricalDtype([each for each in self.found if each is not None], self.ordered)
+
+
+def category_types(
+    reader: TableReader, columns: Mapping[str, Column]
+) -> dict[str, pd.CategoricalDtype]:
+    """One type for all batches of each column of categories. It reads those columns."""
+    stored = reader.categorical
+    columns = {k: v for k, v in columns.items() if k in stored and v.type == pa.large_string()}
+    found = {name: Categories(stored[name]) for name in columns}
+    for part in reader.parts if columns else ():
+        with closing(reader.stream(part, columns)) as batches:
+            for batch in batches:
+                for name in found.keys() & batch.schema.names:
+                    found[name].add(batch[name])
+    dtypes = {name: dtype for name, each in found.items() if (dtype := each.dtype) is not None}
+    if reader.is_text:  # it stores no order, and pandas sorts them
+        return {name: pd.CategoricalDtype(sorted(each.categories)) for name, each in dtypes.items()}
+    return dtypes
 
 
 def as_categories(text: pa.ChunkedArray, dtype: pd.CategoricalDtype) -> pd.Categorical:

@@ -29,8 +29,7 @@ class Column:
     @classmethod
     def of(cls, array: pa.Array, *, repeats: float = 1) -> Column:
         """Of these values, if the column is `repeats` times as long."""
-        kind = plain_type(array.type)
-        plain = array if array.type == kind else array.cast(kind)
+        plain = as_plain(array)
         shape, values = unnest(plain)
         if isinstance(array.type, pa.FixedShapeTensorType):
             order = array.type.permutation or []
@@ -39,7 +38,8 @@ class Column:
             *pc.min_max(values).as_py().values()
         )
         nbytes = int(plain.nbytes * repeats)
-        return cls(kind, values.null_count > 0, is_large, shape, nbytes, density=Density.of(plain))
+        has_missing = values.null_count > 0
+        return cls(plain.type, has_missing, is_large, shape, nbytes, density=Density.of(plain))
 
     def join(self, other: Column) -> Column:
         """Raises an `ArrowException` for types that have nothing in common."""
@@ -110,6 +110,17 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, plain_type(field.type)) for field in kind])
     return kind
+
+
+def as_plain(array: pa.Array) -> pa.Array:
+    kind = plain_type(array.type)
+    if pa.types.is_dictionary(array.type):  # Arrow cannot decode one of string views
+        return as_plain(array.dictionary).take(array.indices)
+    return array if array.type == kind else array.cast(kind)
+
+
+def is_categorical(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_dictionary(kind) and plain_type(kind) == pa.large_string())
 
 
 def unnest(array: pa.Array) -> tuple[tuple[int, ...] | None, pa.Array]:

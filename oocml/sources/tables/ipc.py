@@ -13,7 +13,13 @@ import pyarrow as pa
 
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables.columns import Column, check_distinct, check_width, no_rows
-from oocml.sources.tables.reader import BATCH_BYTES, Part, SchemaReader, arrow_stream, group_pieces
+from oocml.sources.tables.reader import (
+    Part,
+    SchemaReader,
+    arrow_stream,
+    group_pieces,
+    small_batches,
+)
 from oocml.sources.tables.surveyed import Survey, Surveyed
 
 _STREAM_MAGIC = b"\xff\xff\xff\xff"
@@ -74,10 +80,7 @@ class Ipc(SchemaReader, Surveyed):
     ) -> Generator[pa.RecordBatch, None, None]:
         fields = [n for n, name in enumerate(self._schemas[part.file].names) if name in columns]
         with _opened(self.files[part.file], fields) as reader:
-            for batch in _batches(reader, part.pieces):
-                step = max(1, BATCH_BYTES * len(batch) // max(1, batch.nbytes))
-                for start in range(0, len(batch), step):
-                    yield batch.slice(start, step)
+            yield from small_batches(_batches(reader, part.pieces))
 
 
 def _describe(batch: pa.RecordBatch) -> dict[str, Column]:

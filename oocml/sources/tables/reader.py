@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from oocml.sources.filesystem.files import DataFile
-from oocml.sources.tables.columns import Column, plain_type
+from oocml.sources.tables.columns import Column, is_categorical
 
 BATCH_BYTES = 2 << 20
 LEAST_PART_BYTES = 128 << 10  # smaller neighbours are read as one part
@@ -91,6 +91,14 @@ def group_pieces(file: int, pieces: Sequence[tuple[int, int]]) -> list[Part]:
     return parts
 
 
+def small_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows in slices of a few megabytes, none of them empty."""
+    for batch in batches:
+        step = max(1, BATCH_BYTES * len(batch) // max(1, batch.nbytes))
+        for start in range(0, len(batch), step):
+            yield batch.slice(start, step)
+
+
 class SchemaReader(TableReader):
     """A format whose files each have an Arrow schema."""
 
@@ -104,7 +112,7 @@ class SchemaReader(TableReader):
 
     @property
     def hidden(self) -> Collection[str]:
-        return {name for schema in self._schemas for name in _index_columns(schema)}
+        return {name for schema in self._schemas for name in index_columns(schema)}
 
     @cached_property
     def categorical(self) -> Mapping[str, bool]:
@@ -112,11 +120,11 @@ class SchemaReader(TableReader):
             field.name: field.type.ordered
             for schema in self._schemas
             for field in schema
-            if pa.types.is_dictionary(field.type) and plain_type(field.type) == pa.large_string()
+            if is_categorical(field.type)
         }
 
 
-def _index_columns(schema: pa.Schema) -> list[str]:
+def index_columns(schema: pa.Schema) -> list[str]:
     """The columns that hold the index of a DataFrame."""
     try:
         indexes = list(schema.pandas_metadata["index_columns"])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +15,18 @@ from oocml.sources.base import Layout, Places, Source
 from oocml.sources.batches import Batch, Rows, is_arrow, is_sparse
 from oocml.sources.filesystem.files import LocalFile
 from oocml.sources.record import ROLES
+from oocml.sources.staging import scratch
 from oocml.sources.staging.copies import OwnCopy
-from oocml.sources.tables.columns import Column, check_distinct, joined, no_rows, plain_type
+from oocml.sources.tables.categories import Categories
+from oocml.sources.tables.columns import (
+    Column,
+    as_plain,
+    check_distinct,
+    is_categorical,
+    joined,
+    no_rows,
+    plain_type,
+)
 from oocml.sources.tables.forms import Form
 from oocml.sources.tables.ipc import Ipc
 from oocml.sources.tables.reader import BATCH_BYTES
@@ -29,9 +41,26 @@ class Spool:
         self.folder, self.place = folder, place
         self.paths: list[Path] = []
         self.held: list[pa.RecordBatch] = []
-        self.held_bytes = 0
+        self.held_bytes = self.n_rows = 0
         self.names: list[str] | None = None
         self.types: dict[str, Column] = {}
+        self.categories: dict[str, Categories] = {}
+
+    @staticmethod
+    @contextmanager
+    def folder_in(place: Path) -> Iterator[Path]:
+        """A folder for spools, which is removed afterwards."""
+        folder = scratch.new_folder(place)
+        try:
+            yield folder
+        except OSError as error:
+            if scratch.is_full(error):
+                error.add_note(
+                    f"Free some space in {place}, or choose another folder with scratch=."
+                )
+            raise
+        finally:
+            scratch.remove(folder, os.getpid())
 
     def add(self, leaf: Any) -> None:
         if is_sparse(leaf):
@@ -40,8 +69,12 @@ class Spool:
             self._append([("indices", lists(rows.indices)), ("data", lists(rows.data))])
         elif is_arrow(leaf):
             for batch in pa.table(leaf).to_batches() or [no_rows(leaf.schema)]:
-                arrays = [array.cast(plain_type(array.type)) for array in batch.columns]
-                self._append(list(zip(batch.schema.names, arrays, strict=True)))
+                columns = list(zip(batch.schema.names, batch.columns, strict=True))
+                for name, array in columns:
+                    if is_categorical(array.type):
+                        self.categories.setdefault(name, Categories(array.type.ordered))
+                        self.categories[name].add(array)
+                self._append([(name, as_plain(array)) for name, array in columns])
         else:
             self._append(list(arrow_columns("values", leaf)))
 
@@ -63,6 +96,7 @@ class Spool:
         if self.held and (self.held_bytes > 4 * BATCH_BYTES or batch.schema != self.held[0].schema):
             self._flush()
         self.held.append(batch)
+        self.n_rows += len(batch)
         self.held_bytes += batch.nbytes + 1000 * len(names)
 
     def _flush(self) -> None:
@@ -76,8 +110,11 @@ class Spool:
         share = [role for role in ROLES if role in roles or role == "X"]
         table = _SpooledTable(Ipc([LocalFile.at(path) for path in self.paths]), roles, share, {})
         table.files, table.scratch = (), self.place
+        # A column that came as plain text in some batch has values that were not collected.
+        table.categories = {k: v for k, v in self.categories.items() if v.n_rows == self.n_rows}
         table.copy = table.begin(table.all_units, required=True)
         table.fill(table.all_units, required=True)
+        del table.categories  # the forms have them now
         for path in self.paths:
             path.unlink()
         return {role: _SpooledColumns(table, role) for role in share}
@@ -87,6 +124,10 @@ class _SpooledTable(Table):
     """It has no files, only its copy, which lasts as long as a view of it in the first process."""
 
     copy: OwnCopy | None = None
+    categories: Mapping[str, Categories]
+
+    def _category_types(self, columns: Mapping[str, Column]) -> dict[str, Any]:
+        return {name: each.dtype for name, each in self.categories.items() if name in columns}
 
     def _read_stored(self, form: Form, rows: Rows) -> Batch:
         raise FileNotFoundError(

@@ -19,7 +19,7 @@ from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, abridge
 from oocml.sources.staging.copies import Copy, OwnCopy
 from oocml.sources.staging.store import Store
-from oocml.sources.tables.categories import category_type
+from oocml.sources.tables.categories import category_types
 from oocml.sources.tables.columns import Column, is_list
 from oocml.sources.tables.forms import Form
 from oocml.sources.tables.reader import BATCH_BYTES, TableReader
@@ -79,11 +79,13 @@ class Table(Store):
             is_single = isinstance(self.assigned[role], str) or (
                 role not in self.roles and is_lone_list
             )
-            for name in () if is_single else columns.keys() & self.reader.categorical.keys():
-                dtype = category_type(self.reader, name, columns[name])
+            for name, dtype in () if is_single else self._category_types(columns).items():
                 columns[name] = replace(columns[name], categories=dtype)
             forms[role] = Form(columns, is_single)
         return forms
+
+    def _category_types(self, columns: Mapping[str, Column]) -> dict[str, Any]:
+        return category_types(self.reader, columns)
 
     def narrowed(self, role: str, names: list[str]) -> Table:
         """A table that decodes and stages only these columns of a role."""

@@ -1,0 +1,94 @@
+"""The tables of other libraries, by way of Arrow: sliced where they lie, or else staged."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from oocml.sources.base import Source
+from oocml.sources.libraries import is_dask, is_foreign_column, is_from, is_held_table
+from oocml.sources.staging import scratch
+from oocml.sources.tables.columns import check_distinct, is_list, plain_type
+from oocml.sources.tables.held import HeldColumns
+from oocml.sources.tables.reader import index_columns, small_batches
+from oocml.sources.tables.roles import assign
+from oocml.sources.tables.spooled import Spool
+
+_STREAM_ROWS = 16_384  # the libraries' own batches have up to a million
+
+
+def open_foreign(data: Any, roles: Mapping[str, Any], folder: Path | None) -> dict[str, Source]:
+    """The source of each role. What must be staged goes to `folder`."""
+    if is_foreign_column(data):
+        return _held(data, pa.table({"values": as_arrow(data)}), {"X": "values", **roles})
+    if is_from(data, "datasets", "Dataset"):
+        # After shuffle, select or filter, the table is as it was and the indices say the rest.
+        order = None if data._indices is None else data._indices.column(0).to_numpy()
+        hidden = set(data.column_names) - set(data.format["columns"] or data.column_names)
+        return _held(data, data.data, roles, order, hidden)
+    if is_held_table(data):
+        return _held(data, as_arrow(data), roles)
+    return _staged(data, roles, scratch.choose(folder))
+
+
+def as_arrow(data: Any) -> Any:
+    """A table or a column in memory, which shares its buffers if it can."""
+    if isinstance(data, pa.Table | pa.ChunkedArray):
+        return data
+    return pa.chunked_array(data) if is_foreign_column(data) else pa.table(data)
+
+
+def _held(
+    data: Any,
+    table: Any,
+    roles: Mapping[str, Any],
+    order: Any = None,
+    hidden: Collection[str] = (),
+) -> dict[str, Source]:
+    schema, library = table.schema, type(data).__name__
+    check_distinct(schema.names, library)
+    assigned = assign(roles, schema.names, {*index_columns(schema), *hidden}, library)
+    X = assigned["X"]
+    if "X" not in roles and len(X) == 1 and is_list(plain_type(schema.field(X[0]).type)):
+        assigned["X"] = X[0]  # as in files
+    return {role: HeldColumns(table, names, order, library) for role, names in assigned.items()}
+
+
+def _staged(data: Any, roles: Mapping[str, Any], place: Path) -> dict[str, Source]:
+    if is_dask(data) and data.ndim == 1:
+        data, roles = data.to_frame("values"), {"X": "values", **roles}
+    with Spool.folder_in(place) as folder:
+        spool = Spool(folder, place)
+        for batch in small_batches(_stream(data)):
+            if spool.names is None:  # a wrong name is refused before the long read
+                assign(roles, batch.schema.names, (), type(data).__name__)
+            spool.add(batch)
+        if spool.names is None:
+            raise ValueError(
+                f"A table needs rows, but this {type(data).__name__} gave none. If it is a stream "
+                "that was read before, make a new one, and keep oocml.ObsView(stream) for reuse."
+            )
+        return spool.finish(roles)
+
+
+def _stream(data: Any) -> Iterator[pa.RecordBatch]:
+    if is_from(data, "polars", "LazyFrame"):
+        for frame in data.collect_batches(chunk_size=_STREAM_ROWS):
+            yield from pa.table(frame).to_batches()
+    elif is_dask(data):
+        for part in data.to_delayed():
+            yield from pa.Table.from_pandas(part.compute(), preserve_index=False).to_batches()
+    elif is_from(data, "duckdb", "DuckDBPyRelation"):
+        yield from data.to_arrow_reader(_STREAM_ROWS)
+    elif is_from(data, "pyarrow", "Dataset"):
+        names = [name for name in data.schema.names if name not in index_columns(data.schema)]
+        yield from data.to_batches(
+            columns=names, batch_size=_STREAM_ROWS, batch_readahead=0, fragment_readahead=0
+        )
+    elif is_from(data, "pyarrow", "Scanner"):
+        yield from data.to_batches()
+    else:
+        yield from pa.RecordBatchReader.from_stream(data)
