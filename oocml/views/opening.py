@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from oocml.views.view import ObsView
 if TYPE_CHECKING:  # it imports pyarrow
     from oocml.sources.tables.reader import TableReader
 
+_TABLES = ("Parquet", "Arrow", "CSV", "JSON Lines")
 _TEXT_OPTIONS = ("encoding", "dayfirst", "na_values", "dtype")
 _OPTIONS = {
     "CSV": ("sep", "header", "skip_rows", "escape", "quoted", "decimal", *_TEXT_OPTIONS),
@@ -42,6 +43,7 @@ def open(  # noqa: A001
     y: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
+    drop: Any = None,
     cache: str | os.PathLike[str] | None = None,
     scratch: str | os.PathLike[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -65,6 +67,8 @@ def open(  # noqa: A001
         The dataset, field or columns that play each role. One column gives an array, and a list
         of them a DataFrame. X is by default what the others leave. With X alone an observation is
         just that; otherwise it is a named tuple of the roles given, in this order.
+    drop
+        A column of a table, or a list of them, to leave out of X.
     cache
         A folder in which the decoded copy of a costly format is kept for later runs.
     scratch
@@ -81,9 +85,16 @@ def open(  # noqa: A001
     found = listing.find(path, storage_options)
     kind = _format(found)
     _check_options(kind, format_options)
+    if drop is not None and (not isinstance(drop, Collection) or len(drop)):
+        if X is not None or kind not in _TABLES:
+            raise ValueError(
+                f"drop leaves columns out of a table whose X is not named; got X={X!r} for "
+                f"{kind}. Name what you want with X=, and leave drop out."
+            )
+        roles["drop"] = drop  # like a role, it takes its columns from X
     folder = None if scratch is None else check_folder("scratch", scratch)
     kept = None if cache is None else _cache_folder(cache)
-    if kind in ("Parquet", "Arrow", "CSV", "JSON Lines"):
+    if kind in _TABLES:
         from oocml.sources.tables.table import open_table
 
         reader = _table_reader(kind, _files(found), roles, format_options)

@@ -45,6 +45,8 @@ Arrays: TypeAlias = dict[str, pa.Array]
 
 
 def _dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, str) and dtype == "category":
+        return dtype
     if dtype in (str, object, "str", "string", "object"):
         return "str"
     try:
@@ -52,7 +54,9 @@ def _dtype_name(dtype: Any) -> str:
             return str(np.dtype(dtype).name)
     except TypeError:
         pass
-    raise ValueError(f"A dtype is str or a type of number, such as 'float32'; got {dtype!r}.")
+    raise ValueError(
+        f"A dtype is str, 'category' or a type of number, such as 'float32'; got {dtype!r}."
+    )
 
 
 class TextReader(Surveyed):
@@ -85,7 +89,9 @@ class TextReader(Surveyed):
 
     @property
     def categorical(self) -> Mapping[str, bool]:
-        return {name: False for name, kind in self.trained.types.items() if kind == CATEGORIES}
+        trained = [name for name, kind in self.trained.types.items() if kind == CATEGORIES]
+        asked = [name for name, kind in self._asked(self.names).items() if kind == "category"]
+        return dict.fromkeys([*trained, *asked], False)
 
     def as_read(self) -> TrainingTypes:
         columns, notes = self.survey.columns, self.survey.notes
@@ -119,6 +125,11 @@ class TextReader(Surveyed):
         return Encoding(found or self.options.get("encoding"))
 
     def _dtypes(self, names: Sequence[str]) -> dict[str, str]:
+        """How to parse the columns that have a dtype. Categories are parsed as text."""
+        asked = self._asked(names)
+        return {name: "str" if kind == "category" else kind for name, kind in asked.items()}
+
+    def _asked(self, names: Sequence[str]) -> dict[str, str]:
         dtype = self.options.get("dtype", {})
         if isinstance(dtype, str):
             return dict.fromkeys(names, dtype)
