@@ -28,11 +28,14 @@ from oocml.learners.registry import check_estimator, choose
 from oocml.learners.targets import Targets
 from oocml.loading.loader import DataLoader
 from oocml.scoring.scorers import Wrapper, layers
+from oocml.sources.libraries import check_aligned
 from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
 from oocml.splitting.folds import draw_folds
 from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, RowSet, Span
+from oocml.views.columns import split_named
+from oocml.views.view import ObsView
 
 
 class RunOptions(TypedDict, total=False):
@@ -82,9 +85,14 @@ class Run:
         self.progress = options.get("progress", "auto")
         check_choice("accelerate", self.accelerate, ("auto", True, False))
         check_choice("progress", self.progress, ("auto", True, False))
+        check_aligned([X, y, groups])  # before X is staged
         loader = as_loader(X, self.seed)
         given, self.params = _sort_params(params or {}, loader.n_obs)
         given.update({k: v for k, v in (("y", y), ("groups", groups)) if v is not None})
+        check_aligned([loader, *given.values()])
+        source, given = split_named(loader._source, given)
+        if source is not loader._source:
+            loader = loader._over(ObsView(source))
         self.data = Dataset(loader, given)
         self.targets = Targets(self.data)
         epochs = options.get("epochs", "auto")

@@ -16,13 +16,15 @@ from oocml.loading.loader import DataLoader
 from oocml.sources.base import Source, load, scan
 from oocml.sources.batches import is_frame, is_record
 from oocml.sources.containers import as_source
+from oocml.sources.libraries import check_aligned, is_foreign
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, find_key
 from oocml.sources.tables.table import TableColumns
 from oocml.sources.tables.text import training_types as names
 from oocml.sources.tables.text.reader import TextReader
 from oocml.sources.tables.text.training_types import TrainingTypes, family, type_name
-from oocml.views.mapped import Mapped, pick
+from oocml.views.columns import WithoutRoles, columns_of, features, split_named, without
+from oocml.views.mapped import Mapped
 from oocml.views.rereading import reread
 from oocml.views.view import ObsView
 
@@ -42,6 +44,7 @@ class Schema:
     given: dict[Hashable, str]  # the types of X's columns, as the model got them
     categories: dict[Hashable, pd.CategoricalDtype]
     was_mapped: bool  # if so, `stored` and `given` may differ
+    named: dict[str, str] | None = None  # the columns that were named for roles, and left X
 
     @classmethod
     def of(cls, data: Dataset) -> Schema | None:
@@ -58,27 +61,41 @@ class Schema:
         categories = {
             name: dtype for name, dtype in _dtypes(X).items() if given.get(name) == names.CATEGORIES
         }
-        return cls(stored, given, categories, _is_mapped(X)) if stored.types or given else None
+        named = next((node.named for node in X.walk() if isinstance(node, WithoutRoles)), None)
+        if not (stored.types or given or named):
+            return None
+        return cls(stored, given, categories, _is_mapped(X), named)
 
     def conform(self, data: Any) -> Any:
         """X, alone or with its roles, as in training. A loader stays one, as does a DataFrame."""
         original = as_source(data)
         source = reread(original, self._reading(_is_mapped(original)))
-        X, key = _features(source)
+        source = without(source, self.named or {})
+        if is_frame(data) and source is not original:
+            data = data.drop(columns=list(set(columns_of(original)) - set(columns_of(source))))
+            source = original = as_source(data)
+        X, key = features(source)
         if casts := self._casts(X):
             if is_frame(data):
                 return _cast(casts, data)
             source = Mapped(source, partial(_cast, casts), key)
-        if source is original:
+        if source is original and not is_foreign(data):  # which is not to be staged again
             return data
-        if not isinstance(data, DataLoader):
-            return ObsView(source)
-        loader = data._over(ObsView(source))
-        loader._sized_by = source  # the old reading may be in doubt, and then has no layout
-        return loader
+        return _like(data, source)
 
-    def conform_labels(self, y: Any) -> Any:
-        return ObsView(reread(y._source, self.stored)) if isinstance(y, ObsView) else y
+    def conform_scored(self, data: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
+        """X, y and the weights as in training. Without a y, the column that was y is so again."""
+        check_aligned([data, y, weights])
+        original = as_source(data)
+        source = reread(original, self._reading(_is_mapped(original)))
+        label = (self.named or {}).get("y")
+        has_y = is_record(source.structure) and find_key(source.structure, "y") is not None
+        if y is None and label and not has_y and label in columns_of(source):
+            y = label
+        elif isinstance(y, ObsView):
+            y = ObsView(reread(y._source, self.stored))
+        source, given = split_named(source, {"y": y, "sample_weight": weights})
+        return self.conform(_like(data, source)), given["y"], given["sample_weight"]
 
     def _reading(self, is_mapped: bool) -> TrainingTypes:
         """A map may change types, so those stored hold only if both have one or neither has."""
@@ -104,10 +121,15 @@ class Schema:
         return casts
 
 
-def _features(source: Source) -> tuple[Source, Hashable]:
-    """X, and its key if there are other fields."""
-    key = find_key(source.structure, "X") if is_record(source.structure) else None
-    return (source if key is None else pick(source, key)), key
+def _like(data: Any, source: Source) -> DataLoader | ObsView:
+    """The source in a view, or in a loader with the settings of `data`."""
+    if not isinstance(data, DataLoader):
+        return ObsView(source)
+    if source is data._source:
+        return data
+    loader = data._over(ObsView(source))
+    loader._sized_by = source  # the old reading may be in doubt, and then has no layout
+    return loader
 
 
 def _is_mapped(source: Source) -> bool:

@@ -88,8 +88,10 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         return self._respond("score_samples", X, out)
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
-        fitted, y = self._fitted(), y if self._schema is None else self._schema.conform_labels(y)
-        session = self._run(self._conform(X), y, None, {"sample_weight": sample_weight})
+        fitted = self._fitted()
+        if self._schema is not None:
+            X, y, sample_weight = self._schema.conform_scored(X, y, sample_weight)
+        session = self._run(X, y, None, {"sample_weight": sample_weight})
         scorers = Scorers.of(session.data, self._own_scorer)
         session.review.scorers(fitted.estimator, scorers, None)
         session.apply(scoring := Scoring(fitted, Span(session.data.n), scorers))

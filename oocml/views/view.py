@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from oocml.arguments import check_count
 from oocml.sources.base import Source, blocks, load, scan
 from oocml.sources.batches import Batch, is_record, to_numpy
 from oocml.sources.containers import as_source
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Spec, key_of
+from oocml.views.columns import columns_of
 from oocml.views.mapped import Mapped, pick
 from oocml.views.selection import parse_index, select
 
@@ -43,7 +45,8 @@ class ObsView:
     data
         An array-like, a DataFrame, a Series, a sparse matrix, anything with `__len__` and
         `__getitem__`, or a tuple, named tuple or dict of these. The first axis counts
-        observations.
+        observations. Tables of polars, pyarrow, DuckDB, Hugging Face and Dask give pandas
+        batches; those that cannot be sliced are written to scratch now, once.
     """
 
     def __init__(self, data: Any) -> None:
@@ -77,6 +80,20 @@ class ObsView:
         """The `container`, `dtype` and `shape` of each field, in the structure of a batch."""
         return self._source.spec
 
+    @property
+    def columns(self) -> list[Hashable]:
+        """The names of X's columns, if it is a table.
+
+        >>> ObsView(pd.DataFrame({"age": [31], "city": ["Oslo"]})).columns
+        ['age', 'city']
+        """
+        if not (names := columns_of(self._source)):
+            # Libraries tell a table by this attribute, so an array must not seem to have it.
+            raise AttributeError(
+                f"Only a table has columns, but the data is {self.spec!r}. See view.spec."
+            )
+        return list(names)
+
     def __getitem__(self, key: Any) -> Any:
         """One observation for an integer; a view for a slice, indices, a mask or a field name."""
         if isinstance(key, str):
@@ -107,6 +124,14 @@ class ObsView:
         array([4, 5])
         """
         return load(self._source, np.arange(len(self)))
+
+    def head(self, n: int = 5) -> Batch:
+        """Read the first `n` rows as one batch.
+
+        >>> ObsView(np.arange(100)).head(3)
+        array([0, 1, 2])
+        """
+        return self[: check_count("n", n, least=0)].load()
 
     def map(self, fn: Callable[[Batch], Batch], *, on: Hashable = None) -> ObsView:
         """Apply `fn` lazily to each batch, or to its field `on` while the others bypass it.

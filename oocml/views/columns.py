@@ -1,0 +1,102 @@
+"""Roles that are given as the name of a column of X, which that column then leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oocml.sources.base import Derived, Source
+from oocml.sources.batches import Batch, Rows, is_record, keys, rebuild, settle
+from oocml.sources.record import ROLES
+from oocml.sources.spec import Spec, find_key, spec_of
+from oocml.sources.tables.roles import find_name
+from oocml.views.mapped import pick
+
+
+def features(source: Source) -> tuple[Source, Hashable]:
+    """X, and its key if there are other fields."""
+    key = find_key(source.structure, "X") if is_record(source.structure) else None
+    return (source if key is None else pick(source, key)), key
+
+
+def columns_of(source: Source) -> tuple[Hashable, ...]:
+    """The names of X's columns; none unless it is a DataFrame."""
+    spec = features(source)[0].spec
+    return () if is_record(spec) else spec.columns or ()
+
+
+def split_named(source: Source, given: Mapping[str, Any]) -> tuple[Source, dict[str, Any]]:
+    """The source without the columns that roles name, and the roles with those in their place."""
+    named = {role: name for role, name in given.items() if role in ROLES and isinstance(name, str)}
+    if not named:
+        return source, dict(given)
+    X, columns = features(source)[0], columns_of(source)
+    if not columns:
+        role, name = next(iter(named.items()))
+        raise TypeError(
+            f"{role}={name!r} names a column, so X must be a table; got {X.spec!r}. Pass the "
+            f"values of {role} instead."
+        )
+    known = [name for name in columns if isinstance(name, str)]
+    named = {role: find_name(name, known, role, "X") for role, name in named.items()}
+    fields = {role: pick(X.with_columns([name]), name) for role, name in named.items()}
+    return without(source, named), {**given, **fields}
+
+
+def without(source: Source, named: Mapping[str, str]) -> Source:
+    """The source without those of the roles' columns that its X has."""
+    columns = columns_of(source) if named else ()
+    kept = [name for name in columns if name not in named.values()]
+    if len(kept) == len(columns):
+        return source
+    if not kept:
+        raise ValueError(
+            f"X needs a column beside those of {' and '.join(named)}, but it has only "
+            f"{list(columns)}. Pass a table that holds the features too."
+        )
+    return WithoutRoles(source.with_columns(kept), features(source)[1], dict(named))
+
+
+class WithoutRoles(Derived):
+    """`named` has the column of each role. X is the field `key`, or the whole of a batch."""
+
+    def __init__(self, base: Source, key: Hashable, named: dict[str, str]) -> None:
+        super().__init__(base)
+        self.key, self.named = key, named
+
+    def read(self, rows: Rows) -> Batch:
+        batch = settle(self.base.read(rows))
+        X = batch if self.key is None else batch[self.key]
+        # Many sources have left them out already.
+        if present := [name for name in self.named.values() if name in X.columns]:
+            X = X.drop(columns=present)
+        if self.key is None:
+            return X
+        return rebuild(batch, [X if key == self.key else batch[key] for key in keys(batch)])
+
+    @cached_property
+    def spec(self) -> Spec:
+        spec = self.base.spec
+        if self.key is None:
+            return spec_of(self.read(np.arange(0)))
+        X = WithoutRoles(pick(self.base, self.key), None, self.named).spec
+        return rebuild(spec, [X if key == self.key else spec[key] for key in keys(spec)])
+
+    @property
+    def structure(self) -> Spec:
+        return self.spec if self.key is None else self.base.structure
+
+    def only(self, wanted: Collection[Hashable]) -> Source:
+        base = self.base.only(wanted)
+        if self.key is not None and self.key not in wanted:
+            return base
+        return WithoutRoles(base, self.key, self.named)
+
+    def with_columns(self, names: Sequence[Hashable]) -> Source:
+        return WithoutRoles(self.base.with_columns(names), self.key, self.named)
+
+    def __repr__(self) -> str:
+        return f"{self.base!r}.drop({list(self.named.values())})"
