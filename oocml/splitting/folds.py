@@ -13,7 +13,7 @@ from sklearn import model_selection
 from oocml.arguments import check_count
 from oocml.sources.base import Source, load
 from oocml.sources.batches import to_numpy
-from oocml.splitting import purging, series, splitters
+from oocml.splitting import groups, purging, series, splitters
 from oocml.splitting.rowsets import Fold, from_indices
 from oocml.splitting.splitters import Population, Splitter
 from oocml.views.resampling import Resampled
@@ -56,7 +56,7 @@ def _as_splitter(cv: Any, population: Population, stratify: bool, seed: int) -> 
         if population.groups is None:
             return splitters.StratifiedKFold(count) if stratify else splitters.KFold(count)
         grouped = model_selection.StratifiedGroupKFold if stratify else model_selection.GroupKFold
-        return grouped(count)
+        cv = grouped(count)
     if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise TypeError(
             f"cv is a number, a splitter such as KFold(5), or pairs of indices; got {cv!r}."
@@ -68,15 +68,19 @@ def _as_splitter(cv: Any, population: Population, stratify: bool, seed: int) -> 
     if type(cv) in (model_selection.KFold, model_selection.StratifiedKFold):
         ours = getattr(splitters, type(cv).__name__)
         return ours(cv.n_splits, shuffle=cv.shuffle, random_state=cv.random_state)
+    is_few = type(cv) is model_selection.StratifiedGroupKFold and cv.n_splits <= groups.MOST_SPLITS
+    if is_few or type(cv) is model_selection.GroupKFold:
+        ours = getattr(groups, type(cv).__name__)
+        return ours(cv.n_splits, shuffle=cv.shuffle, random_state=cv.random_state)
     return cv
 
 
 def _foreign_pairs(cv: Any, source: Source, population: Population) -> Iterable[Any]:
-    y, groups = (
+    y, ids = (
         None if field is None else to_numpy(load(field, np.arange(population.n)))
         for field in (population.y, population.groups)
     )
-    pairs: Iterable[Any] = cv.split(ObsView(source), y, groups)
+    pairs: Iterable[Any] = cv.split(ObsView(source), y, ids)
     return pairs
 
 

@@ -104,7 +104,7 @@ def _field(source: Source, role: str) -> Source | None:
     return None if key is None else pick(source, key)
 
 
-class _Shuffling(Splitter):
+class Shuffling(Splitter):
     def __init__(
         self, n_splits: int = 5, *, shuffle: bool = False, random_state: Any = None
     ) -> None:
@@ -125,8 +125,21 @@ class _Shuffling(Splitter):
     def _numbers(self, sizes: Rows) -> NDArray[Any]:
         return np.arange(self.n_splits, dtype=np.min_scalar_type(self.n_splits)).repeat(sizes)
 
+    def _check_class_sizes(self, counts: Rows) -> None:
+        if counts.max() < self.n_splits:
+            raise ValueError(
+                f"n_splits={self.n_splits} cannot be greater than the number of members in each "
+                f"class; the largest has {counts.max()}. Use fewer folds, or KFold."
+            )
+        if counts.min() < self.n_splits:
+            warnings.warn(
+                f"The least populated class in y has only {counts.min()} members, which is less "
+                f"than n_splits={self.n_splits}.",
+                stacklevel=2,
+            )
 
-class KFold(_Shuffling):
+
+class KFold(Shuffling):
     """scikit-learn's `KFold`, in no memory, or one byte a row if shuffled.
 
     >>> [test.tolist() for _, test in KFold(3).split(np.zeros(10))]
@@ -147,7 +160,7 @@ class KFold(_Shuffling):
         return partition(n, self.n_splits, fold_of.take)
 
 
-class StratifiedKFold(_Shuffling):
+class StratifiedKFold(Shuffling):
     """scikit-learn's `StratifiedKFold`, in two bytes a row.
 
     >>> y = np.array([0, 0, 0, 0, 1, 1])
@@ -161,17 +174,7 @@ class StratifiedKFold(_Shuffling):
     def _folds(self, population: Population) -> list[Fold]:
         labels = population.labels
         counts = labels.counts
-        if counts.max() < self.n_splits:
-            raise ValueError(
-                f"n_splits={self.n_splits} cannot be greater than the number of members in each "
-                f"class; the largest has {counts.max()}. Use fewer folds, or KFold."
-            )
-        if counts.min() < self.n_splits:
-            warnings.warn(
-                f"The least populated class in y has only {counts.min()} members, which is less "
-                f"than n_splits={self.n_splits}.",
-                stacklevel=2,
-            )
+        self._check_class_sizes(counts)
         # The rows, sorted by class, are dealt out in turn; that gives each class its quotas.
         ends = np.cumsum(counts)
         rng = check_random_state(self.random_state)

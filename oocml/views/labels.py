@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -57,8 +58,11 @@ def read_labels(source: Source, role: str = "y", *, discrete: bool = False) -> L
             check_discrete(values)
         local, distinct = pd.factorize(values.reshape(-1))
         distinct = np.asarray(distinct, values.dtype)
-        found.append(distinct[[value not in places for value in distinct.tolist()]])
-        known = np.array([places.setdefault(value, len(places)) for value in distinct.tolist()])
+        known = np.fromiter(map(places.get, distinct.tolist(), repeat(-1)), np.int64)
+        new = np.flatnonzero(known < 0)
+        known[new] = len(places) + np.arange(len(new))
+        found.append(distinct[new])
+        places.update(zip(found[-1].tolist(), known[new].tolist(), strict=True))
         if len(places) - 1 > np.iinfo(codes.dtype).max:
             codes = codes.astype(np.min_scalar_type(len(places) - 1))
         codes[rows[0] : rows[-1] + 1] = known[local]
