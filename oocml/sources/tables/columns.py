@@ -93,6 +93,8 @@ def innermost(kind: pa.DataType) -> pa.DataType:
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """The type without what is a choice of the writer, and may differ from file to file."""
+    if is_number(kind):  # first, as a wide table has thousands
+        return kind
     if pa.types.is_dictionary(kind):
         return plain_type(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):

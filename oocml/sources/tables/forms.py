@@ -25,6 +25,7 @@ _NULLABLE = {
     pa.int64(): pd.Int64Dtype(),
     pa.uint64(): pd.UInt64Dtype(),
 }
+_BAND = 256  # columns that are stacked at once, so that no second copy of a batch is made
 _OBJECT_BYTES = 100  # around a value that becomes a Python object
 
 
@@ -86,11 +87,23 @@ class Form:
     def pack(self, batch: pa.RecordBatch) -> NDArray[Any]:
         records = np.empty(len(batch), self.record)
         for dtype, names in self.blocks.items():
-            values = [self._values(name, batch[name], dtype) for name in names]
-            # Stacking first is quicker than writing each column with a stride.
-            stacked = values[0][None] if len(values) == 1 else np.array(values)
-            records[str(dtype)] = stacked.swapaxes(0, 1)
+            for first in range(0, len(names), _BAND):
+                band = slice(first, first + _BAND)
+                records[str(dtype)][:, band] = self._stacked(batch, names[band], dtype)
         return records
+
+    def _stacked(self, batch: pa.RecordBatch, names: list[str], dtype: np.dtype[Any]) -> Any:
+        if len(names) > 1 and len(batch) and self._floats.issuperset(names):
+            # One call for all, as a call for each column is most of the time of a wide table.
+            return batch.select(names).to_tensor(null_to_nan=True, row_major=False).to_numpy()
+        values = [self._values(name, batch[name], dtype) for name in names]
+        # Stacking first is quicker than writing each column with a stride.
+        return (values[0][None] if len(values) == 1 else np.array(values)).swapaxes(0, 1)
+
+    @cached_property
+    def _floats(self) -> set[str]:
+        kinds = pa.float32(), pa.float64()
+        return {name for name, column in self.columns.items() if column.type in kinds}
 
     def _values(self, name: str, array: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
         n_rows = len(array)
@@ -115,7 +128,7 @@ class Form:
         """This form's records, from those of a form with more columns."""
         narrow = np.empty(len(records), self.record)
         for dtype, names in self.blocks.items():
-            places = pd.Index(whole.blocks[dtype]).get_indexer(names)
+            places = whole._labels[dtype].get_indexer(names)
             narrow[str(dtype)] = records[str(dtype)][:, places]
         return narrow
 
@@ -124,8 +137,8 @@ class Form:
             return records[str(next(iter(self.blocks)))][:, 0]
         index = pd.Index(rows)
         frames = [
-            pd.DataFrame(np.ascontiguousarray(records[str(dtype)]), index, names, copy=False)
-            for dtype, names in self.blocks.items()
+            pd.DataFrame(np.ascontiguousarray(records[str(dtype)]), index, names.copy(), copy=False)
+            for dtype, names in self._labels.items()
         ]
         if self.loose:
             others = loose.to_pandas(types_mapper=_NULLABLE.get, use_threads=False)
@@ -139,6 +152,10 @@ class Form:
                 return list(column)
             return column if kind in _NULLABLE or pa.types.is_timestamp(kind) else np.array(column)
         return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1)[list(self.columns)]
+
+    @cached_property
+    def _labels(self) -> dict[np.dtype[Any], pd.Index]:
+        return {dtype: pd.Index(names) for dtype, names in self.blocks.items()}
 
     @cached_property
     def empty(self) -> Batch:

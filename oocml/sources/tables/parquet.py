@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import tempfile
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -25,8 +26,10 @@ from oocml.sources.threads import in_threads
 
 _BUFFER_BYTES = 64 << 10  # for each column; without one, a column's whole chunk is read at once
 _GROUP_BYTES = 32 << 20  # a larger row group is never held whole; with a spool, a quarter of it
+_MOST_BATCH_BYTES = 20 << 20  # of a wide table, where each batch costs time for each column
 _BAND = 4  # columns that are decoded at once, as each holds megabytes of pages and dictionary
 _SAMPLE = 256
+_WIDE = 1000  # columns; each takes kilobytes of a parsed footer
 _UNEVEN_BYTES = 8 << 20  # a column of a row group that is larger may hide its long rows in its mean
 
 
@@ -137,6 +140,13 @@ class Parquet(SchemaReader):
             each.uncounted or each.large for each in self._summaries
         )
 
+    def release(self) -> None:
+        if len(self.names) > _WIDE:
+            _footer.cache_clear()
+            # glibc keeps the many small pieces of a footer and of the columns' readers.
+            with suppress(OSError, AttributeError, TypeError):
+                ctypes.CDLL(None).malloc_trim(0)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_summaries"}
 
@@ -202,7 +212,8 @@ class Parquet(SchemaReader):
             stored = set(parquet.schema_arrow.names)
             names = [name for name in columns if name in stored]
             row_bytes = max(1, sum(_row_bytes(columns[name], self._n_rows) for name in names))
-            size = max(1, max(BATCH_BYTES, min(4096 * len(names), _GROUP_BYTES)) // row_bytes)
+            batch_bytes = max(BATCH_BYTES, min(4096 * len(names), _MOST_BATCH_BYTES))
+            size = max(1, batch_bytes // row_bytes)
 
             def read(some: list[str]) -> Iterator[pa.RecordBatch]:
                 for batch in parquet.iter_batches(size, part.pieces, some, use_threads=False):
@@ -247,7 +258,8 @@ def _spooled(
                 if not places[-1]:
                     types = map(facts.plain_type, batch.schema.types)
                     schema = pa.schema(zip(batch.schema.names, types, strict=True))
-                plain = batch if batch.schema.types == schema.types else batch.cast(schema)
+                    is_plain = batch.schema.types == schema.types
+                plain = batch if is_plain else batch.cast(schema)
                 places[-1].append((schema, spool.tell(), spool.write(plain.serialize())))
             yield []  # a pause, at which this can be stopped
 

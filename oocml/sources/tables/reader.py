@@ -67,6 +67,9 @@ class TableReader(ABC):
     def has_header(self) -> bool:
         """Whether `parts` and `describe` read no rows."""
 
+    def release(self) -> None:  # noqa: B027
+        """Free what only reading the files needs, since a copy now holds their rows."""
+
     @abstractmethod
     def stream(
         self, part: Part, columns: Mapping[str, Column], spool: Path | None = None

@@ -172,6 +172,12 @@ class Table(Store):
             yield
         pa.default_memory_pool().release_unused()  # or it keeps each thread's peak for good
 
+    def fill(self, units: Rows, *, required: bool = False) -> Copy | None:
+        copy = super().fill(units, required=required)
+        if copy is not None and not len(copy.lacks(self.all_units)):
+            self.reader.release()
+        return copy
+
     def read(self, role: str, form: Form, rows: Rows) -> Batch:
         """Increasing rows of a role, or of some of its columns."""
         if self.reader.is_text and rows[-1] * self.copy_bytes > _UNCOPIED_BYTES * int(
