@@ -8,6 +8,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from xgboost import XGBRegressor
 
 import oocml
@@ -161,3 +162,15 @@ def test_categories_of_a_text_file_reach_xgboost(suffix, tmp_path):
     expected, is_oslo = booster.fit(X, frame["y"]).predict(X), frame["city"] == "Oslo"
     found = model.predict(oocml.open(write(frame[is_oslo], "new"), y="y"))
     np.testing.assert_allclose(found, expected[is_oslo], rtol=1e-5)
+
+
+def test_a_wide_table_is_scaled_as_in_memory(tmp_path):
+    values = np.random.default_rng(0).normal(size=(40, 1100))
+    values[3, 700] = np.nan
+    frame = pd.DataFrame(values).add_prefix("x")
+    frame.to_parquet(tmp_path / "wide.parquet")
+    view = oocml.open(tmp_path / "wide.parquet", cache=tmp_path / "cache")
+    scaler = oocml.Incremental(StandardScaler(), accelerate=True).fit(view).estimator_
+    assert_frame_equal(view.load(), frame)
+    np.testing.assert_allclose(scaler.transform(frame), StandardScaler().fit_transform(frame))
+    assert scaler.feature_names_in_.tolist() == list(frame)

@@ -93,7 +93,8 @@ class FoldBatch:
 
 def float_values(X: Batch) -> NDArray[Any] | None:
     """The values of a DataFrame whose columns have one float dtype, as tables often do."""
-    if is_frame(X) and set(X.dtypes) in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
+    dtypes = set(X.dtypes.tolist()) if is_frame(X) else None  # a Series is slow to iterate
+    if dtypes in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
         values: NDArray[Any] = X.to_numpy().view()
         with suppress(ValueError):  # nothing writes to it, but compiled code is typed by this flag
             values.flags.writeable = True

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from oocml.engine.batch import FoldBatch
+from oocml.engine.batch import FoldBatch, float_values
 from oocml.engine.statistic import Statistic
 from oocml.sources.batches import Batch, is_sparse, take
 
@@ -41,7 +41,8 @@ class ColumnStatistic(Statistic):
     def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None: ...
 
     def add(self, batch: FoldBatch) -> None:
-        X = batch.X
+        # scikit-learn checks a DataFrame column by column, which is slow if it is wide.
+        X = batch.X if (values := float_values(batch.X)) is None else values
         if self.accepts.sparse_error and is_sparse(X):
             raise ValueError(self.accepts.sparse_error)
         if not (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,11 +61,21 @@ class Standardise(Transform):
         scaled = None if self.differs else self._scaled(batch.features)
         if scaled is not None and self.is_lazy:
             return batch.with_features(scaled)
-        own = self(batch.X)
+        own = self._own(batch.X)
         if scaled is not None and len(batch.rows) > _FEW_ROWS:
             is_same = type(own) is np.ndarray and np.array_equal(own, scaled.make(), True)
             self.is_lazy, self.differs = is_same, not is_same
         return batch.with_features(own)
+
+    def _own(self, X: Batch) -> Batch:
+        """scikit-learn checks a DataFrame column by column, so it gets a plain one as an array."""
+        names, values = getattr(self.transformer, "feature_names_in_", None), float_values(X)
+        if values is not None and names is not None and X.columns.tolist() == names.tolist():
+            nameless = copy.copy(self.transformer)
+            del nameless.feature_names_in_
+            if type(own := nameless.transform(values, copy=True)) is np.ndarray:
+                return own
+        return self(X)
 
     def _scaled(self, X: Batch) -> Scaled | None:
         """None unless X is floats like those that the scaler was fitted on."""

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
-from oocml.engine.batch import FoldBatch
+from oocml.engine.batch import FoldBatch, float_values
 from oocml.engine.learner import Learner, Step
 from oocml.learners.base import FitContext, Gathering, PerRow, Summarizing, params_of
 from oocml.learners.compiled.choice import compiles, is_large
@@ -88,8 +88,14 @@ class Scaling(Summarizing):
 
 
 def set_standard_scaler(scaler: StandardScaler, moments: Moments) -> None:
-    with np.errstate(all="ignore"):
-        scaler.fit(moments.example)  # for the names, and the attributes that its options give
+    example, values = moments.example, float_values(moments.example)
+    # scikit-learn checks a DataFrame column by column, which is slow if it is wide.
+    names = None if values is None else example.columns
+    is_plain = names is not None and names.is_unique and names.inferred_type == "string"
+    with np.errstate(all="ignore"):  # for the names, and the attributes that its options give
+        scaler.fit(values if is_plain else example)
+    if is_plain:
+        scaler.feature_names_in_ = example.columns.to_numpy(object)
     count = moments.count
     scaler.n_samples_seen_ = count[0] if (count == count[0]).all() else count
     if scaler.mean_ is not None:
