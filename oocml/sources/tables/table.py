@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from oocml.sources.base import Layout, Places, Source
-from oocml.sources.batches import Batch, Rows, is_increasing, take
+from oocml.sources.batches import Batch, Rows, concat, is_increasing, take
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, abridge
 from oocml.sources.staging.copies import Copy, OwnCopy
 from oocml.sources.staging.store import Store
-from oocml.sources.tables.categories import category_type
+from oocml.sources.tables.categories import category_types
 from oocml.sources.tables.columns import Column, is_list
 from oocml.sources.tables.forms import Form
 from oocml.sources.tables.reader import BATCH_BYTES, TableReader
@@ -79,11 +79,22 @@ class Table(Store):
             is_single = isinstance(self.assigned[role], str) or (
                 role not in self.roles and is_lone_list
             )
-            for name in () if is_single else columns.keys() & self.reader.categorical.keys():
-                dtype = category_type(self.reader, name, columns[name])
+            for name, dtype in () if is_single else self._category_types(columns).items():
                 columns[name] = replace(columns[name], categories=dtype)
             forms[role] = Form(columns, is_single)
         return forms
+
+    def _category_types(self, columns: Mapping[str, Column]) -> dict[str, Any]:
+        return category_types(self.reader, columns)
+
+    def narrowed(self, role: str, names: list[str]) -> Table:
+        """A table that decodes and stages only these columns of a role."""
+        table = Table(self.reader, {**self.roles, role: names}, [role], self.partitions)
+        table.scratch, table.cache = self.scratch, self.cache
+        if "forms" in vars(self):  # finding them may have taken a read
+            columns = self.forms[role].columns
+            table.forms = {role: Form({name: columns[name] for name in names}, False)}
+        return table
 
     def _describe_partition(self, name: str) -> Column:
         return Column.of(self.partitions[name], repeats=self.units[-1] / len(self.files))
@@ -161,6 +172,12 @@ class Table(Store):
             yield
         pa.default_memory_pool().release_unused()  # or it keeps each thread's peak for good
 
+    def fill(self, units: Rows, *, required: bool = False) -> Copy | None:
+        copy = super().fill(units, required=required)
+        if copy is not None and not len(copy.lacks(self.all_units)):
+            self.reader.release()
+        return copy
+
     def read(self, role: str, form: Form, rows: Rows) -> Batch:
         """Increasing rows of a role, or of some of its columns."""
         if self.reader.is_text and rows[-1] * self.copy_bytes > _UNCOPIED_BYTES * int(
@@ -174,6 +191,11 @@ class Table(Store):
 
     def _read_copied(self, role: str, form: Form, rows: Rows, copy: Copy) -> Batch:
         whole, loose = self.forms[role], None
+        if form is not whole:  # the copy has whole rows, which the budget does not count
+            step = max(1, BATCH_BYTES // whole.peak_row_bytes(int(self.units[-1])))
+            if len(rows) > step:
+                pieces = np.split(rows, range(step, len(rows), step))
+                return concat([self._read_copied(role, form, piece, copy) for piece in pieces])
         records = np.empty(len(rows), whole.record)
         if form.blocks:
             records = copy.read(role, rows, whole.record)
@@ -296,6 +318,16 @@ class TableColumns(Source):
         return type(self)(
             self.table, self.role, [name for name in self.form.columns if name in wanted]
         )
+
+    def with_columns(self, names: Sequence[Hashable]) -> Source:
+        table, wanted = self.table, set(names)
+        own = self.some or table.assigned[self.role]
+        kept = [] if isinstance(own, str) else [name for name in own if name in wanted]
+        if len(kept) in (0, len(own)):
+            return self
+        if table.reader.is_text or not table.files:  # one copy serves all of the roles
+            return type(self)(table, self.role, kept)
+        return TableColumns(table.narrowed(self.role, kept), self.role)
 
     def place_of(self, rows: Rows) -> Places:
         edges = self.table.units
