@@ -9,6 +9,8 @@ from importlib.metadata import version
 NAMES = [
     "linear",
     "speed",
+    "mixed",
+    "wide_and_grouped",
     "memory",
     "budget",
     "long_texts",

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import config_context
@@ -44,28 +44,34 @@ def folds_of(result):
     return zip(result["estimator"], *result["indices"].values(), strict=True)
 
 
-@settings(max_examples=15)
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     batch_size=st.integers(20, 90),
     permuted=st.booleans(),
     drop_last=st.booleans(),
     cv=st.sampled_from([3, ShuffleSplit(2, random_state=0)]),
 )
-def test_unshuffled_models_equal_a_hand_written_loop(batch_size, permuted, drop_last, cv):
+def test_unshuffled_models_equal_a_hand_written_loop(
+    either_size, batch_size, permuted, drop_last, cv
+):
+    # Shared statistics and compiled code round differently, which small steps do not amplify.
+    steps = {"learning_rate": "constant", "eta0": 0.002} if either_size == "large" else {}
     X, y = blobs(1500, classes=3)
     order = np.random.default_rng(0).permutation(1500) if permuted else np.arange(1500)
     loader = DataLoader(
         (Recording(X), y), batch_size, shuffle=False, drop_last=drop_last, memory="60kB"
     )[order]
-    result = cross_validate_ooc(scaled_sgd(random_state=1), loader, cv=cv, epochs=2, **KEEP)
+    result = cross_validate_ooc(
+        scaled_sgd(random_state=1, **steps), loader, cv=cv, epochs=2, **KEEP
+    )
     for (model, train, test), score in zip(folds_of(result), result["test_score"], strict=True):
-        scaler, sgd = StandardScaler(), SGDClassifier(loss="log_loss", random_state=1)
+        scaler, sgd = StandardScaler(), SGDClassifier(loss="log_loss", random_state=1, **steps)
         for features, _ in DataLoader(loader.data[np.sort(train)], batch_size):
             scaler.partial_fit(features)
         for _ in range(2):
             for features, labels in loader[np.sort(train)]:
                 sgd.partial_fit(scaler.transform(features), labels, classes=[0, 1, 2])
-        np.testing.assert_array_equal(model[-1].coef_, sgd.coef_)
+        np.testing.assert_allclose(model[-1].coef_, sgd.coef_, rtol=1e-9 if steps else 0)
         assert score == pytest.approx(model.score(X[order][test], y[order][test]))
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +26,9 @@ from oocml.views.view import ObsView
 
 class Dataset:
     """`given` holds fields that were passed apart; they win over those in the loader."""
+
+    header: Batch = None  # all of X's columns, without rows, if only some of them are read
+    _full: Dataset | None = None
 
     def __init__(self, loader: DataLoader, given: Mapping[str, Any]) -> None:
         if loader._batch_size is None:
@@ -67,6 +71,21 @@ class Dataset:
         """What passes are planned for, so that a plan never depends on who takes part."""
         added = {n: s for n, s in self.given.items() if n not in self.keys and n != "groups"}
         return Record({"": self.loader._source, **added}) if added else self.loader._source
+
+    @property
+    def full(self) -> Dataset:
+        """The data as it was given, with all of its columns."""
+        return self._full or self
+
+    def narrow(self, header: Batch, columns: Sequence[Hashable]) -> None:
+        """From now on, read and budget only these columns of X where the source can."""
+        self._full, self.header, loader = copy.copy(self), header, self.loader
+        self.loader = loader._over(ObsView(loader._source.with_columns(columns)))
+        is_whole = loader._sized_by is loader._source
+        self.loader._sized_by = (
+            self.loader._source if is_whole else loader._sized_by.with_columns(columns)
+        )
+        vars(self).pop("whole", None)
 
     def subset(self, index: Index) -> Dataset:
         loader = self.loader._over(ObsView(select(self.loader._source, index)))

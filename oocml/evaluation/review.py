@@ -49,6 +49,7 @@ class Review:
     params: Mapping[str, Any]
     warn: Any
     fits: set[type[Fit]] = field(default_factory=set)  # of all that it has accepted
+    models: list[tuple[Any, Scorers | None]] = field(default_factory=list)
 
     def __call__(self, estimator: Any, scorers: Scorers | None = None) -> Outline:
         data, model = self.targets.data, last_step(estimator)
@@ -74,6 +75,7 @@ class Review:
         self._check_given_classes(classes)
         if scorers:
             self.scorers(estimator, scorers, classes)
+        self.models.append((estimator, scorers))
         for part in plan.walk():
             self.fits.add(part.fit)
             for message in part.warnings:

@@ -19,6 +19,7 @@ from oocml.engine.dispatch import DispatchedScan, workers_asked_for
 from oocml.engine.learner import Learner
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
+from oocml.evaluation.narrowing import narrow
 from oocml.evaluation.review import Review, WarnOnce
 from oocml.learners.base import FitContext, PerRow
 from oocml.learners.compiled.choice import accelerates
@@ -127,8 +128,10 @@ class Run:
         self, training: Sequence[RowSet], estimator: Any, numbers: Iterable[int] | None = None
     ) -> list[FitContext]:
         """Plan the reads for models that train on these sets of rows at once."""
-        self.accelerated = accelerates(estimator, self.data, self.accelerate)
         parts = self.review(estimator)
+        if not self.callbacks:  # which may score with any column
+            narrow(self.data, self.review.models)
+        self.accelerated = accelerates(estimator, self.data, self.accelerate)
         self.plan = plan_for(self.data, [*training] * parts.inner_folds)
         self._check_fits_in_memory(parts, max(rows.size for rows in training))
         shuffles = any(fit.may_shuffle for fit in self.review.fits)

@@ -49,7 +49,7 @@ class Schema:
     @classmethod
     def of(cls, data: Dataset) -> Schema | None:
         """None where nothing has columns."""
-        X, stored = data.field("X"), TrainingTypes()
+        X, stored = data.full.field("X"), TrainingTypes()
         sources = [X, data.field("y")] if "y" in data else [X]
         for leaf in (leaf for source in sources for leaf in source.walk()):
             if isinstance(leaf, TableColumns):

@@ -24,7 +24,7 @@ def resume(
     known = [learner.final.fold.run, session.data, session.targets, plan, plan.options]
     known += [plan.options.scorers, *plan.estimators, *(side for fold in folds for side in fold)]
     if checkpoint.saved and checkpoint.version == 1:
-        version_1.allow_smaller_batches(checkpoint.saved, session.data.loader)
+        version_1.allow_smaller_batches(checkpoint.saved, session.data.full.loader)
     fingerprint_of = partial(_fingerprint, search, session, plan, folds)
     resumed: SearchLearner = checkpoint.resume(learner, fingerprint_of, known, version_1.read)
     return resumed
@@ -48,7 +48,7 @@ def _fingerprint(
         "callbacks": [getattr(each, "_settings", each) for each in session.callbacks],
     }
     return {
-        **fingerprints.of_data(session.data, version),
+        **fingerprints.of_data(session.data.full, version),
         **{name: fingerprints.digest(value, version) for name, value in digests.items()},
         "the folds": fingerprints.of_folds(folds, version),
         "the kind of search": type(search).__name__,

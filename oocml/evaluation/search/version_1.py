@@ -77,11 +77,20 @@ def _finished(fit: Any) -> tuple[Any, float] | None:
         fit.pipeline.steps = [(n, found[n][0] if n in found else s) for n, s in fit.pipeline.steps]
         return fit.pipeline, sum(seconds for _, seconds in found.values())
     if "trainer" in state:
-        return (fit.trainer.model, fit.trainer.seconds) if fit.done else None
+        return (fit.trainer.model, fit.trainer.seconds) if _has_trained(fit) else None
     is_running = state.get("request") or state.get("stages") or state.get("whole", True) is None
     return (
         None if is_running or "estimator" not in state else (fit.estimator, state.get("seconds", 0))
     )
+
+
+def _has_trained(fit: Any) -> bool:
+    """The last save came before a fit was marked done; only some had nothing left to do then."""
+    trainer = fit.trainer
+    is_plain = trainer.kind == "Trainer" and not (trainer.watch or fit.balanced)
+    is_plain = is_plain and not hasattr(trainer.model, "estimators_")
+    at_end = fit.epoch + 1 == fit.epochs and getattr(trainer, "seen", 0) >= fit.rows.size
+    return bool(fit.done or (is_plain and at_end))
 
 
 def rungs_as_text(bracket: Bracket) -> str:

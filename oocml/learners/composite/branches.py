@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -126,11 +127,28 @@ def _may_read_values(selection: Any) -> bool:
     return callable(selection) and not isinstance(selection, make_column_selector)
 
 
+def columns_taken(transformer: ColumnTransformer, header: Batch) -> list[str]:
+    """The names of the columns that it does not drop; all of them if that cannot be known yet."""
+    everything = list(header.columns)
+    with suppress(TypeError, ValueError, KeyError, IndexError):  # its own fit reports these
+        selections = [each for _, step, each in transformer.transformers if step != "drop"]
+        if transformer.remainder == "drop" and not any(
+            _may_read_values(each) for *_, each in transformer.transformers
+        ):
+            chosen = [
+                _columns(header, each(header) if callable(each) else each) for each in selections
+            ]
+            return [everything[int(n)] for each in chosen for n in np.ravel(each.positions)]
+    return everything
+
+
 class ByColumns(Branches):
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         self.stages, self.n_rows = ["start", "join", "choose_container"], context.fold.rows.size
         self.sample: Summary[Sample] | None = None
+        # Columns that it drops may not have been read.
+        self.header = None if self.before.training else context.fold.run.data.header
         self.counted: dict[str, Summary[StoredCounts]] = {}
         if any(_may_read_values(selection) for *_, selection in estimator.transformers):
             self.sample = sample_of(FitContext(context.fold, self.before))
@@ -147,25 +165,38 @@ class ByColumns(Branches):
         return samples + max(of_parts, default=0)
 
     def start(self) -> list[Fit]:
-        X = self.head.X = _as_table(self.head.X)
+        self.head.X = _as_table(self.head.X)
         self.selections = {
             name: self._resolve(name, s) for name, _, s in self.estimator.transformers
         }
         self.sample = None
         dropping = [(name, "drop", selection) for name, selection in self.selections.items()]
-        probe = ColumnTransformer(dropping).set_output(transform="default").fit(X)
-        chosen = {name: _columns(X, selection) for name, _, selection in probe.transformers_}
+        probe = ColumnTransformer(dropping).set_output(transform="default").fit(self._padded())
+        selections = {name: selection for name, _, selection in probe.transformers_}
         return [
-            self.branch(name, each, chosen[name])
+            self.branch(name, each, chosen)
             for name, each, _ in self.parts(self.estimator, False)
-            if name in chosen and chosen[name].positions != ()
+            if name in selections and (chosen := self._choose(selections[name])).positions != ()
         ]
+
+    def _padded(self) -> Batch:
+        """The first rows, with blanks for any columns that were not read."""
+        X = self.head.X
+        return X if self.header is None else X.reindex(columns=self.header.columns)
+
+    def _choose(self, selection: Any) -> ColumnSelection:
+        if self.header is None:
+            return _columns(self.head.X, selection)
+        found = _columns(self.header, selection).positions
+        names = self.header.columns[np.array(found, int).ravel()]
+        read = tuple(self.head.X.columns.get_loc(name) for name in names)
+        return ColumnSelection(read if isinstance(found, tuple) else read[0])
 
     def _resolve(self, name: str, selection: Any) -> Any:
         if not callable(selection):
             return selection
         if self.sample is None or not _may_read_values(selection):
-            return selection(self.head.X)
+            return selection(self.head.X if self.header is None else self.header)
         X = _as_table(self.sample.result.batch.X)
         found = selection(X)
         is_partial = X.shape[0] < self.n_rows
@@ -183,7 +214,7 @@ class ByColumns(Branches):
             for name, each, _ in joined.transformers
         ]
         joined.remainder, joined.n_jobs = self.frozen("remainder", joined.remainder), None
-        joined.fit(duplicate(self.head.X))
+        joined.fit(duplicate(self._padded()))
         joined.transformers_ = [(n, self.thawed(n, each), s) for n, each, s in joined.transformers_]
         vars(joined).update(options)
         self._count_where_needed()
@@ -196,7 +227,7 @@ class ByColumns(Branches):
         uncertain = {}
         for name, transformer, selection in joined.transformers_:
             if (span := joined.output_indices_[name]).stop > span.start:
-                steps = (_columns(self.head.X, selection), Transform(transformer))
+                steps = (self._choose(selection), Transform(transformer))
                 output = steps[1](steps[0](self.head.X))
                 self.entries[name] = output.nnz / n if is_sparse(output) else output.shape[1]
                 last = last_step(transformer)
