@@ -82,7 +82,7 @@ class LazyFrame(Lazy):
 
     def numbers(self, names: Sequence[Hashable]) -> NDArray[Any] | None:
         """A new array of these columns, as scikit-learn would convert them; None unless numeric."""
-        columns = self.columns.numbers(names)
+        columns = self.columns.numbers(list(names))
         return None if columns is None else columns.take(self.positions, axis=1).T
 
 
@@ -103,6 +103,20 @@ class FoldBatch:
             features = self.features
             self._made = features.make() if isinstance(features, Lazy) else features
         return self._made
+
+    @property
+    def plain_X(self) -> Batch:
+        """X; but a DataFrame of plain numbers as an array, which is far quicker to check."""
+        X = self.features
+        values = X.numbers(X.names) if isinstance(X, LazyFrame) else float_values(self.X)
+        return self.X if values is None else values
+
+    @property
+    def names(self) -> Any:
+        """The columns of X, if it is a DataFrame."""
+        if isinstance(self.features, LazyFrame):
+            return self.features.names
+        return self.X.columns if is_frame(self.X) else None
 
     @property
     def weights(self) -> NDArray[np.float64] | None:

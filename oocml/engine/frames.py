@@ -46,10 +46,11 @@ class FrameColumns:
         """These columns as the rows of one array, in their common type; None unless numeric."""
 
         def convert() -> NDArray[Any] | None:
-            columns = [self.frame[name] for name in names]
-            if not all(is_numeric(getattr(column, "dtype", None)) for column in columns):
+            chosen = self.frame[list(names)]
+            dtypes = set(chosen.dtypes.tolist())
+            if chosen.shape[1] != len(names) or not dtypes or not all(map(is_numeric, dtypes)):
                 return None
-            return np.stack([column.to_numpy() for column in columns])
+            return np.ascontiguousarray(chosen.to_numpy(np.result_type(*dtypes)).T)
 
         return self.once(tuple(names), convert)
 

@@ -38,7 +38,8 @@ class WorkingMemory:
         if step.row_bytes is None:
             step.row_bytes = _measure(step, batch, _FIRST_ROWS) or 0.0
         row_bytes = step.row_bytes
-        if 8 * row_bytes * budget.batch_rows > min(self.piece_bytes, budget.working_bytes):
+        margin = 2 if step.has_even_rows else 8
+        if margin * row_bytes * budget.batch_rows > min(self.piece_bytes, budget.working_bytes):
             # Rows may vary. Each batch decides for itself, so a resumed run cuts alike.
             count = min(_MEASURED_ROWS, max(1, int(self.piece_bytes / 4 / row_bytes)))
             row_bytes = _measure(step, batch, count) or row_bytes

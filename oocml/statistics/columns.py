@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from oocml.engine.batch import FoldBatch, float_values
+from oocml.engine.batch import FoldBatch
 from oocml.engine.statistic import Statistic
 from oocml.sources.batches import Batch, is_sparse, take
 
@@ -41,25 +41,33 @@ class ColumnStatistic(Statistic):
     def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None: ...
 
     def add(self, batch: FoldBatch) -> None:
-        # scikit-learn checks a DataFrame column by column, which is slow if it is wide.
-        X = batch.X if (values := float_values(batch.X)) is None else values
+        X = batch.plain_X
         if self.accepts.sparse_error and is_sparse(X):
             raise ValueError(self.accepts.sparse_error)
-        if not (
-            type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS and self.checks_itself
-        ):
+        if not (is_float_table(X) and self.checks_itself):
             X = self.checked(X)
         if self.example is None:
-            self.example, self.dtype = take(batch.X, np.arange(1)), X.dtype
+            self.example, self.dtype = take(batch.take(slice(1)).X, np.arange(1)), X.dtype
         self.add_table(X, batch.floats(self.weights))
 
     def checked(self, X: Batch) -> Table:
-        finite = "allow-nan" if self.accepts.nan else True
-        return check_array(X, "csr", dtype=_FLOATS, ensure_all_finite=finite, input_name="X")
+        return checked_floats(X, nan=self.accepts.nan)
 
     def merge(self, other: Self) -> None:
         if self.example is None:
             self.example, self.dtype = other.example, other.dtype
+
+
+def is_float_table(X: Batch) -> bool:
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS and X.size > 0
+
+
+def checked_floats(X: Batch, *, nan: bool) -> Table:
+    """X as scikit-learn would convert it. Its checks are slow, so a sound array skips them."""
+    if is_float_table(X) and not (np.isinf(X) if nan else ~np.isfinite(X)).any():
+        return X
+    finite = "allow-nan" if nan else True
+    return check_array(X, "csr", dtype=_FLOATS, ensure_all_finite=finite, input_name="X")
 
 
 def stored_columns(X: Table) -> Iterator[tuple[int, NDArray[Any]]]:

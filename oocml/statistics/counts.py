@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +10,22 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
-from oocml.engine.batch import FoldBatch
+from oocml.engine.batch import FoldBatch, LazyFrame
+from oocml.engine.frames import is_text
 from oocml.engine.statistic import Statistic
-from oocml.sources.batches import Batch, concat, is_frame, is_pandas, is_sparse, take, to_numpy
+from oocml.sources.batches import (
+    Batch,
+    Rows,
+    concat,
+    is_frame,
+    is_pandas,
+    is_sparse,
+    take,
+    to_numpy,
+)
 from oocml.statistics.columns import ColumnStatistic, Table
 
+_PIECES = 64
 _NAN = ("missing",)  # a key for NaN, which is unequal to itself
 
 
@@ -23,32 +33,47 @@ class _Categories:
     """One column's distinct values, in their own container, and how often each came."""
 
     def __init__(self) -> None:
-        self.counts: Counter[Any] = Counter()
-        self.examples: list[Batch] = []
+        self.values: list[Batch] = []  # pieces, which may repeat each other's values
+        self.counts: list[NDArray[Any]] = []
 
-    def add(self, column: Any) -> None:
-        codes, distinct = pd.factorize(column)
-        keys = _keys(distinct)
-        if (gaps := np.flatnonzero(codes < 0)).size:  # None and NaN are two categories
-            is_none = [value is None for value in to_numpy(take(column, gaps)).tolist()]
-            codes[gaps] = len(keys) + np.array(is_none)
-            keys += [_NAN, None]
-        times = np.bincount(codes, minlength=len(keys))
-        present = np.flatnonzero(times).tolist()
-        if new := [code for code in present if keys[code] not in self.counts]:
-            places = np.empty(len(keys), np.int64)
-            places[codes] = np.arange(len(codes))
-            self.examples.append(take(column, places[new]))
-        self.counts.update({keys[code]: int(times[code]) for code in present})
+    def add(self, column: Batch, codes: NDArray[Any], rows: Rows) -> None:
+        """Count these rows of a column, whose equal values have equal codes."""
+        counts = np.bincount(codes)
+        places = np.empty(len(counts), np.int64)
+        places[codes] = rows
+        self._append([take(column, places[counts > 0])], [counts[counts > 0]])
 
     def merge(self, other: _Categories) -> None:
-        if new := [place for place, key in enumerate(other.counts) if key not in self.counts]:
-            self.examples.append(take(concat(other.examples), np.array(new)))
-        self.counts.update(other.counts)
+        self._append(other.values, other.counts)
+
+    def _append(self, values: list[Batch], counts: list[NDArray[Any]]) -> None:
+        self.values += values
+        self.counts += counts
+        if len(self.counts) > _PIECES or sum(map(len, self.counts)) > 3 * len(self.counts[0]) + 999:
+            self.join()
+
+    def join(self) -> tuple[Batch, NDArray[Any]]:
+        """Each value once, and its count."""
+        if len(self.values) > 1:
+            codes = _codes(values := concat(self.values))
+            counts = np.bincount(codes, np.concatenate(self.counts)).astype(np.int64)
+            places = np.empty(len(counts), np.int64)
+            places[codes] = np.arange(len(codes))
+            self.values, self.counts = [take(values, places[counts > 0])], [counts[counts > 0]]
+        return self.values[0], self.counts[0]
 
     def cycled(self, length: int) -> Batch:
-        values = take(concat(self.examples), np.arange(length) % len(self.counts))
+        values, counts = self.join()
+        values = take(values, np.arange(length) % len(counts))
         return values.reset_index(drop=True) if is_pandas(values) else values
+
+
+def _codes(column: Batch) -> NDArray[Any]:
+    codes, distinct = pd.factorize(column)
+    if (gaps := np.flatnonzero(codes < 0)).size:  # None and NaN are two categories
+        is_none = [value is None for value in to_numpy(take(column, gaps)).tolist()]
+        codes[gaps] = len(distinct) + np.array(is_none)
+    return np.asarray(codes)
 
 
 def _keys(values: Any) -> list[Any]:
@@ -62,6 +87,10 @@ class CategoryCounts(Statistic):
         self.columns: list[_Categories] = []
 
     def add(self, batch: FoldBatch) -> None:
+        lazy = batch.features
+        if isinstance(lazy, LazyFrame) and lazy.columns.frame.columns.is_unique:
+            self._add_lazy(lazy)
+            return
         X, self.is_frame = batch.X, is_frame(batch.X)
         if not self.is_frame and not is_sparse(X):
             X = np.asarray(X)
@@ -70,7 +99,18 @@ class CategoryCounts(Statistic):
             check_array(batch.X, dtype=None, ensure_all_finite=False)  # raises
         self.columns = self.columns or [_Categories() for _ in range(X.shape[1])]
         for number, categories in enumerate(self.columns):
-            categories.add(X.iloc[:, number] if self.is_frame else X[:, number])
+            column = X.iloc[:, number] if self.is_frame else X[:, number]
+            categories.add(column, _codes(column), np.arange(len(column)))
+
+    def _add_lazy(self, X: LazyFrame) -> None:
+        self.is_frame, self.columns = True, self.columns or [_Categories() for _ in X.names]
+        for name, categories in zip(X.names, self.columns, strict=True):
+            column = X.columns.frame[name]
+            if is_text(column.dtype):
+                codes = X.columns.coded(name).codes.take(X.positions)
+            else:
+                codes = _codes(take(column, X.positions))
+            categories.add(column, codes, X.positions)
 
     def merge(self, other: Self) -> None:
         self.columns = self.columns or [_Categories() for _ in other.columns]
@@ -80,12 +120,14 @@ class CategoryCounts(Statistic):
 
     def distinct_rows(self) -> Batch:
         """A short table like X that holds every value of every column."""
-        length = max(len(column.counts) for column in self.columns)
+        length = max(len(column.join()[1]) for column in self.columns)
         cycled = [column.cycled(length) for column in self.columns]
         return pd.concat(cycled, axis=1) if self.is_frame else np.column_stack(cycled)
 
     def of(self, column: int, values: NDArray[Any]) -> NDArray[np.int64]:
-        return np.array([self.columns[column].counts[key] for key in _keys(values)], np.int64)
+        distinct, counts = self.columns[column].join()
+        found = dict(zip(_keys(distinct), counts.tolist(), strict=True))
+        return np.array([found.get(key, 0) for key in _keys(values)], np.int64)
 
 
 class StoredCounts(ColumnStatistic):

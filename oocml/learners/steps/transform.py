@@ -65,11 +65,11 @@ class Transform(Step):
                 direct = Direct(self.transformer, own := self._transform(few_rows.X))
                 ours = direct(LazyFrame.of(few_rows.features) or few_rows.X)
                 if ours.dtype == own.dtype and np.array_equal(to_numpy(ours), to_numpy(own), True):
-                    self.direct = direct
+                    self.direct, self.has_even_rows = direct, True
         self.is_tried = True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "direct": None, "is_tried": False}
+        return {**vars(self), "direct": None, "is_tried": False, "has_even_rows": False}
 
     def __call__(self, X: Batch) -> Batch:
         output = self._transform(X)

@@ -17,8 +17,8 @@ from oocml.learners.base import FitContext, Summarizing
 from oocml.learners.estimators import ByValue
 from oocml.learners.steps.distinct import distinct_values
 from oocml.sources.base import Mask
-from oocml.sources.batches import Batch, is_frame, is_sparse, take
-from oocml.statistics.columns import Accepts, Table, stored_columns
+from oocml.sources.batches import Batch, is_sparse, take
+from oocml.statistics.columns import Accepts, Table, checked_floats, stored_columns
 from oocml.statistics.modes import Modes
 from oocml.statistics.moments import Moments
 from oocml.statistics.quantiles import Quantiles, Sketches
@@ -43,9 +43,9 @@ class _Gaps(Statistic):
         return isinstance(self.values, Modes) and bool(self.values.parts)
 
     def add(self, batch: FoldBatch) -> None:
-        X, times = batch.X, None  # how many cells each one stands for
-        self.names = X.columns if is_frame(X) else None
-        if self.estimator.strategy not in _NUMERIC and (distinct := distinct_values(X)):
+        is_numeric, self.names = self.estimator.strategy in _NUMERIC, batch.names
+        X, times = batch.plain_X if is_numeric else batch.X, None  # the cells that each stands for
+        if not is_numeric and (distinct := distinct_values(X)):
             X, codes = distinct
             times = np.column_stack([np.bincount(each, minlength=len(X)) for each in codes.T])
         try:
@@ -64,12 +64,12 @@ class _Gaps(Statistic):
         return _is_missing(values, self.estimator.missing_values)
 
     def _table(self, X: Batch) -> Table:
-        marker, numeric = self.estimator.missing_values, self.estimator.strategy in _NUMERIC
-        dtype: Any = [np.float64, np.float32] if numeric else None
-        if not numeric and isinstance(X, list) and np.asarray(X).dtype.kind == "U":
-            dtype = object
-        finite = "allow-nan" if marker is not None and pd.isna(marker) else True
-        return check_array(X, accept_sparse="csr", dtype=dtype, ensure_all_finite=finite)
+        marker = self.estimator.missing_values
+        nan = marker is not None and bool(pd.isna(marker))
+        if self.estimator.strategy in _NUMERIC:
+            return checked_floats(X, nan=nan)
+        dtype = object if isinstance(X, list) and np.asarray(X).dtype.kind == "U" else None
+        return check_array(X, "csr", dtype=dtype, ensure_all_finite="allow-nan" if nan else True)
 
     def _add_gaps(self, X: Table, missing: Mask, times: Any) -> None:
         if is_sparse(X):
