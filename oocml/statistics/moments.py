@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from oocml.sources.batches import is_sparse, to_numpy
 from oocml.statistics.columns import ColumnStatistic, Table
+from oocml.statistics.scatter import scatter_of
 
 
 class Moments(ColumnStatistic):
@@ -80,16 +81,8 @@ class Covariance(Moments):
         return np.outer(first, second)
 
     def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
-        X, count = X.astype(np.float64), X.shape[0] if weights is None else weights.sum()
-        if not count:
-            return
-        mean = np.asarray(X.mean(axis=0) if weights is None else weights @ X / count).ravel()
-        if is_sparse(X):
-            weighted = X if weights is None else X.multiply(weights[:, None])
-            self.update(count, mean, (X.T @ weighted).toarray() - count * np.outer(mean, mean))
-        else:
-            X -= mean
-            self.update(count, mean, X.T @ (X if weights is None else X * weights[:, None]))
+        found = scatter_of([X], weights)
+        self.update(found.weight, found.origin + found.mean, found.squares)
 
 
 class Extremes(ColumnStatistic):

@@ -1,0 +1,62 @@
+"""The scatter matrix of one batch: the weighted products of its columns' deviations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from oocml.sources.batches import is_sparse
+from oocml.statistics.columns import Table
+
+Floats = NDArray[np.float64]
+
+_BLOCK_ROWS = 1024  # few enough for their float64 copy to stay in the processor's cache
+
+
+class Scatter(NamedTuple):
+    """Measured from a row, a constant column has no scatter and a large mean costs no digits."""
+
+    weight: Any
+    origin: Floats
+    mean: Floats  # less the origin
+    squares: Floats
+
+
+def scatter_of(tables: Sequence[Table], weights: Floats | None) -> Scatter:
+    """Of tables side by side, in double precision. It is not finite if they are not."""
+    weight = tables[0].shape[0] if weights is None else weights.sum()
+    with np.errstate(invalid="ignore", over="ignore"):
+        origin, sums, products = (_sparse if is_sparse(tables[0]) else _dense)(tables, weights)
+        mean = sums / (weight or 1)
+        return Scatter(weight, origin, mean, products - np.outer(sums, mean))
+
+
+def _dense(tables: Sequence[Table], weights: Floats | None) -> tuple[Floats, Floats, Floats]:
+    n, heaviest = len(tables[0]), 0 if weights is None else weights.argmax()
+    origin = np.concatenate([*(table[heaviest] for table in tables), [0.0]])
+    size = max(_BLOCK_ROWS, 2 * len(origin))
+    # The products with a last column of ones are the sums.
+    columns = [*tables, np.ones((n, 1))]
+    buffer, products = np.empty((min(n, size), len(origin))), np.zeros((len(origin), len(origin)))
+    for start in range(0, n, size):
+        rows = slice(start, start + size)
+        block = np.concatenate([each[rows] for each in columns], axis=1, out=buffer[: n - start])
+        block -= origin
+        if weights is not None:
+            block *= np.sqrt(weights[rows, None])
+        products += block.T @ block
+    return origin[:-1], products[-1, :-1], products[:-1, :-1]
+
+
+def _sparse(tables: Sequence[Table], weights: Floats | None) -> tuple[Floats, Floats, Floats]:
+    table = sparse.hstack([sparse.csr_array(each) for each in tables], "csr", np.float64)
+    weights = np.ones(table.shape[0]) if weights is None else weights
+    # A column that is mostly 0 has its origin there, and stays sparse.
+    is_filled = weights @ (table != 0) > weights.sum() / 2
+    origin = table[[weights.argmax()]].toarray()[0] * is_filled
+    table = table - sparse.csr_array(np.ones((len(weights), 1))) @ sparse.csr_array(origin[None])
+    return origin, weights @ table, (table.T @ (sparse.diags_array(weights) @ table)).toarray()
