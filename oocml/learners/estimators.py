@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable
+import inspect
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
+from sklearn import get_config
 from sklearn.preprocessing import FunctionTransformer
+
+from oocml.scoring.scorers import takes
 
 _LIBRARIES = ("sklearn.", "xgboost.", "imblearn.", "oocml.")
 
@@ -49,6 +53,19 @@ def refuse_own_fit(estimator: Any) -> None:
             f"A stream never calls fit, so it would skip what {type(estimator).__name__}.fit adds "
             "to its parent's. Use the parent class, and change the data with view.map."
         )
+
+
+def check_partial_fit_params(estimator: Any, params: Mapping[str, Any]) -> None:
+    for name in params:
+        forwards = (
+            is_native(estimator) and name not in inspect.signature(estimator.partial_fit).parameters
+        )
+        routed = forwards and get_config()["enable_metadata_routing"]
+        if not takes(estimator.partial_fit, name) or (forwards and not routed):
+            raise ValueError(
+                f"{type(estimator).__name__}.partial_fit does not take {name}. Leave it out, "
+                "or choose a model that takes it."
+            )
 
 
 @dataclass(frozen=True)

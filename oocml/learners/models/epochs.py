@@ -20,10 +20,9 @@ from oocml.engine import snapshots
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Learner, Reader, Request, Stage
 from oocml.learners.base import Fit, FitContext, ModelMemory, NoRoomForModel, PerRow, params_of
-from oocml.learners.estimators import is_native, writes_to_input
+from oocml.learners.estimators import check_partial_fit_params, is_native, writes_to_input
 from oocml.learners.models.callbacks import CallbackList
 from oocml.learners.models.options import (
-    check_partial_fit_params,
     converges_slowly,
     review_options,
     rows_in_a_step,

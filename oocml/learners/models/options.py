@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-from sklearn import get_config
 from sklearn.base import is_classifier, is_clusterer, is_regressor
 from sklearn.cluster import Birch, MiniBatchKMeans
 from sklearn.decomposition import IncrementalPCA, MiniBatchDictionaryLearning, MiniBatchNMF
@@ -14,7 +13,6 @@ from sklearn.linear_model import SGDRegressor
 from sklearn.neural_network import BernoulliRBM, MLPClassifier, MLPRegressor
 
 from oocml.learners.estimators import has_own_fit, is_native, with_nested
-from oocml.scoring.scorers import takes
 
 _ONE_STEP = (BernoulliRBM, MiniBatchDictionaryLearning, MiniBatchKMeans, MiniBatchNMF)
 _INSTEAD = {
@@ -67,19 +65,6 @@ def rows_in_a_step(estimator: Any) -> int | None:
 def converges_slowly(estimator: Any) -> bool:
     """Whether its `fit` often takes several times the epochs that "auto" gives to small data."""
     return isinstance(estimator, MLPClassifier | MLPRegressor | SGDRegressor)
-
-
-def check_partial_fit_params(estimator: Any, params: Mapping[str, Any]) -> None:
-    for name in params:
-        forwards = (
-            is_native(estimator) and name not in inspect.signature(estimator.partial_fit).parameters
-        )
-        routed = forwards and get_config()["enable_metadata_routing"]
-        if not takes(estimator.partial_fit, name) or (forwards and not routed):
-            raise ValueError(
-                f"{type(estimator).__name__}.partial_fit does not take {name}. Leave it out, "
-                "or choose a model that takes it."
-            )
 
 
 def review_options(estimator: Any) -> Iterator[str]:

@@ -17,8 +17,7 @@ from oocml.engine.learner import Learner, Step
 from oocml.learners.base import FitContext, Gathering, PerRow, Summarizing, params_of
 from oocml.learners.compiled.choice import compiles, is_large
 from oocml.learners.compiled.scaling import CompiledMoments, Standardise
-from oocml.learners.estimators import is_native
-from oocml.learners.models.options import check_partial_fit_params
+from oocml.learners.estimators import check_partial_fit_params, is_native
 from oocml.learners.steps.transform import Transform
 from oocml.statistics.columns import Accepts
 from oocml.statistics.moments import Extremes, Moments
