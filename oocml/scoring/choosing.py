@@ -39,11 +39,15 @@ _MEAN_ERRORS = {
     "mean_gamma_deviance",
     "mean_pinball_loss",
     "mean_poisson_deviance",
-    "mean_squared_error",
     "mean_squared_log_error",
     "mean_tweedie_deviance",
 }
-_ROOTS = {"root_mean_squared_error", "root_mean_squared_log_error"}
+_FROM_MOMENTS = {
+    "explained_variance_score",
+    "mean_squared_error",
+    "r2_score",
+    "root_mean_squared_error",
+}
 _MEANS_OVER_CLASSES = {"brier_score_loss", "hinge_loss", "log_loss", "top_k_accuracy_score"}
 _SKILLS = {"d2_brier_score", "d2_log_loss_score"}
 
@@ -62,11 +66,13 @@ def choose_tally(
     if is_multilabel and name in _BY_ROW | _BY_LABEL and not _skips_rows(replay):
         return own, partial(tallies.Mean, replay)
     if method == "predict":
+        if name == "mean_absolute_error" and not replay.parts.options:
+            return own, partial(tallies.AbsoluteError, replay)
         if name in _MEAN_ERRORS or replay.parts.metric is all_outputs_right:
             return own, partial(tallies.Mean, replay)
-        if name in _ROOTS:
+        if name == "root_mean_squared_log_error":
             return own, partial(tallies.RootMean, replay)
-        if name in ("r2_score", "explained_variance_score"):
+        if name in _FROM_MOMENTS:
             return "spread", partial(tallies.Spread)
         if name == "max_error":
             return own, partial(tallies.Largest, replay)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from oocml.engine.learner import Shared, Step
 from oocml.sources.batches import Batch, duplicate, n_rows, nbytes
+from oocml.splitting.rowsets import RowSet
+from oocml.statistics.moments import Moments
 
 _TEMPORARIES = 6  # arrays of the size of a response that a model and a metric hold at once
 
@@ -21,6 +23,8 @@ class Fitted(Shared):
     model: Any
     writes_to_input: bool
     before: tuple[Step, ...] = ()  # the first of the steps, if they lie outside the estimator
+    # The moments of y and of the errors, as `Spread` holds them, for rows whose fit knows them.
+    error_moments: Mapping[RowSet, Moments] = field(default_factory=dict, compare=False)
 
     def respond(self, method: str, X: Batch) -> Any:
         return getattr(self.model, method)(duplicate(X) if self.writes_to_input else X)

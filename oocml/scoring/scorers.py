@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.cluster import MiniBatchKMeans
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -117,9 +118,9 @@ def resolve(scorer: Any, estimator: Any) -> Any:
     if type(model).__name__ == "FrozenEstimator":
         model = model.estimator
     method = getattr(type(model), "score", None)
-    if method in (ClassifierMixin.score, MLPClassifier.score):
+    if method in (ClassifierMixin.score, DummyClassifier.score, MLPClassifier.score):
         return scorer_parts(get_scorer("accuracy"))
-    if method in (RegressorMixin.score, MLPRegressor.score):
+    if method in (RegressorMixin.score, DummyRegressor.score, MLPRegressor.score):
         return scorer_parts(get_scorer("r2"))
     if method is MiniBatchKMeans.score:
         return SummedScore()

@@ -23,7 +23,7 @@ from oocml.scoring.lazy_model import LazyModel
 from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.replay import Replay
 from oocml.scoring.scorers import SummedScore, make_replay, name_scorers, resolve
-from oocml.scoring.tallies import Tally
+from oocml.scoring.tallies import Spread, Tally
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import load
 from oocml.sources.batches import Batch, is_pandas, to_numpy
@@ -107,6 +107,10 @@ class Scoring(Accumulator[Tallies], Puller):
         stage = Stage.SCORING if kinds or self.summed else Stage.PULL
         request = Request(stage, rows, fitted.steps, scorers.fields)
         super().__init__(partial(Tallies, fitted, kinds, bool(self.summed)), request)
+        if list(kinds) == ["spread"] and not self.summed and rows in fitted.error_moments:
+            spread = self.statistic.by_key["spread"] = Spread()
+            spread.n_rows, spread.moments = rows.size, fitted.error_moments[rows]
+            self.end_pass()
 
     def end_pass(self) -> None:
         tallies, self.statistic = self.statistic, self.make()

@@ -174,6 +174,17 @@ class LogLoss(Mean):
         return -np.average(np.log(chance.clip(least, 1 - least), dtype=float), weights=weights)
 
 
+class AbsoluteError(Mean):
+    """Likewise."""
+
+    def of_batch(self, y: NDArray[Any], response: Any, weights: Any) -> Any:
+        if type(response) is np.ndarray and response.shape == y.shape and y.dtype.kind in "iuf":
+            errors = np.abs(np.subtract(y, response, dtype=float))
+            if np.isfinite(errors).all():
+                return np.average(errors, axis=0, weights=weights).mean()
+        return super().of_batch(y, response, weights)
+
+
 class RootMean(Mean):
     """The root of a mean square, taken for each output before they are averaged."""
 
@@ -232,7 +243,7 @@ class Largest(Tally):
 
 
 class Spread(Tally):
-    """The mean and variance of the targets and of the errors: all that R² needs."""
+    """The mean and variance of the targets and of the errors: all that R² and MSE need."""
 
     def __init__(self) -> None:
         self.n_rows, self.moments = 0, Moments()
