@@ -199,8 +199,9 @@ class Scan:
         ) as read:
             for load, values in read:
                 passed, shares = claims.popleft()
-                yield Buffer(load, values, self.data.with_lazy_rows(values)), shares
-                del values
+                lazy = self.data.with_lazy_rows(values) if "X" in fields else values
+                yield Buffer(load, values, lazy), shares
+                del values, lazy
                 if counts:
                     self.progress.reach(passed)
         if counts:
