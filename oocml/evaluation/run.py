@@ -162,6 +162,7 @@ class Run:
         """The context of a final fit, outside the folds."""
         rows = Span(self.data.n)
         fold = TrainingFold(context.fold.run, rows, (0,), forward=self.forward, is_fold=False)
+        fold.partition = context.fold.partition
         return replace(context, fold=fold)
 
     def _check_fits_in_memory(self, parts: Outline, n_rows: int) -> None:

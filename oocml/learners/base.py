@@ -170,6 +170,11 @@ class Fit(Learner):
         """Its fit parameters when it ends a pipeline and the data has weights."""
         return {"sample_weight": PerRow("sample_weight"), **params}
 
+    @classmethod
+    def fit_of_step_before(cls, step: Any, estimator: Any, context: FitContext) -> Fit | None:
+        """The fit of the step before it in a pipeline, if that can come from its own passes."""
+        return None
+
     @property
     def inner(self) -> Fit | None:
         """The fit of its last step, if that is a part of it."""

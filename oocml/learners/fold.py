@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,7 @@ from oocml.loading.budget import Budget
 from oocml.splitting.folds import draw_folds
 from oocml.splitting.parts import cut_into_parts
 from oocml.splitting.purging import runs_forward
-from oocml.splitting.rowsets import Fold, RowSet
+from oocml.splitting.rowsets import Fold, Others, RowSet
 from oocml.splitting.subsets import Nesting, with_share
 from oocml.splitting.validation import hold_out
 
@@ -40,6 +40,8 @@ class RunContext:
     warn: Callable[..., None]
     callbacks: tuple[Any, ...]
     choose: Callable[[Any, bool], Any]  # the class of an estimator's fit, as the last step or not
+    # Accumulators of the folds' parts, by key, which are kept for a final fit on all rows.
+    kept: dict[Hashable, Any] = field(default_factory=dict)
 
 
 class TrainingFold:
@@ -55,6 +57,8 @@ class TrainingFold:
     ) -> None:
         self.run, self.rows, self.number, self.is_fold = run, rows, number, is_fold
         self.parts = parts or [rows]  # disjoint, and shared with other folds
+        # If the folds' test rows divide the data: all those parts, with its own test rows last.
+        self.partition = [*parts, rows.excluded] if parts and isinstance(rows, Others) else []
         self.forward = forward  # whether the order of the rows is one of time
         data, budget = run.data, run.budget
         self.targets, self.epochs, self.scratch = run.targets, run.epochs, data.loader.scratch

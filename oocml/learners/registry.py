@@ -7,6 +7,8 @@ from typing import Any
 from sklearn import (
     compose,
     decomposition,
+    discriminant_analysis,
+    dummy,
     feature_selection,
     impute,
     linear_model,
@@ -22,6 +24,7 @@ from oocml.learners.composite.branches import ByColumns, Union
 from oocml.learners.composite.pipelines import Chain
 from oocml.learners.models.boosting import Boosting
 from oocml.learners.models.epochs import Training
+from oocml.learners.models.exact import classifiers, dummies, regressors
 from oocml.learners.models.in_memory import InMemory
 from oocml.learners.models.neural import SkorchTraining, refuse_bare_module
 from oocml.learners.models.options import cannot_stream
@@ -45,6 +48,17 @@ BY_CLASS: dict[type | str, type[Fit]] = {
     linear_model.SGDClassifier: LinearTraining,
     linear_model.SGDRegressor: LinearTraining,
     pipeline.Pipeline: Chain,
+    discriminant_analysis.LinearDiscriminantAnalysis: classifiers.ExactDiscriminant,
+    dummy.DummyClassifier: dummies.Baseline,
+    dummy.DummyRegressor: dummies.Baseline,
+    linear_model.ElasticNet: regressors.ExactRegressor,  # and its subclass Lasso
+    linear_model.ElasticNetCV: regressors.ExactElasticNetCV,
+    linear_model.LassoCV: regressors.ExactElasticNetCV,
+    linear_model.LinearRegression: regressors.ExactRegressor,
+    linear_model.Ridge: regressors.ExactRegressor,
+    linear_model.RidgeCV: regressors.ExactRidgeCV,
+    linear_model.RidgeClassifier: classifiers.ExactRidgeClassifier,
+    linear_model.RidgeClassifierCV: classifiers.ExactRidgeClassifierCV,
     compose.ColumnTransformer: ByColumns,
     decomposition.PCA: PrincipalComponents,
     feature_selection.VarianceThreshold: VarianceSelection,

@@ -118,12 +118,25 @@ class Chain(Composite):
     def proceed(self) -> Sequence[Learner]:
         if self.unstarted:
             name, step, last = self.unstarted.pop(0)
-            return [self.start_part(name, step, self.steps, last=last)]
+            offered = self._start_with_next(name, step)
+            return [offered or self.start_part(name, step, self.steps, last=last)]
         self.estimator.steps = [
             (name, self.fits[name].estimator if name in self.fits else step)
             for name, step in self.estimator.steps
         ]
         return ()
+
+    def _start_with_next(self, name: str, step: Any) -> Fit | None:
+        """The step's fit, if the next step offers one that needs no pass of its own."""
+        if not self.unstarted or self.params_of_part(name, self.context.params):
+            return None
+        next_name, estimator, last = self.unstarted[0]
+        params = self.params_of_part(next_name, self.context.params)
+        context = replace(self.context, before=self.steps, params=params, last=last)
+        kind: type[Fit] = context.fold.run.choose(estimator, last)
+        if fit := kind.fit_of_step_before(step, estimator, context):
+            self.fits[name] = fit
+        return fit
 
     @property
     def steps(self) -> Steps:

@@ -27,7 +27,8 @@ class FittedLinear(Fitted):
             return scores
         if method == "predict":
             return model.classes_.take(scores > 0 if is_binary else scores.argmax(axis=1))
-        if method == "predict_proba" and model.loss == "log_loss" and is_binary:
+        is_logistic = getattr(model, "loss", "log_loss") == "log_loss"
+        if method == "predict_proba" and is_logistic and is_binary:
             chance = expit(scores)
             return np.stack([1 - chance, chance], axis=1)
         return self.respond(method, X)

@@ -1,0 +1,1 @@
+"""Models that follow from sums over the rows."""

@@ -1,0 +1,54 @@
+"""Refusing, before a pass, what the estimator's own `fit` would refuse."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from oocml.learners.base import PerRow
+from oocml.scoring.scorers import takes
+
+
+def weights_field(estimator: Any, params: Mapping[str, Any]) -> str | None:
+    """The field of the rows' weights, which are the only fit parameter."""
+    name, weights = type(estimator).__name__, params.get("sample_weight")
+    if others := [key for key in params if key != "sample_weight"]:
+        raise ValueError(
+            f"The streamed fit of {name} takes no {', '.join(others)}. Remove it from params."
+        )
+    if weights is None:
+        return None
+    if not takes(estimator.fit, "sample_weight"):
+        raise ValueError(
+            f"{name}.fit does not take sample_weight. Leave it out, or use another model."
+        )
+    if not isinstance(weights, PerRow):
+        raise ValueError(f"sample_weight needs a number for each row; got {weights!r:.80}.")
+    return weights.field
+
+
+def check_weight(total: float) -> None:
+    if not total:
+        raise ValueError("A fit needs some weight, but sample_weight is 0 for a whole fold.")
+
+
+def check_options(estimator: Any) -> None:
+    """By a fit on a few made-up rows, without the options that depend on the data."""
+    model = clone(estimator)
+    for name in vars(model).keys() & {"class_weight", "n_components", "priors", "scoring"}:
+        setattr(model, name, None)
+    if np.ndim(getattr(model, "alpha", 0)):
+        model.alpha = np.min(model.alpha)
+    if getattr(model, "cv", None) is not None:
+        model.cv = 2
+    fit_on_labels(model, np.arange(10) % 2)
+
+
+def fit_on_labels(estimator: Any, y: Any) -> None:
+    """With a made-up X, so that the estimator checks and keeps what does not depend on X."""
+    with warnings.catch_warnings(action="ignore"):
+        estimator.fit(np.arange(len(y), dtype=float)[:, None], y)

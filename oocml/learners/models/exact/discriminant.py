@@ -1,0 +1,83 @@
+"""`LinearDiscriminantAnalysis`, from the cross-products of X and a column for each class."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import sklearn
+from scipy import linalg
+from sklearn.base import clone
+from sklearn.covariance import shrunk_covariance
+
+from oocml.learners.models.exact.least_squares import ROUNDING, LeastSquares, square_root
+from oocml.learners.models.exact.linear import copy_fitted
+from oocml.statistics.scatter import Floats
+
+# Its solver "svd" divided the scatter by the rows less the classes, and now does by the rows.
+_LOST_PER_CLASS = int(sklearn.__version__.startswith("1.8."))
+
+
+def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> None:
+    """By its own `fit` on a stand-in with the same class means and pooled covariance."""
+    counts, shifts, within = _class_statistics(problem)
+    n, d = problem.n_rows, problem.n_features
+    _check_counts(estimator, counts, classes)
+    means = problem.mean[:d] + shifts
+    priors = counts / n if estimator.priors is None else estimator.priors
+
+    # The largest class carries all the scatter, and each of the others is its mean twice.
+    largest, (root, _) = counts.argmax(), square_root(within)
+    root = np.pad(root, [(0, d - len(root)), (0, 0)])
+    others = np.delete(np.arange(len(classes)), largest).repeat(2)
+    codes = np.concatenate([np.full(2 * d, largest), others])
+    if estimator.solver == "svd":
+        lost = _LOST_PER_CLASS * len(classes)
+        root *= np.sqrt((len(codes) - lost) / (n - lost) / 2)
+        # This solver's answer moves with X, so it can be spared a large mean.
+        X, origin = shifts[codes] - shifts[largest], means[largest]
+    else:
+        root *= np.sqrt(d / counts[largest])
+        X, origin = means[codes], np.zeros(d)
+    X[: 2 * d] += np.vstack([root, -root])
+    with np.errstate(divide="ignore"):  # a class without rows has the logarithm of 0
+        model = clone(estimator).set_params(priors=priors).fit(X, classes[codes])
+
+    model.means_, model.intercept_ = means, model.intercept_ - model.coef_ @ origin
+    if estimator.solver == "svd":
+        model.xbar_ += origin
+        if estimator.store_covariance:
+            model.covariance_ = within / n
+    elif estimator.solver == "eigen":  # its directions depend on the total covariance too
+        total = shrunk_covariance(problem.scatter[:d, :d] / n, estimator.shrinkage or 0)
+        values, vectors = linalg.eigh(total - model.covariance_, model.covariance_)
+        kept = len(model.explained_variance_ratio_)
+        model.explained_variance_ratio_ = values[::-1][:kept] / values.sum()
+        model.scalings_ = vectors[:, ::-1]
+    copy_fitted(model, estimator)
+
+
+def _class_statistics(problem: LeastSquares) -> tuple[Floats, Floats, Floats]:
+    """Each class's rows and its mean less that of all, and the scatter within the classes."""
+    d, total = problem.n_features, problem.scatter[: problem.n_features, : problem.n_features]
+    signs, products = problem.mean[d:], problem.scatter[d:, :d]
+    if len(signs) == 1:  # the first of two classes has no column
+        signs, products = signs * [-1, 1], products * [[-1], [1]]
+    counts = np.rint(problem.n_rows * (signs + 1) / 2)
+    shifts = products / 2 / counts[:, None].clip(1)
+    within = total - shifts.T @ (counts[:, None] * shifts)
+    varies = within.diagonal() > ROUNDING * total.diagonal()
+    return counts, shifts, within * np.outer(varies, varies)
+
+
+def _check_counts(estimator: Any, counts: Floats, classes: Any) -> None:
+    if counts.max() < 2:
+        raise ValueError(
+            "A discriminant analysis needs more training rows than classes; got "
+            f"{counts.sum():.0f} of each. Give it more rows."
+        )
+    if estimator.priors is not None and not counts.all():
+        raise ValueError(
+            "With priors, every class needs training rows, but a fold has none of "
+            f"{classes[counts == 0].tolist()}. Use stratified folds, or priors=None."
+        )

@@ -1,0 +1,132 @@
+"""What the fits from cross-products have in common."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import validate_data
+
+from oocml.engine.learner import Learner
+from oocml.learners.base import Fit, FitContext
+from oocml.learners.estimators import ByValue
+from oocml.learners.models.exact.checks import check_options, check_weight, weights_field
+from oocml.learners.models.exact.least_squares import LeastSquares
+from oocml.learners.models.exact.products import FoldProducts
+from oocml.learners.models.exact.scaler import ScalingFromProducts
+from oocml.sizes import format_bytes
+from oocml.splitting.rowsets import RowSet
+from oocml.statistics.cross_products import TargetCoding, as_table
+
+_IN_DTYPE_OF_X = ("coef_", "intercept_", "means_", "scalings_", "xbar_")
+
+
+class FromProducts(Fit):
+    """A subclass says how to `solve`. A scaler before it is applied to the matrices alone."""
+
+    method = "exact"
+    can_pause = False
+    when_wide: ClassVar[type[Fit] | None] = None  # a fit that needs no matrix
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.context, self.seconds = context, 0.0
+        steps, self.scaler = context.before.without_scaler()
+        self.products = self._products(estimator, replace(context, before=steps))
+        self.target_shape: tuple[int, ...] = context.fold.run.data.field("y").spec.shape
+        self.wide: Fit | None = None
+        self.waiting = [self.products.peek]
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        weights_field(estimator, params)
+        check_options(estimator)
+        yield from ()
+
+    @classmethod
+    def coding(cls, estimator: Any, context: FitContext) -> TargetCoding:
+        return TargetCoding(weights_field(estimator, context.params))
+
+    @classmethod
+    def inner_cv(cls, estimator: Any) -> Any:
+        return None
+
+    @classmethod
+    def _products(cls, estimator: Any, context: FitContext) -> FoldProducts:
+        return FoldProducts.shared(context, cls.coding(estimator, context), cls.inner_cv(estimator))
+
+    @classmethod
+    def fit_of_step_before(cls, step: Any, estimator: Any, context: FitContext) -> Fit | None:
+        if type(step) is not StandardScaler or context.fold.weighted or context.params:
+            return None
+        products, known = cls._products(estimator, context), context.fold.fits
+        if products.coding.class_weights is not None:
+            return None
+        if (key := (products, ByValue.of(step).digest)) not in known:
+            known[key] = ScalingFromProducts(step, context, products)
+        found: Fit = known[key]
+        return found
+
+    def solve(self, problem: LeastSquares) -> Sequence[Learner]:
+        """Set the estimator; or return what else to wait for, and be called again."""
+        raise NotImplementedError
+
+    def proceed(self) -> Sequence[Learner]:
+        if self.wide is not None:
+            return ()
+        if self.products.is_too_wide:
+            self.wide = self._fit_without_matrix()
+            return [self.wide]
+        if not self.products.is_done:
+            return [self.products]
+        began = time.perf_counter()
+        if not (waiting := self.solve(self.problem(self.context.fold.rows))):
+            self._describe_features()
+        self.seconds += time.perf_counter() - began
+        return waiting or ()
+
+    def problem(self, rows: RowSet) -> LeastSquares:
+        problem = replace(self.products.problem(rows), target_shape=self.target_shape)
+        check_weight(problem.weight)
+        return problem.scaled(*self.affine)
+
+    def inner_problems(self) -> Iterator[tuple[LeastSquares, LeastSquares]]:
+        for train, test in self.products.inner:
+            yield self.problem(train.rows), self.problem(test)
+
+    @property
+    def affine(self) -> tuple[Any, Any]:
+        return (self.scaler and self.scaler.affine()) or (0.0, 1.0)
+
+    @property
+    def inner(self) -> Fit | None:
+        return self.wide
+
+    @property
+    def rows_trained(self) -> int:
+        return self.context.fold.rows.size
+
+    def time_spent(self) -> float:
+        return self.wide.time_spent() if self.wide else self.seconds + self.products.time_spent()
+
+    def _describe_features(self) -> None:
+        """Give the estimator the names and the dtype of the X that its own `fit` would get."""
+        X = self.products.example(self.scaler)
+        validate_data(self.estimator, X, skip_check_array=True)
+        for name in _IN_DTYPE_OF_X:
+            if isinstance(value := getattr(self.estimator, name, None), np.ndarray | np.generic):
+                setattr(self.estimator, name, value.astype(as_table(X).dtype))
+
+    def _fit_without_matrix(self) -> Fit:
+        if self.when_wide is None:
+            needed = format_bytes(int(1.05 * self.products.bytes_needed))
+            raise ValueError(
+                f"{type(self.estimator).__name__} needs several features × features matrices, and "
+                f"X has {self.products.n_features:,} features. Raise memory to {needed}, or use "
+                "Ridge, RidgeClassifier, Lasso or ElasticNet, which can do without."
+            )
+        return self.when_wide(self.estimator, self.context)

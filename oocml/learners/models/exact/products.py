@@ -1,0 +1,102 @@
+"""The cross-products that the candidates on one fold share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from oocml.engine.learner import Learner, Request, Stage, Step
+from oocml.engine.statistic import Accumulator
+from oocml.learners.base import FitContext
+from oocml.learners.estimators import ByValue
+from oocml.learners.fold import TrainingFold
+from oocml.learners.models.exact.least_squares import LeastSquares
+from oocml.learners.transformers.stateless import Peek
+from oocml.sources.batches import Batch
+from oocml.splitting.rowsets import RowSet
+from oocml.statistics.cross_products import CrossProducts, TargetCoding, as_table
+
+_LEAST_LIMIT = 256_000_000  # the matrices count as models, up to this or the run's memory
+_WORKING_MATRICES = 12  # of the shards in hand, or of a solver
+
+
+class FoldProducts(Learner):
+    """Of the training rows, and of the inner folds if there is a `cv`. Wait for `peek` first."""
+
+    def __init__(self, context: FitContext, coding: TargetCoding, cv: Any) -> None:
+        fold, steps = context.fold, context.before.training
+        self.coding, self.peek, self.run = coding, Peek(None, context), fold.run
+        self.inner = [] if cv is None else fold.split(cv, stratify=False)
+        self.examples: dict[Step | None, Batch] = {}
+        is_shared = all(step.in_all_folds for step in steps) and coding.class_weights is None
+
+        # The sets of rows whose problems can be asked for, each as a union of parts.
+        self.parts_of = _outer_parts(fold, self.inner, is_shared=is_shared)
+        self.outer_rows = list(self.parts_of)
+        for train, test in self.inner:
+            self.parts_of |= {train.rows: train.parts, test: [test]}
+
+        self.accumulators: dict[RowSet, Accumulator[CrossProducts]] = {}
+        for part in dict.fromkeys(chain.from_iterable(self.parts_of.values())):
+            request = Request(Stage.STATISTICS, part, steps, context.fields)
+            accumulator = Accumulator(partial(CrossProducts, coding), request)
+            if is_shared and part in fold.partition:
+                accumulator = fold.run.kept.setdefault(accumulator.key, accumulator)
+            self.accumulators[part] = accumulator
+        self.waiting = list(self.accumulators.values())
+
+    @classmethod
+    def shared(cls, context: FitContext, coding: TargetCoding, cv: Any) -> FoldProducts:
+        key, known = (coding, context.before, ByValue.of(cv).digest), context.fold.fits
+        if key not in known:
+            known[key] = cls(context, coding, cv)
+        found: FoldProducts = known[key]
+        return found
+
+    @property
+    def n_features(self) -> int:
+        return int(as_table(self.peek.X).shape[1])
+
+    @property
+    def bytes_needed(self) -> int:
+        n_targets = len(self.coding.classes or ()) or self.run.data.n_outputs
+        n_matrices = self.run.n_folds * (1 + 2 * len(self.inner)) + _WORKING_MATRICES
+        return 8 * (self.n_features + n_targets) ** 2 * n_matrices
+
+    @property
+    def is_too_wide(self) -> bool:
+        return self.bytes_needed > max(_LEAST_LIMIT, self.run.budget.memory)
+
+    def example(self, scaler: Step | None) -> Batch:
+        """A few rows of X as a model after this scaler would get them."""
+        if scaler not in self.examples:
+            self.examples[scaler] = self.peek.X if scaler is None else scaler(self.peek.X)
+        return self.examples[scaler]
+
+    def problem(self, rows: RowSet) -> LeastSquares:
+        merged = CrossProducts(self.coding)
+        for part in self.parts_of[rows]:
+            merged.merge(self.accumulators[part].statistic)
+        found = merged.covariance
+        return LeastSquares(
+            merged.n_rows, found.count, merged.origin + found.mean, found.squares, self.n_features
+        )
+
+    def time_spent(self) -> float:
+        return sum(each.seconds for each in self.accumulators.values())
+
+
+def _outer_parts(
+    fold: TrainingFold, inner: Sequence[tuple[TrainingFold, RowSet]], *, is_shared: bool
+) -> dict[RowSet, Sequence[RowSet]]:
+    """The parts of the training rows; and the test rows, where other folds gather them anyway."""
+    if is_shared and fold.partition and not fold.is_fold:
+        return {fold.rows: fold.partition}
+    if is_shared and fold.partition:
+        return {fold.rows: fold.parts, fold.partition[-1]: fold.partition[-1:]}
+    tests = [test for _, test in inner]
+    if inner and list(inner[0][0].parts) == tests[1:]:  # they divide the rows
+        return {fold.rows: tests}
+    return {fold.rows: fold.parts if is_shared else [fold.rows]}

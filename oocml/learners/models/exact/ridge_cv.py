@@ -1,0 +1,99 @@
+"""`RidgeCV` and `RidgeClassifierCV`: the best alpha, by inner folds or by leaving one row out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.linear_model import Ridge
+
+from oocml.engine.batch import FoldBatch
+from oocml.engine.statistic import Statistic
+from oocml.learners.models.exact.least_squares import LeastSquares
+from oocml.learners.models.exact.linear import fit_linear
+from oocml.sources.batches import to_numpy
+from oocml.statistics.cross_products import TargetCoding, as_table
+from oocml.statistics.scatter import Floats
+
+# The scores that follow from each target's sum of squared errors.
+SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
+
+
+class RidgePath:
+    """The ridge solutions of one problem for several alphas, from one decomposition."""
+
+    def __init__(self, problem: LeastSquares, alphas: Any, fit_intercept: bool) -> None:
+        X, y = problem.stand_in(fit_intercept)
+        left, singular, right = np.linalg.svd(X, full_matrices=False)
+        # Where a direction has no scatter, neither has a coefficient, even for an alpha of 0.
+        singular[singular <= singular[0] * np.finfo(np.float64).eps] = 0
+        eigenvalues = singular**2 + np.reshape(alphas, (-1, 1))
+        self.axes = right.T
+        self.inverses = 1 / np.where(singular > 0, eigenvalues, np.inf)  # by alpha and axis
+        # By alpha, target and feature.
+        self.coefs = (y.reshape(len(y), -1).T @ left * singular * self.inverses[:, None]) @ right
+        self.centre = problem.centre(fit_intercept)
+        self.intercept_leverage = fit_intercept / problem.weight
+
+
+class LeaveOneOutErrors(Statistic):
+    """For each alpha and target, the weighted sum of the squared errors of rows left out."""
+
+    def __init__(self, path: RidgePath, coding: TargetCoding) -> None:
+        self.path, self.coding = path, coding
+        self.sums: Any = 0.0
+
+    def working_bytes(self, few_rows: FoldBatch) -> float:
+        n_alphas, n_targets, n_features = self.path.coefs.shape
+        return float(8 * 3 * (n_features + n_alphas * n_targets))
+
+    def add(self, batch: FoldBatch) -> None:
+        path, X, (targets, weights) = self.path, as_table(batch.X), self.coding(batch)
+        weights = np.ones(len(targets)) if weights is None else weights
+        x_centre, y_centre = np.split(path.centre, [X.shape[1]])
+        X = to_numpy(X) - x_centre
+        leverages = weights * (path.inverses @ np.square(X @ path.axes).T + path.intercept_leverage)
+        fitted = np.tensordot(path.coefs, X.T, 1)
+        errors = ((targets - y_centre).T - fitted) / (1 - leverages[:, None])
+        self.sums += np.square(errors) @ weights
+
+    def merge(self, other: Self) -> None:
+        self.sums = self.sums + other.sums
+
+
+def choose_by_folds(
+    estimator: Any, whole: LeastSquares, folds: Iterable[tuple[LeastSquares, LeastSquares]]
+) -> None:
+    scores = []
+    for train, test in folds:
+        path = RidgePath(train, estimator.alphas, estimator.fit_intercept)
+        errors = test.squared_errors(path.coefs, path.centre)
+        scores.append(_scores(estimator.scoring or "r2", errors, test))
+    _fit_best(estimator, whole, np.mean(scores, axis=0))
+
+
+def choose_by_leave_one_out(estimator: Any, whole: LeastSquares, errors: Floats) -> None:
+    if estimator.scoring is None:
+        _fit_best(estimator, whole, -errors / whole.n_rows)
+    else:
+        _fit_best(estimator, whole, _scores(estimator.scoring, errors, whole))
+
+
+def _scores(scoring: str, errors: Floats, test: LeastSquares) -> Floats:
+    if scoring == "r2":
+        total = test.scatter.diagonal()[test.n_features :]
+        return np.where(total > 0, 1 - errors / np.where(total > 0, total, 1), errors == 0)
+    mean = errors / test.weight
+    return -mean if scoring == "neg_mean_squared_error" else -np.sqrt(mean)
+
+
+def _fit_best(estimator: Any, whole: LeastSquares, scores: Floats) -> None:
+    """The scores have a row for each alpha and a column for each target."""
+    if not (estimator.alpha_per_target and whole.target_shape):
+        scores = scores.mean(axis=1)
+    estimator.alpha_ = np.ravel(estimator.alphas).astype(float)[scores.argmax(axis=0).squeeze()]
+    estimator.best_score_ = scores.max(axis=0)
+    best = Ridge(estimator.alpha_, fit_intercept=estimator.fit_intercept)
+    fit_linear(best, whole)
+    estimator.coef_, estimator.intercept_ = best.coef_, best.intercept_
