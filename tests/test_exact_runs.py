@@ -1,7 +1,6 @@
 """Exact models at each entry point, and the passes that they take."""
 
 import re
-from contextlib import suppress
 from itertools import product
 
 import joblib
@@ -130,6 +129,21 @@ def test_a_model_that_needs_matrices_too_large_is_refused_with_a_memory_that_doe
     oocml.cross_validate_ooc(RidgeCV(), oocml.DataLoader((wide, y[:300]), memory=memory))
 
 
+def test_few_rows_too_wide_for_the_matrices_are_fitted_in_memory():
+    wide, model = (
+        np.random.default_rng(0).normal(size=(30, 3000)),
+        make_pipeline(StandardScaler(), RidgeCV()),
+    )
+    found = oocml.cross_val_score_ooc(model, wide, y[:30], cv=3)
+    assert_allclose(found, model_selection.cross_val_score(model, wide, y[:30], cv=3), atol=1e-10)
+
+
+def test_halving_ends_with_the_scores_on_all_rows():
+    search = oocml.HalvingGridSearchCV(MODEL, GRID).fit(loader_of())
+    expected = model_selection.cross_val_score(search.best_estimator_, X, y)
+    assert_allclose(search.best_score_, expected.mean(), atol=1e-10)
+
+
 def test_a_mixed_table_whose_one_hot_columns_are_collinear():
     table = pd.DataFrame({"a": X[:, 2], "b": np.where(X[:, 0], "u", "v"), "c": X[:, 3].round()})
     encoder = OneHotEncoder(handle_unknown="ignore")
@@ -217,5 +231,4 @@ def test_explain_says_exact():
     ],
 )
 def test_an_option_that_is_not_covered_takes_another_way(model):
-    with suppress(TypeError):  # a refusal
-        assert choose(model, last=True).method != "exact"
+    assert choose(model, last=True).method == "in memory"

@@ -18,7 +18,9 @@ from oocml.learners.models.exact.checks import check_options, check_weight, weig
 from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.products import FoldProducts
 from oocml.learners.models.exact.scaler import ScalingFromProducts
+from oocml.learners.models.in_memory import InMemory, check_fits
 from oocml.sizes import format_bytes
+from oocml.sources.batches import n_rows, nbytes
 from oocml.splitting.rowsets import RowSet
 from oocml.statistics.cross_products import TargetCoding, as_table
 
@@ -30,7 +32,7 @@ class FromProducts(Fit):
 
     method = "exact"
     can_pause = False
-    when_wide: ClassVar[type[Fit] | None] = None  # a fit that needs no matrix
+    when_wide: ClassVar[type[Fit]] = InMemory  # a fit that needs no matrix
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -87,7 +89,7 @@ class FromProducts(Fit):
         if not (waiting := self.solve(self.problem(self.context.fold.rows))):
             self._describe_features()
         self.seconds += time.perf_counter() - began
-        return waiting or ()
+        return waiting
 
     def problem(self, rows: RowSet) -> LeastSquares:
         problem = replace(self.products.problem(rows), target_shape=self.target_shape)
@@ -106,10 +108,6 @@ class FromProducts(Fit):
     def inner(self) -> Fit | None:
         return self.wide
 
-    @property
-    def rows_trained(self) -> int:
-        return self.context.fold.rows.size
-
     def time_spent(self) -> float:
         return self.wide.time_spent() if self.wide else self.seconds + self.products.time_spent()
 
@@ -122,11 +120,16 @@ class FromProducts(Fit):
                 setattr(self.estimator, name, value.astype(as_table(X).dtype))
 
     def _fit_without_matrix(self) -> Fit:
-        if self.when_wide is None:
-            needed = format_bytes(int(1.05 * self.products.bytes_needed))
-            raise ValueError(
-                f"{type(self.estimator).__name__} needs several features × features matrices, and "
-                f"X has {self.products.n_features:,} features. Raise memory to {needed}, or use "
-                "Ridge, RidgeClassifier, Lasso or ElasticNet, which can do without."
-            )
+        if self.when_wide is InMemory:
+            X, fold = self.products.peek.X, self.context.fold
+            row_bytes = nbytes(X) / n_rows(X)
+            try:
+                check_fits(self.estimator, row_bytes, fold.rows.size, fold.run.budget.memory)
+            except ValueError:
+                raise ValueError(
+                    f"{type(self.estimator).__name__} needs several features × features matrices, "
+                    f"and X has {self.products.n_features:,} features. Raise memory to "
+                    f"{format_bytes(1.05 * self.products.bytes_needed)}, or use Ridge, "
+                    "RidgeClassifier, Lasso or ElasticNet, which can do without."
+                ) from None
         return self.when_wide(self.estimator, self.context)
