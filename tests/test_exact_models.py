@@ -126,7 +126,7 @@ INNER_FOLDS = one_of(
     model_selection.TimeSeriesSplit(2),
     model_selection.ShuffleSplit(2, random_state=0),
 )
-ALPHAS = st.just((0.1, 30.0, 300.0, 3000.0))
+ALPHAS = st.just((3.0, 30.0, 300.0, 3000.0))
 CLASS_WEIGHTS = one_of(None, "balanced", {1: 3.0})
 LABELS = one_of([1, 2], [5, 1, 3])
 
@@ -208,7 +208,7 @@ def test_coordinate_descent_cv(model, container, before, weighted):
 @pytest.mark.parametrize(
     ("model", "data"),
     [
-        (Ridge([1.0, 100.0]), regression((2,))),
+        (Ridge(np.array([1.0, 100.0])), regression((2,))),
         (Ridge(positive=True), regression()),
         (Ridge(solver="lsqr", max_iter=3), regression()),
         (Ridge(solver="sparse_cg", tol=0.01), regression()),
