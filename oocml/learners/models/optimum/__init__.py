@@ -1,0 +1,1 @@
+"""Linear models with a convex loss, minimised over a few passes."""

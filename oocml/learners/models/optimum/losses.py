@@ -1,0 +1,135 @@
+"""The loss of each row, as a function of its raw predictions.
+
+Raw predictions have the axes (models, outputs, rows), and y broadcasts against them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+_LEAST_MEAN = 1e-12  # keeps the logarithm finite for a class without weight
+
+
+@dataclass(frozen=True)
+class Loss(ABC):
+    n_outputs: int = 1
+    reach: ClassVar[float] = 3  # the change in a raw prediction that may alter its curvature much
+
+    @abstractmethod
+    def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
+        """The loss, with one output, and its gradient. May overwrite `raw`."""
+
+    @abstractmethod
+    def curvature(self, raw: Array, y: Array) -> Array:
+        """The second derivative by each output, never negative."""
+
+    def link(self, mean: Array) -> Array:
+        """The best constant raw prediction for this mean of y."""
+        return mean
+
+
+class Squared(Loss):
+    reach = np.inf
+
+    def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
+        raw -= y
+        return raw * raw / 2, raw
+
+    def curvature(self, raw: Array, y: Array) -> Array:
+        return np.ones_like(raw)
+
+
+class SquaredHinge(Loss):
+    """For y of -1 or 1."""
+
+    def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
+        shortfall = np.maximum(1 - raw * y, 0)
+        return shortfall * shortfall, shortfall * (-2 * y)
+
+    def curvature(self, raw: Array, y: Array) -> Array:
+        return np.multiply(raw * y < 1, 2, dtype=raw.dtype)
+
+
+class Binomial(Loss):
+    """For y of -1 or 1."""
+
+    def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
+        raw *= -y
+        odds = np.exp(np.clip(raw, -60, 60))  # against the true class; the clip is below rounding
+        loss = np.log1p(odds)
+        np.maximum(loss, raw, out=loss)
+        odds /= np.add(odds, 1, out=raw)
+        odds *= -y
+        return loss, odds
+
+    def curvature(self, raw: Array, y: Array) -> Array:
+        odds = np.exp(-np.minimum(np.abs(raw), 60))
+        return np.divide(odds, (1 + odds) ** 2)  # type: ignore[no-any-return]
+
+    def link(self, mean: Array) -> Array:
+        return 2 * np.arctanh(mean.clip(_LEAST_MEAN - 1, 1 - _LEAST_MEAN))
+
+
+class Multinomial(Loss):
+    """For one-hot y. The second derivative by two classes is minus the product of their chances."""
+
+    def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
+        raw -= raw.max(axis=-2, keepdims=True)
+        true = (raw * y).sum(axis=-2, keepdims=True)
+        total = _exp(raw).sum(axis=-2, keepdims=True)
+        raw /= total
+        raw -= y
+        return np.log(total) - true, raw
+
+    def probabilities(self, raw: Array) -> Array:
+        odds = _exp(raw - raw.max(axis=-2, keepdims=True))
+        odds /= odds.sum(axis=-2, keepdims=True)
+        return odds
+
+    def curvature(self, raw: Array, y: Array) -> Array:
+        probabilities = self.probabilities(raw)
+        return probabilities * (1 - probabilities)
+
+    def link(self, mean: Array) -> Array:
+        raw: Array = np.log(np.maximum(mean, _LEAST_MEAN))
+        raw -= raw.mean()
+        return raw
+
+
+@dataclass(frozen=True)
+class Tweedie(Loss):
+    """Half the deviance with a log link, less what depends on y alone. 1 is Poisson, 2 is gamma."""
+
+    power: float = 1.0
+
+    def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
+        high, low = 2 - self.power, 1 - self.power
+        own = np.exp(high * raw) if high else 1.0
+        cross = y * np.exp(low * raw) if low else y
+        loss = (own / high if high else raw) - (cross / low if low else y * raw)
+        return loss, own - cross
+
+    def curvature(self, raw: Array, y: Array) -> Array:
+        high, low = 2 - self.power, 1 - self.power
+        expected: Array = np.exp(high * raw)
+        if not 1 < self.power <= 2:  # the observed one is equal, or may be negative
+            return expected
+        observed: Array = high * expected - low * y * np.exp(low * raw)
+        return observed
+
+    def link(self, mean: Array) -> Array:
+        return np.log(np.where(mean > 0, mean, _LEAST_MEAN))
+
+
+def _exp(raw: Array) -> Array:
+    """In place. Results near underflow would be slow to compute with, and are below rounding."""
+    np.maximum(raw, -60, out=raw)
+    np.exp(raw, out=raw)
+    return raw

@@ -1,0 +1,106 @@
+"""The three products that a solver needs of a batch's features, dense or sparse."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from oocml.learners.models.optimum.losses import Array
+
+WIDEST_MATRIX = 2048  # no features × features matrix is made for more
+
+
+class DesignMatrix:
+    """X less a centre, with a column of ones after it. Each model has its own centre.
+
+    Centring is folded into the weights, which would cancel the digits of a column that lies far
+    from zero. So such columns are first shifted, once for all models.
+
+    Of wide sparse data only the `columns` in use are kept, with those that are `centred`.
+    """
+
+    def __init__(self, X: Any, dtype: type, centred: Array) -> None:
+        self.dtype, self.is_sparse = dtype, sparse.issparse(X)
+        self.columns: Array | slice = slice(None)
+        if self.is_sparse:
+            X = sparse.csr_array(X, dtype=dtype)
+            if X.shape[1] > WIDEST_MATRIX:
+                X, self.columns = _columns_in_use(X, centred)
+        else:
+            X = np.asarray(X, dtype)
+        self.X, self.shift = _shift_sparse(X) if self.is_sparse else _shift_dense(X)
+
+    def matvec(self, coef: Array, intercept: Array, centre: Array) -> Array:
+        """Raw predictions (models, outputs, rows), from `coef` (models, outputs, columns)."""
+        intercept = intercept[..., None] + coef @ (self.shift - centre)[..., None]
+        flat = coef.reshape(intercept.size, -1).astype(self.dtype, copy=False)
+        raw: Array = np.ascontiguousarray(flat @ self.X.T).reshape(*coef.shape[:2], -1)
+        raw += intercept.astype(self.dtype)
+        return raw
+
+    def transpose_matvec(self, values: Array, centre: Array) -> Array:
+        """From (models, outputs, rows) to (models, outputs, columns and intercept)."""
+        totals = values.sum(axis=-1, keepdims=True).astype(float)
+        sums = (values.reshape(totals.size, -1) @ self.X).reshape(*values.shape[:2], -1)
+        return np.concatenate([sums + totals * (self.shift - centre)[:, None], totals], axis=-1)
+
+    def sandwich(self, weights: Array, centre: Array, rows: Array | slice) -> Array:
+        """Xᵀ diag(weights) X over some rows, for one model."""
+        root = np.sqrt(weights).astype(self.dtype)[:, None]
+        if not self.is_sparse:
+            scaled = self.dense(centre, rows)
+            scaled *= root
+            return (scaled.T @ scaled).astype(float)
+        scaled = sparse.hstack([self.X[rows].multiply(root).tocsr(), sparse.csr_array(root)])
+        product: Array = (scaled.T @ scaled).toarray()
+        offset = np.append(self.shift - centre, 0)
+        product += np.outer(offset, product[-1])
+        product += np.outer(product[:, -1], offset)
+        return product
+
+    def sandwich_diagonal(self, weights: Array, centre: Array) -> Array:
+        """The diagonal of `sandwich` over all rows, for each output's weights."""
+        offset, totals = self.shift - centre, weights.sum(axis=-1, keepdims=True)
+        squares = weights @ self.X**2 + offset * (2 * (weights @ self.X) + offset * totals)
+        return np.hstack([np.maximum(squares, 0), totals], dtype=float)
+
+    def dense(self, centre: Array, rows: Array | slice) -> Array:
+        X = self.X[rows].toarray() if self.is_sparse else self.X[rows]
+        out: Array = np.empty((len(X), X.shape[1] + 1), self.dtype)
+        np.add(X, (self.shift - centre).astype(self.dtype), out=out[:, :-1])
+        out[:, -1] = 1
+        return out
+
+
+def _shift_dense(X: Array) -> tuple[Array, Array]:
+    first = X[:16] - X[0]
+    shift = X[0] + first.mean(axis=0)  # exact for a constant column
+    if (np.abs(shift) <= 8 * np.abs(first).max(axis=0)).all():
+        return X, np.zeros(X.shape[1])
+    return X - shift, shift.astype(float)
+
+
+def _shift_sparse(X: Any) -> tuple[Any, Array]:
+    """Only a column that every row stores can be shifted."""
+    shift, first = np.zeros(X.shape[1]), slice(X.indptr[1])
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+        first = slice(X.indptr[1])
+    shift[X.indices[first]] = X.data[first]
+    shift[np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0]] = 0
+    if shift.any():
+        X = sparse.csr_array((X.data - shift[X.indices], X.indices, X.indptr), X.shape)
+    return X, shift
+
+
+def _columns_in_use(X: Any, also: Array) -> tuple[Any, Array]:
+    used = np.zeros(X.shape[1], bool)
+    used[X.indices] = used[also] = True
+    columns = np.flatnonzero(used)
+    place = np.empty(X.shape[1], X.indices.dtype)
+    place[columns] = np.arange(len(columns))
+    shape = X.shape[0], len(columns)
+    return sparse.csr_array((X.data, place[X.indices], X.indptr), shape), columns

@@ -1,0 +1,67 @@
+"""Where a solver starts: the best constant model, or the minimum on a sample."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oocml.learners.models.optimum.bfgs import BFGS
+from oocml.learners.models.optimum.coordinates import Coordinates
+from oocml.learners.models.optimum.derivatives import Derivatives
+from oocml.learners.models.optimum.hessians import Form
+from oocml.learners.models.optimum.losses import Array
+from oocml.learners.models.optimum.sample import Sample
+from oocml.learners.models.optimum.solver import Solver, Stopping
+
+_LEAST_ROWS = 4  # for each coefficient; fewer give a worse start than none
+_MOST_STEPS = 20
+
+
+class SampleProblem:
+    """The objective on a sample, which is in memory."""
+
+    def __init__(self, coordinates: Coordinates, sample: Sample) -> None:
+        self.coordinates, self.sample, objective = coordinates, sample, coordinates.objective
+        self.constant = np.zeros(coordinates.shape)
+        y, weights = objective.target.encode(sample.y, sample.weights)
+        assert weights is not None
+        self.weights, shares = weights, weights / (weights.sum() or 1)
+        if objective.bias:
+            self.constant[:, -1] = objective.loss.link(y @ shares) / objective.bias
+        raw = np.repeat(self.constant[:, -1:] * objective.bias, len(shares), axis=1)
+        self.curvature = (objective.loss.curvature(raw, y) @ shares).mean()
+        self.constant_loss = (objective.loss.with_gradient(raw, y)[0] @ shares).item()
+
+    def is_worth_solving(self, every: int = 1) -> bool:
+        n_rows = np.count_nonzero(self.weights[::every])
+        return self.coordinates.form is Form.FULL and n_rows >= _LEAST_ROWS * self.constant.size
+
+    def solve(self) -> tuple[Array, list[Array]]:
+        """The minimum and the Hessian there. The long first steps use an eighth of the rows."""
+        point = self.constant
+        model = self.coordinates.bfgs()
+        for every in filter(self.is_worth_solving, [8, 1]):
+            point = self._minimum(point, model, every)
+        return point, self._derivatives(point, self.sample, 1, with_hessian=True)[2]
+
+    def _minimum(self, start: Array, model: BFGS, every: int) -> Array:
+        coordinates, sample = self.coordinates, self.sample.thinned(every)
+        error = start.size / len(sample.y)  # of the objective, from sampling
+        # A weak prior keeps a sample that is separable, or nearly, from sending the start far off.
+        variances = np.append(self.sample.moments.variance, 0) * coordinates.units**2
+        prior = variances * self.curvature * error / 2
+        solver = Solver(start, model, Stopping(np.inf, error / 4, _MOST_STEPS, coordinates.rounding))
+        solver.wants_hessian = start is self.constant
+        while not solver.done:
+            point = solver.point
+            loss, gradient, hessian = self._derivatives(point, sample, every, solver.wants_hessian)
+            if hessian:
+                hessian[0][np.diag_indices(point.size)] += np.tile(prior, len(point))
+            solver.tell(loss + (prior * point**2).sum() / 2, gradient + prior * point, hessian)
+        return solver.point
+
+    def _derivatives(
+        self, point: Array, sample: Sample, every: int, with_hessian: bool
+    ) -> tuple[float, Array, list[Array]]:
+        sums = Derivatives(self.coordinates.query(point, with_hessian=with_hessian))
+        sums.add(sample)
+        return self.coordinates.derivatives(sums, self.weights[::every].sum())

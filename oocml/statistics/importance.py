@@ -1,0 +1,45 @@
+"""Sampling rows so that rare values are kept, with weights that undo the preference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from oocml.sources.batches import Rows
+from oocml.splitting.subsets import random_keys
+
+Floats = NDArray[np.floating[Any]]
+
+
+def rarity(X: Any) -> Floats:
+    """The sum of the squares of each row's shares in the columns' variances.
+
+    It is about 1 for the only row of a one-hot level, or for an outlier, and about 0 for most.
+    """
+    if sparse.issparse(X):
+        squares = X.data.astype(float) ** 2
+        totals = np.bincount(X.indices, squares)[X.indices]
+        shares = squares / np.where(totals > 0, totals, 1)
+        return np.asarray(sparse.csr_array((shares**2, X.indices, X.indptr), X.shape).sum(axis=1))
+    ones = np.ones(len(X), X.dtype)
+    shares = X - ones @ X / len(X)
+    shares *= shares
+    totals = ones @ shares
+    shares /= np.where(totals > 0, totals, 1)
+    return np.asarray(np.einsum("ij,ij->i", shares, shares), float)
+
+
+def draw(
+    rows: Rows, rate: float, importance: Floats | float, rarities: Floats, seed: int
+) -> tuple[Rows, Floats]:
+    """The places of about `rate` of a batch's rows, and the rows that each stands for.
+
+    `importance` has a mean of about 1. Rare rows add at most half as many again.
+    """
+    quota = rate * len(rows) / 2
+    chance = np.minimum(1, rate * importance + rarities * (quota / max(quota, rarities.sum())))
+    places = np.flatnonzero(random_keys(rows, seed) >> np.uint64(11) < chance * 2.0**53)
+    return places, 1 / chance[places]
