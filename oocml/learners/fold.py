@@ -15,6 +15,7 @@ from sklearn.frozen import FrozenEstimator
 from oocml.engine.dataset import Dataset
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
+from oocml.sources.batches import Rows
 from oocml.splitting.folds import draw_folds
 from oocml.splitting.parts import cut_into_parts
 from oocml.splitting.purging import runs_forward
@@ -84,6 +85,10 @@ class TrainingFold:
                 and not name.startswith(frozen)
             }
         )
+
+    @cached_property
+    def class_counts(self) -> Rows:
+        return self.targets.counts(self.rows)[0]
 
     @cached_property
     def balanced_weights(self) -> dict[Any, float]:

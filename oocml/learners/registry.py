@@ -12,6 +12,7 @@ from sklearn import (
     linear_model,
     pipeline,
     preprocessing,
+    svm,
 )
 from sklearn.feature_extraction import text
 from sklearn.frozen import FrozenEstimator
@@ -24,6 +25,9 @@ from oocml.learners.models.boosting import Boosting
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.in_memory import InMemory
 from oocml.learners.models.neural import SkorchTraining, refuse_bare_module
+from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
+from oocml.learners.models.optimum.glm import GeneralizedLinear
+from oocml.learners.models.optimum.logistic_cv import LogisticPath
 from oocml.learners.models.options import cannot_stream
 from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.transformers.encoding import Encoding
@@ -44,6 +48,12 @@ BY_CLASS: dict[type | str, type[Fit]] = {
     linear_model.Perceptron: LinearTraining,
     linear_model.SGDClassifier: LinearTraining,
     linear_model.SGDRegressor: LinearTraining,
+    linear_model.LogisticRegression: Logistic,
+    linear_model.LogisticRegressionCV: LogisticPath,
+    linear_model.GammaRegressor: GeneralizedLinear,
+    linear_model.PoissonRegressor: GeneralizedLinear,
+    linear_model.TweedieRegressor: GeneralizedLinear,
+    svm.LinearSVC: SupportVectors,
     pipeline.Pipeline: Chain,
     compose.ColumnTransformer: ByColumns,
     decomposition.PCA: PrincipalComponents,

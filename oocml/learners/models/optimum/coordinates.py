@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from oocml.learners.models.optimum.bfgs import BFGS
-from oocml.learners.models.optimum.derivatives import Derivatives, Query
+from oocml.learners.models.optimum.derivatives import Derivatives
+from oocml.learners.models.optimum.evaluation import Query
 from oocml.learners.models.optimum.hessians import Form, choose_form
 from oocml.learners.models.optimum.losses import Array, Multinomial
 from oocml.learners.models.optimum.objective import Objective, TrainingData
@@ -15,47 +15,60 @@ from oocml.learners.models.optimum.objective import Objective, TrainingData
 class Coordinates:
     """A point has a row for each output: the model's coefficients, then the intercept at `centre`.
 
-    The columns are centred where the intercept is free to make up for it.
+    The columns are centred where the intercept is free to make up for it. Of wide sparse X, those
+    that no training row has are left out.
     """
 
     def __init__(self, objective: Objective, data: TrainingData) -> None:
-        self.objective, penalty = objective, objective.penalty
-        sample, is_sparse = data.sample, sparse.issparse(data.sample.X)
-        mean, variance, deviation = sample.moments
-        self.shape = objective.loss.n_outputs, len(mean) + 1
-        self.form = choose_form(self.shape[0], len(mean), data.max_bytes)
-        # Of many minima, steps that scale all columns alike find the shortest, like scikit-learn.
-        self.seeks_shortest = not (penalty.l1 or penalty.l2) and (
-            self.form is Form.DIAGONAL and (is_sparse or data.n_rows <= len(mean))
+        survey, penalty, n_outputs = data.survey, objective.penalty, objective.loss.n_outputs
+        self.objective, self.weights = objective, survey.plan.weights
+        self.used, self.places = survey.used, survey.places
+        mean, variance, _ = survey.sample.moments
+        offset, scale = self._in_use(data.offset), self._in_use(data.scale)
+        is_sparse, n_features = sparse.issparse(survey.sample.X), len(mean)
+        self.shape = n_outputs, n_features + 1
+        self.form = choose_form(
+            n_outputs, n_features if self.used is None else len(self.used), data.max_bytes
         )
+
+        # Of many minima, steps that scale all columns alike find the shortest, like scikit-learn.
+        has_many_minima = not (penalty.l1 or penalty.l2) and (
+            is_sparse or survey.plan.n_rows <= n_features
+        )
+        self.seeks_shortest = has_many_minima and self.form is Form.DIAGONAL
         if objective.bias and not penalty.on_intercept:
             stays_sparse = is_sparse and not self.seeks_shortest
             self.centre = np.where(mean**2 > variance, mean, 0) if stays_sparse else mean
         else:  # a constant column must stay exactly zero after its scaler
-            self.centre = np.where(np.isclose(data.offset, mean, 1e-14, 0), mean, data.offset)
-        self.centred = np.flatnonzero(self.centre)
-        self.units = np.append(np.ones(len(mean)) / data.scale, objective.bias)
-        self.means = np.append(self.centre - data.offset, 0) * self.units
-        # The usual size of a column's deviations; for a rare level that is 1, not its spread.
-        sizes = np.divide(variance, deviation, out=np.ones(len(mean)), where=deviation > 0)
-        self.scales = np.append(sizes, 1) * np.abs(self.units) / objective.loss.reach
+            self.centre = np.where(np.isclose(offset, mean, 1e-14, 0), mean, offset)
+        self.centred = (
+            np.arange(0) if self.used is None else np.flatnonzero(self.used)[self.centre != 0]
+        )
+        self.units = np.append(np.ones(n_features) / scale, objective.bias)
+        self.means = np.append(self.centre - offset, 0) * self.units
 
         is_far = ((mean - self.centre) ** 2 > 1e3 * variance).any()
-        is_single = sample.X.dtype == np.float32 and not (is_sparse or is_far)
+        is_single = survey.sample.X.dtype == np.float32 and not (is_sparse or is_far)
         is_single = is_single and objective.tol >= 1e-5 and not objective.is_relative
         self.dtype, self.rounding = (np.float32, 2.5e-7) if is_single else (np.float64, 2e-14)
 
-    def bfgs(self) -> BFGS:
-        return BFGS(self.objective.penalty, self.rounding, self.scales)
+    def _in_use(self, values: Array | float) -> Array | float:
+        return (
+            values[self.used]
+            if isinstance(values, np.ndarray) and self.used is not None
+            else values
+        )
 
     def query(self, point: Array, *, with_hessian: bool, rate: float = 1.0) -> Query:
-        weights = point * self.units
+        unscaled = point * self.units
         return Query(
             self.objective.loss,
             self.objective.target,
-            coef=weights[:, :-1],
-            intercept=weights[:, -1],
+            self.weights,
+            coef=unscaled[:, :-1],
+            intercept=unscaled[:, -1],
             centre=self.centre,
+            places=self.places,
             centred=self.centred,
             dtype=self.dtype,
             form=self.form if with_hessian else None,
@@ -68,7 +81,7 @@ class Coordinates:
         if hessian and self.form is Form.DIAGONAL:
             hessian = [hessian[0] * self.units**2 / total]
             if self.seeks_shortest:
-                hessian[0][:, :-1] = hessian[0][:, :-1].max()
+                hessian[0][:, :-1] = hessian[0][:, :-1].max(initial=0)
         elif hessian:
             units = np.tile(self.units, len(hessian[0]) // len(self.units))
             hessian = [hessian[0] * units * (units[:, None] / total), *hessian[1:]]
@@ -80,4 +93,7 @@ class Coordinates:
         if isinstance(objective.loss, Multinomial):  # of all equal models, scikit-learn's
             intercept = intercept - intercept.mean()
             coef = coef if objective.penalty.l1 else coef - coef.mean(axis=0)
+        if self.used is not None:
+            in_use, coef = coef, np.zeros((len(coef), len(self.used)))
+            coef[:, self.used] = in_use
         return coef, intercept if objective.bias else np.zeros(len(coef))

@@ -28,11 +28,9 @@ def choose_form(n_outputs: int, n_features: int, max_bytes: float) -> Form:
 
 
 def full(
-    X: DesignMatrix, centre: Array, rows: Array, diagonal: Array, coupling: Array | None
+    X: DesignMatrix, centre: Array, rows: Array, diagonal: Array, coupling: Array
 ) -> list[Array]:
     """A row's Hessian by its outputs has this `diagonal`, and minus products of `coupling`."""
-    if coupling is None:
-        return [X.sandwich(diagonal[0], centre, rows)]
     n_outputs, width = len(diagonal), len(centre) + 1
     matrix = np.zeros((n_outputs * width, n_outputs * width))
     for start in range(0, len(rows), _ROWS_AT_ONCE):

@@ -6,10 +6,23 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import check_array
 
 from oocml.learners.models.optimum.losses import Array
 
 WIDEST_MATRIX = 2048  # no features × features matrix is made for more
+_FLOATS = [np.float64, np.float32]
+
+
+def as_matrix(X: Any) -> Any:
+    """A float array or CSR matrix, as scikit-learn would take it. It may hold NaN."""
+    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in _FLOATS):
+        X = check_array(X, "csr", dtype=_FLOATS, ensure_all_finite=False, input_name="X")
+    return sparse.csr_array(X) if sparse.issparse(X) else X
+
+
+def is_wide(X: Any) -> bool:
+    return bool(sparse.issparse(X) and X.shape[1] > WIDEST_MATRIX)
 
 
 class DesignMatrix:
@@ -22,15 +35,12 @@ class DesignMatrix:
     """
 
     def __init__(self, X: Any, dtype: type, centred: Array) -> None:
+        X = as_matrix(X).astype(dtype, copy=False)
         self.dtype, self.is_sparse = dtype, sparse.issparse(X)
-        self.columns: Array | slice = slice(None)
-        if self.is_sparse:
-            X = sparse.csr_array(X, dtype=dtype)
-            if X.shape[1] > WIDEST_MATRIX:
-                X, self.columns = _columns_in_use(X, centred)
-        else:
-            X = np.asarray(X, dtype)
+        if is_wide(X):
+            X, self.columns = _columns_in_use(X, centred)
         self.X, self.shift = _shift_sparse(X) if self.is_sparse else _shift_dense(X)
+        self.vector_bytes: int = max(X.shape) * X.dtype.itemsize
 
     def matvec(self, coef: Array, intercept: Array, centre: Array) -> Array:
         """Raw predictions (models, outputs, rows), from `coef` (models, outputs, columns)."""
@@ -46,7 +56,7 @@ class DesignMatrix:
         sums = (values.reshape(totals.size, -1) @ self.X).reshape(*values.shape[:2], -1)
         return np.concatenate([sums + totals * (self.shift - centre)[:, None], totals], axis=-1)
 
-    def sandwich(self, weights: Array, centre: Array, rows: Array | slice) -> Array:
+    def sandwich(self, weights: Array, centre: Array, rows: Array) -> Array:
         """Xᵀ diag(weights) X over some rows, for one model."""
         root = np.sqrt(weights).astype(self.dtype)[:, None]
         if not self.is_sparse:
@@ -66,8 +76,9 @@ class DesignMatrix:
         squares = weights @ self.X**2 + offset * (2 * (weights @ self.X) + offset * totals)
         return np.hstack([np.maximum(squares, 0), totals], dtype=float)
 
-    def dense(self, centre: Array, rows: Array | slice) -> Array:
-        X = self.X[rows].toarray() if self.is_sparse else self.X[rows]
+    def dense(self, centre: Array, rows: Array) -> Array:
+        X = self.X if len(rows) == self.X.shape[0] else self.X[rows]
+        X = X.toarray() if self.is_sparse else X
         out: Array = np.empty((len(X), X.shape[1] + 1), self.dtype)
         np.add(X, (self.shift - centre).astype(self.dtype), out=out[:, :-1])
         out[:, -1] = 1
@@ -84,11 +95,10 @@ def _shift_dense(X: Array) -> tuple[Array, Array]:
 
 def _shift_sparse(X: Any) -> tuple[Any, Array]:
     """Only a column that every row stores can be shifted."""
-    shift, first = np.zeros(X.shape[1]), slice(X.indptr[1])
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
-        first = slice(X.indptr[1])
+    shift, first = np.zeros(X.shape[1]), slice(X.indptr[1])
     shift[X.indices[first]] = X.data[first]
     shift[np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0]] = 0
     if shift.any():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from oocml.learners.models.optimum.losses import Array, Loss
 from oocml.learners.models.optimum.penalty import Penalty
-from oocml.learners.models.optimum.sample import Sample
+from oocml.learners.models.optimum.survey import Survey
 from oocml.learners.models.optimum.targets import Target
 
 
@@ -28,8 +28,7 @@ class Objective:
 class TrainingData:
     """The model sees `(X - offset) / scale`."""
 
-    sample: Sample
-    n_rows: int
+    survey: Survey
     max_bytes: float  # for each of the solver's matrices
     offset: Array | float = 0.0
     scale: Array | float = 1.0

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from oocml.learners.models.optimum.bfgs import BFGS
 from oocml.learners.models.optimum.coordinates import Coordinates
-from oocml.learners.models.optimum.derivatives import Derivatives, Query
+from oocml.learners.models.optimum.derivatives import Derivatives
+from oocml.learners.models.optimum.evaluation import Query
 from oocml.learners.models.optimum.hessians import Form
 from oocml.learners.models.optimum.lbfgs import LBFGS
 from oocml.learners.models.optimum.losses import Array
@@ -14,28 +16,33 @@ from oocml.learners.models.optimum.solver import Solver, Stopping
 from oocml.learners.models.optimum.start import SampleProblem
 
 _HESSIAN_ROWS = 50  # for each row of the matrix; twice as many each time
+_VECTORS = 14  # that a problem and its statistics hold, beside the curvature
 
 
 class Problem:
     """Until `solver.done`, gather `Derivatives(query())` over the rows and `tell` it those."""
 
+    fallback: Array | None = None  # where to start again if the sample has misled
+
     def __init__(self, objective: Objective, data: TrainingData) -> None:
         self.objective, self.coordinates = objective, Coordinates(objective, data)
-        n_outputs, width = self.coordinates.shape
-        side = width * n_outputs if self.coordinates.form is Form.FULL else width
-        self.hessian_rate = _HESSIAN_ROWS * side / data.n_rows
-        self.n_pairs = int(np.clip(data.max_bytes / (4 * n_outputs * width), 5, 30))
+        form, (n_outputs, width) = self.coordinates.form, self.coordinates.shape
+        size = n_outputs * width
+        side = {Form.FULL: size, Form.KRONECKER: width, Form.DIAGONAL: 0}[form]
+        n_pairs = 0 if form is Form.FULL else int(np.clip(data.max_bytes / (4 * size), 5, 30))
+        self.hessian_rate = _HESSIAN_ROWS * side / data.survey.plan.n_rows
+        self.nbytes = 8 * (2 * side**2 + (_VECTORS + 2 * n_pairs) * size)
 
-        on_sample = SampleProblem(self.coordinates, data.sample)
-        self.fallback: Array | None = None
+        on_sample = SampleProblem(self.coordinates, data.survey.sample)
+        model = on_sample.bfgs() if form is Form.FULL else LBFGS(objective.penalty, n_pairs)
         if on_sample.is_worth_solving():
             start, hessian = on_sample.solve()
-            self.solver = self._solver(start)
+            self.solver = self._solver(start, model)
             self.solver.set_hessian(hessian)
             self.fallback = on_sample.constant
             self.highest_loss = on_sample.constant_loss + abs(on_sample.constant_loss) + 1
         else:
-            self.solver = self._solver(on_sample.constant)
+            self.solver = self._solver(on_sample.constant, model)
 
     def query(self) -> Query:
         point, with_hessian = self.solver.point, self.solver.wants_hessian
@@ -43,8 +50,8 @@ class Problem:
 
     def tell(self, sums: Derivatives) -> None:
         loss, gradient, hessian = self.coordinates.derivatives(sums, self.objective.total_weight)
-        if self.fallback is not None and not loss <= self.highest_loss:  # the sample misled
-            self.solver = self._solver(self.fallback)
+        if self.fallback is not None and not loss <= self.highest_loss:
+            self.solver = self._solver(self.fallback, self.solver.model)
         else:
             self.solver.tell(loss, gradient, hessian)
         self.fallback = None
@@ -54,16 +61,14 @@ class Problem:
     def coefficients(self) -> tuple[Array, Array]:
         return self.coordinates.coefficients(self.solver.point)
 
-    def _solver(self, start: Array) -> Solver:
-        objective, coordinates = self.objective, self.coordinates
+    def _solver(self, start: Array, model: BFGS | LBFGS) -> Solver:
+        objective = self.objective
         stopping = Stopping(
             objective.tol,
             gap=objective.tol**2 * (1 if objective.is_relative else 100),
             max_passes=objective.max_passes,
-            rounding=coordinates.rounding,
-            means=coordinates.means,
+            rounding=self.coordinates.rounding,
+            means=self.coordinates.means,
             is_relative=objective.is_relative,
         )
-        if coordinates.form is Form.FULL:
-            return Solver(start, coordinates.bfgs(), stopping)
-        return Solver(start, LBFGS(objective.penalty, self.n_pairs), stopping)
+        return Solver(start, model, stopping)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from oocml.learners.models.optimum.bfgs import BFGS
@@ -9,7 +11,7 @@ from oocml.learners.models.optimum.coordinates import Coordinates
 from oocml.learners.models.optimum.derivatives import Derivatives
 from oocml.learners.models.optimum.hessians import Form
 from oocml.learners.models.optimum.losses import Array
-from oocml.learners.models.optimum.sample import Sample
+from oocml.learners.models.optimum.sample import WeightedSample
 from oocml.learners.models.optimum.solver import Solver, Stopping
 
 _LEAST_ROWS = 4  # for each coefficient; fewer give a worse start than none
@@ -19,7 +21,7 @@ _MOST_STEPS = 20
 class SampleProblem:
     """The objective on a sample, which is in memory."""
 
-    def __init__(self, coordinates: Coordinates, sample: Sample) -> None:
+    def __init__(self, coordinates: Coordinates, sample: WeightedSample) -> None:
         self.coordinates, self.sample, objective = coordinates, sample, coordinates.objective
         self.constant = np.zeros(coordinates.shape)
         y, weights = objective.target.encode(sample.y, sample.weights)
@@ -31,6 +33,13 @@ class SampleProblem:
         self.curvature = (objective.loss.curvature(raw, y) @ shares).mean()
         self.constant_loss = (objective.loss.with_gradient(raw, y)[0] @ shares).item()
 
+    def bfgs(self) -> BFGS:
+        coordinates, (_, variance, deviation) = self.coordinates, self.sample.moments
+        # The usual size of a column's deviations; for a rare level that is 1, not its spread.
+        sizes = np.divide(variance, deviation, out=np.ones(len(variance)), where=deviation > 0)
+        scales = np.append(sizes, 1) * np.abs(coordinates.units) / coordinates.objective.loss.reach
+        return BFGS(coordinates.objective.penalty, coordinates.rounding, scales)
+
     def is_worth_solving(self, every: int = 1) -> bool:
         n_rows = np.count_nonzero(self.weights[::every])
         return self.coordinates.form is Form.FULL and n_rows >= _LEAST_ROWS * self.constant.size
@@ -38,7 +47,7 @@ class SampleProblem:
     def solve(self) -> tuple[Array, list[Array]]:
         """The minimum and the Hessian there. The long first steps use an eighth of the rows."""
         point = self.constant
-        model = self.coordinates.bfgs()
+        model = self.bfgs()
         for every in filter(self.is_worth_solving, [8, 1]):
             point = self._minimum(point, model, every)
         return point, self._derivatives(point, self.sample, 1, with_hessian=True)[2]
@@ -49,7 +58,9 @@ class SampleProblem:
         # A weak prior keeps a sample that is separable, or nearly, from sending the start far off.
         variances = np.append(self.sample.moments.variance, 0) * coordinates.units**2
         prior = variances * self.curvature * error / 2
-        solver = Solver(start, model, Stopping(np.inf, error / 4, _MOST_STEPS, coordinates.rounding))
+        solver = Solver(
+            start, model, Stopping(np.inf, error / 4, _MOST_STEPS, coordinates.rounding)
+        )
         solver.wants_hessian = start is self.constant
         while not solver.done:
             point = solver.point
@@ -60,8 +71,9 @@ class SampleProblem:
         return solver.point
 
     def _derivatives(
-        self, point: Array, sample: Sample, every: int, with_hessian: bool
+        self, point: Array, sample: WeightedSample, every: int, with_hessian: bool
     ) -> tuple[float, Array, list[Array]]:
-        sums = Derivatives(self.coordinates.query(point, with_hessian=with_hessian))
-        sums.add(sample)
+        query = self.coordinates.query(point, with_hessian=with_hessian)
+        sums = Derivatives(replace(query, weights="sample_weight"))
+        sums.add(sample.batch)
         return self.coordinates.derivatives(sums, self.weights[::every].sum())

@@ -1,0 +1,124 @@
+"""`LogisticRegression` and `LinearSVC`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.class_weight import compute_class_weight
+
+from oocml.learners.models.optimum.fit import Optimum
+from oocml.learners.models.optimum.losses import Array, Binomial, Loss, Multinomial, SquaredHinge
+from oocml.learners.models.optimum.objective import Objective
+from oocml.learners.models.optimum.penalty import Penalty
+from oocml.learners.models.optimum.survey import SurveyPlan, class_boosts
+from oocml.learners.models.optimum.targets import Labels
+
+_NEVER = -1e30  # the intercept of a class that the training rows lack
+
+
+class Classifier(Optimum):
+    """Fits the classes that its rows have, as in memory. The others get no probability."""
+
+    def stand_in_y(self) -> Array:
+        return np.repeat(self.context.fold.targets.per_output[0], 2)
+
+    def survey_plan(self) -> SurveyPlan:
+        labels, counts = self.context.fold.targets.per_output[0], self.context.fold.class_counts
+        self.present, self.counts = counts > 0, counts[counts > 0]
+        self.classes = tuple(labels[self.present].tolist())
+        if len(self.classes) < 2:
+            raise ValueError(
+                f"{type(self.estimator).__name__} needs samples of at least 2 classes, but its "
+                f"training rows have only {self.classes[0]!r}. Use a stratified splitter."
+            )
+        plan = super().survey_plan()
+        return replace(plan, classes=self.classes, boosts=class_boosts(self.counts))
+
+    def class_weights(self, totals: Array) -> Array:
+        option, labels = self.estimator.class_weight, self.context.fold.targets.per_output[0]
+        if option == "balanced":
+            return np.divide(totals.mean(), totals, out=np.ones(len(totals)), where=totals > 0)
+        weights: Array = compute_class_weight(option, classes=labels, y=labels)[self.present]
+        return weights
+
+    def labels(self, class_weights: Array, positive: int | None) -> Labels:
+        weights = None if (class_weights == 1).all() else tuple(class_weights.tolist())
+        return Labels(self.classes, weights, positive)
+
+    def objective(
+        self, loss: Loss, labels: Labels, totals: Array, C: float, l1_ratio: float
+    ) -> Objective:
+        """From scikit-learn's form, which is C times the summed loss plus the penalty."""
+        model, total = self.estimator, float((totals * (labels.class_weights or 1)).sum())
+        penalty = Penalty(l1_ratio / (C * total), (1 - l1_ratio) / (C * total))
+        bias = float(model.fit_intercept)
+        return Objective(loss, labels, total, penalty, bias, model.tol, model.max_iter)
+
+    def as_liblinear(self, objective: Objective, positive: int) -> Objective:
+        """Its intercept is the coefficient of one more column, and a rare class tightens `tol`."""
+        share = self.counts[positive] / self.counts.sum()
+        return replace(
+            objective,
+            penalty=replace(objective.penalty, on_intercept=True),
+            bias=objective.bias * self.estimator.intercept_scaling,
+            tol=objective.tol * min(share, 1 - share),
+        )
+
+    def coefficients(self) -> tuple[Array, Array]:
+        coef, intercept = super().coefficients()
+        if self.present.all():
+            return coef, intercept
+        if len(coef) == 1:
+            coef, intercept = coef * [[-0.5], [0.5]], intercept * [-0.5, 0.5]
+        all_coef = np.zeros((len(self.present), coef.shape[1]))
+        all_intercepts = np.full(len(self.present), _NEVER)
+        all_coef[self.present], all_intercepts[self.present] = coef, intercept
+        return all_coef, all_intercepts
+
+
+class Logistic(Classifier):
+    def objectives(self, totals: Array) -> list[Objective]:
+        model, is_binary = self.estimator, len(totals) == 2
+        penalty = getattr(model, "penalty", "deprecated")
+        C = np.inf if penalty is None else model.C
+        l1_ratio = {"l1": 1, "l2": 0}.get(penalty, model.l1_ratio or 0)
+        loss = Binomial() if is_binary else Multinomial(len(totals))
+        labels = self.labels(self.class_weights(totals), 1 if is_binary else None)
+        objective = self.objective(loss, labels, totals, C, l1_ratio)
+        return [self.as_liblinear(objective, 1) if model.solver == "liblinear" else objective]
+
+    def finish(self) -> None:
+        super().finish()
+        solver = self.problems[0].solver
+        # One row on the wrong side would alone cost log 2.
+        least = max(np.log(2) / self.counts.sum(), solver.stopping.rounding)
+        if not (solver.penalty.l1 or solver.penalty.l2) and solver.best.value < least:
+            self.context.fold.run.warn(
+                "The classes are separable, so LogisticRegression without a penalty has no "
+                "optimum, and the size of its coefficients is arbitrary. Use a finite C.",
+                ConvergenceWarning,
+            )
+
+
+class SupportVectors(Classifier):
+    @classmethod
+    def suits(cls, estimator: Any) -> bool:
+        return bool(estimator.loss == "squared_hinge" and estimator.multi_class == "ovr")
+
+    def objectives(self, totals: Array) -> list[Objective]:
+        weights, numbers = self.class_weights(totals), np.arange(len(totals))
+        if len(totals) == 2:
+            return [self._against_rest(1, weights, totals)]
+        # liblinear weights the one class, and never the rest.
+        return [
+            self._against_rest(one, np.where(numbers == one, weights, 1), totals)
+            for one in numbers.tolist()
+        ]
+
+    def _against_rest(self, positive: int, weights: Array, totals: Array) -> Objective:
+        model, labels = self.estimator, self.labels(weights, positive)
+        objective = self.objective(SquaredHinge(), labels, totals, model.C, model.penalty == "l1")
+        return self.as_liblinear(objective, positive)

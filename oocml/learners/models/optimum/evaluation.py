@@ -1,0 +1,109 @@
+"""The loss and its derivatives on one batch, for many models in one matrix product each way."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from oocml.engine.batch import FoldBatch
+from oocml.learners.models.optimum import hessians
+from oocml.learners.models.optimum.hessians import Form
+from oocml.learners.models.optimum.losses import Array, Loss, Multinomial
+from oocml.learners.models.optimum.matrix import DesignMatrix
+from oocml.learners.models.optimum.targets import Target
+from oocml.statistics.importance import draw, rarity
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A model whose raw predictions are `(X - centre) @ coef.T + intercept`."""
+
+    loss: Loss
+    target: Target
+    weights: str | None  # the name of their field
+    coef: Array
+    intercept: Array
+    centre: Array
+    places: Array | None  # for wide sparse X: where in `coef` each column that is in use stands
+    centred: Array  # for wide sparse X: the columns whose centre is not zero
+    dtype: type  # of the products
+    form: Form | None  # of the Hessian, if one is wanted
+    rate: float  # the share of the rows that the Hessian is estimated from
+
+    @cached_property
+    def group(self) -> Hashable:
+        """Equal for queries that can be evaluated together."""
+        return self.loss, self.weights, self.dtype, self.centred.tobytes()
+
+
+class Evaluator:
+    def __init__(self, batch: FoldBatch, like: Query) -> None:
+        assert batch.y is not None
+        self.X = DesignMatrix(batch.X, like.dtype, like.centred)
+        self.rows, self.y, self.weights = batch.rows, batch.y, batch.floats(like.weights)
+        self.encoded: dict[Target, tuple[Array, Array | None]] = {}
+
+    def evaluate(self, queries: list[Query]) -> list[tuple[float, list[Array], Array | None]]:
+        """For each: the loss; the gradient and any Hessian; and their places, if X is wide."""
+        places = [None if q.places is None else q.places[self.X.columns] for q in queries]
+        pairs = list(zip(queries, places, strict=True))
+        coef = np.array([q.coef if at is None else q.coef[:, at] for q, at in pairs])
+        centres = np.array([q.centre if at is None else q.centre[at] for q, at in pairs])
+        with np.errstate(over="ignore", invalid="ignore"):  # the solver then takes a shorter step
+            raw = self.X.matvec(coef, np.array([query.intercept for query in queries]), centres)
+            hessians = [
+                self._hessian(query, raw[number], centres[number]) if query.form else []
+                for number, query in enumerate(queries)
+            ]
+            losses, gradients = self._with_gradients(queries, raw, centres)
+        return [
+            (loss, [gradient, *hessian], None if at is None else np.append(at, -1))
+            for loss, gradient, hessian, at in zip(losses, gradients, hessians, places, strict=True)
+        ]
+
+    def _with_gradients(
+        self, queries: list[Query], raw: Array, centres: Array
+    ) -> tuple[list[float], Array]:
+        y, weights = self._encode_all([query.target for query in queries])
+        losses, gradients = queries[0].loss.with_gradient(raw, y)
+        if weights is not None:
+            losses *= weights
+            gradients *= weights
+        return losses.sum(axis=(1, 2)).tolist(), self.X.transpose_matvec(gradients, centres)
+
+    def _encode(self, target: Target) -> tuple[Array, Array | None]:
+        if target not in self.encoded:
+            y, weights = target.encode(self.y, self.weights)
+            weights = None if weights is None else weights.astype(self.X.dtype)
+            self.encoded[target] = y.astype(self.X.dtype), weights
+        return self.encoded[target]
+
+    def _encode_all(self, targets: list[Target]) -> tuple[Array, Array | None]:
+        if targets.count(targets[0]) == len(targets):
+            return self._encode(targets[0])
+        pairs, ones = list(map(self._encode, targets)), np.ones(len(self.y), self.X.dtype)
+        weights = np.array([ones if each is None else each for _, each in pairs])
+        return np.array([y for y, _ in pairs]), weights[:, None]
+
+    @cached_property
+    def _rarities(self) -> Array:
+        return np.nan_to_num(rarity(self.X.X))
+
+    def _hessian(self, query: Query, raw: Array, centre: Array) -> list[Array]:
+        y, weights = self._encode(query.target)
+        weights = np.ones(len(self.y)) if weights is None else weights
+        curvature = query.loss.curvature(raw, y)
+        if query.form is Form.DIAGONAL:
+            return [self.X.sandwich_diagonal(curvature * weights, centre)]
+        rows, trace = np.arange(len(weights)), curvature.sum(axis=0) * weights
+        if query.rate < 1 and trace.any():
+            rows, counts = draw(self.rows, query.rate, trace / trace.mean(), self._rarities, seed=0)
+            raw, curvature, weights = raw[:, rows], curvature[:, rows], weights[rows] * counts
+        if not isinstance(query.loss, Multinomial):
+            return [self.X.sandwich(curvature[0] * weights, centre, rows)]
+        coupling = query.loss.probabilities(raw) * np.sqrt(weights)
+        form = hessians.full if query.form is Form.FULL else hessians.kronecker
+        return form(self.X, centre, rows, curvature * weights, coupling)

@@ -1,0 +1,187 @@
+"""What the fits of all these models share: a survey, passes until each solver ends, attributes."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import validate_data
+
+from oocml.engine.learner import Learner
+from oocml.engine.statistic import Summary
+from oocml.learners.base import Fit, FitContext, NoRoomForModel, PerRow
+from oocml.learners.models.optimum.derivatives import Derivatives
+from oocml.learners.models.optimum.losses import Array
+from oocml.learners.models.optimum.matrix import as_matrix
+from oocml.learners.models.optimum.objective import Objective, TrainingData
+from oocml.learners.models.optimum.problem import Problem
+from oocml.learners.models.optimum.survey import Survey, SurveyPlan
+
+_LEAST_MATRIX_BYTES = 1 << 19
+_SMALL_SUMS = 1 << 17  # numbers, of which every part of a fold can afford a copy
+
+
+class Optimum(Fit):
+    """A subclass says which objectives make up its estimator."""
+
+    method = "optimum"
+    can_pause = False
+    takes_several_targets: ClassVar[bool] = False
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        fold, weights = context.fold, context.params.get("sample_weight")
+        before, self.scaler = context.before.without_scaler()
+        self.context = replace(context, before=before)
+        if fold.targets.n_outputs > 1 and not self.takes_several_targets:
+            raise ValueError(
+                f"{type(estimator).__name__} takes one column of y; got {fold.targets.n_outputs}. "
+                "Fit a model for each."
+            )
+        with warnings.catch_warnings(action="ignore"):  # to refuse bad options before a pass
+            self._fit_stand_in(clone(estimator), np.zeros((1, 1)))
+        self.weights = weights.field if isinstance(weights, PerRow) else None
+        self.problems: list[Problem] = []
+        self.summaries: list[Summary[Derivatives]] = []
+        self.seconds, self.bytes_held = 0.0, 0
+        self.survey: Summary[Survey] | None = self._shared_survey(self.survey_plan())
+        self.waiting = [self.survey]
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return 5
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        others = {
+            name: value
+            for name, value in params.items()
+            if not (name == "sample_weight" and (value is None or isinstance(value, PerRow)))
+        }
+        if others:
+            raise ValueError(
+                f"The only fit parameter of {type(estimator).__name__} is a sample_weight for each "
+                f"row; got {', '.join(others)}. Remove it from params."
+            )
+        yield from ()
+
+    def survey_plan(self) -> SurveyPlan:
+        fold = self.context.fold
+        return SurveyPlan(
+            float(f"{fold.rows.size:.2g}"), fold.allowance, fold.run.seed, self.weights
+        )
+
+    def stand_in_y(self) -> Array:
+        """A few valid targets, which show the estimator's own `fit` the form of y."""
+        return np.ones(2)
+
+    def objectives(self, totals: Array) -> list[Objective]:
+        """Given the sum of the rows' weights, for each class if there are classes."""
+        raise NotImplementedError
+
+    def coefficients(self) -> tuple[Array, Array]:
+        coefs, intercepts = zip(*(each.coefficients() for each in self.problems), strict=True)
+        return np.vstack(coefs), np.concatenate(intercepts)
+
+    def proceed(self) -> Sequence[Learner]:
+        began = time.perf_counter()
+        if self.survey is not None:
+            self._start(self.survey)
+        for problem, summary in zip(self._unsolved(), self.summaries, strict=False):
+            self.seconds += summary.seconds
+            problem.tell(summary.result)
+        self.summaries = [self._summary(problem) for problem in self._unsolved()]
+        if not self.summaries:
+            self.finish()
+            self.problems, self.bytes_held = [], self.estimator.coef_.nbytes
+        self.seconds += time.perf_counter() - began
+        return self.summaries
+
+    def finish(self) -> None:
+        """Give the estimator its attributes, in the shapes and types that its own `fit` does."""
+        model, (coef, intercept) = self.estimator, self.coefficients()
+        example = self.scaler(self.example) if self.scaler else self.example
+        self._fit_stand_in(model, as_matrix(example))
+        validate_data(model, example, skip_check_array=True)
+        model.coef_ = coef.reshape(*model.coef_.shape[:-1], -1).astype(model.coef_.dtype)
+        model.intercept_ = like(model.intercept_, intercept)
+        if getattr(model, "n_iter_", None) is not None:
+            model.n_iter_ = like(model.n_iter_, [each.solver.n_passes for each in self.problems])
+        if unconverged := [each for each in self.problems if not each.solver.converged]:
+            self.context.fold.run.warn(
+                f"{type(model).__name__} did not converge in {unconverged[0].solver.n_passes} "
+                "passes over the data. Raise max_iter or tol, or strengthen the penalty.",
+                ConvergenceWarning,
+            )
+
+    @property
+    def rows_trained(self) -> int:
+        return self.context.fold.rows.size
+
+    @property
+    def model_bytes(self) -> int:
+        return self.bytes_held
+
+    def time_spent(self) -> float:
+        return self.seconds
+
+    def _shared_survey(self, plan: SurveyPlan) -> Summary[Survey]:
+        """The candidates on a fold then hold one sample."""
+        context, fits = self.context, self.context.fold.fits
+        self.survey_key = plan, context.before
+        if self.survey_key not in fits:
+            fits[self.survey_key] = context.summarize(partial(Survey, plan), context.fields)
+        found: Summary[Survey] = fits[self.survey_key]
+        return found
+
+    def _start(self, summary: Summary[Survey]) -> None:
+        survey, fold, memory = summary.result, self.context.fold, self.context.memory
+        self.survey, self.seconds, self.example = None, summary.seconds, survey.example
+        fold.fits.pop(self.survey_key, None)
+        if not survey.totals.any():
+            raise ValueError("Every training row has a sample_weight of 0. Give some a weight.")
+        offset, scale = (self.scaler and self.scaler.affine()) or (0.0, 1.0)
+        max_bytes = max(_LEAST_MATRIX_BYTES, fold.run.budget.memory // 16)
+        data = TrainingData(survey, max_bytes, offset, scale)
+        problems = [Problem(objective, data) for objective in self.objectives(survey.totals)]
+        self.bytes_held = sum(problem.nbytes for problem in problems)
+        if memory is not None and not memory.admit(self.bytes_held):
+            raise NoRoomForModel
+        self.problems = problems
+
+    def _unsolved(self) -> list[Problem]:
+        return [problem for problem in self.problems if not problem.solver.done]
+
+    def _summary(self, problem: Problem) -> Summary[Derivatives]:
+        context, query = self.context, problem.query()
+        # Parts save the folds from repeating steps and copies, but each needs sums of its own.
+        size = query.coef.size * (query.coef.size if query.form else 1)
+        in_parts = size <= _SMALL_SUMS or bool(context.before.training)
+        return context.summarize(partial(Derivatives, query), context.fields, in_parts=in_parts)
+
+    def _fit_stand_in(self, model: Any, example: Any) -> None:
+        """scikit-learn checks the options, and sets all that does not depend on the rows."""
+        y = self.stand_in_y()
+        X = np.arange(len(y), dtype=example.dtype)[:, None] % 2
+        with warnings.catch_warnings():
+            for category in (ConvergenceWarning, RuntimeWarning):
+                warnings.simplefilter("ignore", category)
+            model.fit(sparse.csr_matrix(X) if sparse.issparse(example) else X, y)
+
+
+def like(template: Any, values: Any) -> Any:
+    """Values in the form of an attribute. Where that has room for one, the largest."""
+    if np.size(template) != np.size(values):
+        values = np.full(np.size(template), np.max(values))
+    array = np.reshape(values, np.shape(template)).astype(np.asarray(template).dtype)
+    if isinstance(template, np.ndarray | np.generic):
+        return array[()]
+    return array.tolist()

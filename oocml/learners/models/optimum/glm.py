@@ -1,0 +1,43 @@
+"""`PoissonRegressor`, `GammaRegressor` and `TweedieRegressor`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from sklearn.linear_model import GammaRegressor, PoissonRegressor
+
+from oocml.learners.models.optimum.fit import Optimum
+from oocml.learners.models.optimum.losses import Array, Squared, Tweedie
+from oocml.learners.models.optimum.objective import Objective
+from oocml.learners.models.optimum.penalty import Penalty
+from oocml.learners.models.optimum.survey import SurveyPlan
+from oocml.learners.models.optimum.targets import Values
+
+
+class GeneralizedLinear(Optimum):
+    @classmethod
+    def suits(cls, estimator: Any) -> bool:
+        """Without a log link the mean may leave its range, unless the errors are normal."""
+        power, has_log_link = _family(estimator)
+        return has_log_link or power == 0
+
+    def survey_plan(self) -> SurveyPlan:
+        power, plan = _family(self.estimator)[0], super().survey_plan()
+        if power <= 0:
+            return plan
+        return replace(plan, y_must_be="positive" if power >= 2 else "non-negative")
+
+    def objectives(self, totals: Array) -> list[Objective]:
+        model, (power, has_log_link) = self.estimator, _family(self.estimator)
+        loss = Tweedie(power=power) if has_log_link else Squared()
+        penalty, bias = Penalty(l2=model.alpha), float(model.fit_intercept)
+        return [Objective(loss, Values(), totals.sum(), penalty, bias, model.tol, model.max_iter)]
+
+
+def _family(estimator: Any) -> tuple[float, bool]:
+    """The power of the variance, and whether the link is the logarithm."""
+    if isinstance(estimator, PoissonRegressor | GammaRegressor):
+        return (1 if isinstance(estimator, PoissonRegressor) else 2), True
+    power, link = estimator.power, estimator.link
+    return power, link == "log" or (link == "auto" and power > 0)

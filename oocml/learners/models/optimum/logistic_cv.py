@@ -1,0 +1,182 @@
+"""`LogisticRegressionCV`: every inner fold and penalty, and their refits, on the same passes."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer, make_scorer
+
+from oocml.engine.learner import Learner
+from oocml.learners.base import Fit, FitContext, PerRow
+from oocml.learners.models.optimum.classifiers import Logistic
+from oocml.learners.models.optimum.losses import Array
+from oocml.scoring.scoring import Scorers, Scoring
+from oocml.sklearn_private import scorer_parts
+
+_SHARED_OPTIONS = ("class_weight", "dual", "fit_intercept", "max_iter", "solver", "tol")
+
+
+class LogisticPath(Fit):
+    """`paths` has a fit for each penalty on each inner fold, and `refits` on all the rows."""
+
+    method = "optimum"
+    can_pause = False
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.context, self.scorings = context, list[Scoring]()
+        given = estimator.Cs
+        self.Cs = (
+            np.logspace(-4, 4, given) if isinstance(given, numbers.Integral) else np.array(given)
+        )
+        self.l1_ratios = None if isinstance(estimator.l1_ratios, str) else estimator.l1_ratios
+        fixed = {"l1": 1.0, "l2": 0.0}.get(getattr(estimator, "penalty", ""))
+        listed = [0.0] if self.l1_ratios is None else self.l1_ratios
+        self.penalties = [(C, each if fixed is None else fixed) for C in self.Cs for each in listed]
+        inner = context.fold.split(estimator.cv or 5, stratify=True)
+        self.tests = [test for _, test in inner]
+        self.paths = [self._fits(replace(context, fold=fold), self.penalties) for fold, _ in inner]
+        self.refits = self._fits(context, self.penalties if estimator.refit else self.penalties[:1])
+        self.is_surveyed = False
+        self.waiting = [survey for fit in self._all_fits for survey in fit.waiting]
+
+    @classmethod
+    def suits(cls, estimator: Any) -> bool:
+        """scikit-learn would scale the intercept in the folds, but not in the refit."""
+        return bool(estimator.solver != "liblinear" or estimator.intercept_scaling == 1)
+
+    @classmethod
+    def inner_folds(cls, estimator: Any) -> int:
+        cv = estimator.cv or 5
+        return 1 + (int(cv) if isinstance(cv, numbers.Integral) else getattr(cv, "n_splits", 5))
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return Logistic.passes(estimator, epochs, of_parts) + 1
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        if others := [name for name, v in params.items() if v != PerRow("sample_weight")]:
+            raise ValueError(
+                f"LogisticRegressionCV takes no fit parameters; got {', '.join(others)}. Weights "
+                'reach its fits and its scorer if the data is opened with sample_weight="...".'
+            )
+        yield from ()
+
+    @property
+    def _all_fits(self) -> list[Logistic]:
+        return [fit for path in (*self.paths, self.refits) for fit in path]
+
+    def _fits(self, context: FitContext, penalties: list[tuple[float, float]]) -> list[Logistic]:
+        options = {name: getattr(self.estimator, name) for name in _SHARED_OPTIONS}
+        models = [LogisticRegression(C=C, l1_ratio=ratio, **options) for C, ratio in penalties]
+        return [Logistic(model, replace(context, memory=None)) for model in models]
+
+    def proceed(self) -> Sequence[Learner]:
+        if not self.is_surveyed:
+            self.is_surveyed = True
+            self._balance_classes()
+            return self._all_fits
+        if not self.scorings:
+            scorers = Scorers.of(self.context.fold.run.data, self._scorer())
+            pairs = zip(self.paths, self.tests, strict=True)
+            self.scorings = [
+                Scoring(f.fitted(), rows, scorers) for path, rows in pairs for f in path
+            ]
+            return self.scorings
+        self._set_attributes()
+        return ()
+
+    def _balance_classes(self) -> None:
+        """Every inner fold takes the class weights of all the rows, as in scikit-learn."""
+        whole = self.refits[0]
+        assert whole.survey is not None
+        if self.estimator.class_weight == "balanced":
+            weights = whole.class_weights(whole.survey.result.totals).tolist()
+            for fit in self._all_fits:
+                fit.estimator.class_weight = dict(zip(whole.classes, weights, strict=True))
+
+    def _scorer(self) -> Any:
+        """scikit-learn tells a metric the classes, and takes the last of two as positive."""
+        scoring, classes = self.estimator.scoring, self.refits[0].estimator.classes_
+        scorer = get_scorer("accuracy" if scoring in (None, "warn") else scoring)
+        parts = scorer_parts(scorer)
+        if parts is None or "labels" not in (takes := inspect.signature(parts.metric).parameters):
+            return scorer
+        options = {"pos_label": classes[-1]} if len(classes) == 2 and "pos_label" in takes else {}
+        return make_scorer(
+            parts.metric,
+            response_method=parts.methods,
+            greater_is_better=parts.sign == 1,
+            **{"labels": classes, **options, **parts.options},
+        )
+
+    def _scores(self) -> Array:
+        """By fold and penalty."""
+        scores = [score for scoring in self.scorings for score in scoring.scores.values()]
+        for score in scores:
+            if isinstance(score, Exception):
+                raise score
+        return np.reshape(scores, (len(self.paths), -1))
+
+    def _set_attributes(self) -> None:
+        model, scores = self.estimator, self._scores()
+        paths = np.array([[_weights(fit.estimator) for fit in path] for path in self.paths])
+        if model.refit:
+            best = np.array([scores.sum(axis=0).argmax()])
+            weights = _weights(self.refits[best[0]].estimator)
+        else:
+            best = scores.argmax(axis=1)
+            weights = paths[np.arange(len(paths)), best].mean(axis=0)
+        fitted = vars(self.refits[0].estimator)
+        vars(model).update(
+            {k: v for k, v in fitted.items() if k.endswith("_in_") or k == "classes_"}
+        )
+        model.coef_ = weights[:, : model.n_features_in_]
+        model.intercept_ = weights[:, -1] if model.fit_intercept else np.zeros(len(weights))
+        model.Cs_, model.l1_ratios_ = (
+            self.Cs,
+            np.array([None] if self.l1_ratios is None else self.l1_ratios),
+        )
+        model.C_, model.l1_ratio_ = np.array(self.penalties)[best].mean(axis=0).tolist()
+        shape = len(paths), len(self.Cs), -1
+        n_iter = np.array([[fit.estimator.n_iter_[0] for fit in path] for path in self.paths])
+        by_ratio = (
+            scores.reshape(shape),
+            n_iter.reshape(shape),
+            paths.reshape(*shape, *weights.shape),
+        )
+        if getattr(model, "use_legacy_attributes", False):
+            self._set_legacy_attributes(*by_ratio)
+        else:
+            model.scores_, model.n_iter_, model.coefs_paths_ = (a.swapaxes(1, 2) for a in by_ratio)
+
+    def _set_legacy_attributes(self, scores: Array, n_iter: Array, paths: Array) -> None:
+        """Each is repeated for every class, and has no axis for `l1_ratios` that were not given."""
+        model, l1_ratio = self.estimator, self.estimator.l1_ratio_
+        classes = model.classes_[-len(model.coef_) :]
+        if self.l1_ratios is None:
+            scores, n_iter, paths = scores[:, :, 0], n_iter[:, :, 0], paths[:, :, 0]
+            l1_ratio = None if model.refit else 0.0
+        model.C_, model.l1_ratio_ = np.full(len(classes), model.C_), np.full(len(classes), l1_ratio)
+        model.scores_, model.n_iter_ = dict.fromkeys(classes, scores), n_iter[None]
+        model.coefs_paths_ = dict(zip(classes, np.moveaxis(paths, -2, 0), strict=True))
+
+    @property
+    def rows_trained(self) -> int:
+        return self.context.fold.rows.size
+
+    def time_spent(self) -> float:
+        return sum(fit.seconds for fit in self._all_fits) + sum(s.seconds for s in self.scorings)
+
+
+def _weights(model: Any) -> Array:
+    """A row for each class, ending in the intercept if that is fitted."""
+    columns = [model.coef_, model.intercept_[:, None]] if model.fit_intercept else [model.coef_]
+    return np.hstack(columns, dtype=float)

@@ -1,0 +1,142 @@
+"""The statistic of the first pass: it checks the rows, totals their weights and keeps a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import assert_all_finite
+
+from oocml.engine.batch import FoldBatch
+from oocml.engine.statistic import Statistic
+from oocml.learners.models.optimum.losses import Array
+from oocml.learners.models.optimum.matrix import as_matrix, is_wide
+from oocml.learners.models.optimum.sample import WeightedSample
+from oocml.sources.base import describe_rows
+from oocml.sources.batches import Batch, take
+from oocml.statistics.importance import draw, rarity
+
+_MOST_ROWS = 20_000
+_LEAST_ROWS = 32
+
+
+@dataclass(frozen=True)
+class SurveyPlan:
+    """Folds with equal plans share their work, so the numbers are rounded."""
+
+    n_rows: float
+    max_bytes: int
+    seed: int
+    weights: str | None  # the name of their field
+    classes: tuple[Any, ...] = ()
+    boosts: tuple[float, ...] = ()  # how much likelier each class is to be sampled
+    y_must_be: Literal["positive", "non-negative"] | None = None
+
+
+def class_boosts(counts: Array) -> tuple[float, ...]:
+    """Half of the sample goes to the classes in equal parts."""
+    boosts = (1 + counts.mean() / counts) / 2
+    return tuple((2 ** np.round(np.log2(boosts))).tolist())
+
+
+class Survey(Statistic):
+    """Rare classes, rare one-hot levels and outliers are preferred for the sample."""
+
+    largest_group = 1024
+    example: Batch = None  # the first row, which shows X's names and type
+    used: Array | None = None  # for each column of wide sparse X, whether any row has it
+
+    def __init__(self, plan: SurveyPlan) -> None:
+        self.plan = plan
+        self.totals = np.zeros(len(plan.classes) or 1)  # of the weights in each class
+        self.pieces: list[WeightedSample] = []  # none ever changes, so merging may share them
+
+    def group(self) -> Hashable:
+        return Survey
+
+    def add(self, batch: FoldBatch) -> None:
+        self.consume_group([self], batch)[0]()
+
+    @classmethod
+    def consume_group(cls, members: Sequence[Self], batch: FoldBatch) -> list[Callable[[], None]]:
+        X = as_matrix(batch.X)
+        with np.errstate(over="ignore", invalid="ignore"):
+            rarities = rarity(X)
+        if not np.isfinite(rarities).all():
+            assert_all_finite(X, input_name="X")
+        return [partial(member._add, batch, X, np.nan_to_num(rarities)) for member in members]
+
+    def _add(self, batch: FoldBatch, X: Any, rarities: Array) -> None:
+        plan, y, weights = self.plan, self._checked_y(batch), self._checked_weights(batch)
+        importance = (1 + weights / (weights.mean() or 1)) / 2
+        if plan.classes:
+            codes = np.searchsorted(plan.classes, y.reshape(-1))
+            self.totals += np.bincount(codes, weights, len(plan.classes))
+            importance *= np.array(plan.boosts)[codes]
+        else:
+            self.totals += weights.sum()
+        if self.example is None:
+            self.example = take(batch.X, np.arange(1))
+            self.used = np.zeros(X.shape[1], bool) if is_wide(X) else None
+        if self.used is not None:
+            self.used[X.indices] = True
+        row_bytes = (12 * X.nnz if sparse.issparse(X) else X.nbytes) / len(y) + y[:1].nbytes + 16
+        size = min(_MOST_ROWS, max(_LEAST_ROWS, plan.max_bytes / row_bytes))
+        kept, counts = draw(batch.rows, size / plan.n_rows, importance, rarities, plan.seed)
+        self.pieces.append(
+            WeightedSample(batch.rows[kept], X[kept], y[kept], weights[kept] * counts)
+        )
+
+    def _checked_y(self, batch: FoldBatch) -> Array:
+        assert batch.y is not None
+        if self.plan.classes:
+            return batch.y
+        y = batch.y.astype(float)
+        assert_all_finite(y, input_name="y")
+        if rule := self.plan.y_must_be:
+            wrong = y.reshape(-1) <= 0 if rule == "positive" else y.reshape(-1) < 0
+            _refuse_rows(f"This model's y must be {rule}", y, wrong, batch)
+        return y
+
+    def _checked_weights(self, batch: FoldBatch) -> Array:
+        if (weights := batch.floats(self.plan.weights)) is None:
+            return np.ones(len(batch.rows))
+        wrong = ~np.isfinite(weights) | (weights < 0)
+        _refuse_rows("A sample_weight must be finite and non-negative", weights, wrong, batch)
+        return weights
+
+    def merge(self, other: Self) -> None:
+        self.totals += other.totals
+        self.pieces += other.pieces
+        self.example = other.example if self.example is None else self.example
+        if other.used is not None:
+            self.used = other.used.copy() if self.used is None else self.used | other.used
+
+    @cached_property
+    def sample(self) -> WeightedSample:
+        """Once all is merged. It has only the `used` columns."""
+        pieces, self.pieces = self.pieces, []
+        rows, X, y, weights = zip(*((p.rows, p.X, p.y, p.weights) for p in pieces), strict=True)
+        is_sparse = any(sparse.issparse(each) for each in X)
+        table = sparse.csr_array(sparse.vstack(X)) if is_sparse else np.vstack(X)
+        table = table if self.used is None else table[:, self.used]
+        return WeightedSample(
+            np.concatenate(rows), table, np.concatenate(y), np.concatenate(weights)
+        )
+
+    @cached_property
+    def places(self) -> Array | None:
+        """For each used column, its number among those."""
+        return None if self.used is None else np.cumsum(self.used, dtype=np.int32) - 1
+
+
+def _refuse_rows(rule: str, values: Array, wrong: Array, batch: FoldBatch) -> None:
+    if wrong.any():
+        raise ValueError(
+            f"{rule}; got {values[wrong].flat[0]:g}. Correct {describe_rows(batch.rows[wrong])} "
+            "(and perhaps rows not yet read), or drop such rows with view.filter."
+        )

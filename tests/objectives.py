@@ -1,0 +1,73 @@
+"""scikit-learn's objectives, written from its documentation and without oocml."""
+
+import numpy as np
+from scipy.special import logsumexp
+from sklearn.linear_model import ElasticNet, LogisticRegression, RidgeClassifier
+from sklearn.metrics import mean_tweedie_deviance
+from sklearn.svm import LinearSVC
+
+
+def raw(model, X):
+    return X.astype(float) @ np.atleast_2d(model.coef_).T.astype(float) + model.intercept_
+
+
+def elastic_net(coef, l1_ratio):
+    coef = coef.astype(float)
+    return l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) * (coef**2).sum() / 2
+
+
+def class_weights(model, y, weights):
+    totals = np.array([weights[y == label].sum() for label in model.classes_])
+    if model.class_weight == "balanced":
+        return totals.mean() / totals
+    return np.array([(model.class_weight or {}).get(label, 1) for label in model.classes_])
+
+
+def with_intercept(model):
+    intercept = np.broadcast_to(model.intercept_, len(model.coef_)) / model.intercept_scaling
+    return np.column_stack([model.coef_, intercept])
+
+
+def logistic(model, X, y, weights):
+    codes, scores = np.searchsorted(model.classes_, y), raw(model, X)
+    weights = weights * class_weights(model, y, weights)[codes]
+    scores = np.column_stack([0 * scores, scores]) if scores.shape[1] == 1 else scores
+    loss = weights @ (logsumexp(scores, axis=1) - scores[np.arange(len(y)), codes])
+    coef = with_intercept(model) if model.solver == "liblinear" else model.coef_
+    return (loss + elastic_net(coef, model.l1_ratio) / model.C) / weights.sum()
+
+
+def squared_hinge(model, X, y, weights):
+    is_own, by_class = y[:, None] == model.classes_, class_weights(model, y, weights)
+    costs = np.where(is_own, by_class, 1)
+    if len(model.classes_) == 2:
+        costs, is_own = (is_own @ by_class)[:, None], is_own[:, 1:]
+    losses = np.maximum(0, 1 - np.where(is_own, 1, -1) * raw(model, X)) ** 2
+    penalty = elastic_net(with_intercept(model), model.penalty == "l1")
+    return ((weights @ (costs * losses)).sum() + penalty / model.C) / weights.sum()
+
+
+def deviance(model, X, y, weights):
+    power = {"Poisson": 1, "GammaRe": 2}.get(type(model).__name__[:7]) or model.power
+    is_identity = power == 0 and model.link != "log"
+    mean = raw(model, X)[:, 0] if is_identity else np.exp(raw(model, X)[:, 0])
+    loss = mean_tweedie_deviance(y, mean, power=power, sample_weight=weights) / 2
+    return loss + model.alpha * elastic_net(model.coef_, 0)
+
+
+def least_squares(model, X, y, weights):
+    if isinstance(model, RidgeClassifier):
+        weights = weights * class_weights(model, y, weights)[np.searchsorted(model.classes_, y)]
+        y = np.where(y[:, None] == model.classes_[-raw(model, X).shape[1] :], 1, -1)
+    loss = (weights @ (y.reshape(len(y), -1) - raw(model, X)) ** 2).sum() / 2 / weights.sum()
+    if isinstance(model, ElasticNet):
+        return loss + model.alpha * elastic_net(model.coef_, model.l1_ratio)
+    squares = (np.atleast_2d(model.coef_) ** 2).sum(axis=1)
+    return loss + np.sum(getattr(model, "alpha", 0) * squares) / 2 / weights.sum()
+
+
+def objective(model, X, y, weights=None):
+    weights = np.ones(len(y)) if weights is None else weights
+    if isinstance(model, LogisticRegression | LinearSVC):
+        return (squared_hinge if isinstance(model, LinearSVC) else logistic)(model, X, y, weights)
+    return (least_squares if hasattr(model, "positive") else deviance)(model, X, y, weights)

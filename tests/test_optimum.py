@@ -1,0 +1,390 @@
+"""Models that reach the minimum of scikit-learn's objective, against scikit-learn in memory."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import (
+    ElasticNet,
+    GammaRegressor,
+    Lasso,
+    LinearRegression,
+    LogisticRegression,
+    LogisticRegressionCV,
+    PoissonRegressor,
+    Ridge,
+    RidgeClassifier,
+    TweedieRegressor,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+from sklearn.svm import LinearSVC
+
+import oocml
+from oocml.learners.models.optimum.least_squares import WideRegression, WideRidgeClassifier
+from oocml.learners.registry import BY_CLASS
+from tests.objectives import objective
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+FORMS = {
+    "float64": np.asarray,
+    "float32": lambda X: X.astype(np.float32),
+    "sparse": sparse.csr_matrix,
+    "frame": lambda X: pd.DataFrame(X).add_prefix("x"),
+}
+seeds, flags = st.integers(0, 10**6), st.booleans()
+forms = st.sampled_from(sorted(FORMS))
+strengths = st.sampled_from([0.01, 1, 100])
+class_weights = st.sampled_from([None, "balanced", {0: 3, 1: 0.5}])
+scalers = st.sampled_from([None, StandardScaler(), MinMaxScaler(), MaxAbsScaler(), RobustScaler()])
+
+
+def table(seed, n=3000, width=8):
+    """Correlated columns of several sizes, with zeros."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 2)) @ rng.normal(size=(2, width)) + rng.normal(size=(n, width)) + 1
+    return X * rng.uniform(0.3, 3, width) * (rng.random((n, width)) < 0.7)
+
+
+def words(seed, n=1200, width=3000):
+    """Sparse counts, too wide for a matrix, of which many columns are rare or unused."""
+    columns = np.random.default_rng(seed).zipf(1.3, n * 12) * 7 % width
+    return sparse.csr_matrix((np.full(n * 12, 0.3), (np.arange(n * 12) // 12, columns)), (n, width))
+
+
+def signal(X, n_outputs=1):
+    scores = X @ np.random.default_rng(1).normal(size=(X.shape[1], n_outputs))
+    return (scores - scores.mean(axis=0)) / scores.std(axis=0)
+
+
+def labels(X, n_classes=2):
+    scores = signal(X, n_classes) + np.linspace(0, 1, n_classes)
+    return (scores + np.random.default_rng(2).gumbel(size=scores.shape)).argmax(axis=1)
+
+
+def amounts(X, *, positive=False):
+    mean, rng = np.exp(1 + signal(X)[:, 0] / 2), np.random.default_rng(3)
+    return rng.gamma(3, mean / 3) if positive else rng.poisson(mean)
+
+
+def weights_for(y):
+    return np.random.default_rng(4).integers(4, size=len(y)) * 0.7
+
+
+def streamed(model, X, y, weights=None, memory="60kB"):
+    data = {"X": X, "y": y} | ({} if weights is None else {"sample_weight": weights})
+    return oocml.Incremental(model).fit(oocml.DataLoader(data, memory=memory)).estimator_
+
+
+def in_memory(model, X, y, weights=None):
+    with warnings.catch_warnings(action="ignore"):
+        return clone(model).fit(X, y, sample_weight=weights)
+
+
+def learnt(model):
+    return {k: v for k, v in vars(model).items() if k.endswith("_") and not k.startswith("_")}
+
+
+def check(model, X, y, *, weighted=False, scaler=None, memory="60kB", slack=1e-7):
+    """The attributes of scikit-learn's model, and an objective that is no higher."""
+    weights = weights_for(y) if weighted else None
+    if scaler is None or (sparse.issparse(X) and not isinstance(scaler, MaxAbsScaler)):
+        ours = streamed(model, X, y, weights, memory)
+    else:
+        scaler, ours = streamed(make_pipeline(scaler, model), X, y, weights, memory)
+        X = scaler.transform(X)
+    theirs = in_memory(model, X, y, weights)
+    assert {**ours.get_params(), "random_state": 0} == {**model.get_params(), "random_state": 0}
+    for name, value in learnt(theirs).items():
+        if name not in ("rank_", "singular_"):
+            found = getattr(ours, name)
+            assert np.shape(found) == np.shape(value), name
+            assert np.asarray(found).dtype.kind == np.asarray(value).dtype.kind, name
+    assert ours.coef_.dtype == theirs.coef_.dtype
+    assert ours.predict(X).shape == y.shape
+    X = X.to_numpy() if isinstance(X, pd.DataFrame) else X
+    lowest = objective(theirs, X, y, weights)
+    assert objective(ours, X, y, weights) <= lowest + slack * max(1, lowest)
+    return ours, theirs
+
+
+@st.composite
+def logistic_models(draw):
+    solver = draw(st.sampled_from(["lbfgs", "newton-cholesky", "newton-cg", "liblinear", "saga"]))
+    ratios = {"liblinear": [0, 1], "saga": [0, 0.5, 1]}.get(solver, [0])
+    model = LogisticRegression(
+        C=draw(strengths if solver == "liblinear" else strengths | st.just(np.inf)),
+        l1_ratio=draw(st.sampled_from(ratios)),
+        solver=solver,
+        fit_intercept=draw(flags),
+        intercept_scaling=draw(st.sampled_from([1, 0.05, 10])),
+        class_weight=draw(class_weights),
+        random_state=0,
+    )
+    return model, 2 if solver == "liblinear" else draw(st.integers(2, 4))
+
+
+@settings(max_examples=40)
+@given(logistic_models(), seeds, forms, flags, scalers)
+def test_logistic_regression(model_and_classes, seed, form, weighted, scaler):
+    (model, n_classes), X = model_and_classes, table(seed)
+    check(model, FORMS[form](X), labels(X, n_classes), weighted=weighted, scaler=scaler)
+
+
+@given(
+    st.builds(
+        LinearSVC,
+        penalty=st.sampled_from(["l1", "l2"]),
+        C=strengths,
+        fit_intercept=flags,
+        intercept_scaling=st.sampled_from([1, 0.05]),
+        class_weight=class_weights,
+        random_state=st.just(0),
+    ),
+    *(st.integers(2, 3), seeds, forms, flags, scalers),
+)
+def test_linear_svc(model, n_classes, seed, form, weighted, scaler):
+    X = table(seed)
+    check(model, FORMS[form](X), labels(X, n_classes), weighted=weighted, scaler=scaler)
+
+
+@given(
+    st.sampled_from(
+        [PoissonRegressor(), GammaRegressor(), TweedieRegressor(), TweedieRegressor(link="log")]
+        + [TweedieRegressor(power=power) for power in (1, 1.5, 3)]
+    ),
+    st.sampled_from([0, 0.01, 1]),
+    st.sampled_from(["lbfgs", "newton-cholesky"]),
+    *(flags, seeds, forms, flags, scalers),
+)
+def test_generalized_linear_models(model, alpha, solver, intercept, seed, form, weighted, scaler):
+    model = clone(model).set_params(alpha=alpha, solver=solver, fit_intercept=intercept)
+    X = table(seed)
+    y = amounts(X, positive=isinstance(model, GammaRegressor) or getattr(model, "power", 0) > 2)
+    ours, _ = check(model, FORMS[form](X), y, weighted=weighted, scaler=scaler)
+    assert np.isfinite(ours.score(FORMS[form](X / 10), y))
+
+
+@pytest.mark.parametrize(
+    ("model", "n_classes"),
+    [
+        (LogisticRegression(), 2),
+        (LogisticRegression(C=10, class_weight="balanced"), 3),
+        (LogisticRegression(l1_ratio=1, solver="liblinear", random_state=0), 2),
+        (LogisticRegression(l1_ratio=0.5, solver="saga", random_state=0), 3),
+        (LinearSVC(random_state=0), 3),
+        (PoissonRegressor(alpha=0.01), None),
+    ],
+    ids=repr,
+)
+def test_without_a_matrix(model, n_classes):
+    X = words(0)
+    check(model, X, labels(X, n_classes) if n_classes else amounts(X), slack=1e-5)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_too_many_classes_for_a_matrix(l1_ratio):
+    X = table(0, width=30)
+    model = LogisticRegression(C=0.1, l1_ratio=l1_ratio, solver="saga" if l1_ratio else "lbfgs")
+    check(model, X, labels(X, 10), scaler=StandardScaler(), memory="200kB", slack=1e-5)
+
+
+@pytest.fixture
+def wide_least_squares(monkeypatch):
+    for kind in (LinearRegression, Ridge, Lasso, ElasticNet):
+        monkeypatch.setitem(BY_CLASS, kind, WideRegression)
+    monkeypatch.setitem(BY_CLASS, RidgeClassifier, WideRidgeClassifier)
+
+
+@pytest.mark.parametrize("is_sparse", [True, False])
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (Ridge(), (-1,)),
+        (Ridge([1, 30], fit_intercept=False), (-1, 2)),
+        (Ridge(positive=True), (-1,)),
+        (Lasso(0.01), (-1, 2)),
+        (ElasticNet(0.01, positive=True), (-1,)),
+        (RidgeClassifier(class_weight="balanced"), 2),
+        (RidgeClassifier(), 3),
+    ],
+    ids=repr,
+)
+def test_wide_least_squares(wide_least_squares, model, shape, is_sparse):
+    X = words(0) if is_sparse else table(0, n=600, width=260)
+    if is_classifier(model):
+        y = labels(X, shape)
+    else:
+        y = (signal(X, len(shape)) + np.sin(np.arange(X.shape[0]))[:, None] + 50).reshape(shape)
+    ours, _ = check(model, X, y, weighted=True, memory="400kB", slack=1e-6)
+    assert not model.positive or ours.coef_.min() == 0
+    assert np.all(np.abs(getattr(ours, "dual_gap_", 0)) < 1e-3)
+
+
+def test_of_many_exact_fits_the_shortest_is_taken(wide_least_squares):
+    X, y = table(0, n=100, width=300), np.sin(np.arange(100))
+    for form in (np.asarray, sparse.csr_matrix):
+        ours = streamed(LinearRegression(), form(X), y)
+        assert ours.coef_ == pytest.approx(LinearRegression().fit(X, y).coef_, abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("options", "n_classes"),
+    [
+        ({}, 2),
+        ({"class_weight": "balanced", "scoring": "neg_log_loss", "refit": False}, 3),
+        ({"use_legacy_attributes": False, "scoring": "f1", "fit_intercept": False}, 2),
+        ({"l1_ratios": np.array([0.2, 1]), "solver": "saga", "scoring": "neg_log_loss"}, 3),
+        ({"l1_ratios": [0.2, 1], "solver": "saga", "use_legacy_attributes": False}, 2),
+    ],
+    ids=repr,
+)
+def test_logistic_regression_cv(options, n_classes):
+    X = table(0, n=1500, width=4)
+    y = labels(X, n_classes) + 1
+    model = LogisticRegressionCV(Cs=[0.003, 0.02, 0.1], cv=3, tol=1e-8, max_iter=1000, **options)
+    ours = learnt(streamed(model, X, y, weights_for(y), memory="40kB"))
+    theirs = learnt(in_memory(model, X, y, weights_for(y)))
+    assert ours.keys() == theirs.keys()
+    assert ours.pop("n_iter_").shape == theirs.pop("n_iter_").shape
+    for name, value in theirs.items():
+        found = ours[name]
+        if isinstance(value, dict):
+            assert list(found) == list(value)
+            found, value = list(found.values()), list(value.values())
+        assert np.shape(found) == np.shape(value), name
+        np.testing.assert_allclose(
+            np.array(found, float), np.array(value, float), atol=1e-4, err_msg=name
+        )
+
+
+@pytest.mark.filterwarnings("ignore:.*penalty", "ignore:.*l1_ratio")
+@pytest.mark.parametrize(
+    ("penalty", "same"), [(None, {"C": np.inf}), ("l1", {"l1_ratio": 1}), ("l2", {"l1_ratio": 0})]
+)
+def test_the_deprecated_penalty_decides(penalty, same):
+    X = table(0)
+    model = LogisticRegression(C=0.01, l1_ratio=0.5, solver="saga")
+    old = streamed(clone(model).set_params(penalty=penalty), X, labels(X))
+    assert np.array_equal(old.coef_, streamed(model.set_params(**same), X, labels(X)).coef_)
+
+
+def test_tol_bounds_the_gradient():
+    X = table(0) + 20
+    y = labels(X)
+    for tol in (1e-2, 1e-5, 1e-9):
+        model = streamed(LogisticRegression(tol=tol), X, y)
+        errors = model.predict_proba(X)[:, 1] - y
+        assert np.abs(errors @ X + model.coef_).max() / len(y) <= tol
+
+
+def test_max_iter_caps_the_passes():
+    X = table(0)
+    with pytest.warns(ConvergenceWarning, match="did not converge in 2 passes.*Raise max_iter"):
+        assert streamed(LogisticRegression(max_iter=2), X, labels(X)).n_iter_.tolist() == [2]
+
+
+@pytest.mark.parametrize("form", ["float64", "float32", "sparse"])
+@pytest.mark.parametrize("C", [1, np.inf])
+def test_collinear_and_constant_columns(C, form):
+    X = table(0, width=4)
+    y, X = labels(X), np.column_stack([X, X[:, 0], X[:, 1] - X[:, 2], np.full(len(X), 0.1)])
+    ours = streamed(LogisticRegression(C=C), FORMS[form](X), y)
+    theirs = in_memory(LogisticRegression(C=C, tol=1e-10, max_iter=1000), X, y)
+    assert ours.predict_proba(X) == pytest.approx(theirs.predict_proba(X), abs=1e-4)
+    assert ours.coef_[0, 0] == pytest.approx(ours.coef_[0, 4], abs=0.01)
+    if C == 1:
+        assert ours.coef_ == pytest.approx(theirs.coef_, abs=1e-3)
+
+
+@pytest.mark.parametrize("form", ["float64", "sparse", "wide"])
+@pytest.mark.parametrize("model", [LogisticRegression(), PoissonRegressor(alpha=0.01)], ids=repr)
+def test_a_column_far_from_zero_loses_no_accuracy(model, form):
+    X = table(0)
+    y, far = labels(X), X + np.eye(8)[0] * 1e9
+    far = (
+        sparse.hstack([far, sparse.csr_matrix((len(X), 3000))]).tocsr()
+        if form == "wide"
+        else FORMS[form](far)
+    )
+    ours = streamed(model, far, y)
+    theirs = in_memory(clone(model).set_params(solver="newton-cholesky", tol=1e-10), X, y)
+    assert ours.coef_[..., :8] == pytest.approx(theirs.coef_, abs=1e-5)
+
+
+@pytest.mark.parametrize("C", [1, 1e4])
+def test_rare_levels_and_classes_cost_few_passes(C):
+    rng = np.random.default_rng(0)
+    levels = np.minimum(rng.zipf(2.5, 20_000), 25) - 1
+    X = np.column_stack([np.eye(25)[levels], table(0, n=20_000, width=3)])
+    y = labels(X)
+    y[::800] = 2
+    model = LogisticRegression(C=C, solver="newton-cholesky")
+    assert check(model, X, y, memory="1MB", slack=1e-6)[0].n_iter_ <= 15
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_separable_classes_end_with_a_warning(n_classes):
+    X = table(0, width=3)
+    y = signal(X, n_classes).argmax(axis=1)
+    with pytest.warns(ConvergenceWarning, match="separable.*finite C"):
+        assert streamed(LogisticRegression(C=np.inf), X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "field", "value", "message"),
+    [
+        (LogisticRegression(), "X", np.nan, "NaN and infinity, which X has in row 1234"),
+        (make_pipeline(StandardScaler(), LinearSVC()), "X", np.nan, "X has in row 1234"),
+        (GammaRegressor(), "X", np.inf, "X has in row 1234"),
+        (PoissonRegressor(), "y", np.nan, "y has in row 1234"),
+        (PoissonRegressor(), "y", -3, "y must be non-negative; got -3.* row 1234"),
+        (GammaRegressor(), "y", 0, "y must be positive; got 0.* row 1234"),
+        (LogisticRegression(), "weights", -1, "sample_weight must be .*got -1.* row 1234"),
+    ],
+)
+@pytest.mark.parametrize("form", ["float64", "sparse"])
+def test_bad_values_name_their_rows(model, field, value, message, form):
+    X = table(0)
+    data = {"X": X, "y": labels(X) + 1.0, "weights": np.ones(len(X))}
+    data[field][1234] = value
+    if form == "sparse" and not hasattr(model, "steps"):
+        data["X"] = sparse.csr_matrix(X)
+    with pytest.raises(ValueError, match=message):
+        streamed(model, **data)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (LogisticRegression(l1_ratio=1), "lbfgs supports only"),
+        (LogisticRegression(solver="liblinear"), "does not support multiclass"),
+        (LogisticRegressionCV(l1_ratios=[0.5]), "lbfgs supports only"),
+        (LinearSVC(penalty="l1", dual=True), "Unsupported set of arguments"),
+    ],
+)
+def test_options_that_scikit_learn_refuses_are_refused(model, message):
+    with pytest.raises(ValueError, match=message):
+        streamed(model, table(0), labels(table(0), 3))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearSVC(loss="hinge"),
+        LinearSVC(multi_class="crammer_singer"),
+        TweedieRegressor(power=1, link="identity"),
+        LogisticRegressionCV(solver="liblinear", intercept_scaling=3),
+    ],
+    ids=repr,
+)
+def test_other_options_are_not_taken_for_these(model):
+    assert not BY_CLASS[type(model)].suits(model)
