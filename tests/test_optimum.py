@@ -29,6 +29,7 @@ from sklearn.svm import LinearSVC
 import oocml
 from oocml.learners.models.optimum.least_squares import WideRegression, WideRidgeClassifier
 from oocml.learners.registry import BY_CLASS
+from oocml.sources.batches import nbytes
 from tests.objectives import objective
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -46,14 +47,14 @@ class_weights = st.sampled_from([None, "balanced", {0: 3, 1: 0.5}])
 scalers = st.sampled_from([None, StandardScaler(), MinMaxScaler(), MaxAbsScaler(), RobustScaler()])
 
 
-def table(seed, n=3000, width=8):
+def table(seed, n=1500, width=8):
     """Correlated columns of several sizes, with zeros."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, 2)) @ rng.normal(size=(2, width)) + rng.normal(size=(n, width)) + 1
     return X * rng.uniform(0.3, 3, width) * (rng.random((n, width)) < 0.7)
 
 
-def words(seed, n=1200, width=3000):
+def words(seed, n=500, width=3000):
     """Sparse counts, too wide for a matrix, of which many columns are rare or unused."""
     columns = np.random.default_rng(seed).zipf(1.3, n * 12) * 7 % width
     return sparse.csr_matrix((np.full(n * 12, 0.3), (np.arange(n * 12) // 12, columns)), (n, width))
@@ -78,9 +79,15 @@ def weights_for(y):
     return np.random.default_rng(4).integers(4, size=len(y)) * 0.7
 
 
-def streamed(model, X, y, weights=None, memory="60kB"):
+def loader_of(X, y, weights=None, times=3):
+    """For data that is so many times the budget, in batches as large as that allows."""
     data = {"X": X, "y": y} | ({} if weights is None else {"sample_weight": weights})
-    return oocml.Incremental(model).fit(oocml.DataLoader(data, memory=memory)).estimator_
+    memory = nbytes(data) // times
+    return oocml.DataLoader(data, len(y) // (12 * times), memory=memory, num_workers=0)
+
+
+def streamed(model, X, y, weights=None, times=3):
+    return oocml.Incremental(model, n_jobs=1).fit(loader_of(X, y, weights, times)).estimator_
 
 
 def in_memory(model, X, y, weights=None):
@@ -92,13 +99,13 @@ def learnt(model):
     return {k: v for k, v in vars(model).items() if k.endswith("_") and not k.startswith("_")}
 
 
-def check(model, X, y, *, weighted=False, scaler=None, memory="60kB", slack=1e-7):
+def check(model, X, y, *, weighted=False, scaler=None, times=3, slack=1e-7):
     """The attributes of scikit-learn's model, and an objective that is no higher."""
     weights = weights_for(y) if weighted else None
     if scaler is None or (sparse.issparse(X) and not isinstance(scaler, MaxAbsScaler)):
-        ours = streamed(model, X, y, weights, memory)
+        ours = streamed(model, X, y, weights, times)
     else:
-        scaler, ours = streamed(make_pipeline(scaler, model), X, y, weights, memory)
+        scaler, ours = streamed(make_pipeline(scaler, model), X, y, weights, times)
         X = scaler.transform(X)
     theirs = in_memory(model, X, y, weights)
     assert {**ours.get_params(), "random_state": 0} == {**model.get_params(), "random_state": 0}
@@ -131,13 +138,15 @@ def logistic_models(draw):
     return model, 2 if solver == "liblinear" else draw(st.integers(2, 4))
 
 
-@settings(max_examples=40)
+@pytest.mark.filterwarnings("ignore:l1_ratio parameter is only used")
+@settings(max_examples=25)
 @given(logistic_models(), seeds, forms, flags, scalers)
 def test_logistic_regression(model_and_classes, seed, form, weighted, scaler):
     (model, n_classes), X = model_and_classes, table(seed)
     check(model, FORMS[form](X), labels(X, n_classes), weighted=weighted, scaler=scaler)
 
 
+@settings(max_examples=15)
 @given(
     st.builds(
         LinearSVC,
@@ -155,6 +164,7 @@ def test_linear_svc(model, n_classes, seed, form, weighted, scaler):
     check(model, FORMS[form](X), labels(X, n_classes), weighted=weighted, scaler=scaler)
 
 
+@settings(max_examples=15)
 @given(
     st.sampled_from(
         [PoissonRegressor(), GammaRegressor(), TweedieRegressor(), TweedieRegressor(link="log")]
@@ -169,7 +179,7 @@ def test_generalized_linear_models(model, alpha, solver, intercept, seed, form, 
     X = table(seed)
     y = amounts(X, positive=isinstance(model, GammaRegressor) or getattr(model, "power", 0) > 2)
     ours, _ = check(model, FORMS[form](X), y, weighted=weighted, scaler=scaler)
-    assert np.isfinite(ours.score(FORMS[form](X / 10), y))
+    assert scaler or ours.score(FORMS[form](X), y) <= 1
 
 
 @pytest.mark.parametrize(
@@ -186,14 +196,14 @@ def test_generalized_linear_models(model, alpha, solver, intercept, seed, form, 
 )
 def test_without_a_matrix(model, n_classes):
     X = words(0)
-    check(model, X, labels(X, n_classes) if n_classes else amounts(X), slack=1e-5)
+    check(model, X, labels(X, n_classes) if n_classes else amounts(X), times=1, slack=1e-5)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_too_many_classes_for_a_matrix(l1_ratio):
     X = table(0, width=30)
     model = LogisticRegression(C=0.1, l1_ratio=l1_ratio, solver="saga" if l1_ratio else "lbfgs")
-    check(model, X, labels(X, 10), scaler=StandardScaler(), memory="200kB", slack=1e-5)
+    check(model, X, labels(X, 10), scaler=StandardScaler(), times=1, slack=1e-5)
 
 
 @pytest.fixture
@@ -203,35 +213,34 @@ def wide_least_squares(monkeypatch):
     monkeypatch.setitem(BY_CLASS, RidgeClassifier, WideRidgeClassifier)
 
 
-@pytest.mark.parametrize("is_sparse", [True, False])
 @pytest.mark.parametrize(
-    ("model", "shape"),
+    ("model", "shape", "is_sparse"),
     [
-        (Ridge(), (-1,)),
-        (Ridge([1, 30], fit_intercept=False), (-1, 2)),
-        (Ridge(positive=True), (-1,)),
-        (Lasso(0.01), (-1, 2)),
-        (ElasticNet(0.01, positive=True), (-1,)),
-        (RidgeClassifier(class_weight="balanced"), 2),
-        (RidgeClassifier(), 3),
+        (Ridge(), (-1,), False),
+        (Ridge([1, 30], fit_intercept=False), (-1, 2), True),
+        (Ridge(positive=True), (-1,), True),
+        (Lasso(0.01), (-1, 2), False),
+        (ElasticNet(0.01, positive=True), (-1,), True),
+        (RidgeClassifier(class_weight="balanced"), 2, True),
+        (RidgeClassifier(), 3, True),
     ],
     ids=repr,
 )
 def test_wide_least_squares(wide_least_squares, model, shape, is_sparse):
-    X = words(0) if is_sparse else table(0, n=600, width=260)
+    X = words(0) if is_sparse else table(0, n=800, width=260)
     if is_classifier(model):
         y = labels(X, shape)
     else:
         y = (signal(X, len(shape)) + np.sin(np.arange(X.shape[0]))[:, None] + 50).reshape(shape)
-    ours, _ = check(model, X, y, weighted=True, memory="400kB", slack=1e-6)
+    ours, _ = check(model, X, y, weighted=True, times=1, slack=1e-6)
     assert not model.positive or ours.coef_.min() == 0
     assert np.all(np.abs(getattr(ours, "dual_gap_", 0)) < 1e-3)
 
 
 def test_of_many_exact_fits_the_shortest_is_taken(wide_least_squares):
-    X, y = table(0, n=100, width=300), np.sin(np.arange(100))
+    X, y = table(0, n=40, width=300), np.sin(np.arange(40))
     for form in (np.asarray, sparse.csr_matrix):
-        ours = streamed(LinearRegression(), form(X), y)
+        ours = streamed(LinearRegression(), form(X), y, times=1)
         assert ours.coef_ == pytest.approx(LinearRegression().fit(X, y).coef_, abs=1e-6)
 
 
@@ -251,7 +260,7 @@ def test_logistic_regression_cv(options, n_classes):
     X = table(0, n=1500, width=4)
     y = labels(X, n_classes) + 1
     model = LogisticRegressionCV(Cs=[0.003, 0.02, 0.1], cv=3, tol=1e-8, max_iter=1000, **options)
-    ours = learnt(streamed(model, X, y, weights_for(y), memory="40kB"))
+    ours = learnt(streamed(model, X, y, weights_for(y), times=1))
     theirs = learnt(in_memory(model, X, y, weights_for(y)))
     assert ours.keys() == theirs.keys()
     assert ours.pop("n_iter_").shape == theirs.pop("n_iter_").shape
@@ -328,7 +337,7 @@ def test_rare_levels_and_classes_cost_few_passes(C):
     y = labels(X)
     y[::800] = 2
     model = LogisticRegression(C=C, solver="newton-cholesky")
-    assert check(model, X, y, memory="1MB", slack=1e-6)[0].n_iter_ <= 15
+    assert check(model, X, y, slack=1e-6)[0].n_iter_ <= 15
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

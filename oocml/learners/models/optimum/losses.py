@@ -62,16 +62,24 @@ class Binomial(Loss):
 
     def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
         raw *= -y
-        odds = np.exp(np.clip(raw, -60, 60))  # against the true class; the clip is below rounding
-        loss = np.log1p(odds)
+        odds = np.clip(raw, -60, 60)  # what is cut off is below rounding
+        np.exp(odds, out=odds)  # against the true class
+        total = odds + 1
+        loss = np.log(total)
         np.maximum(loss, raw, out=loss)
-        odds /= np.add(odds, 1, out=raw)
+        # Take back the rounding of `total`. np.log1p does the same, but is several times slower.
+        excess = np.subtract(total, 1, out=raw)
+        excess -= odds
+        excess /= total
+        loss -= excess
+        odds /= total
         odds *= -y
         return loss, odds
 
     def curvature(self, raw: Array, y: Array) -> Array:
         odds = np.exp(-np.minimum(np.abs(raw), 60))
-        return np.divide(odds, (1 + odds) ** 2)  # type: ignore[no-any-return]
+        curvature: Array = odds / (1 + odds) ** 2
+        return curvature
 
     def link(self, mean: Array) -> Array:
         return 2 * np.arctanh(mean.clip(_LEAST_MEAN - 1, 1 - _LEAST_MEAN))
