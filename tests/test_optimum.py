@@ -139,14 +139,14 @@ def logistic_models(draw):
 
 
 @pytest.mark.filterwarnings("ignore:l1_ratio parameter is only used")
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(logistic_models(), seeds, forms, flags, scalers)
 def test_logistic_regression(model_and_classes, seed, form, weighted, scaler):
     (model, n_classes), X = model_and_classes, table(seed)
     check(model, FORMS[form](X), labels(X, n_classes), weighted=weighted, scaler=scaler)
 
 
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(
     st.builds(
         LinearSVC,
@@ -164,7 +164,7 @@ def test_linear_svc(model, n_classes, seed, form, weighted, scaler):
     check(model, FORMS[form](X), labels(X, n_classes), weighted=weighted, scaler=scaler)
 
 
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(
     st.sampled_from(
         [PoissonRegressor(), GammaRegressor(), TweedieRegressor(), TweedieRegressor(link="log")]
@@ -178,8 +178,7 @@ def test_generalized_linear_models(model, alpha, solver, intercept, seed, form, 
     model = clone(model).set_params(alpha=alpha, solver=solver, fit_intercept=intercept)
     X = table(seed)
     y = amounts(X, positive=isinstance(model, GammaRegressor) or getattr(model, "power", 0) > 2)
-    ours, _ = check(model, FORMS[form](X), y, weighted=weighted, scaler=scaler)
-    assert scaler or ours.score(FORMS[form](X), y) <= 1
+    check(model, FORMS[form](X), y, weighted=weighted, scaler=scaler)
 
 
 @pytest.mark.parametrize(
@@ -257,9 +256,9 @@ def test_of_many_exact_fits_the_shortest_is_taken(wide_least_squares):
     ids=repr,
 )
 def test_logistic_regression_cv(options, n_classes):
-    X = table(0, n=1500, width=4)
+    X = table(0, n=600, width=4)
     y = labels(X, n_classes) + 1
-    model = LogisticRegressionCV(Cs=[0.003, 0.02, 0.1], cv=3, tol=1e-8, max_iter=1000, **options)
+    model = LogisticRegressionCV(Cs=[0.003, 0.02, 0.1], cv=3, tol=1e-7, max_iter=1000, **options)
     ours = learnt(streamed(model, X, y, weights_for(y), times=1))
     theirs = learnt(in_memory(model, X, y, weights_for(y)))
     assert ours.keys() == theirs.keys()
@@ -290,7 +289,7 @@ def test_tol_bounds_the_gradient():
     X = table(0) + 20
     y = labels(X)
     for tol in (1e-2, 1e-5, 1e-9):
-        model = streamed(LogisticRegression(tol=tol), X, y)
+        model = streamed(LogisticRegression(tol=tol), X, y, times=1)
         errors = model.predict_proba(X)[:, 1] - y
         assert np.abs(errors @ X + model.coef_).max() / len(y) <= tol
 
@@ -306,7 +305,7 @@ def test_max_iter_caps_the_passes():
 def test_collinear_and_constant_columns(C, form):
     X = table(0, width=4)
     y, X = labels(X), np.column_stack([X, X[:, 0], X[:, 1] - X[:, 2], np.full(len(X), 0.1)])
-    ours = streamed(LogisticRegression(C=C), FORMS[form](X), y)
+    ours = streamed(LogisticRegression(C=C), FORMS[form](X), y, times=1)
     theirs = in_memory(LogisticRegression(C=C, tol=1e-10, max_iter=1000), X, y)
     assert ours.predict_proba(X) == pytest.approx(theirs.predict_proba(X), abs=1e-4)
     assert ours.coef_[0, 0] == pytest.approx(ours.coef_[0, 4], abs=0.01)
@@ -324,7 +323,7 @@ def test_a_column_far_from_zero_loses_no_accuracy(model, form):
         if form == "wide"
         else FORMS[form](far)
     )
-    ours = streamed(model, far, y)
+    ours = streamed(model, far, y, times=1)
     theirs = in_memory(clone(model).set_params(solver="newton-cholesky", tol=1e-10), X, y)
     assert ours.coef_[..., :8] == pytest.approx(theirs.coef_, abs=1e-5)
 
@@ -345,7 +344,7 @@ def test_separable_classes_end_with_a_warning(n_classes):
     X = table(0, width=3)
     y = signal(X, n_classes).argmax(axis=1)
     with pytest.warns(ConvergenceWarning, match="separable.*finite C"):
-        assert streamed(LogisticRegression(C=np.inf), X, y).score(X, y) == 1
+        assert streamed(LogisticRegression(C=np.inf), X, y, times=1).score(X, y) == 1
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.cluster import MiniBatchKMeans
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.linear_model import LogisticRegressionCV, PoissonRegressor, TweedieRegressor
+from sklearn.metrics import d2_tweedie_score, get_scorer, get_scorer_names
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
@@ -121,6 +122,12 @@ def resolve(scorer: Any, estimator: Any) -> Any:
         return scorer_parts(get_scorer("accuracy"))
     if method in (RegressorMixin.score, MLPRegressor.score):
         return scorer_parts(get_scorer("r2"))
+    if method is TweedieRegressor.score:  # which the Poisson and gamma models share
+        power = getattr(model, "power", 1 if isinstance(model, PoissonRegressor) else 2)
+        return ScorerParts(d2_tweedie_score, 1, {"power": power}, ("predict",))
+    if method is LogisticRegressionCV.score:
+        named = "accuracy" if model.scoring in (None, "warn") else model.scoring
+        return resolve(get_scorer(named), estimator)
     if method is MiniBatchKMeans.score:
         return SummedScore()
     if method is MultiOutputClassifier.score:

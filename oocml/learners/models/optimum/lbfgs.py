@@ -17,7 +17,8 @@ class Diagonal:
         self.inverse = 1 / np.where(total > 0, total, total.max() or 1)
 
     def solve(self, values: Array) -> Array:
-        return self.inverse * values  # type: ignore[no-any-return]
+        solution: Array = self.inverse * values
+        return solution
 
 
 class Kronecker:

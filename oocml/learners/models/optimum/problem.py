@@ -15,7 +15,7 @@ from oocml.learners.models.optimum.objective import Objective, TrainingData
 from oocml.learners.models.optimum.solver import Solver, Stopping
 from oocml.learners.models.optimum.start import SampleProblem
 
-_HESSIAN_ROWS = 50  # for each row of the matrix; twice as many each time
+_HESSIAN_ROWS = 100  # for each row of the matrix; twice as many each time
 _VECTORS = 14  # that a problem and its statistics hold, beside the curvature
 
 
@@ -36,9 +36,10 @@ class Problem:
         on_sample = SampleProblem(self.coordinates, data.survey.sample)
         model = on_sample.bfgs() if form is Form.FULL else LBFGS(objective.penalty, n_pairs)
         if on_sample.is_worth_solving():
-            start, hessian = on_sample.solve()
-            self.solver = self._solver(start, model)
-            self.solver.set_hessian(hessian)
+            self.solver = self._solver(on_sample.minimum(), model)
+            # A small sample's Hessian would cost more passes than a better one costs time.
+            if n_outputs > 1 or len(data.survey.sample.y) >= _HESSIAN_ROWS / 2 * side:
+                self.solver.set_hessian(on_sample.hessian(self.solver.point))
             self.fallback = on_sample.constant
             self.highest_loss = on_sample.constant_loss + abs(on_sample.constant_loss) + 1
         else:

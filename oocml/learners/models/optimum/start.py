@@ -44,15 +44,18 @@ class SampleProblem:
         n_rows = np.count_nonzero(self.weights[::every])
         return self.coordinates.form is Form.FULL and n_rows >= _LEAST_ROWS * self.constant.size
 
-    def solve(self) -> tuple[Array, list[Array]]:
-        """The minimum and the Hessian there. The long first steps use an eighth of the rows."""
+    def minimum(self) -> Array:
+        """The long first steps use an eighth of the rows."""
         point = self.constant
         model = self.bfgs()
         for every in filter(self.is_worth_solving, [8, 1]):
-            point = self._minimum(point, model, every)
-        return point, self._derivatives(point, self.sample, 1, with_hessian=True)[2]
+            point = self._descend(point, model, every)
+        return point
 
-    def _minimum(self, start: Array, model: BFGS, every: int) -> Array:
+    def hessian(self, point: Array) -> list[Array]:
+        return self._derivatives(point, self.sample, 1, with_hessian=True)[2]
+
+    def _descend(self, start: Array, model: BFGS, every: int) -> Array:
         coordinates, sample = self.coordinates, self.sample.thinned(every)
         error = start.size / len(sample.y)  # of the objective, from sampling
         # A weak prior keeps a sample that is separable, or nearly, from sending the start far off.
