@@ -258,7 +258,8 @@ def test_of_many_exact_fits_the_shortest_is_taken(wide_least_squares):
 def test_logistic_regression_cv(options, n_classes):
     X = table(0, n=600, width=4)
     y = labels(X, n_classes) + 1
-    model = LogisticRegressionCV(Cs=[0.003, 0.02, 0.1], cv=3, tol=1e-7, max_iter=1000, **options)
+    # Where all coefficients are zero, saga stops before its intercept has settled.
+    model = LogisticRegressionCV(Cs=[0.03, 0.1, 0.3], cv=3, tol=1e-7, max_iter=1000, **options)
     ours = learnt(streamed(model, X, y, weights_for(y), times=1))
     theirs = learnt(in_memory(model, X, y, weights_for(y)))
     assert ours.keys() == theirs.keys()

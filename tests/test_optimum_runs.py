@@ -75,6 +75,7 @@ def test_a_fold_knows_nothing_of_its_test_rows(features):
     assert after.coef_ == pytest.approx(before.coef_, abs=1e-10)
 
 
+@pytest.mark.slow
 def test_threads_and_worker_processes_change_nothing():
     def scores(**options):
         return oocml.cross_val_score_ooc(scaled(), loader_of(X, y, times=1), **LOG_LOSS, **options)

@@ -11,10 +11,10 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from oocml.learners.models.optimum.fit import Optimum
 from oocml.learners.models.optimum.losses import Array, Binomial, Loss, Multinomial, SquaredHinge
-from oocml.learners.models.optimum.objective import Objective
+from oocml.learners.models.optimum.objective import ConvexObjective
 from oocml.learners.models.optimum.penalty import Penalty
 from oocml.learners.models.optimum.survey import SurveyPlan, class_boosts
-from oocml.learners.models.optimum.targets import Labels
+from oocml.learners.models.optimum.targets import TargetClasses
 
 _NEVER = -1e30  # the intercept of a class that the training rows lack
 
@@ -39,25 +39,27 @@ class Classifier(Optimum):
 
     def class_weights(self, totals: Array) -> Array:
         option, labels = self.estimator.class_weight, self.context.fold.targets.per_output[0]
+        weights: Array
         if option == "balanced":
-            return np.divide(totals.mean(), totals, out=np.ones(len(totals)), where=totals > 0)
-        weights: Array = compute_class_weight(option, classes=labels, y=labels)[self.present]
+            weights = np.divide(totals.mean(), totals, out=np.ones(len(totals)), where=totals > 0)
+        else:
+            weights = compute_class_weight(option, classes=labels, y=labels)[self.present]
         return weights
 
-    def labels(self, class_weights: Array, positive: int | None) -> Labels:
+    def labels(self, class_weights: Array, positive: int | None) -> TargetClasses:
         weights = None if (class_weights == 1).all() else tuple(class_weights.tolist())
-        return Labels(self.classes, weights, positive)
+        return TargetClasses(self.classes, weights, positive)
 
     def objective(
-        self, loss: Loss, labels: Labels, totals: Array, C: float, l1_ratio: float
-    ) -> Objective:
+        self, loss: Loss, labels: TargetClasses, totals: Array, C: float, l1_ratio: float
+    ) -> ConvexObjective:
         """From scikit-learn's form, which is C times the summed loss plus the penalty."""
         model, total = self.estimator, float((totals * (labels.class_weights or 1)).sum())
         penalty = Penalty(l1_ratio / (C * total), (1 - l1_ratio) / (C * total))
         bias = float(model.fit_intercept)
-        return Objective(loss, labels, total, penalty, bias, model.tol, model.max_iter)
+        return ConvexObjective(loss, labels, total, penalty, bias, model.tol, model.max_iter)
 
-    def as_liblinear(self, objective: Objective, positive: int) -> Objective:
+    def as_liblinear(self, objective: ConvexObjective, positive: int) -> ConvexObjective:
         """Its intercept is the coefficient of one more column, and a rare class tightens `tol`."""
         share = self.counts[positive] / self.counts.sum()
         return replace(
@@ -80,7 +82,7 @@ class Classifier(Optimum):
 
 
 class Logistic(Classifier):
-    def objectives(self, totals: Array) -> list[Objective]:
+    def objectives(self, totals: Array) -> list[ConvexObjective]:
         model, is_binary = self.estimator, len(totals) == 2
         penalty = getattr(model, "penalty", "deprecated")
         C = np.inf if penalty is None else model.C
@@ -95,7 +97,7 @@ class Logistic(Classifier):
         solver = self.problems[0].solver
         # One row on the wrong side would alone cost log 2.
         least = max(np.log(2) / self.counts.sum(), solver.stopping.rounding)
-        if not (solver.penalty.l1 or solver.penalty.l2) and solver.best.value < least:
+        if solver.penalty.is_zero and solver.best.value < least:
             self.context.fold.run.warn(
                 "The classes are separable, so LogisticRegression without a penalty has no "
                 "optimum, and the size of its coefficients is arbitrary. Use a finite C.",
@@ -108,7 +110,7 @@ class SupportVectors(Classifier):
     def suits(cls, estimator: Any) -> bool:
         return bool(estimator.loss == "squared_hinge" and estimator.multi_class == "ovr")
 
-    def objectives(self, totals: Array) -> list[Objective]:
+    def objectives(self, totals: Array) -> list[ConvexObjective]:
         weights, numbers = self.class_weights(totals), np.arange(len(totals))
         if len(totals) == 2:
             return [self._against_rest(1, weights, totals)]
@@ -118,7 +120,7 @@ class SupportVectors(Classifier):
             for one in numbers.tolist()
         ]
 
-    def _against_rest(self, positive: int, weights: Array, totals: Array) -> Objective:
+    def _against_rest(self, positive: int, weights: Array, totals: Array) -> ConvexObjective:
         model, labels = self.estimator, self.labels(weights, positive)
         objective = self.objective(SquaredHinge(), labels, totals, model.C, model.penalty == "l1")
         return self.as_liblinear(objective, positive)

@@ -7,9 +7,9 @@ from scipy import sparse
 
 from oocml.learners.models.optimum.derivatives import Derivatives
 from oocml.learners.models.optimum.evaluation import Query
-from oocml.learners.models.optimum.hessians import Form, choose_form
+from oocml.learners.models.optimum.hessians import HessianForm, choose_form
 from oocml.learners.models.optimum.losses import Array, Multinomial
-from oocml.learners.models.optimum.objective import Objective, TrainingData
+from oocml.learners.models.optimum.objective import ConvexObjective, TrainingData
 
 
 class Coordinates:
@@ -19,7 +19,7 @@ class Coordinates:
     that no training row has are left out.
     """
 
-    def __init__(self, objective: Objective, data: TrainingData) -> None:
+    def __init__(self, objective: ConvexObjective, data: TrainingData) -> None:
         survey, penalty, n_outputs = data.survey, objective.penalty, objective.loss.n_outputs
         self.objective, self.weights = objective, survey.plan.weights
         self.used, self.places = survey.used, survey.places
@@ -32,10 +32,8 @@ class Coordinates:
         )
 
         # Of many minima, steps that scale all columns alike find the shortest, like scikit-learn.
-        has_many_minima = not (penalty.l1 or penalty.l2) and (
-            is_sparse or survey.plan.n_rows <= n_features
-        )
-        self.seeks_shortest = has_many_minima and self.form is Form.DIAGONAL
+        has_many_minima = penalty.is_zero and (is_sparse or survey.plan.n_rows <= n_features)
+        self.seeks_shortest = has_many_minima and self.form is HessianForm.DIAGONAL
         if objective.bias and not penalty.on_intercept:
             stays_sparse = is_sparse and not self.seeks_shortest
             self.centre = np.where(mean**2 > variance, mean, 0) if stays_sparse else mean
@@ -47,10 +45,12 @@ class Coordinates:
         self.units = np.append(np.ones(n_features) / scale, objective.bias)
         self.means = np.append(self.centre - offset, 0) * self.units
 
+        # Single precision is twice as fast. It needs a penalty to hold collinear columns still.
         is_far = ((mean - self.centre) ** 2 > 1e3 * variance).any()
-        is_single = survey.sample.X.dtype == np.float32 and not (is_sparse or is_far)
-        is_single = is_single and objective.tol >= 1e-5 and not objective.is_relative
-        self.dtype, self.rounding = (np.float32, 2.5e-7) if is_single else (np.float64, 2e-14)
+        is_lenient = objective.tol >= 1e-5 and not (objective.is_relative or penalty.is_zero)
+        is_single = survey.sample.X.dtype == np.float32 and is_lenient and not (is_sparse or is_far)
+        self.dtype = np.dtype(np.float32 if is_single else np.float64)
+        self.rounding = 2.5e-7 if is_single else 2e-14
 
     def _in_use(self, values: Array | float) -> Array | float:
         return (
@@ -78,7 +78,7 @@ class Coordinates:
     def derivatives(self, sums: Derivatives, total: float) -> tuple[float, Array, list[Array]]:
         """The mean loss, with its gradient and any Hessian by the entries of a point."""
         loss, gradient, hessian = sums.result()
-        if hessian and self.form is Form.DIAGONAL:
+        if hessian and self.form is HessianForm.DIAGONAL:
             hessian = [hessian[0] * self.units**2 / total]
             if self.seeks_shortest:
                 hessian[0][:, :-1] = hessian[0][:, :-1].max(initial=0)

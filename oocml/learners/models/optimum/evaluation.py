@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from oocml.engine.batch import FoldBatch
 from oocml.learners.models.optimum import hessians
-from oocml.learners.models.optimum.hessians import Form
+from oocml.learners.models.optimum.hessians import HessianForm
 from oocml.learners.models.optimum.losses import Array, Loss, Multinomial
 from oocml.learners.models.optimum.matrix import DesignMatrix
 from oocml.learners.models.optimum.targets import Target
@@ -29,8 +30,8 @@ class Query:
     centre: Array
     places: Array | None  # for wide sparse X: where in `coef` each column that is in use stands
     centred: Array  # for wide sparse X: the columns whose centre is not zero
-    dtype: type  # of the products
-    form: Form | None  # of the Hessian, if one is wanted
+    dtype: np.dtype[Any]  # of the products
+    form: HessianForm | None  # of the Hessian, if one is wanted
     rate: float  # the share of the rows that the Hessian is estimated from
 
     @cached_property
@@ -96,7 +97,7 @@ class Evaluator:
         y, weights = self._encode(query.target)
         weights = np.ones(len(self.y)) if weights is None else weights
         curvature = query.loss.curvature(raw, y)
-        if query.form is Form.DIAGONAL:
+        if query.form is HessianForm.DIAGONAL:
             return [self.X.sandwich_diagonal(curvature * weights, centre)]
         rows, trace = np.arange(len(weights)), curvature.sum(axis=0) * weights
         if query.rate < 1 and trace.any():
@@ -105,5 +106,5 @@ class Evaluator:
         if not isinstance(query.loss, Multinomial):
             return [self.X.sandwich(curvature[0] * weights, centre, rows)]
         coupling = query.loss.probabilities(raw) * np.sqrt(weights)
-        form = hessians.full if query.form is Form.FULL else hessians.kronecker
+        form = hessians.full if query.form is HessianForm.FULL else hessians.kronecker
         return form(self.X, centre, rows, curvature * weights, coupling)

@@ -21,9 +21,9 @@ from oocml.learners.base import Fit, FitContext, NoRoomForModel, PerRow
 from oocml.learners.models.optimum.derivatives import Derivatives
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.matrix import as_matrix
-from oocml.learners.models.optimum.objective import Objective, TrainingData
+from oocml.learners.models.optimum.objective import ConvexObjective, TrainingData
 from oocml.learners.models.optimum.problem import Problem
-from oocml.learners.models.optimum.survey import Survey, SurveyPlan
+from oocml.learners.models.optimum.survey import RowSurvey, SurveyPlan
 
 _LEAST_MATRIX_BYTES = 1 << 19
 _SMALL_SUMS = 1 << 17  # numbers, of which every part of a fold can afford a copy
@@ -52,7 +52,7 @@ class Optimum(Fit):
         self.problems: list[Problem] = []
         self.summaries: list[Summary[Derivatives]] = []
         self.seconds, self.bytes_held = 0.0, 0
-        self.survey: Summary[Survey] | None = self._shared_survey(self.survey_plan())
+        self.survey: Summary[RowSurvey] | None = self._shared_survey(self.survey_plan())
         self.waiting = [self.survey]
 
     @classmethod
@@ -75,15 +75,15 @@ class Optimum(Fit):
 
     def survey_plan(self) -> SurveyPlan:
         fold = self.context.fold
-        return SurveyPlan(
-            float(f"{fold.rows.size:.2g}"), fold.allowance, fold.run.seed, self.weights
-        )
+        is_shared = len(fold.parts) > 1 and not self.context.before.training
+        max_bytes = fold.allowance * (2 if is_shared else 1)
+        return SurveyPlan(float(f"{fold.rows.size:.2g}"), max_bytes, fold.run.seed, self.weights)
 
     def stand_in_y(self) -> Array:
         """A few valid targets, which show the estimator's own `fit` the form of y."""
         return np.ones(2)
 
-    def objectives(self, totals: Array) -> list[Objective]:
+    def objectives(self, totals: Array) -> list[ConvexObjective]:
         """Given the sum of the rows' weights, for each class if there are classes."""
         raise NotImplementedError
 
@@ -133,16 +133,16 @@ class Optimum(Fit):
     def time_spent(self) -> float:
         return self.seconds
 
-    def _shared_survey(self, plan: SurveyPlan) -> Summary[Survey]:
+    def _shared_survey(self, plan: SurveyPlan) -> Summary[RowSurvey]:
         """The candidates on a fold then hold one sample."""
         context, fits = self.context, self.context.fold.fits
         self.survey_key = plan, context.before
         if self.survey_key not in fits:
-            fits[self.survey_key] = context.summarize(partial(Survey, plan), context.fields)
-        found: Summary[Survey] = fits[self.survey_key]
+            fits[self.survey_key] = context.summarize(partial(RowSurvey, plan), context.fields)
+        found: Summary[RowSurvey] = fits[self.survey_key]
         return found
 
-    def _start(self, summary: Summary[Survey]) -> None:
+    def _start(self, summary: Summary[RowSurvey]) -> None:
         survey, fold, memory = summary.result, self.context.fold, self.context.memory
         self.survey, self.seconds, self.example = None, summary.seconds, survey.example
         fold.fits.pop(self.survey_key, None)

@@ -9,10 +9,10 @@ from sklearn.linear_model import GammaRegressor, PoissonRegressor
 
 from oocml.learners.models.optimum.fit import Optimum
 from oocml.learners.models.optimum.losses import Array, Squared, Tweedie
-from oocml.learners.models.optimum.objective import Objective
+from oocml.learners.models.optimum.objective import ConvexObjective
 from oocml.learners.models.optimum.penalty import Penalty
 from oocml.learners.models.optimum.survey import SurveyPlan
-from oocml.learners.models.optimum.targets import Values
+from oocml.learners.models.optimum.targets import TargetColumn
 
 
 class GeneralizedLinear(Optimum):
@@ -28,11 +28,15 @@ class GeneralizedLinear(Optimum):
             return plan
         return replace(plan, y_must_be="positive" if power >= 2 else "non-negative")
 
-    def objectives(self, totals: Array) -> list[Objective]:
+    def objectives(self, totals: Array) -> list[ConvexObjective]:
         model, (power, has_log_link) = self.estimator, _family(self.estimator)
         loss = Tweedie(power=power) if has_log_link else Squared()
         penalty, bias = Penalty(l2=model.alpha), float(model.fit_intercept)
-        return [Objective(loss, Values(), totals.sum(), penalty, bias, model.tol, model.max_iter)]
+        return [
+            ConvexObjective(
+                loss, TargetColumn(), totals.sum(), penalty, bias, model.tol, model.max_iter
+            )
+        ]
 
 
 def _family(estimator: Any) -> tuple[float, bool]:

@@ -13,18 +13,18 @@ _MOST_COUPLED = 1024  # coefficients of several classes; a row costs the square 
 _ROWS_AT_ONCE = 512
 
 
-class Form(Enum):
+class HessianForm(Enum):
     FULL = auto()  # coefficients × coefficients
     KRONECKER = auto()  # features × features, and classes × classes
     DIAGONAL = auto()
 
 
-def choose_form(n_outputs: int, n_features: int, max_bytes: float) -> Form:
+def choose_form(n_outputs: int, n_features: int, max_bytes: float) -> HessianForm:
     """The largest whose matrices have at most this size."""
     side = min(WIDEST_MATRIX, (max_bytes / 8) ** 0.5)
     if n_outputs * (n_features + 1) <= (side if n_outputs == 1 else min(side, _MOST_COUPLED)):
-        return Form.FULL
-    return Form.KRONECKER if max(n_outputs, n_features + 1) <= side else Form.DIAGONAL
+        return HessianForm.FULL
+    return HessianForm.KRONECKER if max(n_outputs, n_features + 1) <= side else HessianForm.DIAGONAL
 
 
 def full(

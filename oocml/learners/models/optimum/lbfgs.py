@@ -56,7 +56,8 @@ class LBFGS:
         return n_passes.bit_count() == 1  # the curvature changes most in the first steps
 
     def update(self, step: Array, change: Array) -> None:
-        self.pairs.append((step, change))
+        # They only steer the steps, so single precision costs no accuracy.
+        self.pairs.append((step.astype(np.float32), change.astype(np.float32)))
 
     def direction(self, point: Array, gradient: Array) -> tuple[Array, Array | None]:
         if self.penalty.is_smooth:
@@ -78,7 +79,7 @@ class LBFGS:
             return whole
 
         pairs = [(step.ravel()[places], change.ravel()[places]) for step, change in self.pairs]
-        history = [(s, y, product) for s, y in pairs if (product := s @ y) > 0]
+        history = [(s, y, product) for s, y in pairs if (product := float(s @ y)) > 0]
         solution, factors = values.ravel()[places].copy(), []
         for step, change, product in reversed(history):
             factors.append(step @ solution / product)

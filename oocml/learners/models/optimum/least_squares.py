@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from sklearn.linear_model import ElasticNet
 from oocml.learners.models.optimum.classifiers import Classifier
 from oocml.learners.models.optimum.fit import Optimum, like
 from oocml.learners.models.optimum.losses import Array, Squared
-from oocml.learners.models.optimum.objective import Objective
+from oocml.learners.models.optimum.objective import ConvexObjective
 from oocml.learners.models.optimum.penalty import Penalty
 from oocml.learners.models.optimum.problem import Problem
-from oocml.learners.models.optimum.targets import Labels, Values
+from oocml.learners.models.optimum.targets import Target, TargetColumn
 
 _MOST_PASSES = 1000  # where the estimator sets no limit
 
@@ -27,8 +28,8 @@ class WideRegression(Optimum):
         shape = self.context.fold.run.data.field("y").spec.shape
         return np.multiply.outer([0.0, 1.0], np.ones(shape))
 
-    def objectives(self, totals: Array) -> list[Objective]:
-        targets = [Values(column) for column in range(self.context.fold.targets.n_outputs)]
+    def objectives(self, totals: Array) -> list[ConvexObjective]:
+        targets = [TargetColumn(column) for column in range(self.context.fold.targets.n_outputs)]
         return _objectives(self.estimator, targets, totals.sum())
 
     def finish(self) -> None:
@@ -41,18 +42,18 @@ class WideRegression(Optimum):
 
 
 class WideRidgeClassifier(Classifier):
-    def objectives(self, totals: Array) -> list[Objective]:
+    def objectives(self, totals: Array) -> list[ConvexObjective]:
         weights, positives = self.class_weights(totals), range(len(totals))
         targets = [self.labels(weights, each) for each in positives[len(totals) == 2 :]]
-        return _objectives(self.estimator, targets, totals @ weights)
+        return _objectives(self.estimator, targets, float(totals @ weights))
 
 
-def _objectives(model: Any, targets: list[Values] | list[Labels], total: float) -> list[Objective]:
+def _objectives(model: Any, targets: Sequence[Target], total: float) -> list[ConvexObjective]:
     # ElasticNet sets its penalty against the mean loss, and Ridge against the sum.
     l1_ratio, divisor = (model.l1_ratio, 1) if isinstance(model, ElasticNet) else (0, total)
     alphas = np.broadcast_to(np.ravel(getattr(model, "alpha", 0)), len(targets)) / divisor
     return [
-        Objective(
+        ConvexObjective(
             Squared(),
             target,
             total,

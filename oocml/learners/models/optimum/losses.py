@@ -82,7 +82,8 @@ class Binomial(Loss):
         return curvature
 
     def link(self, mean: Array) -> Array:
-        return 2 * np.arctanh(mean.clip(_LEAST_MEAN - 1, 1 - _LEAST_MEAN))
+        raw: Array = 2 * np.arctanh(mean.clip(_LEAST_MEAN - 1, 1 - _LEAST_MEAN))
+        return raw
 
 
 class Multinomial(Loss):
@@ -102,8 +103,9 @@ class Multinomial(Loss):
         return odds
 
     def curvature(self, raw: Array, y: Array) -> Array:
-        probabilities = self.probabilities(raw)
-        return probabilities * (1 - probabilities)
+        curvature = self.probabilities(raw)
+        curvature *= 1 - curvature
+        return curvature
 
     def link(self, mean: Array) -> Array:
         raw: Array = np.log(np.maximum(mean, _LEAST_MEAN))

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from oocml.learners.models.optimum.losses import Array, Loss
 from oocml.learners.models.optimum.penalty import Penalty
-from oocml.learners.models.optimum.survey import Survey
+from oocml.learners.models.optimum.survey import RowSurvey
 from oocml.learners.models.optimum.targets import Target
 
 
 @dataclass(frozen=True)
-class Objective:
+class ConvexObjective:
     """The sum of the rows' weighted losses over `total_weight`, plus a penalty."""
 
     loss: Loss
@@ -28,7 +28,7 @@ class Objective:
 class TrainingData:
     """The model sees `(X - offset) / scale`."""
 
-    survey: Survey
+    survey: RowSurvey
     max_bytes: float  # for each of the solver's matrices
     offset: Array | float = 0.0
     scale: Array | float = 1.0

@@ -19,6 +19,10 @@ class Penalty:
     positive: bool = False  # coefficients may not be negative
 
     @property
+    def is_zero(self) -> bool:
+        return not (self.l1 or self.l2)
+
+    @property
     def is_smooth(self) -> bool:
         return not (self.l1 or self.positive)
 

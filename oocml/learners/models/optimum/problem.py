@@ -8,10 +8,10 @@ from oocml.learners.models.optimum.bfgs import BFGS
 from oocml.learners.models.optimum.coordinates import Coordinates
 from oocml.learners.models.optimum.derivatives import Derivatives
 from oocml.learners.models.optimum.evaluation import Query
-from oocml.learners.models.optimum.hessians import Form
+from oocml.learners.models.optimum.hessians import HessianForm
 from oocml.learners.models.optimum.lbfgs import LBFGS
 from oocml.learners.models.optimum.losses import Array
-from oocml.learners.models.optimum.objective import Objective, TrainingData
+from oocml.learners.models.optimum.objective import ConvexObjective, TrainingData
 from oocml.learners.models.optimum.solver import Solver, Stopping
 from oocml.learners.models.optimum.start import SampleProblem
 
@@ -24,17 +24,19 @@ class Problem:
 
     fallback: Array | None = None  # where to start again if the sample has misled
 
-    def __init__(self, objective: Objective, data: TrainingData) -> None:
+    def __init__(self, objective: ConvexObjective, data: TrainingData) -> None:
         self.objective, self.coordinates = objective, Coordinates(objective, data)
         form, (n_outputs, width) = self.coordinates.form, self.coordinates.shape
         size = n_outputs * width
-        side = {Form.FULL: size, Form.KRONECKER: width, Form.DIAGONAL: 0}[form]
-        n_pairs = 0 if form is Form.FULL else int(np.clip(data.max_bytes / (4 * size), 5, 30))
+        side = {HessianForm.FULL: size, HessianForm.KRONECKER: width, HessianForm.DIAGONAL: 0}[form]
+        n_pairs = (
+            0 if form is HessianForm.FULL else int(np.clip(data.max_bytes / (8 * size), 5, 30))
+        )
         self.hessian_rate = _HESSIAN_ROWS * side / data.survey.plan.n_rows
-        self.nbytes = 8 * (2 * side**2 + (_VECTORS + 2 * n_pairs) * size)
+        self.nbytes = 8 * (2 * side**2 + (_VECTORS + n_pairs) * size)
 
         on_sample = SampleProblem(self.coordinates, data.survey.sample)
-        model = on_sample.bfgs() if form is Form.FULL else LBFGS(objective.penalty, n_pairs)
+        model = on_sample.bfgs() if form is HessianForm.FULL else LBFGS(objective.penalty, n_pairs)
         if on_sample.is_worth_solving():
             self.solver = self._solver(on_sample.minimum(), model)
             # A small sample's Hessian would cost more passes than a better one costs time.

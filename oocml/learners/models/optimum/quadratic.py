@@ -27,7 +27,7 @@ def _active_set_minimum(hessian: Array, point: Array, gradient: Array, penalty: 
         while (backward := (point == 0) & (direction * orthant < 0)).any():
             free &= ~backward
             direction = -_solve(hessian, subgradient, free)
-        if -np.vdot(subgradient, direction) <= 1e-8 * gain:
+        if -float(np.vdot(subgradient, direction)) <= 1e-8 * gain:
             break
         moved = _search(hessian, point, subgradient, direction, orthant)
         step = moved - point

@@ -9,13 +9,13 @@ import numpy as np
 from oocml.learners.models.optimum.bfgs import BFGS
 from oocml.learners.models.optimum.coordinates import Coordinates
 from oocml.learners.models.optimum.derivatives import Derivatives
-from oocml.learners.models.optimum.hessians import Form
+from oocml.learners.models.optimum.hessians import HessianForm
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.sample import WeightedSample
 from oocml.learners.models.optimum.solver import Solver, Stopping
 
 _LEAST_ROWS = 4  # for each coefficient; fewer give a worse start than none
-_MOST_STEPS = 20
+_FEW_STEPS, _MOST_STEPS = 4, 20
 
 
 class SampleProblem:
@@ -41,8 +41,10 @@ class SampleProblem:
         return BFGS(coordinates.objective.penalty, coordinates.rounding, scales)
 
     def is_worth_solving(self, every: int = 1) -> bool:
-        n_rows = np.count_nonzero(self.weights[::every])
-        return self.coordinates.form is Form.FULL and n_rows >= _LEAST_ROWS * self.constant.size
+        n_rows = int(np.count_nonzero(self.weights[::every]))
+        return (
+            self.coordinates.form is HessianForm.FULL and n_rows >= _LEAST_ROWS * self.constant.size
+        )
 
     def minimum(self) -> Array:
         """The long first steps use an eighth of the rows."""
@@ -64,8 +66,9 @@ class SampleProblem:
         solver = Solver(
             start, model, Stopping(np.inf, error / 4, _MOST_STEPS, coordinates.rounding)
         )
-        solver.wants_hessian = start is self.constant
         while not solver.done:
+            # The Hessian from fewer rows is usually good enough for the few steps that remain.
+            solver.wants_hessian &= start is self.constant or solver.n_passes >= _FEW_STEPS
             point = solver.point
             loss, gradient, hessian = self._derivatives(point, sample, every, solver.wants_hessian)
             if hessian:

@@ -43,7 +43,7 @@ def class_boosts(counts: Array) -> tuple[float, ...]:
     return tuple((2 ** np.round(np.log2(boosts))).tolist())
 
 
-class Survey(Statistic):
+class RowSurvey(Statistic):
     """Rare classes, rare one-hot levels and outliers are preferred for the sample."""
 
     largest_group = 1024
@@ -56,7 +56,7 @@ class Survey(Statistic):
         self.pieces: list[WeightedSample] = []  # none ever changes, so merging may share them
 
     def group(self) -> Hashable:
-        return Survey
+        return RowSurvey
 
     def add(self, batch: FoldBatch) -> None:
         self.consume_group([self], batch)[0]()

@@ -11,7 +11,7 @@ from oocml.learners.models.optimum.losses import Array
 
 
 @dataclass(frozen=True)
-class Values:
+class TargetColumn:
     """One column of y."""
 
     column: int = 0
@@ -21,7 +21,7 @@ class Values:
 
 
 @dataclass(frozen=True)
-class Labels:
+class TargetClasses:
     """Classes as -1 and 1 if one of them is `positive`, and otherwise one-hot."""
 
     classes: tuple[Any, ...]  # sorted
@@ -38,4 +38,4 @@ class Labels:
         return np.searchsorted(self.classes, y) == np.arange(len(self.classes))[:, None], weights
 
 
-Target: TypeAlias = Values | Labels
+Target: TypeAlias = TargetColumn | TargetClasses
