@@ -329,6 +329,11 @@ def test_a_column_far_from_zero_loses_no_accuracy(model, form):
     assert ours.coef_[..., :8] == pytest.approx(theirs.coef_, abs=1e-5)
 
 
+def test_a_scaler_is_taken_in_the_precision_that_it_works_in():
+    X = table(0)
+    check(LogisticRegression(), (X + 3e6).astype(np.float32), labels(X), scaler=StandardScaler())
+
+
 @pytest.mark.parametrize("C", [1, 1e4])
 def test_rare_levels_and_classes_cost_few_passes(C):
     rng = np.random.default_rng(0)

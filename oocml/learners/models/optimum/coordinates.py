@@ -52,12 +52,9 @@ class Coordinates:
         self.dtype = np.dtype(np.float32 if is_single else np.float64)
         self.rounding = 2.5e-7 if is_single else 2e-14
 
-    def _in_use(self, values: Array | float) -> Array | float:
-        return (
-            values[self.used]
-            if isinstance(values, np.ndarray) and self.used is not None
-            else values
-        )
+    def _in_use(self, values: Array | float) -> Array:
+        array = np.asarray(values, float)
+        return array[self.used] if array.ndim and self.used is not None else array
 
     def query(self, point: Array, *, with_hessian: bool, rate: float = 1.0) -> Query:
         unscaled = point * self.units

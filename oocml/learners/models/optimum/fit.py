@@ -150,7 +150,8 @@ class Optimum(Fit):
             raise ValueError("Every training row has a sample_weight of 0. Give some a weight.")
         offset, scale = (self.scaler and self.scaler.affine()) or (0.0, 1.0)
         max_bytes = max(_LEAST_MATRIX_BYTES, fold.run.budget.memory // 16)
-        data = TrainingData(survey, max_bytes, offset, scale)
+        # The scaler will subtract its offset in the precision of X.
+        data = TrainingData(survey, max_bytes, np.asarray(offset, survey.sample.X.dtype), scale)
         problems = [Problem(objective, data) for objective in self.objectives(survey.totals)]
         self.bytes_held = sum(problem.nbytes for problem in problems)
         if memory is not None and not memory.admit(self.bytes_held):

@@ -34,6 +34,8 @@ class DesignMatrix:
     Of wide sparse data only the `columns` in use are kept, with those that are `centred`.
     """
 
+    X: Any
+
     def __init__(self, X: Any, dtype: np.dtype[Any], centred: Array) -> None:
         X = as_matrix(X).astype(dtype, copy=False)
         self.dtype, self.is_sparse = dtype, sparse.issparse(X)
