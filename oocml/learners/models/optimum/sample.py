@@ -1,0 +1,59 @@
+"""A weighted sample of the training rows, and what it says of the columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from oocml.engine.batch import FoldBatch
+from oocml.learners.models.optimum.losses import Array
+
+
+class ColumnMoments(NamedTuple):
+    mean: Array
+    variance: Array
+    deviation: Array  # the mean absolute one
+
+
+@dataclass(frozen=True)
+class WeightedSample:
+    """Its weights make it stand for all rows."""
+
+    rows: Array
+    X: Any
+    y: Array
+    weights: Array
+
+    @property
+    def batch(self) -> FoldBatch:
+        return FoldBatch(self.rows, self.X, self.y, {"sample_weight": self.weights})
+
+    def thinned(self, every: int) -> WeightedSample:
+        fields = self.rows, self.X, self.y, self.weights
+        return self if every == 1 else WeightedSample(*(each[::every].copy() for each in fields))
+
+    @cached_property
+    def moments(self) -> ColumnMoments:
+        X, weights = self.X, self.weights if self.weights.any() else np.ones(len(self.y))
+        shares = weights / weights.sum()
+        if not sparse.issparse(X):
+            return _dense_moments(X, shares.astype(X.dtype))
+        mean = shares @ X
+        moments = ColumnMoments(mean, shares @ X.astype(float) ** 2 - mean**2, shares @ abs(X))
+        far = np.flatnonzero(mean**2 > moments.variance)  # there the difference has lost digits
+        for values, exact in zip(moments, _dense_moments(X[:, far].toarray(), shares), strict=True):
+            values[far] = exact
+        return moments
+
+
+def _dense_moments(X: Array, shares: Array) -> ColumnMoments:
+    deviations = (X - X[0]).astype(shares.dtype, copy=False)  # a constant column's mean is exact
+    mean = shares @ deviations
+    deviations -= mean
+    absolute = shares @ np.abs(deviations, out=deviations)
+    variance = shares @ np.square(deviations, out=deviations)
+    return ColumnMoments(X[0] + mean.astype(float), variance.astype(float), absolute.astype(float))
