@@ -27,7 +27,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, Stan
 from sklearn.svm import LinearSVC
 
 import oocml
-from oocml.learners.models.optimum.least_squares import WideRegression, WideRidgeClassifier
+from oocml.learners.models.exact.products import FoldProducts
 from oocml.learners.registry import BY_CLASS
 from oocml.sources.batches import nbytes
 from tests.objectives import objective
@@ -207,9 +207,7 @@ def test_too_many_classes_for_a_matrix(l1_ratio):
 
 @pytest.fixture
 def wide_least_squares(monkeypatch):
-    for kind in (LinearRegression, Ridge, Lasso, ElasticNet):
-        monkeypatch.setitem(BY_CLASS, kind, WideRegression)
-    monkeypatch.setitem(BY_CLASS, RidgeClassifier, WideRidgeClassifier)
+    monkeypatch.setattr(FoldProducts, "is_too_wide", True)
 
 
 @pytest.mark.parametrize(

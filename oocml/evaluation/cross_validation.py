@@ -56,7 +56,7 @@ def cross_validate_ooc(
     Parameters
     ----------
     estimator
-        An estimator with `partial_fit`, XGBoost's, a search, or a Pipeline that ends in one. It
+        A linear model, one with `partial_fit`, XGBoost's, a search, or a Pipeline of those. It
         is never changed.
     X
         A loader; or a view or any container, which gets a default loader.

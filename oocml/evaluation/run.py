@@ -170,7 +170,8 @@ class Run:
         *steps, last = (part for part in parts.walk() if not part.parts)
         if last.fit is InMemory and all(step.fit is Scaling for step in steps):
             budget = self.plan.budget
-            check_fits(last.estimator, budget.layout.batch_bytes, n_rows, budget.memory)
+            row_bytes = budget.layout.batch_bytes + 8  # with the row's number
+            check_fits(last.estimator, row_bytes, n_rows, budget.memory)
 
     def _spread_targets(self, are_classes: bool) -> None:
         strata = self.targets.strata(are_classes=are_classes)

@@ -17,8 +17,7 @@ from oocml.learners.estimators import has_own_fit, is_native, with_nested
 _ONE_STEP = (BernoulliRBM, MiniBatchDictionaryLearning, MiniBatchKMeans, MiniBatchNMF)
 _INSTEAD = {
     "SearchCV": "oocml's search of that name",
-    "LogisticRegression": 'SGDClassifier(loss="log_loss")',
-    "SVC": 'SGDClassifier(loss="hinge"), after Nystroem for a kernel',
+    "SVC": "LinearSVC, after Nystroem for a kernel",
     "SVR": 'SGDRegressor(loss="epsilon_insensitive")',
     "OneClassSVM": "SGDOneClassSVM",
     "MLP": 'the solver "adam" or "sgd"',
@@ -32,9 +31,9 @@ _INSTEAD = {
 def cannot_stream(estimator: Any) -> TypeError:
     name = type(estimator).__name__
     if is_classifier(estimator):
-        usual = "SGDClassifier or MLPClassifier"
+        usual = "LogisticRegression, SGDClassifier or MLPClassifier"
     elif is_regressor(estimator):
-        usual = "SGDRegressor or MLPRegressor"
+        usual = "Ridge, SGDRegressor or MLPRegressor"
     else:
         usual = "MiniBatchKMeans" if is_clusterer(estimator) else "an estimator that has it"
     inner = getattr(estimator, "estimator", None)

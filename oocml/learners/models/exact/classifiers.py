@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
 from oocml.engine.learner import Learner
-from oocml.learners.base import FitContext
+from oocml.learners.base import Fit, FitContext
 from oocml.learners.models.exact.checks import fit_on_labels
 from oocml.learners.models.exact.discriminant import fit_discriminant
 from oocml.learners.models.exact.fit import FromProducts
 from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.linear import fit_ridge_classifier
 from oocml.learners.models.exact.regressors import ExactRidgeCV
+from oocml.learners.models.in_memory import InMemory
+from oocml.learners.models.optimum.least_squares import WideRidgeClassifier
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.fitted import Fitted
 from oocml.statistics.cross_products import TargetCoding
@@ -46,6 +48,8 @@ class ExactClassifier(FromProducts):
 
 
 class ExactRidgeClassifier(ExactClassifier):
+    when_wide: ClassVar[type[Fit]] = WideRidgeClassifier
+
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         labels = context.fold.targets.per_output
@@ -59,6 +63,8 @@ class ExactRidgeClassifier(ExactClassifier):
 
 
 class ExactRidgeClassifierCV(ExactRidgeClassifier, ExactRidgeCV):
+    when_wide = InMemory
+
     @classmethod
     def suits(cls, estimator: Any) -> bool:
         return estimator.cv is estimator.scoring is None and not estimator.store_cv_results

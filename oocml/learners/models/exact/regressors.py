@@ -5,23 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from oocml.engine.learner import Learner
 from oocml.engine.statistic import Summary
-from oocml.learners.base import FitContext
+from oocml.learners.base import Fit, FitContext
 from oocml.learners.models.exact import ridge_cv
 from oocml.learners.models.exact.elastic_net_cv import fit_elastic_net_cv
 from oocml.learners.models.exact.fit import FromProducts
 from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.linear import fit_linear
+from oocml.learners.models.in_memory import InMemory
+from oocml.learners.models.optimum.least_squares import WideRegression
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.fitted import Fitted
 
 
 class ExactRegressor(FromProducts):
+    when_wide: ClassVar[type[Fit]] = WideRegression
+
     @classmethod
     def suits(cls, estimator: Any) -> bool:
         # A Gram matrix of the user's belongs to some one set of rows.
@@ -48,6 +52,8 @@ class ExactRegressor(FromProducts):
 
 
 class ExactElasticNetCV(ExactRegressor):
+    when_wide = InMemory
+
     def __init__(self, estimator: Any, context: FitContext) -> None:
         if (n_outputs := context.fold.targets.n_outputs) > 1:
             name = type(estimator).__name__
@@ -65,6 +71,7 @@ class ExactElasticNetCV(ExactRegressor):
 
 
 class ExactRidgeCV(ExactRegressor):
+    when_wide = InMemory
     errors: Summary[ridge_cv.LeaveOneOutErrors] | None = None
 
     @classmethod

@@ -15,6 +15,8 @@ from oocml.learners.models.optimum.objective import ConvexObjective
 from oocml.learners.models.optimum.penalty import Penalty
 from oocml.learners.models.optimum.survey import SurveyPlan, class_boosts
 from oocml.learners.models.optimum.targets import TargetClasses
+from oocml.learners.models.responses import FittedLinear
+from oocml.scoring.fitted import Fitted
 
 _NEVER = -1e30  # the intercept of a class that the training rows lack
 
@@ -68,6 +70,9 @@ class Classifier(Optimum):
             bias=objective.bias * self.estimator.intercept_scaling,
             tol=objective.tol * min(share, 1 - share),
         )
+
+    def fitted(self) -> Fitted:
+        return FittedLinear(**vars(super().fitted()))
 
     def coefficients(self) -> tuple[Array, Array]:
         coef, intercept = super().coefficients()
