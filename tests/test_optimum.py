@@ -79,15 +79,16 @@ def weights_for(y):
     return np.random.default_rng(4).integers(4, size=len(y)) * 0.7
 
 
-def loader_of(X, y, weights=None, times=3):
+def loader_of(X, y, weights=None, times=3, n_folds=1):
     """For data that is so many times the budget, in batches as large as that allows."""
     data = {"X": X, "y": y} | ({} if weights is None else {"sample_weight": weights})
     memory = nbytes(data) // times
-    return oocml.DataLoader(data, len(y) // (12 * times), memory=memory, num_workers=0)
+    return oocml.DataLoader(data, len(y) // ((5 + n_folds) * times), memory=memory, num_workers=0)
 
 
 def streamed(model, X, y, weights=None, times=3):
-    return oocml.Incremental(model, n_jobs=1).fit(loader_of(X, y, weights, times)).estimator_
+    loader = loader_of(X, y, weights, times, n_folds=6 if hasattr(model, "cv") else 1)
+    return oocml.Incremental(model, n_jobs=1).fit(loader).estimator_
 
 
 def in_memory(model, X, y, weights=None):

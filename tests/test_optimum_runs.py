@@ -34,7 +34,9 @@ def test_cross_validation_gives_the_scores_in_memory():
         scaled(class_weight="balanced"),
         {"logisticregression__sample_weight": weights_for(y)},
     )
-    ours = oocml.cross_val_score_ooc(model, loader_of(X, y, times=1), params=params, **LOG_LOSS)
+    ours = oocml.cross_val_score_ooc(
+        model, loader_of(X, y, times=1, n_folds=6), params=params, **LOG_LOSS
+    )
     theirs = model_selection.cross_val_score(model, X, y, params=params, **LOG_LOSS)
     assert ours == pytest.approx(theirs, abs=1e-6)
 
@@ -78,7 +80,9 @@ def test_a_fold_knows_nothing_of_its_test_rows(features):
 @pytest.mark.slow
 def test_threads_and_worker_processes_change_nothing():
     def scores(**options):
-        return oocml.cross_val_score_ooc(scaled(), loader_of(X, y, times=1), **LOG_LOSS, **options)
+        return oocml.cross_val_score_ooc(
+            scaled(), loader_of(X, y, times=1, n_folds=6), **LOG_LOSS, **options
+        )
 
     alone = scores(n_jobs=1)
     assert np.array_equal(scores(n_jobs=3), alone)
@@ -91,7 +95,9 @@ def test_a_class_that_a_fold_lacks_gets_no_probability(n_classes):
     classes = np.where(np.arange(len(X)) < 50, "a", np.array([*"bcd"])[labels(X, n_classes - 1)])
     options = {"cv": KFold(3), "method": "predict_proba"}
     with pytest.warns(UserWarning, match="lacks 'a'"):
-        ours = oocml.cross_val_predict_ooc(scaled(), loader_of(X, classes, times=1), **options)
+        ours = oocml.cross_val_predict_ooc(
+            scaled(), loader_of(X, classes, times=1, n_folds=6), **options
+        )
     theirs = scaled().fit(X[500:], classes[500:]).predict_proba(X[:500])
     assert ours[:500] == pytest.approx(np.insert(theirs, 0, 0, axis=1), abs=1e-4)
 
@@ -117,8 +123,22 @@ def test_a_search_resumes_from_its_checkpoint(tmp_path, monkeypatch):
     )
 
 
+def test_candidates_wait_when_their_solvers_do_not_fit_together(monkeypatch):
+    def run():
+        features = Recording(X)
+        loader = oocml.DataLoader((features, y), 200, memory="300kB")
+        search = oocml.GridSearchCV(scaled(), GRID, refit=False, **LOG_LOSS).fit(loader)
+        return search.cv_results_["mean_test_score"], features.rows_read
+
+    together, rows_read = run()
+    monkeypatch.setattr("oocml.learners.models.optimum.problem._VECTORS", 10**12)
+    in_turns, more_rows = run()
+    assert in_turns == pytest.approx(together, abs=1e-8)
+    assert more_rows > rows_read
+
+
 def test_nested_cross_validation():
-    loader = loader_of(X, y, times=1).data
+    loader = oocml.ObsView((X, y))
     ours = oocml.cross_val_score_ooc(
         oocml.GridSearchCV(scaled(), GRID, **LOG_LOSS), loader, **LOG_LOSS
     )
