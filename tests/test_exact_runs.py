@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import model_selection
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -136,6 +137,16 @@ def test_few_rows_too_wide_for_the_matrices_are_fitted_in_memory():
     )
     found = oocml.cross_val_score_ooc(model, wide, y[:30], cv=3)
     assert_allclose(found, model_selection.cross_val_score(model, wide, y[:30], cv=3), atol=1e-10)
+
+
+@pytest.mark.parametrize("model", [Ridge(10, tol=1e-10), RidgeClassifier(10, tol=1e-10)])
+def test_many_rows_too_wide_for_the_matrices_are_fitted_without_them(model):
+    wide = sparse.random_array((N, 5000), density=0.004, format="csr", rng=0)
+    y = wide @ np.random.default_rng(0).normal(size=5000) > 0
+    pipeline = make_pipeline(StandardScaler(with_mean=False, with_std=False), model)
+    loader = oocml.DataLoader((wide, y.astype(int)), memory="1MB")
+    found = oocml.Incremental(pipeline).fit(loader)
+    assert_allclose(found.estimator_[-1].coef_, pipeline.fit(wide, y)[-1].coef_, atol=1e-7)
 
 
 def test_halving_ends_with_the_scores_on_all_rows():
