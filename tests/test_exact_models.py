@@ -303,6 +303,12 @@ def test_float32_gives_float32_and_the_answer_of_float64(model):
     assert_allclose(found.coef_, expected.coef_, rtol=1e-6, atol=1e-7)
 
 
+def test_a_scalers_mean_is_rounded_to_float32_as_it_is_for_predictions():
+    X, y = regression()
+    X, model = (X + 1e6).astype(np.float32), make_pipeline(StandardScaler(), Ridge())
+    assert_allclose(fitted(model, X, y).predict(X), clone(model).fit(X, y).predict(X), atol=1e-3)
+
+
 # Inner folds follow the order of the rows.
 @pytest.mark.parametrize("model", [m for m in EVERY_KIND if not getattr(m, "cv", None)], ids=repr)
 def test_sorted_and_shuffled_rows_give_one_model(model):

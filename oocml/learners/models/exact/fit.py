@@ -102,7 +102,9 @@ class FromProducts(Fit):
 
     @property
     def affine(self) -> tuple[Any, Any]:
-        return (self.scaler and self.scaler.affine()) or (0.0, 1.0)
+        offset, scale = (self.scaler and self.scaler.affine()) or (0.0, 1.0)
+        # The scaler rounds its offset to the dtype of X, which far from 0 shifts every row.
+        return np.asarray(offset, as_table(self.products.example(self.scaler)).dtype), scale
 
     @property
     def inner(self) -> Fit | None:
