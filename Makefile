@@ -3,10 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP_FLAGS ?= -c constraints.txt
 
-.PHONY: test lint demo bench docs oldest
+.PHONY: test quick lint demo bench docs oldest
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+quick: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

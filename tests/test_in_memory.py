@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 import oocml
+from oocml.callbacks import History
 from tests.doubles import blobs
 
 X, y = blobs(3000)
@@ -73,3 +74,8 @@ def test_halving_fits_on_growing_subsets_beside_a_model_that_pauses():
         search.best_estimator_, X, y, cv=3, scoring="neg_brier_score"
     )
     assert search.best_score_ == pytest.approx(expected.mean(), abs=1e-4)
+
+
+def test_callbacks_that_would_not_be_called_give_a_warning():
+    with pytest.warns(UserWarning, match="Ridge has none"):
+        oocml.cross_validate_ooc(Ridge(), X, y, callbacks=[History()])

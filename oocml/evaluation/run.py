@@ -131,6 +131,11 @@ class Run:
         parts = self.review(estimator)
         if not self.callbacks:  # which may score with any column
             narrow(self.data, self.review.models)
+        elif parts.final.fit.method in ("exact", "optimum", "in memory"):
+            self.warn(
+                f"Callbacks follow epochs, and {type(parts.final.estimator).__name__} has none, so "
+                "they are not called for it. Leave them out."
+            )
         self.accelerated = accelerates(estimator, self.data, self.accelerate)
         self.plan = plan_for(self.data, [*training] * parts.inner_folds)
         self._check_fits_in_memory(parts, max(rows.size for rows in training))

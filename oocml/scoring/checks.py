@@ -13,7 +13,7 @@ from oocml.scoring.replay import Replay
 from oocml.scoring.scorers import OwnScore, last_step, make_replay, resolve, takes
 from oocml.sklearn_private import ScorerParts
 
-_MOST_CLASSES = 1000
+_MOST_CLASSES = 250  # made-up scores take the square of this, several times over
 
 
 def check_scorer(
@@ -71,7 +71,7 @@ def without_classes(replay: Replay, absent: Sequence[Any]) -> Exception | float 
 
 def _on_classes(replay: Replay, present: Any) -> Any:
     k, codes = len(replay.classes), np.tile(present, 2)
-    if k > _MOST_CLASSES:
+    if k > _MOST_CLASSES * (4 if replay.method == "predict" else 1):
         return None
     y = replay.classes[codes]
     response = y if replay.method == "predict" else (np.eye(k) / 2 + 0.5 / k)[codes]
