@@ -8,7 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from sklearn.linear_model import SGDClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -40,8 +40,8 @@ def main(n_rows: int = 1_500_000) -> None:
 
         began = time.perf_counter()
         loader = oocml.DataLoader(oocml.open(path, X="X", y="y"), memory=MEMORY)
-        model = make_pipeline(StandardScaler(), SGDClassifier(loss="log_loss"))
-        result = oocml.cross_validate_ooc(model, loader, cv=5, scoring=METRICS, epochs=1)
+        model = make_pipeline(StandardScaler(), LogisticRegression())
+        result = oocml.cross_validate_ooc(model, loader, cv=5, scoring=METRICS)
         seconds = time.perf_counter() - began
 
     for metric in METRICS:

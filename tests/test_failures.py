@@ -8,7 +8,6 @@ import pytest
 from sklearn.cluster import Birch
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import (
-    LogisticRegression,
     SGDClassifier,
     SGDRegressor,
 )
@@ -16,6 +15,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 import oocml
 from oocml import DataLoader, cross_val_score_ooc, cross_validate_ooc
@@ -87,7 +87,7 @@ def test_nan_that_a_model_rejects_is_named_by_row():
 @pytest.mark.parametrize(
     ("model", "options", "error", "message"),
     [
-        (LogisticRegression(), {}, TypeError, "LogisticRegression cannot.*SGDClassifier"),
+        (SVC(), {}, TypeError, "SVC cannot.*LinearSVC"),
         (make_pipeline(StandardScaler(), MLPClassifier(solver="lbfgs")), {}, TypeError, "adam"),
         (SGDClassifier, {}, TypeError, "not its class"),
         (scaled_sgd(alpha=-1), {}, ValueError, "'alpha' parameter"),

@@ -10,10 +10,11 @@ from sklearn import model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning
-from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.linear_model import SGDClassifier
 from sklearn.naive_bayes import BernoulliNB, GaussianNB
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
+from sklearn.svm import SVC
 
 import oocml
 from oocml.evaluation.search import base
@@ -119,7 +120,7 @@ class Fragile(SGDClassifier):
 
 @pytest.mark.parametrize("kind", [oocml.GridSearchCV, oocml.HalvingGridSearchCV])
 def test_failures_are_recorded_and_the_rest_go_on(kind):
-    models = [Fragile(alpha=2), SGDClassifier(alpha=-1), LogisticRegression(), Fragile(alpha=0.01)]
+    models = [Fragile(alpha=2), SGDClassifier(alpha=-1), SVC(), Fragile(alpha=0.01)]
     search = kind(Pipeline([("m", SGDClassifier())]), {"m": models}, cv=2, epochs=1)
     with pytest.warns(FitFailedWarning, match="6 of"):
         search.fit(small_loader())

@@ -82,6 +82,8 @@ def explain(
     The result has these as `steps` (a DataFrame), `passes`, `bytes_read`, `peak_memory`,
     `accelerated` and `warnings`. Medians may take a pass less or more, a `ColumnTransformer` with
     sparse output one more to measure its density, and halving two more for each further round.
+    Least squares often saves the passes of its scaler and its scoring, and an "optimum" fit takes
+    as many as it needs to converge.
     """
     with warnings.catch_warnings(record=True, action="always") as caught:
         session = Run(X, y, groups, params, run)
