@@ -26,6 +26,7 @@ class Step(Shared):
     in_all_folds = False  # it is not fitted, and equal to the same step of another fold
     is_thread_safe = False
     is_lazy = False  # it gives `LazyRows`, which take no memory
+    is_repeatable = False  # a row's output is the same in any batch, to the last bit
     has_even_rows = False  # its output's rows are all of much the same size
     seconds: float = 0.0
     row_bytes: float | None = None  # of its output, once that was measured

@@ -21,6 +21,7 @@ from oocml.engine.dataset import Dataset
 from oocml.engine.errors import record_failure
 from oocml.engine.learner import Learner, Reader, Request, Stage
 from oocml.engine.memory import WorkingMemory
+from oocml.engine.outputs import OutputCache
 from oocml.engine.progress import Progress
 from oocml.engine.pulling import Puller
 from oocml.engine.statistic import Accumulator, without_repeats
@@ -61,6 +62,7 @@ class Scan:
         self.n_threads, self.progress = n_threads, progress
         self.passes = 0
         self.copies: set[Copy] = set()
+        self._outputs = OutputCache(data, plan.budget.working_bytes // 2)
         self._libraries = ThreadpoolController()
 
     @contextmanager
@@ -148,7 +150,10 @@ class Scan:
             alike.setdefault((kind, reader.asked.rows, reader.seen), []).append(reader)
         may_cut = self.data.loader._batch_size == "auto"
         memory = WorkingMemory(self.plan.budget, may_cut=may_cut, limit_threads=limit_threads)
-        streams = [kind(group, self.data, memory) for (kind, _, _), group in alike.items()]
+        self._outputs.begin_pass()
+        streams = [
+            kind(group, self.data, memory, self._outputs) for (kind, _, _), group in alike.items()
+        ]
         with closing(self._buffers(readers[0].asked, streams)) as buffers:
             for buffer, shares in buffers:
                 yield [job for stream, share in shares for job in stream.jobs(buffer, share)]

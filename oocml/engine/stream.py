@@ -17,6 +17,7 @@ from oocml.engine.dataset import Dataset
 from oocml.engine.errors import record_failure, with_rows
 from oocml.engine.learner import Consumer, Reader, Stage, Step
 from oocml.engine.memory import WorkingMemory
+from oocml.engine.outputs import OutputCache
 from oocml.engine.statistic import Accumulator
 from oocml.engine.threads import Job
 from oocml.loading.batcher import Batcher, as_slice
@@ -50,6 +51,7 @@ class _Node:
     readers: list[Reader] = field(default_factory=list)
     branches: dict[Step, _Node] = field(default_factory=dict)
     measured: bool = False
+    is_repeatable: bool = True  # as all the steps up to here are
 
     def all_readers(self) -> Iterator[Reader]:
         yield from self.readers
@@ -60,13 +62,16 @@ class _Node:
 class Stream:
     """Serves readers that ask for the same rows from the same place on, a batch after another."""
 
-    def __init__(self, readers: Sequence[Reader], data: Dataset, memory: WorkingMemory) -> None:
-        self.readers, self.data, self.memory = readers, data, memory
+    def __init__(
+        self, readers: Sequence[Reader], data: Dataset, memory: WorkingMemory, cache: OutputCache
+    ) -> None:
+        self.readers, self.data, self.memory, self.cache = readers, data, memory, cache
         self.root = _Node()
         for reader in readers:
             node = self.root
             for step in reader.asked.steps:
-                node = node.branches.setdefault(step, _Node())
+                is_repeatable = node.is_repeatable and step.is_repeatable
+                node = node.branches.setdefault(step, _Node(is_repeatable=is_repeatable))
             node.readers.append(reader)
         requests = [reader.asked for reader in readers]
         self.rows, self.start = requests[0].rows, readers[0].seen
@@ -74,6 +79,7 @@ class Stream:
         self.fields = frozenset().union(*(request.fields for request in requests))
         self.stop = min(self.rows.size, max(request.stop or self.rows.size for request in requests))
         self.carries = requests[0].stage is not Stage.SCORING  # a batch on to the next buffer
+        self.comes_again = requests[0].stage in (Stage.STATISTICS, Stage.TRAINING)
         self.batcher = Batcher(memory.budget.batch_size, lends=True)
         self.planned = 0  # rows in the loads that were claimed so far
 
@@ -163,9 +169,14 @@ class Stream:
             yield [partial(self._deliver, group, batch) for group in groups]
         for step, branch in node.branches.items():
             readers = [reader for reader in branch.all_readers() if reader.needs_rows]
+            apply = step.apply
+            if branch.is_repeatable:
+                apply = partial(
+                    self.cache.apply, step, rows=self.rows if self.comes_again else None
+                )
             for piece in batch.split_evenly(self.memory.rows_for(step, batch)) if readers else ():
                 began = time.perf_counter()
-                output = _attempt(readers, partial(step.apply, piece), piece, is_theirs=False)
+                output = _attempt(readers, partial(apply, piece), piece, is_theirs=False)
                 step.seconds += time.perf_counter() - began
                 if output is None:
                     break
@@ -190,8 +201,10 @@ class ShardedStream(Stream):
 
     readers: Sequence[Accumulator[Any]]
 
-    def __init__(self, readers: Sequence[Reader], data: Dataset, memory: WorkingMemory) -> None:
-        super().__init__(readers, data, memory)
+    def __init__(
+        self, readers: Sequence[Reader], data: Dataset, memory: WorkingMemory, cache: OutputCache
+    ) -> None:
+        super().__init__(readers, data, memory, cache)
         users: list[Any] = [*self.steps, *self.readers]
         self.is_thread_safe = all(each.is_thread_safe for each in users)
         self.numbers, self.n_merged, self.merging = count(), 0, threading.Lock()

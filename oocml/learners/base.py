@@ -224,6 +224,7 @@ class Summarizing(Fit):
 
     method = "exact"
     merges_parts = True
+    only_counts = False  # so the order of merging cannot matter
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -244,7 +245,7 @@ class Summarizing(Fit):
         if (make := self.finish(summary.result) if summary else self.statistic()) is None:
             return ()
         # On small data the order of the sums stays that of a hand-written loop.
-        in_parts = self.merges_parts and is_large(run.data, run.accelerate)
+        in_parts = self.merges_parts and (self.only_counts or is_large(run.data, run.accelerate))
         fields = {"X", *fields_of(self.context.params)}
         self.summary = self.context.summarize(make, fields, in_parts=in_parts)
         return [self.summary]

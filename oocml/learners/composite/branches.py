@@ -92,7 +92,7 @@ class Union(Branches):
 class ColumnSelection(Step):
     """Columns by position; a lone one without its axis. Equal selections are made once."""
 
-    in_all_folds = is_thread_safe = True
+    in_all_folds = is_thread_safe = is_repeatable = True
     row_bytes = 0.0  # it needs no trial on a few rows
     positions: int | tuple[int, ...]
     name: str = field(default="a choice of columns", compare=False)

@@ -1,15 +1,35 @@
-"""Noticing a transformer whose output for a row depends on the other rows of its batch."""
+"""Whether a transformer's output for a row depends on the other rows of its batch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import compose, impute, pipeline, preprocessing
+from sklearn.feature_extraction import text
 
 from oocml.sources.batches import Batch, is_frame, n_rows, take, to_numpy
 
 _LAST_ROWS = slice(-2, None)
+
+_REPEATABLE = (
+    compose.ColumnTransformer,
+    impute.SimpleImputer,
+    pipeline.FeatureUnion,
+    pipeline.Pipeline,
+    preprocessing.MaxAbsScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.OneHotEncoder,
+    preprocessing.OrdinalEncoder,
+    preprocessing.RobustScaler,
+    preprocessing.StandardScaler,
+    text.CountVectorizer,
+    text.HashingVectorizer,
+    text.TfidfTransformer,
+    text.TfidfVectorizer,
+)
 
 
 def looks_across_rows(transform: Callable[[Batch], Batch], X: Batch, output: Batch) -> bool:
@@ -39,3 +59,13 @@ def _differ(first: Batch, second: Batch) -> bool:
         and (not np.isclose(a, b) if isinstance(a, float) else a != b)
         for a, b in zip(first.flat, second.flat, strict=True)
     )
+
+
+def is_repeatable(transformer: Any) -> bool:
+    """Whether a row's output is the same in any batch, to the last bit."""
+    if type(transformer) not in _REPEATABLE:
+        return False
+    values = transformer.get_params().values()
+    steps = [value for value in values if hasattr(value, "get_params")]
+    functions = [value for value in values if callable(value) and not isinstance(value, type)]
+    return not functions and all(type(step) in _REPEATABLE for step in steps)

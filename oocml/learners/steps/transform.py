@@ -16,7 +16,7 @@ from oocml.learners.estimators import writes_to_input
 from oocml.learners.steps.direct import Direct, may_be_direct
 from oocml.learners.steps.distinct import by_distinct_values
 from oocml.learners.steps.encoding import NotCovered
-from oocml.learners.steps.rowwise import looks_across_rows
+from oocml.learners.steps.rowwise import is_repeatable, looks_across_rows
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, duplicate, is_sparse, to_numpy
 
@@ -48,6 +48,7 @@ class Transform(Step):
         self.transformer, self.runner = transformer, by_distinct_values(transformer)
         self.name = self.__name__ = type(transformer).__name__
         self.copies = writes_to_input(transformer)
+        self.is_repeatable = is_repeatable(transformer)
         self.is_thread_safe, self.n_calls = not self.copies, 0
 
     def apply(self, batch: FoldBatch) -> FoldBatch:

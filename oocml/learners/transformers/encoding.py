@@ -12,6 +12,8 @@ from oocml.statistics.counts import CategoryCounts
 class Encoding(Summarizing):
     """Fits on each column's distinct values, with their true counts for the infrequent ones."""
 
+    only_counts = True
+
     def statistic(self) -> partial[CategoryCounts]:
         return partial(CategoryCounts)
 

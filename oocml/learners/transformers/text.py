@@ -68,6 +68,8 @@ class _TermCounts(Statistic):
 class Vectorizing(Summarizing):
     """Counts the terms, prunes them by scikit-learn's rules, and fits on that vocabulary."""
 
+    only_counts = True
+
     def statistic(self) -> partial[_TermCounts]:
         analyzing = ByValue.of(clone(self.estimator))
         if self.estimator.vocabulary is not None:
