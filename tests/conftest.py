@@ -1,7 +1,27 @@
 import pytest
+from hypothesis import is_hypothesis_test
 
 from oocml.learners.compiled import choice
 from tests.containers import MATRIX
+
+# These start processes, compile code or train many models.
+SLOW_FILES = """
+    checkpoints columns compiled distributed epochs exact_runs examples foreign_tables in_memory
+    incremental mixing optimum_runs public_files release_files release_scores remote results staging
+    together torch_estimators torch_evaluation type_drift workers
+"""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        if (
+            item.path.stem.removeprefix("test_") in SLOW_FILES.split()
+            or params.get("either_size") == "large"
+            or is_hypothesis_test(getattr(item, "obj", None))
+        ):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", params=MATRIX)

@@ -180,6 +180,7 @@ def few_descriptors():
 
 
 @pytest.mark.usefixtures("few_descriptors")
+@pytest.mark.slow
 def test_a_virtual_dataset_of_more_files_than_may_be_open(tmp_path):
     values = np.arange(1.0, 601).reshape(300, 2)
     path = write_virtual(tmp_path / "all.h5", values)

@@ -254,7 +254,9 @@ def interrupted(path, folder, monkeypatch, n_saves):
 
 
 @pytest.mark.parametrize("change", ["rename", "removal", "layout"])
-def test_a_change_to_the_learners_loses_no_finished_fold(change, path, tmp_path, monkeypatch):
+def test_a_change_to_the_learners_loses_no_finished_fold(
+    change, path, tmp_path, monkeypatch, request
+):
     saved = interrupted(path, tmp_path / "saved", monkeypatch, 6)
     header, scores, _ = saved.split(b"\n", 2)
     assert b"oocml." not in saved
@@ -263,7 +265,8 @@ def test_a_change_to_the_learners_loses_no_finished_fold(change, path, tmp_path,
     if change == "layout":
         monkeypatch.setattr(checkpoints, "LAYOUT", json.loads(header)["layout"] + 1)
     else:
-        monkeypatch.setattr(Trial, "__qualname__", "Attempt")
+        request.addfinalizer(lambda: setattr(Trial, "__qualname__", "Trial"))
+        Trial.__qualname__ = "Attempt"
         monkeypatch.setattr(Trial, "tag", "Trial" if change == "rename" else "Other", raising=False)
     resumed, whole = (
         make_search(each).fit(make_loader(path)) for each in (tmp_path / "saved", None)

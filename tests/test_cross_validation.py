@@ -87,6 +87,7 @@ def test_shuffled_training_takes_each_row_once_an_epoch_in_full_batches():
 
 
 @pytest.mark.parametrize("cv", [2, 20])
+@pytest.mark.slow
 def test_features_are_read_three_times_for_any_number_of_folds(cv):
     X, y = blobs(20_000)
     X = Recording(X)
@@ -99,6 +100,7 @@ def test_features_are_read_three_times_for_any_number_of_folds(cv):
     assert max(map(len, X.reads)) * 64 < 1e6 / 4
 
 
+@pytest.mark.slow
 def test_memory_is_bounded():
     X, y = blobs(60_000, 50)
     loader = DataLoader((Recording(X), y), memory="4MB")
@@ -142,6 +144,7 @@ def test_the_scaler_sees_its_training_rows_alone_and_is_fixed_first():
         )
 
 
+@pytest.mark.slow
 def test_sorted_labels_train_as_well_as_shuffled_ones():
     X, y = blobs(6000, 10, classes=3, sort=True)
     order = np.random.default_rng(0).permutation(6000)
@@ -189,6 +192,7 @@ def test_small_forward_folds_get_enough_blocks():
 @pytest.mark.parametrize(
     "model", [scaled_sgd(), make_pipeline(StandardScaler(), MLPClassifier((8,)))]
 )
+@pytest.mark.slow
 def test_one_seed_one_answer(model):
     def scores(workers=1, kind="thread", **options):
         loader = DataLoader(blobs(4000), 200, memory="200kB", num_workers=workers, worker_kind=kind)

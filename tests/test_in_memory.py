@@ -67,7 +67,7 @@ def test_halving_fits_on_growing_subsets_beside_a_model_that_pauses():
     grid = [{"model__C": np.logspace(-9, 0, 8)}, {"model": [SGDClassifier(alpha=1e4)]}]
     options = {"cv": 3, "scoring": "neg_brier_score", "epochs": 1}
     grid[1]["model"][0].set_params(loss="log_loss")
-    search = oocml.HalvingGridSearchCV(model, grid, **options).fit(oocml.DataLoader((X, y), 10))
+    search = oocml.HalvingGridSearchCV(model, grid, **options).fit(oocml.DataLoader((X, y), 50))
     assert search.n_candidates_ == [9, 3, 1]
     assert search.n_resources_ == pytest.approx([2000 / 9, 2000 / 3, 2000], rel=0.2)
     expected = model_selection.cross_val_score(

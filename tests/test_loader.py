@@ -208,6 +208,7 @@ def test_a_restored_position_rereads_nothing_and_is_checked():
 
 @pytest.mark.parametrize("workers", [0, 1, 4])
 @pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.slow
 def test_memory_is_bounded(workers, shuffle):
     X = Recording(np.broadcast_to(np.ones(50), (100_000, 50)))
     loader = DataLoader(X, shuffle=shuffle, memory="4MB", num_workers=workers)

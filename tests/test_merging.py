@@ -105,6 +105,7 @@ def test_standard_scaler(container, cv):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_other_statistics(container, transformer):
     X = CONTAINERS[container]()
     for ours, theirs in fitted_and_expected(transformer, X):

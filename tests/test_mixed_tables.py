@@ -157,6 +157,7 @@ def stored(tmp_path, monkeypatch):
     ],
     ids=["names", "positions", "slice", "mask", "selector"],
 )
+@pytest.mark.slow
 def test_dropped_columns_are_not_read_and_the_model_is_the_one_in_memory(stored, numbers):
     X, y, view, decoded = stored
     model = make_pipeline(everyday(numbers), GaussianNB())
@@ -185,7 +186,7 @@ def test_a_remainder_or_a_scorer_of_ones_own_gets_every_column(stored):
     X, y, view, _ = stored
 
     def on_even_counts(model, X, y):
-        rows = np.flatnonzero(X["count"].load() % 2 == 0)
+        rows = np.flatnonzero(oocml.ObsView(X["count"]).load() % 2 == 0)
         return accuracy_score(np.asarray(y)[rows], np.asarray(model.predict(X))[rows])
 
     model = make_pipeline(everyday(), GaussianNB())

@@ -194,6 +194,7 @@ def test_generalized_linear_models(model, alpha, solver, intercept, seed, form, 
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_without_a_matrix(model, n_classes):
     X = words(0)
     check(model, X, labels(X, n_classes) if n_classes else amounts(X), times=1, slack=1e-5)
@@ -224,6 +225,7 @@ def wide_least_squares(monkeypatch):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_wide_least_squares(wide_least_squares, model, shape, is_sparse):
     X = words(0) if is_sparse else table(0, n=800, width=260)
     if is_classifier(model):
@@ -254,6 +256,7 @@ def test_of_many_exact_fits_the_shortest_is_taken(wide_least_squares):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_logistic_regression_cv(options, n_classes):
     X = table(0, n=600, width=4)
     y = labels(X, n_classes) + 1

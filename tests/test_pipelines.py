@@ -138,6 +138,7 @@ def everything():
 
 
 @pytest.mark.filterwarnings("ignore:KBins")
+@pytest.mark.slow
 def test_test_rows_change_nothing_that_is_fitted():
     X, y = mixed(3000)
     test = np.arange(0, 3000, 3)
@@ -161,6 +162,7 @@ def test_test_rows_change_nothing_that_is_fitted():
 
 
 @pytest.mark.filterwarnings("ignore:KBins")
+@pytest.mark.slow
 def test_returned_models_work_without_oocml(tmp_path):
     X, y = mixed()
     boosted = make_pipeline(columns(), XGBClassifier(n_estimators=3))

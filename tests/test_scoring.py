@@ -93,6 +93,7 @@ NEED_ALL_ROWS = (
         "clusters",
     ],
 )
+@pytest.mark.slow
 def test_every_scorer_equals_scikit_learns_on_the_whole_fold(kind, weighted, monkeypatch):
     model, X, y = problem(kind)
     test = np.arange(0, 400, 2)

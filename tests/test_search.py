@@ -210,6 +210,7 @@ def test_brackets_share_passes():
     "scoring", [None, "f1", lambda model, X, y: np.mean(model.predict(X) == y)]
 )
 @pytest.mark.parametrize("inside_pipeline", [False, True])
+@pytest.mark.slow
 def test_nested_cross_validation_equals_scikit_learns(scoring, inside_pipeline):
     X, y = blobs(900)
 

@@ -227,6 +227,7 @@ TEXT_FILES = ["a.csv", "a.jsonl", "a.parquet", "groups.parquet", "a.feather"]
 
 @pytest.mark.parametrize("step", [1, -1])
 @pytest.mark.parametrize("name", TEXT_FILES)
+@pytest.mark.slow
 def test_batches_are_sized_for_the_longest_texts(tmp_path, name, step):
     texts = [f"t{n}".ljust(10 if n < 20_000 else 10_000, "x") for n in range(21_000)][::step]
     view = write_texts(pd.DataFrame({"text": texts, "n": 0}), tmp_path / name)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from joblib import parallel_config
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
@@ -30,8 +31,9 @@ def narrow(data: Dataset, models: Sequence[tuple[Any, Scorers | None]]) -> None:
         return
     header = load(X, np.arange(0))
     used: set[str] = set()
-    for transformer in firsts:
-        used |= set(columns_taken(transformer, header))
+    with parallel_config(backend="sequential"):  # or a cluster would be sent the header
+        for transformer in firsts:
+            used |= set(columns_taken(transformer, header))
     if 0 < len(used) < len(names):
         data.narrow(header, [name for name in names if name in used])
 
