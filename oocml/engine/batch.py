@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.engine.frames import FrameColumns
+from oocml.engine.frames import FrameColumns, with_text
 from oocml.sources.batches import (
     Batch,
     Deferred,
@@ -78,12 +78,14 @@ class LazyFrame(Lazy):
         return self._frame.columns
 
     def make(self) -> Batch:
-        return take(self._frame, self.positions)
+        return with_text(take(self._frame, self.positions), self.columns.text_types)
 
     def numbers(self, names: Sequence[Hashable]) -> NDArray[Any] | None:
         """A new array of these columns, as scikit-learn would convert them; None unless numeric."""
         columns = self.columns.numbers(list(names))
-        return None if columns is None else columns.take(self.positions, axis=1).T
+        if columns is not None and columns.flags.f_contiguous:
+            return columns.T.take(self.positions, axis=1).T
+        return None if columns is None else np.asfortranarray(take(columns, self.positions))
 
 
 @dataclass
@@ -158,8 +160,8 @@ class FoldBatch:
 
 def float_values(X: Batch) -> NDArray[Any] | None:
     """The values of a DataFrame whose columns have one float dtype, as tables often do."""
-    dtypes = set(X.dtypes.tolist()) if is_frame(X) else None  # a Series is slow to iterate
-    if dtypes in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
+    dtypes = X.dtypes.tolist() if is_frame(X) else ()  # a Series is slow to iterate
+    if dtypes and dtypes[0] in (np.float32, np.float64) and dtypes.count(dtypes[0]) == len(dtypes):
         values: NDArray[Any] = X.to_numpy().view()
         with suppress(ValueError):  # nothing writes to it, but compiled code is typed by this flag
             values.flags.writeable = True
@@ -167,7 +169,7 @@ def float_values(X: Batch) -> NDArray[Any] | None:
     return None
 
 
-def with_lazy_rows(buffer: Batch, X: Batch) -> Batch:
+def with_lazy_rows(buffer: Batch, X: Batch, text_types: Mapping[Hashable, Any]) -> Batch:
     """The buffer, such that `take` gives a lazy X if that is one array or DataFrame."""
     array: Any = X if type(X) is np.ndarray else float_values(X)
     if not (array is X or is_frame(X)) or sum(leaf is X for leaf in leaves(buffer)) != 1:
@@ -175,5 +177,5 @@ def with_lazy_rows(buffer: Batch, X: Batch) -> Batch:
     if array is X or (array is not None and array.flags.carray):
         lazy = Deferred(len(X), partial(LazyRows, array, frame=None if array is X else X))
     else:
-        lazy = Deferred(len(X), partial(LazyFrame, FrameColumns(X)))
+        lazy = Deferred(len(X), partial(LazyFrame, FrameColumns(X, text_types)))
     return map_leaves(lambda leaf: lazy if leaf is X else leaf, buffer)

@@ -9,15 +9,27 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from oocml.engine.batch import FoldBatch, with_lazy_rows
+from oocml.engine.frames import with_text
 from oocml.loading.collation import Uncollated
 from oocml.loading.loader import DataLoader
-from oocml.sources.base import Source
-from oocml.sources.batches import Batch, Rows, is_deferred, is_record, n_rows, names, to_numpy
+from oocml.sources.base import Source, load
+from oocml.sources.batches import (
+    Batch,
+    Rows,
+    is_deferred,
+    is_frame,
+    is_record,
+    n_rows,
+    names,
+    to_numpy,
+)
 from oocml.sources.containers import as_source
 from oocml.sources.record import ROLES, Record
 from oocml.sources.spec import abridge, find_key
+from oocml.sources.tables.table import TableColumns
 from oocml.splitting.splitters import Population
 from oocml.views.mapped import pick
 from oocml.views.selection import Index, select
@@ -62,6 +74,16 @@ class Dataset:
         return math.prod(size or 1 for size in self.field("y").spec.shape) if "y" in self else 0
 
     @cached_property
+    def text_types(self) -> dict[Hashable, Any]:
+        """Of the columns of X that may be read as categories, and must reach no model as such."""
+        X = self.field("X")
+        leaves = (node for node in X.walk() if not node.children)
+        if self.loader.collate_fn or not all(isinstance(leaf, TableColumns) for leaf in leaves):
+            return {}
+        dtypes = empty.dtypes.items() if is_frame(empty := load(X, np.arange(0))) else ()
+        return {name: dtype for name, dtype in dtypes if isinstance(dtype, pd.StringDtype)}
+
+    @cached_property
     def population(self) -> Population:
         y, groups = (self.field(name) if name in self else None for name in ("y", "groups"))
         return Population(self.n, y, groups)
@@ -85,7 +107,8 @@ class Dataset:
         self.loader._sized_by = (
             self.loader._source if is_whole else loader._sized_by.with_columns(columns)
         )
-        vars(self).pop("whole", None)
+        for name in ("whole", "text_types"):
+            vars(self).pop(name, None)
 
     def subset(self, index: Index) -> Dataset:
         loader = self.loader._over(ObsView(select(self.loader._source, index)))
@@ -102,6 +125,7 @@ class Dataset:
             parts[""] = Uncollated(self.loader._source)
         elif inside:
             source = self.loader._source
+            source = source.with_codes() if "X" in inside and self.text_types else source
             parts[""] = source.only([self.keys[name] for name in inside]) if self.keys else source
         return Record(parts)
 
@@ -114,12 +138,14 @@ class Dataset:
             for name in fields
         }
         y = to_numpy(found["y"]) if "y" in found else None
-        return FoldBatch(rows, found.pop("X", None), y, found)
+        X = found.pop("X", None)
+        return FoldBatch(rows, with_text(X, self.text_types) if is_frame(X) else X, y, found)
 
     def with_lazy_rows(self, buffer: Batch) -> Batch:
         if self.loader.collate_fn is not None or "" not in buffer or is_deferred(buffer):
             return buffer
-        return with_lazy_rows(buffer, buffer[""][self.keys["X"]] if self.keys else buffer[""])
+        X = buffer[""][self.keys["X"]] if self.keys else buffer[""]
+        return with_lazy_rows(buffer, X, self.text_types)
 
     def _collate(self, observations: list[Any]) -> Batch:
         """The user's batch, checked: fields given apart, and results, are matched by position."""

@@ -148,6 +148,7 @@ def _serve_group(run: str, setting: bytes, packed: bytes) -> bytes:
         for step in _steps(shared):
             step.seconds = 0.0
         scan = Scan(data, plan, n_threads=1, progress=Progress(False))
+        scan.outputs.is_on = False  # it would not outlast this pass
         scan.copies |= _copies.get(run, (set(),))[0]
         with scan.single_threaded():
             scan.serve(readers)

@@ -2,65 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 _T = TypeVar("_T")
 
 
 class Coded(NamedTuple):
-    values: pa.Array  # the distinct ones, and last a null for the missing value
-    codes: NDArray[Any]
+    values: pd.Index  # the distinct ones
+    codes: NDArray[Any]  # -1 for a missing value
 
 
 def is_numeric(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and (dtype.kind in "iu" or dtype in (np.float32, np.float64))
 
 
-def is_text(dtype: Any) -> bool:
-    """Strings whose missing value is NaN."""
-    if isinstance(dtype, pd.CategoricalDtype):
+def is_text(column: pd.Series) -> bool:
+    """Strings whose missing value, if there is any, is NaN."""
+    if isinstance(dtype := column.dtype, pd.CategoricalDtype):
         return bool(dtype.categories.inferred_type == "string")
-    return isinstance(dtype, pd.StringDtype) and dtype.na_value is not pd.NA
+    if isinstance(dtype, pd.StringDtype):
+        return dtype.na_value is not pd.NA
+    return bool(pd.api.types.infer_dtype(column, skipna=False) == "string")
+
+
+def with_text(frame: pd.DataFrame, text_types: Mapping[Hashable, Any]) -> pd.DataFrame:
+    """The frame with any of these columns that came as codes turned back into text."""
+    changed = {}
+    for name in text_types.keys() & frame.columns if text_types else ():
+        column = frame[name].array
+        if isinstance(column, pd.Categorical):
+            changed[name] = column.categories.array.take(column.codes, allow_fill=True)
+        elif column.dtype != text_types[name]:  # joined from codes of different lists
+            changed[name] = column.astype(text_types[name])
+    return frame.assign(**changed) if changed else frame
 
 
 class FrameColumns:
     """Each column is converted when it is first used, once for all folds and steps."""
 
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame = frame
+    def __init__(
+        self, frame: pd.DataFrame, text_types: Mapping[Hashable, Any] | None = None
+    ) -> None:
+        self.frame, self.text_types = frame, text_types or {}
         self._made: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
 
     def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
         if key not in self._made:
-            self._made[key] = make()
+            with self._lock:  # all threads start on a new buffer at the same moment
+                if key not in self._made:
+                    self._made[key] = make()
         found: _T = self._made[key]
         return found
 
     def numbers(self, names: Sequence[Hashable]) -> NDArray[Any] | None:
-        """These columns as the rows of one array, in their common type; None unless numeric."""
+        """These columns as one array, in their common type; None unless numeric."""
 
         def convert() -> NDArray[Any] | None:
             chosen = self.frame[list(names)]
-            dtypes = set(chosen.dtypes.tolist())
+            dtypes = chosen.dtypes.tolist()
             if chosen.shape[1] != len(names) or not dtypes or not all(map(is_numeric, dtypes)):
                 return None
-            return np.ascontiguousarray(chosen.to_numpy(np.result_type(*dtypes)).T)
+            return chosen.to_numpy(np.result_type(*set(dtypes)))
 
         return self.once(tuple(names), convert)
 
-    def coded(self, name: Hashable) -> Coded:
-        def convert() -> Coded:
-            array = pa.array(self.frame[name])
-            array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-            if not pa.types.is_dictionary(array.type):
-                array = array.dictionary_encode()
-            values = pa.concat_arrays([array.dictionary, pa.nulls(1, array.dictionary.type)])
-            return Coded(values, array.indices.cast("int32").fill_null(len(values) - 1).to_numpy())
+    def coded(self, name: Hashable) -> Coded | None:
+        """None unless the column is text or signed integers."""
+
+        def convert() -> Coded | None:
+            column = self.frame[name]
+            is_whole = isinstance(column.dtype, np.dtype) and column.dtype.kind == "i"
+            if not (is_whole or is_text(column)):
+                return None
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                return Coded(column.array.categories, column.array.codes)
+            codes, values = column.factorize()
+            return Coded(values, codes.astype(np.int32))
 
         return self.once((Coded, name), convert)

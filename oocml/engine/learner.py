@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Self
 
@@ -27,6 +27,8 @@ class Step(Shared):
     is_thread_safe = False
     is_lazy = False  # it gives `LazyRows`, which take no memory
     is_repeatable = False  # a row's output is the same in any batch, to the last bit
+    is_deterministic = False  # the same batch always gives the same output
+    is_stateless = False  # so it may be applied once to a buffer, for all folds
     has_even_rows = False  # its output's rows are all of much the same size
     seconds: float = 0.0
     row_bytes: float | None = None  # of its output, once that was measured
@@ -56,6 +58,7 @@ class Request:
     fields: frozenset[str] = frozenset({"X"})
     epoch: int = 0  # which shuffle, in training
     stop: int | None = None  # end the pass after this many rows
+    comes_again: bool = field(default=False, compare=False)  # so its steps' output is worth keeping
 
 
 class Consumer:

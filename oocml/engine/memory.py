@@ -16,6 +16,8 @@ from oocml.sources.batches import Batch, n_rows, nbytes
 _FIRST_ROWS = 2  # a row may grow to megabytes
 _MEASURED_ROWS = 64
 _LEAST_PIECE_BYTES = 1 << 20
+RUN = 4  # batches; longer runs would save little more, and leave threads waiting for the last
+_SHARD_BYTES = 3_600_000
 
 
 class WorkingMemory:
@@ -38,8 +40,7 @@ class WorkingMemory:
         if step.row_bytes is None:
             step.row_bytes = _measure(step, batch, _FIRST_ROWS) or 0.0
         row_bytes = step.row_bytes
-        margin = 2 if step.has_even_rows else 8
-        if margin * row_bytes * budget.batch_rows > min(self.piece_bytes, budget.working_bytes):
+        if not (is_small := self.is_small(step)):
             # Rows may vary. Each batch decides for itself, so a resumed run cuts alike.
             count = min(_MEASURED_ROWS, max(1, int(self.piece_bytes / 4 / row_bytes)))
             row_bytes = _measure(step, batch, count) or row_bytes
@@ -49,9 +50,27 @@ class WorkingMemory:
                 f"a batch of {budget.batch_rows:,} rows after {step.name} ({format_bytes(size)})",
                 budget.layout.batch_bytes + 1.1 * row_bytes,
             )
-        must_cut = self.may_cut and size > self.piece_bytes
+        size = row_bytes * max(budget.batch_rows, len(batch.rows))
+        must_cut = self.may_cut and not is_small and size > self.piece_bytes
         self._make_room(2 * (self.piece_bytes if must_cut else size))
         return max(1, int(self.piece_bytes / row_bytes)) if must_cut else len(batch.rows)
+
+    @property
+    def batches_in_shard(self) -> int:
+        """Threads wait for each other after every call into NumPy, so small calls cost dearly."""
+        count = min(_SHARD_BYTES, self.budget.working_bytes // 6) // self.budget.batch_bytes
+        return max(1, min(RUN, count)) if self.may_cut else 1
+
+    def holds_run(self, step: Step) -> bool:
+        """Whether the step may get several batches at once, with the same result."""
+        size = (step.row_bytes or np.inf) * RUN * self.budget.batch_rows
+        return step.is_repeatable and self.is_small(step) and size <= self.piece_bytes
+
+    def is_small(self, step: Step) -> bool:
+        """Whether a batch of its output is known to need no measuring and no cutting."""
+        margin, budget = 2 if step.has_even_rows else 8, self.budget
+        room = min(self.piece_bytes, budget.working_bytes)
+        return step.row_bytes is not None and margin * step.row_bytes * budget.batch_rows <= room
 
     def note_output(self, step: Step, output: FoldBatch) -> None:
         """The first rows may have been small ones, or too few for the step."""

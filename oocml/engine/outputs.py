@@ -1,81 +1,99 @@
-"""Keeping a costly step's output in memory, for the later passes over the same rows."""
+"""Keeping the output of steps for later passes over the same rows: in memory, or in scratch.
+
+Only output that would be the same to the last bit is kept, so the choice may go by the clock.
+"""
 
 from __future__ import annotations
 
 import threading
-from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
-
-import numpy as np
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeAlias
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.dataset import Dataset
 from oocml.engine.learner import Step
-from oocml.sources.batches import Batch, Rows, concat, is_sparse, nbytes, take
+from oocml.engine.row_store import RowStore, form_of
+from oocml.engine.spill import scratch_folder
+from oocml.sources.batches import nbytes
 from oocml.sources.items import Items
+from oocml.sources.staging import scratch
 from oocml.splitting.rowsets import RowSet
 from oocml.views.mapped import Mapped
 
+Key: TypeAlias = tuple[RowSet, tuple[Step, ...]]
 
-@dataclass
-class _Kept:
-    table: tuple[Rows, Batch] | None = None  # increasing rows, and the output for each
-    pieces: list[tuple[Rows, Batch]] = field(default_factory=list)  # of the pass under way
-    expected: dict[RowSet, float] = field(default_factory=dict)  # bytes
-    nbytes: int = 0
-    is_too_large: bool = False
+_SECONDS_A_BYTE = 5e-10  # to get output back from scratch
+_SECONDS_A_SHUFFLED_ROW = 1e-6
+_MOST_SHUFFLED_BYTES = 2 << 30  # rows in random order must stay in the system's page cache
 
-    def find(self, rows: Rows) -> Batch | None:
-        if self.table is None:
-            return None
-        known, X = self.table
-        places = known.searchsorted(rows).clip(max=len(known) - 1)
-        return take(X, places) if np.array_equal(known[places], rows) else None
 
-    def join(self) -> None:
-        if self.pieces:
-            rows, X = concat([*filter(None, [self.table]), *self.pieces])
-            self.table, self.pieces = None, []
-            rows, places = np.unique(rows, return_index=True)
-            self.table = rows, take(X, places)
-            self.nbytes = nbytes(self.table)
+class Recording:
+    """Takes one pass's output of some steps. It gives up on whatever it cannot keep."""
+
+    def __init__(self, cache: OutputCache, rows: RowSet, *, is_shuffled: bool) -> None:
+        self.cache, self.rows, self.is_shuffled = cache, rows, is_shuffled
+        self.store: RowStore | None = None
+        self.size, self.has_begun = 0.0, False
+
+    def add(self, output: FoldBatch, seconds: float) -> None:
+        form = form_of(output.features)
+        try:
+            with self.cache.lock:
+                if not self.has_begun and form:
+                    self._begin(form, output, seconds)
+                self.has_begun = True
+            if (store := self.store) is not None and form == store.form:
+                store.add(output.rows, output.X)
+                self.size = max(self.size, store.nbytes)  # the first rows may be short ones
+                if not store.folder and self.cache.used(in_scratch=False) > self.cache.max_bytes:
+                    self.store = None
+        except OSError:
+            self.store = None
+
+    def _begin(self, form: tuple[object, ...], output: FoldBatch, seconds: float) -> None:
+        row_bytes, cache = nbytes(output.X) / len(output.rows), self.cache
+        self.size = 8 * self.rows.n + (row_bytes + 4) * self.rows.size
+        cost = _SECONDS_A_BYTE * row_bytes + _SECONDS_A_SHUFFLED_ROW * self.is_shuffled
+        if cache.used(in_scratch=False) + self.size <= cache.max_bytes:
+            self.store = RowStore(self.rows.n, form, None)
+        elif seconds / len(output.rows) > cost and (folder := self._folder_with_room()):
+            self.store = RowStore(self.rows.n, form, folder)
+
+    def _folder_with_room(self) -> Path | None:
+        folder = scratch_folder(self.cache.scratch)
+        room = scratch.free_bytes(folder) / 2
+        room = min(room, _MOST_SHUFFLED_BYTES) if self.is_shuffled else room
+        return folder if self.cache.used(in_scratch=True) + self.size <= room else None
 
 
 class OutputCache:
-    """It holds sparse rows only: dense ones could come back in another layout, and so round
-    otherwise in a product. A step's rows are freed with the step.
-    """
-
     def __init__(self, data: Dataset, max_bytes: int) -> None:
         # The user's code may give other values in each pass, as an augmentation does.
         runs_code = any(isinstance(node, Mapped | Items) for node in data.field("X").walk())
-        self.max_bytes = 0 if runs_code or data.loader.collate_fn else max_bytes
-        self._kept: WeakKeyDictionary[Step, _Kept] = WeakKeyDictionary()
-        self._lock = threading.Lock()
+        self.is_on = not (runs_code or data.loader.collate_fn)
+        self.max_bytes, self.scratch = max_bytes, data.loader.scratch
+        self.lock = threading.Lock()
+        self._recordings: dict[Key, Recording] = {}
 
-    def begin_pass(self) -> None:
-        with self._lock:
-            for kept in self._kept.values():
-                kept.join()
+    def used(self, *, in_scratch: bool) -> float:
+        held = ((each.size, each.store) for each in self._recordings.values())
+        return sum(size for size, store in held if store and bool(store.folder) == in_scratch)
 
-    def apply(self, step: Step, batch: FoldBatch, rows: RowSet | None) -> FoldBatch:
-        """As `step.apply`. If the batch is of `rows` that may come again, its output is kept."""
-        kept = self._kept.get(step)
-        if kept is not None and (found := kept.find(batch.rows)) is not None:
-            return batch.with_features(found)
-        output = step.apply(batch)
-        if rows is not None and self.max_bytes and is_sparse(output.features):
-            with self._lock:
-                self._keep(step, output, rows)
-        return output
+    def keep_for(self, wanted: Iterable[Key]) -> None:
+        """Between passes: free what is not whole, and what no waiting reader asks for."""
+        needed = set()
+        for rows, steps in wanted:
+            keys = [(rows, steps[:length]) for length in range(len(steps), 0, -1)]
+            needed.add(next((key for key in keys if self.find(key)), None))
+        self._recordings = {key: each for key, each in self._recordings.items() if key in needed}
 
-    def _keep(self, step: Step, output: FoldBatch, rows: RowSet) -> None:
-        kept = self._kept.setdefault(step, _Kept())
-        if kept.is_too_large:
-            return
-        kept.pieces.append(piece := (output.rows.copy(), output.X))
-        kept.nbytes += nbytes(piece)
-        kept.expected.setdefault(rows, nbytes(piece) / len(output.rows) * rows.size)
-        needed = sum(max(each.nbytes, sum(each.expected.values())) for each in self._kept.values())
-        if needed + 2 * kept.nbytes > self.max_bytes:  # joining the pieces takes two copies
-            self._kept[step] = _Kept(is_too_large=True)
+    def find(self, key: Key) -> RowStore | None:
+        store = self._recordings[key].store if key in self._recordings else None
+        return store if store and store.n_rows == key[0].size else None
+
+    def record(self, key: Key, *, is_shuffled: bool) -> Recording | None:
+        if not self.is_on or key in self._recordings:
+            return None
+        self._recordings[key] = Recording(self, key[0], is_shuffled=is_shuffled)
+        return self._recordings[key]

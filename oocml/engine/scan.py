@@ -25,7 +25,7 @@ from oocml.engine.outputs import OutputCache
 from oocml.engine.progress import Progress
 from oocml.engine.pulling import Puller
 from oocml.engine.statistic import Accumulator, without_repeats
-from oocml.engine.stream import Buffer, ShardedStream, Stream
+from oocml.engine.stream import Buffer, ShardedStream, Stream, shared_outputs
 from oocml.engine.threads import Job, ThreadPool, single_threaded_libraries
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
@@ -62,7 +62,7 @@ class Scan:
         self.n_threads, self.progress = n_threads, progress
         self.passes = 0
         self.copies: set[Copy] = set()
-        self._outputs = OutputCache(data, plan.budget.working_bytes // 2)
+        self.outputs = OutputCache(data, plan.budget.working_bytes // 2)
         self._libraries = ThreadpoolController()
 
     @contextmanager
@@ -90,6 +90,7 @@ class Scan:
 
         learner.advance()
         while readers := learner.wants():
+            self.outputs.keep_for((r.asked.rows, r.asked.steps) for r in readers)
             first = min(map(_turn, readers))
             alike = without_repeats(r for r in dict.fromkeys(readers) if _turn(r) == first)
             self.serve(list(alike), save)
@@ -150,12 +151,18 @@ class Scan:
             alike.setdefault((kind, reader.asked.rows, reader.seen), []).append(reader)
         may_cut = self.data.loader._batch_size == "auto"
         memory = WorkingMemory(self.plan.budget, may_cut=may_cut, limit_threads=limit_threads)
-        self._outputs.begin_pass()
         streams = [
-            kind(group, self.data, memory, self._outputs) for (kind, _, _), group in alike.items()
+            kind(group, self.data, memory, self.outputs) for (kind, _, _), group in alike.items()
         ]
+        shared = shared_outputs(streams)
         with closing(self._buffers(readers[0].asked, streams)) as buffers:
             for buffer, shares in buffers:
+                room = 0.6 * self.plan.budget.working_bytes / max(1, len(shared))
+                yield from (
+                    [stream.fill(output, buffer, room)]
+                    for output, stream in shared.items()
+                    if not output.is_refused
+                )
                 yield [job for stream, share in shares for job in stream.jobs(buffer, share)]
                 del buffer
         yield [stream.last_job() for stream in streams]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, count
 from typing import Any, TypeAlias, TypeVar
@@ -16,16 +16,17 @@ from oocml.engine.batch import FoldBatch, LazyRows
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import record_failure, with_rows
 from oocml.engine.learner import Consumer, Reader, Stage, Step
-from oocml.engine.memory import WorkingMemory
+from oocml.engine.memory import RUN, WorkingMemory
 from oocml.engine.outputs import OutputCache
+from oocml.engine.sharing import SharedOutput
 from oocml.engine.statistic import Accumulator
 from oocml.engine.threads import Job
+from oocml.engine.tree import Node
 from oocml.loading.batcher import Batcher, as_slice
 from oocml.loading.plan import Load
 from oocml.sources.base import Mask
 from oocml.sources.batches import Batch, Deferred, Rows, leaves, take
 
-_RUN = 4  # batches; longer runs would save little more, and leave threads waiting for the last
 _T = TypeVar("_T")
 Consumers: TypeAlias = Mapping[Reader, Consumer]  # what takes a batch for each reader
 
@@ -44,42 +45,22 @@ class Buffer:
         return self.lazy is not self.values and isinstance(next(lazy), LazyRows)
 
 
-@dataclass
-class _Node:
-    """A point in the tree of steps, with the readers that take the batch as it is there."""
-
-    readers: list[Reader] = field(default_factory=list)
-    branches: dict[Step, _Node] = field(default_factory=dict)
-    measured: bool = False
-    is_repeatable: bool = True  # as all the steps up to here are
-
-    def all_readers(self) -> Iterator[Reader]:
-        yield from self.readers
-        for branch in self.branches.values():
-            yield from branch.all_readers()
-
-
 class Stream:
     """Serves readers that ask for the same rows from the same place on, a batch after another."""
 
     def __init__(
         self, readers: Sequence[Reader], data: Dataset, memory: WorkingMemory, cache: OutputCache
     ) -> None:
-        self.readers, self.data, self.memory, self.cache = readers, data, memory, cache
-        self.root = _Node()
-        for reader in readers:
-            node = self.root
-            for step in reader.asked.steps:
-                is_repeatable = node.is_repeatable and step.is_repeatable
-                node = node.branches.setdefault(step, _Node(is_repeatable=is_repeatable))
-            node.readers.append(reader)
+        self.readers, self.data, self.memory = readers, data, memory
+        self.root = Node.of(readers)
+        self.root.use_cache(cache, memory, in_shards=isinstance(self, ShardedStream))
         requests = [reader.asked for reader in readers]
         self.rows, self.start = requests[0].rows, readers[0].seen
         self.steps = {step for request in requests for step in request.steps}
         self.fields = frozenset().union(*(request.fields for request in requests))
+        self.fields -= {"X"} if self.root.is_skipped else set()
         self.stop = min(self.rows.size, max(request.stop or self.rows.size for request in requests))
         self.carries = requests[0].stage is not Stage.SCORING  # a batch on to the next buffer
-        self.comes_again = requests[0].stage in (Stage.STATISTICS, Stage.TRAINING)
         self.batcher = Batcher(memory.budget.batch_size, lends=True)
         self.planned = 0  # rows in the loads that were claimed so far
 
@@ -106,12 +87,16 @@ class Stream:
     def jobs(self, buffer: Buffer, share: range) -> list[Job]:
         return [self._serve(self._batches(buffer, share))]
 
+    def fill(self, output: SharedOutput, buffer: Buffer, max_bytes: float) -> Job:
+        batch_at = partial(self._take, buffer)
+        return output.fill(buffer.load, batch_at, self.batcher.batch_size, max_bytes)
+
     def last_job(self) -> Job:
         return self._serve(map(self._unpack, self.batcher.flush()))
 
     def _positions(self, load: Load, share: range) -> Iterator[Rows]:
         """Where in the buffer the share lies, in order of use and a few batches at a time."""
-        size, passed = max(1024, _RUN * self.batcher.batch_size), 0
+        size, passed = max(1024, RUN * self.batcher.batch_size), 0
         for start in range(0, len(load.rows), size):
             if load.order is None:
                 positions = start + self.rows.places(load.rows[start : start + size])
@@ -135,12 +120,15 @@ class Stream:
         yield from filter(len, np.split(waiting, [len(waiting) // size * size]))
 
     def _batches(self, buffer: Buffer, share: range) -> Iterator[FoldBatch]:
+        are_lazy = buffer.is_array and all(step.is_lazy for step in self.steps)
         in_runs = (
-            buffer.is_array
-            and all(step.is_lazy for step in self.steps)
-            and all(reader.takes_runs() for reader in self.readers if reader.needs_rows)
+            are_lazy or (self.steps and all(map(self.memory.holds_run, self.steps)))
+        ) and all(
+            reader.takes_runs() and (are_lazy or reader.asked.steps)
+            for reader in self.readers
+            if reader.needs_rows
         )
-        for positions in self._cuts(buffer.load, share, _RUN if in_runs else 1):
+        for positions in self._cuts(buffer.load, share, RUN if in_runs else 1):
             if self.carries and len(positions) < self.batcher.batch_size:
                 numbered = buffer.values, buffer.load.rows
                 yield from map(self._unpack, self.batcher.feed(numbered, positions))
@@ -164,28 +152,22 @@ class Stream:
             del batch
             yield ()
 
-    def _visit(self, node: _Node, batch: FoldBatch, consumers: Consumers) -> Job:
+    def _visit(self, node: Node, batch: FoldBatch, consumers: Consumers, spent: float = 0) -> Job:
         if groups := _groups(node.readers, consumers):
             yield [partial(self._deliver, group, batch) for group in groups]
         for step, branch in node.branches.items():
             readers = [reader for reader in branch.all_readers() if reader.needs_rows]
-            apply = step.apply
-            if branch.is_repeatable:
-                apply = partial(
-                    self.cache.apply, step, rows=self.rows if self.comes_again else None
-                )
             for piece in batch.split_evenly(self.memory.rows_for(step, batch)) if readers else ():
-                began = time.perf_counter()
-                output = _attempt(readers, partial(apply, piece), piece, is_theirs=False)
-                step.seconds += time.perf_counter() - began
-                if output is None:
+                work = partial(branch.output, piece, spent)
+                if (made := _attempt(readers, work, piece, is_theirs=False)) is None:
                     break
-                if not branch.measured:
-                    branch.measured = True
+                output, seconds = made
+                if not (branch.is_measured or branch.is_skipped):
+                    branch.is_measured = True
                     self.memory.note_output(step, output)
                 if len(output.rows):
-                    yield from self._visit(branch, output, consumers)
-                del output
+                    yield from self._visit(branch, output, consumers, seconds)
+                del output, made
 
     def _deliver(self, group: Consumers, batch: FoldBatch) -> None:
         readers, members = list(group), list(group.values())
@@ -211,7 +193,7 @@ class ShardedStream(Stream):
         self.unmerged: dict[int, tuple[FoldBatch, Consumers]] = {}
 
     def jobs(self, buffer: Buffer, share: range) -> list[Job]:
-        cuts = self._cuts(buffer.load, share, 1)
+        cuts = self._cuts(buffer.load, share, self.memory.batches_in_shard)
         shards = [self._shard(next(self.numbers), buffer, positions) for positions in cuts]
         return (
             shards if self.is_thread_safe else [chain.from_iterable(chain(s, [()]) for s in shards)]
@@ -232,6 +214,22 @@ class ShardedStream(Stream):
             if reader.needs_rows:
                 _attempt([reader], partial(reader.statistic.merge, statistics[reader]), shard)
                 reader.seen += len(shard.rows)
+
+
+def shared_outputs(streams: Sequence[Stream]) -> dict[SharedOutput, Stream]:
+    """One for each stateless step that would get a row more than once, and a stream to fill it."""
+    users: dict[tuple[Step, ...], list[tuple[Stream, Node]]] = {}
+    for stream in streams:
+        for node in stream.root.stateless_nodes():
+            users.setdefault(node.path, []).append((stream, node))
+    outputs: dict[tuple[Step, ...], SharedOutput] = {}
+    for path, pairs in users.items():
+        repeats = sum(stream.rows.size for stream, _ in pairs) > streams[0].rows.n
+        if repeats and (len(path) == 1 or path[:-1] in outputs):
+            outputs[path] = SharedOutput(path[-1], outputs.get(path[:-1]))
+            for _, node in pairs:
+                node.shared = outputs[path]
+    return {output: users[path][0][0] for path, output in outputs.items()}
 
 
 def _groups(readers: Sequence[Reader], consumers: Consumers) -> list[Consumers]:

@@ -89,15 +89,21 @@ class FitContext:
         return self.fit(self.fold.seeded(estimator))
 
     def summarize(
-        self, make: partial[S], fields: Iterable[str] = ("X",), *, in_parts: bool = True
+        self,
+        make: partial[S],
+        fields: Iterable[str] = ("X",),
+        *,
+        in_parts: bool = True,
+        comes_again: bool = False,
     ) -> Summary[S]:
         """A statistic of the training rows; from parts that all folds share, if they get one X."""
         steps = self.before.training
         in_parts = in_parts and all(step.in_all_folds for step in steps)
         parts = self.fold.parts if in_parts else [self.fold.rows]
-        return Summary(
-            make, (Request(Stage.STATISTICS, p, steps, frozenset(fields)) for p in parts)
+        request = Request(
+            Stage.STATISTICS, parts[0], steps, frozenset(fields), comes_again=comes_again
         )
+        return Summary(make, (replace(request, rows=part) for part in parts))
 
 
 def takes_weights(last: Any) -> bool:

@@ -66,6 +66,7 @@ class TrainingFold:
         self.has_y, self.weighted = "y" in data, "sample_weight" in data
         self.least_rows = budget.batch_size if data.loader.drop_last else 1
         self.allowance = budget.memory // 5 // budget.n_streams  # for a sample or a sketch
+        self.rough_size = float(f"{rows.size:.2g}")  # equal among folds, so that they share work
         self.fits: dict[Hashable, Any] = {}  # of the transformers, which candidates share
         self._held_out: dict[tuple[float, bool], Fold] = {}
 

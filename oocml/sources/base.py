@@ -111,6 +111,10 @@ class Source(ABC):
         """
         return self
 
+    def with_codes(self) -> Source:
+        """The same, but a DataFrame's text may come as categories where that is quicker."""
+        return self
+
     def place_of(self, rows: Rows) -> Places:
         """Where each row is stored: the number of its chunk, plus how far into the chunk it is."""
         return rows / self.layout.chunk_rows

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import namedtuple
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -92,9 +92,15 @@ class Record(Source):
         return Record({key: self.fields[key] for key in wanted})
 
     def with_columns(self, names: Sequence[Hashable]) -> Source:
+        return self._changing_X(lambda X: X.with_columns(names))
+
+    def with_codes(self) -> Source:
+        return self._changing_X(lambda X: X.with_codes())
+
+    def _changing_X(self, change: Callable[[Source], Source]) -> Source:
         X = find_key(self.fields, "X")
         pairs = zip(keys(self.fields), self.children, strict=True)
-        fields = [child.with_columns(names) if key == X else child for key, child in pairs]
+        fields = [change(child) if key == X else child for key, child in pairs]
         return Record(rebuild(self.fields, fields), is_aligned=True)
 
     def __repr__(self) -> str:

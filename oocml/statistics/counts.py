@@ -11,7 +11,6 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from oocml.engine.batch import FoldBatch, LazyFrame
-from oocml.engine.frames import is_text
 from oocml.engine.statistic import Statistic
 from oocml.sources.batches import (
     Batch,
@@ -42,6 +41,12 @@ class _Categories:
         places = np.empty(len(counts), np.int64)
         places[codes] = rows
         self._append([take(column, places[counts > 0])], [counts[counts > 0]])
+
+    def add_coded(self, name: Any, values: pd.Index, codes: NDArray[Any]) -> None:
+        counts = np.bincount(codes.astype(np.int64) + 1)
+        present = np.flatnonzero(counts)
+        found = values.array.take(present - 1, allow_fill=True)
+        self._append([pd.Series(found, name=name, dtype=values.dtype)], [counts[present]])
 
     def merge(self, other: _Categories) -> None:
         self._append(other.values, other.counts)
@@ -105,12 +110,11 @@ class CategoryCounts(Statistic):
     def _add_lazy(self, X: LazyFrame) -> None:
         self.is_frame, self.columns = True, self.columns or [_Categories() for _ in X.names]
         for name, categories in zip(X.names, self.columns, strict=True):
-            column = X.columns.frame[name]
-            if is_text(column.dtype):
-                codes = X.columns.coded(name).codes.take(X.positions)
+            if (coded := X.columns.coded(name)) is None:
+                column = X.columns.frame[name]
+                categories.add(column, _codes(take(column, X.positions)), X.positions)
             else:
-                codes = _codes(take(column, X.positions))
-            categories.add(column, codes, X.positions)
+                categories.add_coded(name, coded.values, coded.codes.take(X.positions))
 
     def merge(self, other: Self) -> None:
         self.columns = self.columns or [_Categories() for _ in other.columns]

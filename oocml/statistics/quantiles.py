@@ -34,16 +34,33 @@ class _Window:
         self.up_to: Any = 0  # and those equal to it
         self.kept: list[NDArray[Any]] = [np.empty(0, np.float32)]
         self.size, self.stride, self.n_batches = 0, 1, 0
+        self.skip = 1  # only one in so many values was looked at
 
     def fill(self, ordered: NDArray[Any]) -> Self:
         self.below = ordered.searchsorted(self.pivots)
         self.up_to = ordered.searchsorted(self.pivots, "right")
-        self.kept, self.n_batches = [ordered[self.up_to[0] : self.below[1]]], 1
+        return self._keeping(ordered[self.up_to[0] : self.below[1]])
+
+    def sample(self, values: NDArray[Any], n_present: int, skip: int) -> Self:
+        """As `fill` between infinite pivots, from some of the values, to save sorting all."""
+        self.below = self.up_to = np.array([0, n_present])
+        self.stride = self.skip = skip
+        ordered = np.sort(values[::skip])
+        return self._keeping(ordered[: ordered.searchsorted(np.inf)])
+
+    def select(self, values: NDArray[Any]) -> Self:
+        """As `fill`, for values in any order of which few lie between the pivots."""
+        under, up_to = values < self.pivots[:, None], values <= self.pivots[:, None]
+        self.below, self.up_to = (np.array([*map(np.count_nonzero, m)]) for m in (under, up_to))
+        return self._keeping(np.sort(values.compress(under[1] > up_to[0])))
+
+    def _keeping(self, ordered: NDArray[Any]) -> Self:
+        self.kept, self.size, self.n_batches = [ordered], len(ordered), 1
         return self
 
     def merge(self, other: _Window, capacity: float) -> None:
         self.below, self.up_to = self.below + other.below, self.up_to + other.up_to
-        self.n_batches += other.n_batches
+        self.n_batches, self.skip = self.n_batches + other.n_batches, max(self.skip, other.skip)
         while self.stride < other.stride:
             self._thin()
         step = self.stride // other.stride
@@ -83,11 +100,15 @@ class _Rank:
             self.value = high
         elif window.stride == 1:
             self.value = float(window.sketch()[self.place - window.up_to[0]])
+        elif not window.size:  # the sample has missed the few values of a column
+            self.bounds = low, high
         else:
             sketch = window.sketch()
             share = (self.place - window.up_to[0]) / (window.below[1] - window.up_to[0])
             centre, size = int(share * len(sketch)), len(sketch)
-            margin = min(int(2 * math.sqrt(min(size, window.n_batches))) + 2, size // 4)
+            of_sampling = size * (window.skip - 1) / window.stride
+            reach = 2 * math.sqrt(min(size, window.n_batches) + of_sampling) + 2
+            margin = int(min(reach, size // 4))
             self.bounds = low, high
             self.pivots = (
                 float(sketch[centre - margin]) if centre >= margin else low,
@@ -98,9 +119,11 @@ class _Rank:
 class Sketches(ColumnStatistic):
     """One pass of the search: a window for each column and pair of pivots, at first the widest."""
 
-    def __init__(self, accepts: Accepts, allowance: int, pivots: Pivots | None) -> None:
+    def __init__(
+        self, accepts: Accepts, allowance: int, pivots: Pivots | None, n_rows: float
+    ) -> None:
         super().__init__(accepts)
-        self.allowance, self.pivots = allowance, pivots
+        self.allowance, self.pivots, self.n_rows = allowance, pivots, n_rows
         self.windows: dict[tuple[int, float, float], _Window] = {}
         # A sparse table's zeros are only counted. They lie right after its negative values.
         self.counts: Any = 0  # of each column's values, negative values and unstored zeros
@@ -110,16 +133,35 @@ class Sketches(ColumnStatistic):
         for column, low, high in self.pivots or ():
             wanted[column].append((low, high))
         missing, stored, negative = np.zeros((3, X.shape[1]), np.int64)
+        skip = self._skip(X.shape[1])
         for column, values in stored_columns(X):
-            if self.pivots is None or column in wanted:
+            if self.pivots is None and skip > 1 and not is_sparse(X):
+                missing[column] = np.count_nonzero(np.isnan(values))
+                window = _Window(-np.inf, np.inf)
+                self._include(column, window.sample(values, len(X) - missing[column], skip))
+            elif self.pivots is None:
                 ordered = np.sort(values)
                 negative[column], present = ordered.searchsorted([0, np.inf])
                 stored[column], missing[column] = len(ordered), len(ordered) - present
-                for low, high in wanted[column] or [(-np.inf, np.inf)]:
-                    window = _Window(low, high).fill(ordered[:present])
-                    self._window(column, low, high).merge(window, np.inf)
+                self._include(column, _Window(-np.inf, np.inf).fill(ordered[:present]))
+            for low, high in wanted[column]:
+                self._include(column, _Window(low, high).select(values))
         zeros = (X.shape[0] - stored) * is_sparse(X)
         self.counts = self.counts + np.stack([X.shape[0] - missing, negative, zeros])
+
+    def _capacity(self, n_windows: int) -> int:
+        return max(_LEAST_KEPT, self.allowance // 16 // n_windows)
+
+    def _skip(self, n_columns: int) -> int:
+        """As many as leaves the pivots close enough for the second pass to be the last."""
+        capacity = self._capacity(n_columns)
+        most = min(capacity**2 / (40 * self.n_rows), self.n_rows / (2 * capacity))
+        return 1 << int(math.log2(max(1, most)))
+
+    def _include(self, column: int, window: _Window) -> None:
+        low, high = window.pivots.tolist()
+        if (known := self.windows.setdefault((column, low, high), window)) is not window:
+            known.merge(window, np.inf)
 
     def _window(self, column: int, low: float, high: float) -> _Window:
         if (column, low, high) not in self.windows:
@@ -130,8 +172,7 @@ class Sketches(ColumnStatistic):
         super().merge(other)
         self.counts = self.counts + other.counts
         for key, window in other.windows.items():
-            capacity = self.allowance // 16 // len(self.pivots or self.counts[0])
-            self._window(*key).merge(window, max(_LEAST_KEPT, capacity))
+            self._window(*key).merge(window, self._capacity(len(self.pivots or self.counts[0])))
 
 
 class Quantiles:

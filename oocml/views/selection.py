@@ -119,6 +119,9 @@ class Selected(Derived):
     def only(self, wanted: Collection[Hashable]) -> Source:
         return Selected(self.base.only(wanted), self.index)
 
+    def with_codes(self) -> Source:
+        return Selected(self.base.with_codes(), self.index)
+
     def with_columns(self, names: Sequence[Hashable]) -> Source:
         return Selected(self.base.with_columns(names), self.index)
 

@@ -228,7 +228,12 @@ class Training(Fit):
             self._end_fit()
         elif limit is None or self.rows_trained < limit:
             stop = None if limit is None else limit - self.epoch * self.rows.size
-            trainer.request = replace(self.each_pass, epoch=self.epoch, stop=stop)
+            trainer.request = replace(
+                self.each_pass,
+                epoch=self.epoch,
+                stop=stop,
+                comes_again=self.epoch + 1 < self.epochs,
+            )
             return [trainer]
         self._make_usable()
         return ()

@@ -87,7 +87,11 @@ class CompiledTrainer(Trainer):
         arguments = None if first.group() is None else first.arguments(batch, X)
         if arrays := arguments and _as_arrays(first.model, *arguments):
             went_well = advance([each.model for each in members], *arrays, first.batch_size)
-        batches = list(batch.split(first.batch_size))
+        # A batch that went well is only counted, so its X need not be cut.
+        counted = all(went_well) and not any(each.watched or each.earlier for each in members)
+        batches = list(
+            (batch.with_features(batch.rows) if counted else batch).split(first.batch_size)
+        )
         return [partial(t._finish, batches, ok) for t, ok in zip(members, went_well, strict=True)]
 
     def _finish(self, batches: Sequence[FoldBatch], are_learnt: bool) -> None:

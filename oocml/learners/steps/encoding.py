@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from sklearn.preprocessing import OneHotEncoder
 
 from oocml.engine.batch import LazyFrame
-from oocml.engine.frames import FrameColumns, is_text
 from oocml.learners.steps.distinct import edges_of, ones_by_column
 
 
@@ -50,9 +46,10 @@ class ValueLookup:
         ):
             raise NotCovered
         self.examples = [each[:1] for each in known]
-        self.known = [pa.array(each) for each in known]
+        self.known = [pd.Index(each.tolist()) for each in known]
+        self.last_places: dict[int, tuple[pd.Index, NDArray[Any]]] = {}
         length = max(map(len, known))
-        self.outputs = self._ask([np.resize(each, length) for each in known])
+        self.outputs = np.asfortranarray(self._ask([np.resize(each, length) for each in known]))
         self.others: dict[tuple[int, bool], Any] = {}  # of an unknown value, and of a missing one
 
     def _ask(self, columns: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -73,30 +70,29 @@ class ValueLookup:
                 raise NotCovered from None
         return self.others[key]
 
-    def _by_code(self, columns: FrameColumns, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The output for each of a buffer's codes, and which are of values that were not fitted."""
-        dtype, known = columns.frame[self.names[number]].dtype, self.known[number]
-        are_integers = isinstance(dtype, np.dtype) and dtype.kind == "i" and not self.imputers
-        if not (are_integers if pa.types.is_integer(known.type) else is_text(dtype)):
-            raise NotCovered
-        values = columns.coded(self.names[number]).values
-        common = pa.int64() if are_integers else values.type
-        places = pc.index_in(values.cast(common), known.cast(common)).fill_null(-1).to_numpy()
-        return self.outputs[places, number], places < 0
+    def _places(self, number: int, values: pd.Index) -> NDArray[Any]:
+        """Where these values stand among the fitted ones, or -1. Buffers often have the same."""
+        last = self.last_places.get(number)
+        if last is None or last[0] is not values:
+            known, is_whole = self.known[number], values.dtype.kind == "i"
+            if is_whole != (known.dtype.kind == "i") or (is_whole and self.imputers):
+                raise NotCovered
+            last = self.last_places[number] = values, np.append(known.get_indexer(values), -1)
+        return last[1]
 
     def __call__(self, X: Any) -> NDArray[Any] | Ones:
         if not isinstance(X, LazyFrame):
             raise NotCovered
         found = np.empty((len(X.positions), len(self.names)), self.outputs.dtype, order="F")
         for number, name in enumerate(self.names):
-            outputs, is_other = X.columns.once(
-                (self, number), partial(self._by_code, X.columns, number)
-            )
-            values, codes = X.columns.coded(name)
-            codes = codes.take(X.positions)
-            found[:, number] = outputs.take(codes)
-            if (others := np.flatnonzero(is_other.take(codes))).size:
-                is_missing = codes[others] == len(values) - 1
-                for rows in filter(len, (others[is_missing], others[~is_missing])):
-                    found[rows, number] = self._other(number, values[codes[rows[0]]].as_py())
+            if (coded := X.columns.coded(name)) is None:
+                raise NotCovered
+            codes = coded.codes.take(X.positions)
+            places = self._places(number, coded.values).take(codes)
+            self.outputs[:, number].take(places, out=found[:, number], mode="wrap")
+            if places.min() < 0:
+                for rows in map(np.flatnonzero, (codes < 0, (places < 0) & (codes >= 0))):
+                    if len(rows):
+                        value = None if codes[rows[0]] < 0 else coded.values[codes[rows[0]]]
+                        found[rows, number] = self._other(number, value)
         return found if self.edges is None else Ones(found, int(self.edges[-1]))

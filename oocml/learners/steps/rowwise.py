@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn import compose, impute, pipeline, preprocessing
 from sklearn.feature_extraction import text
 
+from oocml.learners.estimators import is_native, with_nested
 from oocml.sources.batches import Batch, is_frame, n_rows, take, to_numpy
 
 _LAST_ROWS = slice(-2, None)
@@ -21,6 +22,7 @@ _REPEATABLE = (
     pipeline.Pipeline,
     preprocessing.MaxAbsScaler,
     preprocessing.MinMaxScaler,
+    preprocessing.PolynomialFeatures,
     preprocessing.OneHotEncoder,
     preprocessing.OrdinalEncoder,
     preprocessing.RobustScaler,
@@ -61,11 +63,17 @@ def _differ(first: Batch, second: Batch) -> bool:
     )
 
 
+def runs_no_user_code(transformer: Any) -> bool:
+    return is_native(transformer) and all(
+        is_native(value)
+        if hasattr(value, "fit")
+        else isinstance(value, type) or not callable(value)
+        for value in transformer.get_params().values()
+    )
+
+
 def is_repeatable(transformer: Any) -> bool:
     """Whether a row's output is the same in any batch, to the last bit."""
-    if type(transformer) not in _REPEATABLE:
-        return False
-    values = transformer.get_params().values()
-    steps = [value for value in values if hasattr(value, "get_params")]
-    functions = [value for value in values if callable(value) and not isinstance(value, type)]
-    return not functions and all(type(step) in _REPEATABLE for step in steps)
+    return runs_no_user_code(transformer) and all(
+        type(step) in _REPEATABLE for step in with_nested(transformer)
+    )

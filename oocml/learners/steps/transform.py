@@ -12,13 +12,14 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, Stan
 
 from oocml.engine.batch import FoldBatch, LazyFrame
 from oocml.engine.learner import Step
-from oocml.learners.estimators import writes_to_input
+from oocml.learners.estimators import ByValue, writes_to_input
 from oocml.learners.steps.direct import Direct, may_be_direct
 from oocml.learners.steps.distinct import by_distinct_values
 from oocml.learners.steps.encoding import NotCovered
-from oocml.learners.steps.rowwise import is_repeatable, looks_across_rows
+from oocml.learners.steps.rowwise import is_repeatable, looks_across_rows, runs_no_user_code
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, duplicate, is_sparse, to_numpy
+from oocml.statistics.moments import Moments
 
 _TRIED_ROWS = 2  # a row may grow to megabytes
 
@@ -42,6 +43,7 @@ class Steps(NamedTuple):
 
 class Transform(Step):
     direct: Direct | None = None
+    moments: Moments | None = None  # of its output on the training rows, if its fit knew them
     is_tried = False  # whether `direct` was held against scikit-learn's output
 
     def __init__(self, transformer: Any) -> None:
@@ -49,6 +51,7 @@ class Transform(Step):
         self.name = self.__name__ = type(transformer).__name__
         self.copies = writes_to_input(transformer)
         self.is_repeatable = is_repeatable(transformer)
+        self.is_deterministic = runs_no_user_code(transformer)
         self.is_thread_safe, self.n_calls = not self.copies, 0
 
     def apply(self, batch: FoldBatch) -> FoldBatch:
@@ -101,6 +104,22 @@ class Transform(Step):
     def _transform(self, X: Batch) -> Batch:
         X = self.runner.transform(duplicate(X) if self.copies else X)
         return X.tocsr() if is_sparse(X) else X
+
+
+class StatelessTransform(Transform):
+    """Equal to the same step of another fold."""
+
+    in_all_folds = is_stateless = True
+
+    def __init__(self, transformer: Any) -> None:
+        super().__init__(transformer)
+        self.digest = ByValue.of(transformer).digest
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StatelessTransform) and other.digest == self.digest
+
+    def __hash__(self) -> int:
+        return hash(StatelessTransform)  # it may be asked for while this is being unpickled
 
 
 def as_fitted(model: Any, before: tuple[Step, ...] = ()) -> Fitted:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
+import copy
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,12 @@ from sklearn.base import clone
 from sklearn.utils import check_array
 
 from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Step
 from oocml.engine.statistic import Statistic
 from oocml.learners.base import FitContext, Summarizing
 from oocml.learners.estimators import ByValue
 from oocml.learners.steps.distinct import distinct_values
+from oocml.learners.steps.transform import Transform
 from oocml.sources.base import Mask
 from oocml.sources.batches import Batch, is_sparse, take
 from oocml.statistics.columns import Accepts, Table, checked_floats, stored_columns
@@ -24,6 +27,20 @@ from oocml.statistics.moments import Moments
 from oocml.statistics.quantiles import Quantiles, Sketches
 
 _NUMERIC = ("mean", "median")
+
+
+class _SketchesAndMoments(Sketches):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.moments = Moments()
+
+    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
+        super().add_table(X)
+        self.moments.add_table(X)
+
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        self.moments.merge(other.moments)
 
 
 class _Gaps(Statistic):
@@ -53,19 +70,26 @@ class _Gaps(Statistic):
         except ValueError:  # scikit-learn has better words for input that it does not take
             clone(self.estimator).fit(take(batch.X, slice(1)))
             raise
+        if getattr(self.values, "pivots", None) and self._marks_by_nan:
+            self.values.add_table(X)  # the first pass has found all else
+            return
         missing = self._gaps(X.data if is_sparse(X) else X)
         self._add_gaps(X, missing, times)
         if isinstance(self.values, Modes):
             self._add_counts(X, missing, times)
         elif self.values is not None:
-            self.values.add_table(_with_nan(X, missing))
+            self.values.add_table(X if self._marks_by_nan else _with_nan(X, missing))
+
+    @property
+    def _marks_by_nan(self) -> bool:
+        marker = self.estimator.missing_values
+        return marker is not None and bool(pd.isna(marker))
 
     def _gaps(self, values: NDArray[Any]) -> Mask:
         return _is_missing(values, self.estimator.missing_values)
 
     def _table(self, X: Batch) -> Table:
-        marker = self.estimator.missing_values
-        nan = marker is not None and bool(pd.isna(marker))
+        nan = self._marks_by_nan
         if self.estimator.strategy in _NUMERIC:
             return checked_floats(X, nan=nan)
         dtype = object if isinstance(X, list) and np.asarray(X).dtype.kind == "U" else None
@@ -94,11 +118,17 @@ class _Gaps(Statistic):
         self.n_missing, self.example = self.n_missing + n_missing, example
 
     def merge(self, other: Self) -> None:
-        self._update(other.n_missing, other.example)
+        if other.example is not None:
+            self._update(other.n_missing, other.example)
         self.names, self.container = other.names, other.container
         self.n_unstored = self.n_unstored + other.n_unstored
         if self.values is not None:
             self.values.merge(other.values)
+
+    def without_values(self) -> Self:
+        gaps = copy.copy(self)
+        gaps.values = None
+        return gaps
 
     def compact(self) -> None:
         if isinstance(self.values, Modes):
@@ -113,8 +143,10 @@ class Imputing(Summarizing):
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        self.merges_parts = estimator.strategy in ("mean", "constant")
+        self.merges_parts = estimator.strategy != "most_frequent"
         self.medians = Quantiles([0.5])
+        self.gaps: _Gaps | None = None  # of the first pass
+        self.moments: Moments | None = None
 
     @classmethod
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
@@ -124,31 +156,58 @@ class Imputing(Summarizing):
     def suits(cls, estimator: Any) -> bool:
         return not callable(estimator.strategy)
 
-    def statistic(self) -> partial[_Gaps]:
-        fold = self.context.fold
+    def statistic(self) -> partial[Any]:
+        fold, imputer = self.context.fold, ByValue.of(clone(self.estimator))
+        if self.medians.pivots:
+            return partial(
+                _Gaps,
+                imputer,
+                Sketches,
+                Accepts(),
+                fold.allowance,
+                self.medians.pivots,
+                fold.rough_size,
+            )
         of_values: dict[str, tuple[Any, ...]] = {
             "mean": (Moments,),
-            "median": (Sketches, Accepts(), fold.allowance, self.medians.pivots),
+            "median": (_SketchesAndMoments, Accepts(), fold.allowance, None, fold.rough_size),
             "most_frequent": (Modes, fold.allowance, fold.scratch),
             "constant": (),
         }
-        return partial(
-            _Gaps, ByValue.of(clone(self.estimator)), *of_values[self.estimator.strategy]
-        )
+        return partial(_Gaps, imputer, *of_values[self.estimator.strategy])
 
-    def finish(self, gaps: _Gaps) -> partial[_Gaps] | None:
+    @cached_property
+    def step(self) -> Step:
+        step = Transform(self.estimator)
+        step.moments = self.moments
+        return step
+
+    def finish(self, found: _Gaps) -> partial[_Gaps] | None:
         imputer, n_rows = self.estimator, self.context.fold.rows.size
-        filled, values = np.flatnonzero(gaps.n_missing < n_rows), gaps.values
+        gaps = self.gaps = self.gaps or found.without_values()
+        filled, values = np.flatnonzero(gaps.n_missing < n_rows), found.values
+        if imputer.strategy in _NUMERIC and self.moments is None:
+            self.moments = copy.copy(getattr(values, "moments", values))
         if imputer.strategy == "median" and (values := self.medians.narrow(values)) is None:
+            self.merges_parts = False  # each fold has pivots of its own
             return self.statistic()
         imputer.fit(self._stand_in(gaps, n_rows))
         if imputer.strategy in _NUMERIC:
-            found = values.mean if imputer.strategy == "mean" else values[0]
-            imputer.statistics_[filled] = found[filled]
+            fills = values.mean if imputer.strategy == "mean" else values[0]
+            imputer.statistics_[filled] = fills[filled]
+            self._complete_moments(gaps, is_plain=len(filled) == len(fills))
         elif imputer.strategy == "most_frequent":
             for column, mode in values.items():
                 imputer.statistics_[column] = mode
         return None
+
+    def _complete_moments(self, gaps: _Gaps, *, is_plain: bool) -> None:
+        """With the filled cells they are those of the output, so a scaler needs no pass."""
+        moments, imputer, self.moments = self.moments, self.estimator, None
+        if moments is not None and is_plain and not imputer.add_indicator:
+            moments.example = imputer.transform(self._stand_in(gaps, self.context.fold.rows.size))
+            moments.update(gaps.n_missing, imputer.statistics_.astype(gaps.example.dtype), 0)
+            self.moments = moments
 
     def _stand_in(self, gaps: _Gaps, n_rows: int) -> Batch:
         rows = np.stack([gaps.example, gaps.example])

@@ -63,6 +63,11 @@ class Scaling(Summarizing):
             if not any(values is not None and np.isnan(values).any() for values in found):
                 self.estimator = scaler
                 return ()
+        before = self.before.training
+        known = getattr(before[-1], "moments", None) if before else None
+        if known and isinstance(self.estimator, StandardScaler) and not self.context.params:
+            self.finish(known)
+            return ()
         return super().proceed()
 
     def statistic(self) -> partial[Any]:

@@ -17,8 +17,6 @@ from oocml.statistics.quantiles import Quantiles, Sketches
 
 
 class RobustScaling(Summarizing):
-    merges_parts = False  # a part's sketch would be too thin for a whole fold
-
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         self.quantiles = Quantiles([each / 100 for each in (50, *estimator.quantile_range)])
@@ -39,10 +37,12 @@ class RobustScaling(Summarizing):
     def statistic(self) -> partial[Sketches]:
         dense = "Sparse X cannot be centred. Use RobustScaler(with_centering=False)."
         accepts = Accepts(sparse_error=dense if self.estimator.with_centering else None)
-        return partial(Sketches, accepts, self.context.fold.allowance, self.quantiles.pivots)
+        fold = self.context.fold
+        return partial(Sketches, accepts, fold.allowance, self.quantiles.pivots, fold.rough_size)
 
     def finish(self, sketches: Sketches) -> partial[Sketches] | None:
         if (found := self.quantiles.narrow(sketches)) is None:
+            self.merges_parts = False  # each fold has pivots of its own
             return self.statistic()
         scaler, scale, levels = self.estimator, found[2] - found[1], self.quantiles.levels
         validate_data(scaler, sketches.example, skip_check_array=True)

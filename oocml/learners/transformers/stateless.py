@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Stage
+from oocml.engine.learner import Stage, Step
 from oocml.learners.base import Fit, FitContext, Gathering
+from oocml.learners.steps.transform import StatelessTransform
 from oocml.sources.batches import Batch, duplicate, take
 
 _PEEK_ROWS = 8
@@ -59,3 +61,7 @@ class Stateless(Peek):
     def finish(self) -> None:
         self.estimator.fit(self.X, self.y)
         self.X = self.y = None
+
+    @cached_property
+    def step(self) -> Step:
+        return StatelessTransform(self.estimator)

@@ -2,6 +2,7 @@
 
 A copy is a folder. A *part* holds one fixed-size record for each row, at the row's own place.
 Values without a fixed size lie in small Arrow blocks in `heap`, and their records point to them.
+Text also has a part of integer codes into `levels`, for as long as its values repeat.
 `done` has a byte for each unit of rows, which is set once that unit is whole.
 """
 
@@ -12,6 +13,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -25,6 +27,8 @@ from oocml.sources.staging import scratch
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from oocml.sources.staging.levels import Levels
+
 VERSION = 2
 _POINTER = np.dtype([("offset", "i8"), ("size", "i4"), ("place", "i4")])
 _BLOCK_BYTES = 32 << 10
@@ -36,6 +40,12 @@ class Copy:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    @cached_property
+    def levels(self) -> Levels:
+        from oocml.sources.staging.levels import Levels
+
+        return Levels(self.path / "levels")
 
     def lacks(self, units: Rows) -> Rows:
         try:
@@ -61,6 +71,9 @@ class Copy:
         pointers = self.read(part, rows, _POINTER)
         firsts = np.flatnonzero(np.diff(pointers["offset"], prepend=-1))
         edges = np.r_[firsts, len(rows)]
+        places = pointers["place"]
+        lengths = np.diff(edges)
+        are_runs = (places[edges[1:] - 1] - places[firsts] == lengths - 1).all()
         pieces = []
         with self._open("heap") as heap:
             for begin in range(0, len(firsts), _BLOCKS_AT_ONCE):
@@ -70,9 +83,17 @@ class Copy:
                     data = np.empty(size, np.uint8)
                     read_into(heap, offset, data, self.path)
                     blocks.append(pa.ipc.read_record_batch(pa.py_buffer(data), schema))
+                if are_runs:  # which are copied whole, far sooner than row by row
+                    cuts = zip(
+                        blocks, places[some[:-1]].tolist(), np.diff(some).tolist(), strict=True
+                    )
+                    runs = [block.slice(first, length) for block, first, length in cuts]
+                    pieces.append(pa.Table.from_batches(runs).combine_chunks())
+                    continue
                 before = np.repeat(np.cumsum([0, *map(len, blocks[:-1])]), np.diff(some))
-                places = before + pointers["place"][some[0] : some[-1]]
-                pieces.append(pa.Table.from_batches(blocks).take(places))
+                pieces.append(
+                    pa.Table.from_batches(blocks).take(before + places[some[0] : some[-1]])
+                )
         return pa.concat_tables(pieces)
 
 
@@ -82,7 +103,11 @@ class OwnCopy(Copy):
         self.owner = os.getpid()
         self.filling, self._appending = threading.Lock(), threading.Lock()
         weakref.finalize(self, scratch.remove, self.path, self.owner)
-        for part in (*parts, "heap"):  # never created later, lest a deleted one return with holes
+        for part in (
+            *parts,
+            "heap",
+            "levels",
+        ):  # never created later, lest a deleted one return with holes
             (self.path / part).touch()
         (self.path / "done").write_bytes(bytes(n_units))
 

@@ -73,6 +73,12 @@ class Form:
         """As a user would name them to get this form."""
         return next(iter(self.columns)) if self.is_single else list(self.columns)
 
+    @cached_property
+    def has_codes(self) -> bool:
+        """Whether it is a frame whose values without a fixed size are all text."""
+        dtypes = () if self.is_single else self.empty.dtypes[self.loose.names].tolist()
+        return bool(dtypes) and all(isinstance(dtype, pd.StringDtype) for dtype in dtypes)
+
     def row_bytes(self, n_rows: int) -> int:
         loose = sum(self.columns[name].nbytes for name in self.loose.names) // max(1, n_rows)
         is_object = [self.is_single or kind != pa.large_string() for kind in self.loose.types]
@@ -132,7 +138,7 @@ class Form:
             narrow[str(dtype)] = records[str(dtype)][:, places]
         return narrow
 
-    def unpack(self, records: NDArray[Any], loose: pa.Table, rows: Rows) -> Batch:
+    def unpack(self, records: NDArray[Any], loose: pa.Table | pd.DataFrame, rows: Rows) -> Batch:
         if self.is_single and self.blocks:
             return records[str(next(iter(self.blocks)))][:, 0]
         index = pd.Index(rows)
@@ -140,7 +146,9 @@ class Form:
             pd.DataFrame(np.ascontiguousarray(records[str(dtype)]), index, names.copy(), copy=False)
             for dtype, names in self._labels.items()
         ]
-        if self.loose:
+        if isinstance(loose, pd.DataFrame):
+            frames.append(loose.set_axis(index))
+        elif self.loose:
             others = loose.to_pandas(types_mapper=_NULLABLE.get, use_threads=False)
             for name in self.loose.names:
                 if (dtype := self.columns[name].categories) is not None:
@@ -151,7 +159,8 @@ class Form:
             if is_list(kind):
                 return list(column)
             return column if kind in _NULLABLE or pa.types.is_timestamp(kind) else np.array(column)
-        return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1)[list(self.columns)]
+        frame = frames[0] if len(frames) == 1 else pd.concat(frames, axis=1)
+        return frame if frame.columns.tolist() == self.names else frame[self.names]
 
     @cached_property
     def _labels(self) -> dict[np.dtype[Any], pd.Index]:

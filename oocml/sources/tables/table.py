@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from oocml.sources.base import Layout, Places, Source
@@ -18,6 +19,7 @@ from oocml.sources.batches import Batch, Rows, concat, is_increasing, take
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, abridge
 from oocml.sources.staging.copies import Copy, OwnCopy
+from oocml.sources.staging.levels import UNCODED
 from oocml.sources.staging.store import Store
 from oocml.sources.tables.categories import category_types
 from oocml.sources.tables.columns import Column, is_list
@@ -115,7 +117,7 @@ class Table(Store):
 
     @property
     def parts(self) -> Sequence[str]:
-        return [f"{role}{kind}" for role in self.share for kind in ("", "-loose")]
+        return [f"{role}{kind}" for role in self.share for kind in ("", "-loose", "-codes")]
 
     @property
     def prefers_copy(self) -> bool:
@@ -168,6 +170,9 @@ class Table(Store):
                     copy.write(role, start, form.pack(batch))
                 if form.loose:
                     copy.write_arrow(f"{role}-loose", start, batch.select(form.loose.names))
+                if form.has_codes:
+                    codes = copy.levels.encode([batch[name] for name in form.loose.names])
+                    copy.write(f"{role}-codes", start, codes)
             start += len(batch)
             yield
         pa.default_memory_pool().release_unused()  # or it keeps each thread's peak for good
@@ -178,30 +183,43 @@ class Table(Store):
             self.reader.release()
         return copy
 
-    def read(self, role: str, form: Form, rows: Rows) -> Batch:
+    def read(self, role: str, form: Form, rows: Rows, *, as_codes: bool = False) -> Batch:
         """Increasing rows of a role, or of some of its columns."""
         if self.reader.is_text and rows[-1] * self.copy_bytes > _UNCOPIED_BYTES * int(
             self.units[-1]
         ):
             self._wanted = True
-        copied = partial(self._read_copied, role, form, rows)
+        copied = partial(self._read_copied, role, form, rows, as_codes)
         if form.loose and len(rows) * form.peak_row_bytes(int(self.units[-1])) > BATCH_BYTES:
             pa.default_memory_pool().release_unused()  # or earlier buffers stay resident
         return self.fetch(rows, copied, partial(self._read_stored, form, rows))
 
-    def _read_copied(self, role: str, form: Form, rows: Rows, copy: Copy) -> Batch:
+    def _read_copied(self, role: str, form: Form, rows: Rows, as_codes: bool, copy: Copy) -> Batch:
         whole, loose = self.forms[role], None
         if form is not whole:  # the copy has whole rows, which the budget does not count
             step = max(1, BATCH_BYTES // whole.peak_row_bytes(int(self.units[-1])))
             if len(rows) > step:
                 pieces = np.split(rows, range(step, len(rows), step))
-                return concat([self._read_copied(role, form, piece, copy) for piece in pieces])
+                return concat(
+                    [self._read_copied(role, form, piece, as_codes, copy) for piece in pieces]
+                )
         records = np.empty(len(rows), whole.record)
         if form.blocks:
             records = copy.read(role, rows, whole.record)
-        if form.loose:
+        if form.loose and as_codes and whole.has_codes:
+            loose = self._read_codes(role, form, rows, copy)
+        if form.loose and loose is None:
             loose = copy.read_arrow(f"{role}-loose", rows, whole.loose).select(form.loose.names)
         return form.unpack(records if form is whole else form.narrow(whole, records), loose, rows)
+
+    def _read_codes(self, role: str, form: Form, rows: Rows, copy: Copy) -> pd.DataFrame | None:
+        stored = self.forms[role].loose.names
+        codes = copy.read(f"{role}-codes", rows, np.dtype(np.int32), (len(stored),))
+        if codes.min() == UNCODED:
+            return None
+        coded = partial(pd.Categorical.from_codes, dtype=copy.levels.dtype(), validate=False)
+        columns = {name: coded(codes[:, stored.index(name)]) for name in form.loose.names}
+        return pd.DataFrame(columns, copy=False)
 
     def _read_stored(self, form: Form, rows: Rows) -> Batch:
         edges = np.searchsorted(rows, self.units)
@@ -261,6 +279,8 @@ class Table(Store):
 class TableColumns(Source):
     """The columns of one role, or `some` of them."""
 
+    as_codes = False
+
     def __init__(self, table: Table, role: str, some: Sequence[str] = ()) -> None:
         self.table, self.role, self.some = table, role, some
 
@@ -278,7 +298,7 @@ class TableColumns(Source):
         if not len(rows):
             return self.form.empty
         if is_increasing(rows):
-            return self.table.read(self.role, self.form, rows)
+            return self.table.read(self.role, self.form, rows, as_codes=self.as_codes)
         distinct, places = np.unique(rows, return_inverse=True)
         return take(self.read(distinct), places)
 
@@ -328,6 +348,11 @@ class TableColumns(Source):
         if table.reader.is_text or not table.files:  # one copy serves all of the roles
             return type(self)(table, self.role, kept)
         return TableColumns(table.narrowed(self.role, kept), self.role)
+
+    def with_codes(self) -> Source:
+        coded = type(self)(self.table, self.role, self.some)
+        coded.as_codes = True
+        return coded
 
     def place_of(self, rows: Rows) -> Places:
         edges = self.table.units

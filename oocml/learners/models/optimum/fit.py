@@ -77,7 +77,7 @@ class Optimum(Fit):
         fold = self.context.fold
         is_shared = len(fold.parts) > 1 and not self.context.before.training
         max_bytes = fold.allowance * (2 if is_shared else 1)
-        return SurveyPlan(float(f"{fold.rows.size:.2g}"), max_bytes, fold.run.seed, self.weights)
+        return SurveyPlan(fold.rough_size, max_bytes, fold.run.seed, self.weights)
 
     def stand_in_y(self) -> Array:
         """A few valid targets, which show the estimator's own `fit` the form of y."""
@@ -138,7 +138,9 @@ class Optimum(Fit):
         context, fits = self.context, self.context.fold.fits
         self.survey_key = plan, context.before
         if self.survey_key not in fits:
-            fits[self.survey_key] = context.summarize(partial(RowSurvey, plan), context.fields)
+            fits[self.survey_key] = context.summarize(
+                partial(RowSurvey, plan), context.fields, comes_again=True
+            )
         found: Summary[RowSurvey] = fits[self.survey_key]
         return found
 
@@ -166,7 +168,9 @@ class Optimum(Fit):
         # Parts save the folds from repeating steps and copies, but each needs sums of its own.
         size = query.coef.size * (query.coef.size if query.form else 1)
         in_parts = size <= _SMALL_SUMS or bool(context.before.training)
-        return context.summarize(partial(Derivatives, query), context.fields, in_parts=in_parts)
+        return context.summarize(
+            partial(Derivatives, query), context.fields, in_parts=in_parts, comes_again=True
+        )
 
     def _fit_stand_in(self, model: Any, example: Any) -> None:
         """scikit-learn checks the options, and sets all that does not depend on the rows."""
