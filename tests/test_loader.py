@@ -13,6 +13,7 @@ from scipy import sparse
 import oocml
 from oocml import DataLoader
 from oocml.loading.permutation import permute
+from oocml.sources.buffers import empty_buffer, reusing_buffers
 from oocml.sources.spec import departure, spec_of
 from tests.containers import IDS, TABLE, N, all_ids, fields, id_of, ids
 from tests.doubles import Recording
@@ -257,3 +258,14 @@ def test_slicing_a_shuffled_loader_anew_for_each_epoch_warns(recwarn):
     for key in (slice(8), [3, 1, 2]):
         with pytest.warns(UserWarning, match=r"Slice once.*\.epoch\(e\)"):
             all_ids(loader[key])
+
+
+def test_a_buffer_is_reused_only_when_no_view_of_it_is_left():
+    read = reusing_buffers(lambda rows: empty_buffer((len(rows), 1 << 20), np.dtype(float)))
+    first = read([0])
+    address, view = first.ctypes.data, first[0, 5:].view(np.int64)[::2]
+    del first
+    second = read([0])
+    assert second.ctypes.data != address
+    del view
+    assert read([0]).ctypes.data == address

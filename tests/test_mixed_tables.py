@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.metrics import accuracy_score
-from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
+    FunctionTransformer,
     MaxAbsScaler,
     MinMaxScaler,
     OneHotEncoder,
@@ -28,7 +30,9 @@ from oocml.engine.batch import FoldBatch, LazyFrame
 from oocml.engine.frames import FrameColumns
 from oocml.learners.steps.transform import Transform
 from oocml.sources.batches import is_sparse, to_numpy
+from oocml.sources.staging import levels
 from oocml.sources.tables.parquet import Parquet
+from tests.doubles import Recording
 
 
 def table(n, seed=0, levels=6):
@@ -205,3 +209,46 @@ def test_a_frame_in_memory_and_a_slice_of_a_loader_are_narrowed_alike(stored):
     for data in (view, (X, y)):
         ours = oocml.cross_val_score_ooc(model, oocml.DataLoader(data)[rows], cv=3)
         np.testing.assert_allclose(ours, expected)
+
+
+@pytest.mark.parametrize("most_bytes", [2 << 20, 60], ids=["all coded", "too many texts"])
+def test_text_that_is_staged_as_codes_reaches_every_step_as_text(most_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(levels, "_MOST_BYTES", most_bytes)
+    X = table(3000)[["double", "single", "city", "kind"]]
+    X.loc[2000:, "city"] += "-late"
+    y, dtypes = X["double"].fillna(5) > 5, set()
+    X.assign(y=y).to_parquet(tmp_path / "t.parquet", row_group_size=500)
+
+    def noted(frame):
+        dtypes.add(tuple(frame.dtypes.astype(str)))
+        return frame
+
+    loader = oocml.DataLoader(oocml.open(tmp_path / "t.parquet", y="y"), 70, memory="300kB")
+    options = {"cv": KFold(3, shuffle=True, random_state=0), "scoring": "neg_log_loss"}
+    joined = everyday()
+    for first in ("passthrough", FunctionTransformer(noted)):
+        model = make_pipeline(first, joined, LogisticRegression(tol=1e-9))
+        expected = cross_validate(model, X, y, **options)["test_score"]
+        np.testing.assert_allclose(
+            oocml.cross_val_score_ooc(model, loader, **options), expected, 1e-4
+        )
+        model.steps[-1] = ("last", SGDClassifier("log_loss", alpha=0.1))
+        assert oocml.cross_val_score_ooc(model, loader, epochs=2).mean() > 0.8
+    assert dtypes == {tuple(X.dtypes.astype(str))}
+
+
+@pytest.mark.parametrize("strategy", ["mean", "median"])
+@pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame])
+def test_a_scaler_after_an_imputer_takes_no_pass_of_its_own(strategy, kind):
+    rng = np.random.default_rng(0)
+    X = np.sort(rng.lognormal(size=(120_000, 2)), axis=0) + np.array([0, 1e6])
+    X[rng.random(X.shape) < [0.2, 0.9999]] = np.nan
+    model = make_pipeline(SimpleImputer(strategy=strategy), StandardScaler())
+    loader = oocml.DataLoader(source := Recording(X), memory="8MB")
+    fitted = oocml.Incremental(model).fit(loader if kind is np.asarray else kind(X))
+    model.fit(kind(X))
+    np.testing.assert_allclose(fitted.estimator_[0].statistics_, model[0].statistics_, 1e-13)
+    np.testing.assert_allclose(fitted.estimator_[1].mean_, model[1].mean_, 1e-10)
+    np.testing.assert_allclose(fitted.estimator_[1].scale_, model[1].scale_, 1e-6)
+    assert fitted.estimator_[1].n_samples_seen_ == len(X)
+    assert source.rows_read <= len(X) * (1 if strategy == "mean" else 2)

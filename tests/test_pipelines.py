@@ -125,7 +125,8 @@ def test_branches_and_folds_share_passes_as_explain_says():
     loader = oocml.DataLoader((source := Recording(X), y))
     told = oocml.explain(model, loader, epochs=2)
     assert source.rows_read == 0
-    assert oocml.cross_validate_ooc(model, loader, epochs=2).passes == told.passes == 3 + 2 + 1
+    assert oocml.cross_validate_ooc(model, loader, epochs=2).passes == told.passes
+    assert told.passes == 3 + 2 + 1 - told.accelerated  # the scaler then needs none
     assert source.rows_read * (X[0].nbytes + 8) == pytest.approx(told.bytes_read, rel=0.02)
     assert set(told.steps["fit"]) == {"exact", "stateless", "incremental"}
 

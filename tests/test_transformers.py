@@ -242,9 +242,9 @@ def test_quantiles_are_exact_when_little_is_kept(seed, batch_size, in_order, as_
     table, levels = sparse.csr_array(X) if as_sparse else X, [0, 0.1, 0.5, 0.77, 1]
     quantiles, found, size = Quantiles(levels), None, max(batch_size, 60 * as_sparse)
     for _ in range(12):
-        total = Sketches(Accepts(), 1, quantiles.pivots)
+        total = Sketches(Accepts(), 1, quantiles.pivots, len(X))
         for start in range(0, len(X), size):
-            shard = Sketches(Accepts(), 1, quantiles.pivots)
+            shard = Sketches(Accepts(), 1, quantiles.pivots, len(X))
             shard.add_table(take(table, slice(start, start + size)))
             total.merge(shard)
         assert all(window.size <= 128 for window in total.windows.values())

@@ -25,6 +25,7 @@ Key: TypeAlias = tuple[RowSet, tuple[Step, ...]]
 
 _SECONDS_A_BYTE = 5e-10  # to get output back from scratch
 _SECONDS_A_SHUFFLED_ROW = 1e-6
+_MOST_HELD_BYTES = 8 << 30  # so that 32 bits number the entries of sparse rows
 _MOST_SHUFFLED_BYTES = 2 << 30  # rows in random order must stay in the system's page cache
 
 
@@ -72,7 +73,8 @@ class OutputCache:
         # The user's code may give other values in each pass, as an augmentation does.
         runs_code = any(isinstance(node, Mapped | Items) for node in data.field("X").walk())
         self.is_on = not (runs_code or data.loader.collate_fn)
-        self.max_bytes, self.scratch = max_bytes, data.loader.scratch
+        self.max_bytes = min(max_bytes, _MOST_HELD_BYTES)
+        self.scratch = data.loader.scratch
         self.lock = threading.Lock()
         self._recordings: dict[Key, Recording] = {}
 

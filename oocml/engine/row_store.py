@@ -7,7 +7,7 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -80,13 +80,20 @@ class RowStore:
         values, run = self._arrays["values"].view(dtype), as_slice(places)
         if container is np.ndarray:
             return np.array(values.reshape(-1, *shape)[run], order="C" if layout else "F")
+        if self.folder is None:
+            return self._matrix[places]
         edges = self._arrays["starts"].view(np.int64)
         starts, stops = edges[:-1][run], edges[1:][run]
         columns, pointers = self._arrays["columns"].view(layout), np.zeros(len(rows) + 1, layout)
         np.cumsum(stops - starts, out=pointers[1:])
-        if isinstance(run, slice):
-            entries = [each[starts[0] : stops[-1]].copy() for each in (values, columns)]
-        else:
-            at = expand(starts, stops)
-            entries = [values.take(at), columns.take(at)]
-        return container((*entries, pointers), shape=(len(rows), *shape))
+        at = slice(starts[0], stops[-1]) if isinstance(run, slice) else expand(starts, stops)
+        entries = np.array(values[at]), np.array(columns[at]), pointers
+        return container(entries, shape=(len(rows), *shape))
+
+    @cached_property
+    def _matrix(self) -> Batch:
+        """All of the sparse rows, if they are in memory."""
+        container, shape, dtype, layout = self.form
+        parts = {"values": dtype, "columns": layout, "starts": np.int64}
+        values, columns, starts = (self._arrays[name].view(kind) for name, kind in parts.items())
+        return container((values, columns, starts.astype(layout)), shape=(self.n_rows, *shape))

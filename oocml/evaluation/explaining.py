@@ -12,7 +12,8 @@ import pandas as pd
 from oocml.evaluation.reporting.display import page
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import check_error_score
-from oocml.learners.outline import Outline
+from oocml.learners.compiled.choice import is_large
+from oocml.learners.outline import Outline, outline
 from oocml.loading.budget import format_bytes
 from oocml.scoring.scorers import SummedScore, resolve
 from oocml.scoring.scoring import Scorers
@@ -88,10 +89,18 @@ def explain(
     with warnings.catch_warnings(record=True, action="always") as caught:
         session = Run(X, y, groups, params, run)
         tolerant = check_error_score(error_score)
-        plan = session.review(estimator, scorers := Scorers.of(session.data, scoring))
+        session.review(estimator, scorers := Scorers.of(session.data, scoring))
         folds = session.folds(cv, estimator, purge)
         session.review.test_rows(estimator, scorers, [f.test for f in folds], tolerant=tolerant)
         session.contexts([fold.train for fold in folds], estimator)
+    data = session.data
+    plan = outline(
+        estimator,
+        session.epochs,
+        session.params,
+        weighted="sample_weight" in data,
+        is_large=is_large(data, session.accelerate),
+    )
     leaves = [part for part in plan.walk() if not part.parts]
     own_passes = sum(part.passes for part in leaves if part.fit.has_own_threads)
     largest = max((fold[not return_train_score] for fold in folds), key=lambda rows: rows.size)

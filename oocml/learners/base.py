@@ -122,6 +122,7 @@ class Fit(Learner):
     covers_subclasses: ClassVar[bool] = False  # even those with a `fit` of their own
     can_pause: ClassVar[bool] = True  # if not, halving fits it anew on growing subsets
     suits_halving: ClassVar[bool] = True
+    is_sequence: ClassVar[bool] = False  # each of its parts takes the output of the one before
     may_shuffle: ClassVar[bool] = False  # whether the order of the rows can matter to it
     has_own_threads: ClassVar[bool] = False  # so folds take turns, each with passes of its own
     estimator: Any
@@ -150,6 +151,11 @@ class Fit(Learner):
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
         """The passes over the features that it usually takes."""
         return 1
+
+    @classmethod
+    def needs_no_pass_after(cls, previous: Any, estimator: Any) -> bool:
+        """Whether, on large data, the fit of the step before it finds all that it needs."""
+        return False
 
     @classmethod
     def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:

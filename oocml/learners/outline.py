@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from oocml.learners.base import Fit, takes_weights
@@ -39,6 +39,7 @@ def outline(
     params: Mapping[str, Any],
     *,
     weighted: bool,
+    is_large: bool = False,
     last: bool = True,
     path: str = "",
 ) -> Outline:
@@ -52,11 +53,15 @@ def outline(
             epochs,
             fit.params_of_part(name, params),
             weighted=weighted,
+            is_large=is_large,
             last=is_last,
             path=f"{path}__{name}" if path else name,
         )
         for name, part, is_last in fit.parts(estimator, last)
     ]
+    for number, part in enumerate(parts[1:] if is_large and fit.is_sequence else (), 1):
+        if part.fit.needs_no_pass_after(parts[number - 1].estimator, part.estimator):
+            parts[number] = replace(part, passes=0)
     if last and weighted and takes_weights(estimator):
         params = fit.with_weights(params)
     warnings = list(fit.review(estimator, params))

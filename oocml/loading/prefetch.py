@@ -14,6 +14,7 @@ from oocml.loading.plan import Load, Plan
 from oocml.loading.processes import reading_in_processes
 from oocml.sources.base import Source, read_noting_rows
 from oocml.sources.batches import Batch, Rows, concat
+from oocml.sources.buffers import reusing_buffers
 
 _ITEMS_A_TASK = 64  # a thread cannot be interrupted, so a slow reader gets little at a time
 
@@ -22,7 +23,7 @@ def prefetch(
     source: Source, loads: Iterable[Load], plan: Plan, num_workers: int, worker_kind: str
 ) -> Generator[tuple[Load, Batch], None, None]:
     """Each load with its buffer. However this ends, no worker outlives it."""
-    read: Callable[[Rows], Batch] = partial(read_noting_rows, source)
+    read: Callable[[Rows], Batch] = reusing_buffers(partial(read_noting_rows, source))
     if not num_workers:
         for load in loads:
             yield load, read(load.rows)

@@ -54,7 +54,10 @@ class _Categories:
     def _append(self, values: list[Batch], counts: list[NDArray[Any]]) -> None:
         self.values += values
         self.counts += counts
-        if len(self.counts) > _PIECES or sum(map(len, self.counts)) > 3 * len(self.counts[0]) + 999:
+        if (
+            len(self.counts) > _PIECES
+            or sum(map(len, self.counts)) > 3 * len(self.counts[0]) + 9999
+        ):
             self.join()
 
     def join(self) -> tuple[Batch, NDArray[Any]]:

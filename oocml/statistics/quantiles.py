@@ -155,7 +155,7 @@ class Sketches(ColumnStatistic):
     def _skip(self, n_columns: int) -> int:
         """As many as leaves the pivots close enough for the second pass to be the last."""
         capacity = self._capacity(n_columns)
-        most = min(capacity**2 / (40 * self.n_rows), self.n_rows / (2 * capacity))
+        most = min(capacity**2 / (100 * self.n_rows), self.n_rows / (2 * capacity))
         return 1 << int(math.log2(max(1, most)))
 
     def _include(self, column: int, window: _Window) -> None:

@@ -114,8 +114,13 @@ def _as_table(X: Batch) -> Batch:
 
 def _columns(X: Batch, selection: Any) -> ColumnSelection:
     """Let scikit-learn apply a selection to a row of column numbers."""
+    names = X.columns if is_frame(X) else ()
+    if isinstance(selection, list) and selection and len(names) and names.is_unique:
+        places = names.get_indexer(selection) if all(type(s) is str for s in selection) else [-1]
+        if min(places) >= 0:  # the usual case, for which scikit-learn would take milliseconds
+            return ColumnSelection(tuple(map(int, places)))
     numbers: Any = np.arange(X.shape[1])[None]
-    numbers = pd.DataFrame(numbers, columns=X.columns) if is_frame(X) else numbers
+    numbers = pd.DataFrame(numbers, columns=names) if is_frame(X) else numbers
     lone = np.isscalar(selection)
     chooser = ColumnTransformer([("chosen", "passthrough", [selection] if lone else selection)])
     found = chooser.set_output(transform="default").fit_transform(numbers)
@@ -227,11 +232,14 @@ class ByColumns(Branches):
         uncertain = {}
         for name, transformer, selection in joined.transformers_:
             if (span := joined.output_indices_[name]).stop > span.start:
+                last = last_step(transformer)
+                if type(last) is OneHotEncoder and last.drop is None and last.sparse_output:
+                    self.entries[name] = last.n_features_in_
+                    continue
                 steps = (self._choose(selection), Transform(transformer))
                 output = steps[1](steps[0](self.head.X))
                 self.entries[name] = output.nnz / n if is_sparse(output) else output.shape[1]
-                last = last_step(transformer)
-                if is_sparse(output) and not (type(last) is OneHotEncoder and last.drop is None):
+                if is_sparse(output):
                     uncertain[name] = FitContext(self.context.fold, self.before.then(*steps))
         self.width = max(span.stop for span in joined.output_indices_.values())
         certain = sum(value for name, value in self.entries.items() if name not in uncertain)

@@ -83,7 +83,7 @@ class Enclosing(Fit):
 
 class Chain(Composite):
     method = "in sequence"
-    covers_subclasses = True
+    covers_subclasses = is_sequence = True
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)

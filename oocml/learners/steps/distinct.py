@@ -18,6 +18,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
+from oocml.learners.steps.tokens import by_shared_tokens
 from oocml.sources.batches import Batch, is_frame, is_pandas, is_sparse
 
 _LEAST_REPEATS = 4
@@ -39,7 +40,7 @@ def distinct_values(X: Batch) -> tuple[pd.DataFrame, NDArray[np.intp]] | None:
 
 
 def by_distinct_values(transformer: Any) -> Any:
-    """Something that transforms like this fitted transformer; sooner, if it is column-wise."""
+    """Something that transforms like this fitted transformer; sooner, if it works on text."""
     if isinstance(transformer, ColumnTransformer | FeatureUnion):
         serial = copy.copy(transformer)
         serial.n_jobs = None  # or every batch would be sent to other processes
@@ -51,6 +52,8 @@ def by_distinct_values(transformer: Any) -> Any:
     steps = (
         [step for _, step in transformer.steps] if type(transformer) is Pipeline else [transformer]
     )
+    if tokenising := by_shared_tokens(transformer, steps):
+        return tokenising
     if not all(hasattr(step, "n_features_in_") for step in steps):  # dropped, or given no column
         return transformer
     imputers = steps[:-1] if type(steps[-1]) in (OneHotEncoder, OrdinalEncoder) else steps

@@ -48,8 +48,17 @@ class ValueLookup:
         self.examples = [each[:1] for each in known]
         self.known = [pd.Index(each.tolist()) for each in known]
         self.last_places: dict[int, tuple[pd.Index, NDArray[Any]]] = {}
-        length = max(map(len, known))
-        self.outputs = np.asfortranarray(self._ask([np.resize(each, length) for each in known]))
+        rows = np.arange(max(map(len, known)), dtype=np.int32)[:, None]
+        # Each call takes a tenth of a second for 60,000 categories, and the usual answer is known.
+        is_plain = self.encoder.categories == "auto" and getattr(self.encoder, "drop", 1) is None
+        is_plain = is_plain and not hasattr(self.encoder, "infrequent_categories_")
+        self.ignores_unknown = is_plain and self.encoder.handle_unknown == "ignore"
+        if is_plain and self.edges is not None:
+            self.outputs = np.asfortranarray(rows + self.edges[:-1].astype(np.int32))
+        else:
+            self.outputs = np.asfortranarray(
+                self._ask([np.resize(each, len(rows)) for each in known])
+            )
         self.others: dict[tuple[int, bool], Any] = {}  # of an unknown value, and of a missing one
 
     def _ask(self, columns: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -61,6 +70,8 @@ class ValueLookup:
         return np.asarray(X) if self.edges is None else ones_by_column(X, self.edges)
 
     def _other(self, number: int, value: Any) -> Any:
+        if value is not None and self.ignores_unknown:
+            return -1
         if (key := (number, value is None)) not in self.others:
             columns = list(self.examples)
             columns[number] = np.array([np.nan if value is None else value], columns[number].dtype)

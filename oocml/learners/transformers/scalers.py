@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
@@ -49,6 +50,15 @@ class Scaling(Summarizing):
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
         check_partial_fit_params(estimator, params)
         yield from ()
+
+    @classmethod
+    def needs_no_pass_after(cls, previous: Any, estimator: Any) -> bool:
+        is_plain = type(previous) is SimpleImputer and not previous.add_indicator
+        return (
+            is_plain
+            and previous.strategy in ("mean", "median")
+            and type(estimator) is StandardScaler
+        )
 
     @cached_property
     def step(self) -> Step:

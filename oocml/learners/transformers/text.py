@@ -15,8 +15,9 @@ from sklearn.utils.validation import validate_data
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.statistic import Statistic
-from oocml.learners.base import Summarizing
+from oocml.learners.base import FitContext, Summarizing
 from oocml.learners.estimators import ByValue
+from oocml.learners.steps.tokens import Tokens, share_tokens
 from oocml.sources.batches import is_frame
 from oocml.statistics.columns import Accepts
 from oocml.statistics.counts import StoredCounts
@@ -39,8 +40,8 @@ class TermWeighting(Summarizing):
 
 
 class _TermCounts(Statistic):
-    def __init__(self, vectorizer: ByValue) -> None:
-        self.vectorizer = vectorizer.value
+    def __init__(self, vectorizer: ByValue, tokens: Tokens | None) -> None:
+        self.vectorizer, self.tokens = vectorizer.value, tokens
         self.documents: Counter[Any] = Counter()  # that hold each term
         self.occurrences: Counter[Any] = Counter()
         self.example: list[Any] = []
@@ -53,11 +54,25 @@ class _TermCounts(Statistic):
                 f'{list(batch.X.columns)!r:.80}. Name that column alone: "text", not ["text"].'
             )
         self.example = self.example or [next(iter(batch.X))]
+        if self.tokens is not None:
+            self._add_counts(self.tokens.counts(batch.X), self.tokens.terms)
+            return
         known = None if vectorizer.vocabulary is None else vectorizer.vocabulary_.keys()
         for terms in map(list, map(vectorizer.build_analyzer(), batch.X)):
             self.documents.update(set(terms) if known is None else known & terms)
             if vectorizer.max_features is not None and not vectorizer.binary and known is None:
                 self.occurrences.update(terms)
+
+    def _add_counts(self, X: Any, terms: list[str]) -> None:
+        occurrences = np.bincount(X.indices)
+        X.sum_duplicates()
+        present = np.flatnonzero(occurrences)
+        found = [terms[number] for number in present.tolist()]
+        self.documents.update(
+            dict(zip(found, np.bincount(X.indices)[present].tolist(), strict=True))
+        )
+        if self.vectorizer.max_features is not None:
+            self.occurrences.update(dict(zip(found, occurrences[present].tolist(), strict=True)))
 
     def merge(self, other: Self) -> None:
         self.example = self.example or other.example
@@ -70,11 +85,15 @@ class Vectorizing(Summarizing):
 
     only_counts = True
 
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.tokens = share_tokens(estimator, context.fold.run.budget.memory // 8)
+
     def statistic(self) -> partial[_TermCounts]:
         analyzing = ByValue.of(clone(self.estimator))
         if self.estimator.vocabulary is not None:
             analyzing.value.get_feature_names_out()  # which reads the vocabulary
-        return partial(_TermCounts, analyzing)
+        return partial(_TermCounts, analyzing, self.tokens)
 
     def finish(self, counts: _TermCounts) -> None:
         vectorizer, n_rows = self.estimator, self.context.fold.rows.size

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from oocml.sources.arrays.sliced import UNIT_BYTES, Sliced
 from oocml.sources.base import runs
 from oocml.sources.batches import Rows
+from oocml.sources.buffers import empty_buffer
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.filesystem.spans import MOST_READ_BYTES, Fill, as_bytes, read_into
 
@@ -49,7 +50,7 @@ class RawArray(Sliced):
         is_plain = type(self) is RawArray and self.stored_dtype == self.dtype and self.stride
         if not (is_plain and hasattr(os, "preadv") and 0 < 16 * len(starts) <= len(rows)):
             return super()._read_stored(rows)
-        batch = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        batch = empty_buffer((len(rows), *self.shape[1:]), self.dtype)
         memory, at = as_bytes(batch), 0
         offsets, sizes = self.offset + starts * self.stride, (stops - starts) * self.stride
         with self.file.guarded(), self.file.open() as stream:

@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.sources.batches import Rows
+from oocml.sources.buffers import empty_buffer
 from oocml.sources.filesystem.spans import as_bytes, fill_rows, read_into
 from oocml.sources.staging import scratch
 
@@ -59,7 +60,7 @@ class Copy:
 
     def read(self, part: str, rows: Rows, dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> Any:
         """The records of increasing rows."""
-        out = np.empty((len(rows), *shape), dtype)
+        out = empty_buffer((len(rows), *shape), dtype)
         size = dtype.itemsize * math.prod(shape)
         with self._open(part) as stream:
             fill_rows(lambda row, to: read_into(stream, row * size, to, self.path), rows, out, size)

@@ -187,10 +187,12 @@ class Parquet(SchemaReader):
         }
         is_regular = not sample.shape or lengths == {math.prod(sample.shape)}
         shape = sample.shape if is_regular and sample.type != pa.null() else None
-        density = column.density if shape else column.density.then(self._density_within(name))
-        return replace(
-            column, shape=shape, nbytes=max(column.nbytes, sample.nbytes), density=density
-        )
+        return replace(column, shape=shape, nbytes=max(column.nbytes, sample.nbytes))
+
+    def with_density(self, name: str, column: Column) -> Column:
+        if column.shape or not any(name in each.large for each in self._summaries):
+            return column
+        return replace(column, density=column.density.then(self._density_within(name)))
 
     def _density_within(self, name: str) -> Density:
         """From reading the column in the densest of the large row groups, if there is one."""

@@ -63,6 +63,10 @@ class TableReader(ABC):
     @abstractmethod
     def describe(self, names: Sequence[str]) -> dict[str, Column]: ...
 
+    def with_density(self, name: str, column: Column) -> Column:
+        """With the size of its longest rows, if finding that takes a read."""
+        return column
+
     @abstractmethod
     def has_header(self) -> bool:
         """Whether `parts` and `describe` read no rows."""

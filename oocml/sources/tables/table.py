@@ -71,6 +71,15 @@ class Table(Store):
 
     @cached_property
     def forms(self) -> dict[str, Form]:
+        measured = self.reader.with_density
+        return {
+            role: Form({n: measured(n, each) for n, each in form.columns.items()}, form.is_single)
+            for role, form in self.headers.items()
+        }
+
+    @cached_property
+    def headers(self) -> dict[str, Form]:
+        """The forms without the sizes of long rows, which columns that go unused never need."""
         forms, stored = {}, set(self.reader.names)
         used = dict.fromkeys(name for role in self.share for name in as_list(self.assigned[role]))
         found = self.reader.describe([name for name in used if name in stored])
@@ -93,9 +102,9 @@ class Table(Store):
         """A table that decodes and stages only these columns of a role."""
         table = Table(self.reader, {**self.roles, role: names}, [role], self.partitions)
         table.scratch, table.cache = self.scratch, self.cache
-        if "forms" in vars(self):  # finding them may have taken a read
-            columns = self.forms[role].columns
-            table.forms = {role: Form({name: columns[name] for name in names}, False)}
+        if "headers" in vars(self):  # finding them may have taken a read
+            columns = self.headers[role].columns
+            table.headers = {role: Form({name: columns[name] for name in names}, False)}
         return table
 
     def _describe_partition(self, name: str) -> Column:
@@ -289,14 +298,20 @@ class TableColumns(Source):
 
     @cached_property
     def form(self) -> Form:
-        whole = self.table.forms[self.role]
+        return self._own(self.table.forms[self.role])
+
+    @cached_property
+    def _header(self) -> Form:
+        return self._own(self.table.headers[self.role])
+
+    def _own(self, whole: Form) -> Form:
         return (
             Form({name: whole.columns[name] for name in self.some}, False) if self.some else whole
         )
 
     def read(self, rows: Rows) -> Batch:
         if not len(rows):
-            return self.form.empty
+            return self._header.empty
         if is_increasing(rows):
             return self.table.read(self.role, self.form, rows, as_codes=self.as_codes)
         distinct, places = np.unique(rows, return_inverse=True)
@@ -304,7 +319,7 @@ class TableColumns(Source):
 
     @property
     def spec(self) -> Field:
-        return self.form.spec
+        return self._header.spec
 
     @cached_property
     def layout(self) -> Layout:
@@ -318,7 +333,7 @@ class TableColumns(Source):
     @property
     def identity(self) -> Hashable:
         files = tuple(file.identity for file in self.table.reader.files)
-        return files, *self.table.forms[self.role].columns
+        return files, *self.table.headers[self.role].columns
 
     @property
     def origin(self) -> dict[str, Any] | None:
@@ -326,7 +341,7 @@ class TableColumns(Source):
             return None
         return {
             "files": [file.origin for file in self.table.files],
-            "columns": self.form.names,
+            "columns": self._header.names,
             "options": self.table.reader.options,
         }
 

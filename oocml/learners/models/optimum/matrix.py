@@ -101,6 +101,8 @@ def _shift_sparse(X: Any) -> tuple[Any, Array]:
         X = X.copy()
         X.sum_duplicates()
     shift, first = np.zeros(X.shape[1]), slice(X.indptr[1])
+    if not _shift_dense(X[:16][:, X.indices[first]].toarray())[1].any():
+        return X, shift
     shift[X.indices[first]] = X.data[first]
     shift[np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0]] = 0
     if shift.any():
