@@ -276,3 +276,13 @@ def test_a_change_to_the_learners_loses_no_finished_fold(
         resumed.cv_results_["mean_fit_time"][:3], np.reshape(finished, (3, 2)).mean(axis=1)
     )
     assert (resumed.passes_ == whole.passes_ - 7) == (change == "rename")
+
+
+def test_candidates_that_differ_in_the_last_bit_resume(tmp_path):
+    X, y = blobs(300)
+    for alpha in (0.1, np.nextafter(0.1, 1)):
+        search = oocml.GridSearchCV(
+            SGDClassifier(), {"alpha": [alpha]}, checkpoint=tmp_path, epochs=1
+        )
+        search.fit(X, y)
+    assert search.passes_ == 0

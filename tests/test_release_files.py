@@ -28,6 +28,24 @@ def answers(folder):
     return json.loads((folder / "answers.json").read_text())
 
 
+class RecordedDraws:
+    """A distribution's draws as they were on the release's processor, whose last bit may differ."""
+
+    def __init__(self, distribution, recorded):
+        self.distribution, self.recorded = distribution, np.array(recorded, float)
+
+    def rvs(self, random_state):
+        drawn = self.distribution.rvs(random_state=random_state)
+        return next(iter(self.recorded[np.isclose(self.recorded, drawn, 1e-14, 0)]), drawn)
+
+
+@pytest.fixture
+def recorded_draws(folder, monkeypatch):
+    ((name, distribution),) = cases.ANY_ALPHA.items()
+    recorded = unpickle(folder, "search hyperband").cv_results_[f"param_{name}"]
+    monkeypatch.setitem(cases.ANY_ALPHA, name, RecordedDraws(distribution, recorded))
+
+
 def unpickle(folder, name):
     return pickle.loads((folder / f"pickles/{name}.pickle").read_bytes())
 
@@ -44,6 +62,7 @@ def fresh_search(name, folder):
     return cases.search(name).fit(cases.search_data(name, folder))
 
 
+@pytest.mark.usefixtures("recorded_draws")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning", "ignore:.*sample")
 @pytest.mark.parametrize(
     ("name", "stop"), [(name, stop) for name, stops in cases.STOPS.items() for stop in stops]

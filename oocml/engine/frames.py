@@ -69,7 +69,8 @@ class FrameColumns:
             dtypes = chosen.dtypes.tolist()
             if chosen.shape[1] != len(names) or not dtypes or not all(map(is_numeric, dtypes)):
                 return None
-            return chosen.to_numpy(np.result_type(*set(dtypes)))
+            values: NDArray[Any] = chosen.to_numpy(np.result_type(*set(dtypes)))
+            return values
 
         return self.once(tuple(names), convert)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -35,12 +35,20 @@ def _schedule(bracket: Bracket, version: int) -> Any:
     return len(bracket.candidates), version_1.rungs_as_text(bracket) if version == 1 else rungs
 
 
+def _rounded(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """On another processor, a draw from a distribution may differ in its last bit."""
+    return {
+        name: float(f"{value:.10g}") if isinstance(value, float) else value
+        for name, value in settings.items()
+    }
+
+
 def _fingerprint(
     search: Any, session: Run, plan: SearchPlan, folds: Sequence[Fold], version: int
 ) -> dict[str, Any]:
     digests = {
         "the estimator": search.estimator,
-        "the candidates": plan.settings,
+        "the candidates": plan.settings if version == 1 else list(map(_rounded, plan.settings)),
         "the halving schedule": [_schedule(bracket, version) for bracket in plan.brackets],
         "scoring": search.scoring,
         "refit": search.refit,

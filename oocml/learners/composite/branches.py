@@ -114,7 +114,7 @@ def _as_table(X: Batch) -> Batch:
 
 def _columns(X: Batch, selection: Any) -> ColumnSelection:
     """Let scikit-learn apply a selection to a row of column numbers."""
-    names = X.columns if is_frame(X) else ()
+    names: Any = X.columns if is_frame(X) else ()
     if isinstance(selection, list) and selection and len(names) and names.is_unique:
         places = names.get_indexer(selection) if all(type(s) is str for s in selection) else [-1]
         if min(places) >= 0:  # the usual case, for which scikit-learn would take milliseconds
