@@ -5,6 +5,9 @@ PIP_FLAGS ?= -c constraints.txt
 
 .PHONY: test quick lint demo bench docs oldest
 
+# OpenMP's idle threads spin by default, which starves the other test processes.
+test quick: export OMP_WAIT_POLICY = passive
+
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal
 

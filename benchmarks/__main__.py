@@ -9,6 +9,7 @@ from importlib.metadata import version
 NAMES = [
     "linear",
     "speed",
+    "boosting",
     "mixed",
     "wide_and_grouped",
     "memory",

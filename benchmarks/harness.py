@@ -17,6 +17,7 @@ class Measured(NamedTuple):
     seconds: float  # of the call alone, after its module's imports
     peak_mb: float  # resident, mapped pages and child processes included
     value: Any
+    anonymous_mb: float = 0.0  # the most that was seen of the job's own process, without files
 
 
 def _timed(job: Callable[..., Any], args: Any, options: Any) -> Measured:
@@ -33,13 +34,18 @@ def measure(job: Callable[..., Any], *args: Any, **options: Any) -> Measured:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         process = psutil.Process(pool.submit(_pid).result())
         running, together = pool.submit(_timed, job, args, options), 0
+        anonymous = 0
         while not running.done():
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 together = max(together, sum(each.memory_info().rss for each in family))
-            time.sleep(0.2)
+                own = process.memory_info()
+                anonymous = max(anonymous, own.rss - own.shared)
+            time.sleep(0.1)
         result = running.result()
-    return result._replace(peak_mb=max(result.peak_mb, together / 1e6))
+    return result._replace(
+        peak_mb=max(result.peak_mb, together / 1e6), anonymous_mb=anonymous / 1e6
+    )
 
 
 def best_of(repeats: int, job: Callable[..., Any], *args: Any, **options: Any) -> Measured:

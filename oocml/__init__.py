@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         HalvingRandomSearchCV,
         HyperbandSearchCV,
     )
+    from oocml.evaluation.subsampled import Subsampled
     from oocml.learners.registered import register_streaming_fit
     from oocml.splitting.splitters import (
         HashKFold,
@@ -52,6 +53,7 @@ __all__ = [
     "RandomizedSearchCV",
     "StratifiedKFold",
     "SubLoader",
+    "Subsampled",
     "TimeSeriesSplit",
     "concat",
     "cross_val_predict_ooc",
@@ -80,6 +82,7 @@ _ON_FIRST_USE = (
     "evaluation.out_of_fold",
     "evaluation.search.exhaustive",
     "evaluation.search.halving",
+    "evaluation.subsampled",
 )
 
 

@@ -29,6 +29,7 @@ class Step(Shared):
     is_repeatable = False  # a row's output is the same in any batch, to the last bit
     is_deterministic = False  # the same batch always gives the same output
     is_stateless = False  # so it may be applied once to a buffer, for all folds
+    changes_y = False  # and leaves X as it is
     has_even_rows = False  # its output's rows are all of much the same size
     seconds: float = 0.0
     row_bytes: float | None = None  # of its output, once that was measured

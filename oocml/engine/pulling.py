@@ -1,14 +1,35 @@
-"""The adapter for code that pulls its data, such as XGBoost or a user's own scorer."""
+"""The adapter for code that pulls its data, such as a boosting library or a user's own scorer."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from typing import Protocol
+from collections.abc import Callable, Generator, Hashable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Protocol, TypeVar
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.dataset import Dataset
 from oocml.engine.learner import Learner, Reader, Request
 from oocml.loading.plan import Plan
+
+_T = TypeVar("_T")
+
+
+class GroupResources(ExitStack):
+    """What pullers of one `group()` make once, such as a matrix. It goes after the last of them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.made: dict[Hashable, Any] = {}
+
+    def once(self, name: Hashable, make: Callable[[], _T]) -> _T:
+        if name not in self.made:
+            self.made[name] = make()
+        found: _T = self.made[name]
+        return found
+
+    def close(self) -> None:
+        self.made.clear()  # before the folders that they use
+        super().close()
 
 
 class Passes(Protocol):
@@ -16,12 +37,20 @@ class Passes(Protocol):
 
     data: Dataset
     plan: Plan
+    n_threads: int
+    resources: GroupResources
+
+    def head(self, request: Request) -> FoldBatch:
+        """The first rows of a pass."""
 
     def batches(self, request: Request) -> Generator[FoldBatch, None, None]:
         """One pass, on this thread. Every such pass gives the same batches."""
 
     def run_within(self, learner: Learner, data: Dataset | None = None) -> None:
         """Run a learner to its end, on this data or on another view."""
+
+    def all_threads(self) -> AbstractContextManager[None]:
+        """Let OpenMP use the run's threads, which are idle while a reader pulls."""
 
 
 class Puller(Reader):

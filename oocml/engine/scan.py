@@ -6,7 +6,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -23,16 +23,17 @@ from oocml.engine.learner import Learner, Reader, Request, Stage
 from oocml.engine.memory import WorkingMemory
 from oocml.engine.outputs import OutputCache
 from oocml.engine.progress import Progress
-from oocml.engine.pulling import Puller
+from oocml.engine.pulling import GroupResources, Puller
 from oocml.engine.statistic import Accumulator, without_repeats
 from oocml.engine.stream import Buffer, ShardedStream, Stream, shared_outputs
-from oocml.engine.threads import Job, ThreadPool, single_threaded_libraries
+from oocml.engine.threads import Job, ThreadPool, openmp_threads, single_threaded_libraries
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
 from oocml.sources.staging.copies import Copy
 from oocml.splitting.rowsets import RowSet, Span
 
 _MOST_BLOCKS = 4096
+_HEAD_ROWS = 256
 
 
 def plan_for(data: Dataset, training: Sequence[RowSet]) -> Plan:
@@ -63,6 +64,7 @@ class Scan:
         self.passes = 0
         self.copies: set[Copy] = set()
         self.outputs = OutputCache(data, plan.budget.working_bytes // 2)
+        self.resources = GroupResources()
         self._libraries = ThreadpoolController()
 
     @contextmanager
@@ -72,6 +74,9 @@ class Scan:
         """
         with single_threaded_libraries(self._libraries), parallel_config(backend="sequential"):
             yield
+
+    def all_threads(self) -> AbstractContextManager[None]:
+        return openmp_threads(self._libraries, self.n_threads)
 
     def begin_pass(self, request: Request, where: str = "") -> None:
         self.passes += 1
@@ -103,10 +108,7 @@ class Scan:
     def serve(self, readers: Sequence[Reader], at_rest: Callable[[], None] = lambda: None) -> None:
         """One pass, for readers of one stage and epoch. `at_rest` is called between buffers."""
         if readers[0].asked.stage is Stage.PULL:
-            for reader in readers:
-                assert isinstance(reader, Puller)
-                _call(reader, partial(reader.pull, self))
-                at_rest()
+            self._serve_pullers(readers, at_rest)
             return
         budget = self.plan.budget
         size = min(self.n_threads, max(1, budget.working_bytes // (3 * budget.batch_bytes)))
@@ -124,9 +126,29 @@ class Scan:
             if reader.request is not None:
                 _call(reader, reader.end_pass)
 
+    def _serve_pullers(self, readers: Sequence[Reader], at_rest: Callable[[], None]) -> None:
+        groups: dict[object, list[Reader]] = {}
+        for reader in readers:
+            key = reader.group()
+            groups.setdefault(reader if key is None else (type(reader), key), []).append(reader)
+        for group in groups.values():
+            with closing(self.resources):
+                for reader in group:
+                    assert isinstance(reader, Puller)
+                    _call(reader, partial(reader.pull, self))
+                    at_rest()
+
+    def head(self, request: Request) -> FoldBatch:
+        with closing(self._pull(replace(request, stage=Stage.PEEK, stop=_HEAD_ROWS))) as batches:
+            first = next(batches)
+            return first.take(np.arange(len(first.rows)))
+
     def batches(self, request: Request) -> Generator[FoldBatch, None, None]:
+        return self._pull(replace(request, stage=Stage.STATISTICS))
+
+    def _pull(self, request: Request) -> Generator[FoldBatch, None, None]:
         queue = _Queue()
-        queue.ask(replace(request, stage=Stage.STATISTICS))
+        queue.ask(request)
         with closing(self._jobs([queue], lambda _: None)) as by_buffer:
             for jobs in by_buffer:
                 for task in chain.from_iterable(chain.from_iterable(jobs)):
@@ -195,7 +217,9 @@ class Scan:
                 if not any(stream.is_open for stream in streams):
                     return
 
-        counts = request.stage is not Stage.PEEK
+        counts = request.stage is not Stage.PEEK and any(
+            "X" in s.readers[0].asked.fields for s in streams
+        )
         if counts:
             self.begin_pass(request)
         loader = self.data.loader

@@ -26,20 +26,20 @@ def scratch_folder(asked: str | os.PathLike[str] | None) -> Path:
 def check_scratch(asked: str | os.PathLike[str] | None, needed: int, purpose: str) -> None:
     """Raise now if so many bytes could not be written later."""
     folder = scratch_folder(asked)
-    with _naming_scratch(folder), tempfile.TemporaryFile(dir=folder):
+    with naming_scratch(folder), tempfile.TemporaryFile(dir=folder):
         if needed > (free := scratch.free_bytes(folder)):
             reason = f"{purpose} take {format_bytes(needed)}, and {format_bytes(free)} are free"
             raise OSError(errno.ENOSPC, reason)
 
 
-def check_spill(asked: str | os.PathLike[str] | None, sizes: Sequence[int]) -> None:
+def check_spill(asked: str | os.PathLike[str] | None, sizes: Sequence[int], purpose: str) -> None:
     """The same, for spills of these sizes that live at once."""
     if needed := sum(size for size in sizes if size > _KEPT_BYTES):
-        check_scratch(asked, needed, "the predictions that a metric needs")
+        check_scratch(asked, needed, purpose)
 
 
 @contextmanager
-def _naming_scratch(folder: str | Path) -> Iterator[None]:
+def naming_scratch(folder: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -55,13 +55,13 @@ class _ScratchFile:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        with _naming_scratch(folder):
+        with naming_scratch(folder):
             self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self.lock = threading.Lock()
         weakref.finalize(self, self.file.close)
 
     def write(self, data: bytes) -> slice:
-        with self.lock, _naming_scratch(self.folder):
+        with self.lock, naming_scratch(self.folder):
             start = self.file.seek(0, os.SEEK_END)
             self.file.write(data)
             self.file.flush()

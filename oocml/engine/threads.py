@@ -38,7 +38,7 @@ class _LibraryLimit:
     def __call__(self, libraries: ThreadpoolController) -> Iterator[None]:
         settle_torch()
         openmp = libraries.select(user_api="openmp").limit(limits=1)
-        with self._changing(libraries):
+        with self.changing(libraries):
             self._n_runs += 1
             blas = libraries.select(user_api="blas").limit(limits=1)
             self._restoring.callback(blas.restore_original_limits)
@@ -46,19 +46,30 @@ class _LibraryLimit:
             yield
         finally:
             openmp.restore_original_limits()
-            with self._changing(libraries):
+            with self.changing(libraries):
                 self._n_runs -= 1
                 if not self._n_runs:
                     self._restoring.close()
 
     @contextmanager
-    def _changing(self, libraries: ThreadpoolController) -> Iterator[None]:
+    def changing(self, libraries: ThreadpoolController) -> Iterator[None]:
         # threadpoolctl ignores other threads until the one that set a limit has left a `with`.
         with self._lock, libraries.select(user_api=[]).limit():
             yield
 
 
 single_threaded_libraries = _LibraryLimit()
+
+
+@contextmanager
+def openmp_threads(libraries: ThreadpoolController, count: int) -> Iterator[None]:
+    """For the calling thread alone."""
+    with single_threaded_libraries.changing(libraries):
+        limit = libraries.select(user_api="openmp").limit(limits=count)
+    try:
+        yield
+    finally:
+        limit.restore_original_limits()
 
 
 class ThreadPool:

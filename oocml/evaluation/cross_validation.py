@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from oocml.engine.learner import Together
 from oocml.evaluation.reporting.intervals import held_out_ratio
 from oocml.evaluation.reporting.results import CrossValidation
+from oocml.evaluation.reporting.steps import steps_table
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import (
     Trial,
@@ -56,8 +57,7 @@ def cross_validate_ooc(
     Parameters
     ----------
     estimator
-        A linear model, one with `partial_fit`, XGBoost's, a search, or a Pipeline of those. It
-        is never changed.
+        Any estimator or Pipeline; `explain` tells how it will be fitted. It is never changed.
     X
         A loader; or a view or any container, which gets a default loader.
     y, groups
@@ -93,7 +93,7 @@ def cross_validate_ooc(
     Returns
     -------
     A dict with scikit-learn's keys, `summary()`, `plot()` and a notebook display. Its attributes
-    are `epochs`, `passes`, `accelerated`, and each fold's `callbacks`.
+    are `steps` (how each was fitted), `epochs`, `passes`, `accelerated` and the `callbacks`.
     """
     session = Run(X, y, groups, params, run)
     scorers, tolerant = Scorers.of(session.data, scoring), check_error_score(error_score)
@@ -129,6 +129,7 @@ def cross_validate_ooc(
         accelerated=session.accelerated,
         ratio=held_out_ratio(folds),
         callbacks=[trial.callbacks for trial in trials],
+        steps=steps_table(row for outcome in outcomes for row in outcome.steps),
     )
 
 

@@ -10,10 +10,14 @@ from typing import Any, Literal, Unpack
 import pandas as pd
 
 from oocml.evaluation.reporting.display import page
+from oocml.evaluation.reporting.steps import held_per_row
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import check_error_score
 from oocml.learners.compiled.choice import is_large
 from oocml.learners.outline import Outline, outline
+from oocml.learners.sizes import Size
+from oocml.learners.transformers.own_fit import OwnFit
+from oocml.learners.transformers.sampled import sampling_warning
 from oocml.loading.budget import format_bytes
 from oocml.scoring.scorers import SummedScore, resolve
 from oocml.scoring.scoring import Scorers
@@ -42,6 +46,7 @@ class Explanation:
             f"scoring included, which read at most {format_bytes(self.bytes_read)}.",
             f"Training takes the {'compiled' if self.accelerated else 'ordinary'} path.",
             f"Expected peak memory: {format_bytes(self.peak_memory)}, beside Python and models.",
+            *held_per_row(self.steps),
             *(f"Warning: {warning}" for warning in self.warnings),
         ]
 
@@ -68,13 +73,15 @@ def explain(
     purge: bool = True,
     **run: Unpack[RunOptions],
 ) -> Explanation:
-    """Tell how `cross_validate_ooc` would run with these arguments. It reads labels, not features.
+    """Tell how `cross_validate_ooc` would run with these arguments.
+
+    It reads the labels, and a few rows of X where a step's fit depends on their size.
 
     >>> X, y = make_classification(1000, random_state=0)
     >>> explain(make_pipeline(StandardScaler(), SGDClassifier()), X, y, epochs=2)
-              step      estimator         fit  passes
-    standardscaler StandardScaler       exact       1
-     sgdclassifier  SGDClassifier incremental       2
+              step      estimator    fit  passes
+    standardscaler StandardScaler  exact       1
+     sgdclassifier  SGDClassifier epochs       2
     <BLANKLINE>
     5 folds, epochs=2: 4 passes over the features, scoring included, which read at most 672 kB.
     Training takes the ordinary path.
@@ -102,33 +109,55 @@ def explain(
         is_large=is_large(data, session.accelerate),
     )
     leaves = [part for part in plan.walk() if not part.parts]
-    own_passes = sum(part.passes for part in leaves if part.fit.has_own_threads)
+    classes, budget = session.review.classes_of(estimator), session.plan.budget
+    n_classes = 0 if classes is None else len(classes)
+    steps = pd.DataFrame(
+        [_describe(part, session.sizes.get(part.path), n_classes, budget.memory) for part in leaves]
+    )
+    sampled = [
+        p
+        for p, way in zip(leaves, steps["fit"], strict=True)
+        if (p.fit, way) == (OwnFit, "sampled")
+    ]
+    pulls = [
+        p.fit.has_own_threads or way == "in memory"
+        for p, way in zip(leaves, steps["fit"], strict=True)
+    ]
+    own_passes = int(steps["passes"][pulls].sum())
+    outlined = sum(part.passes for part, pulled in zip(leaves, pulls, strict=True) if pulled)
+    held_outside = int(steps["bytes_per_row"].max()) * max(fold.train.size for fold in folds)
     largest = max((fold[not return_train_score] for fold in folds), key=lambda rows: rows.size)
     n_called, streams, whole = _needs_of(scorers, estimator, session)
     scored = sum(fold.test.size + return_train_score * fold.train.size for fold in folds)
-    n, budget = session.data.n, session.plan.budget
-    shared = plan.passes - own_passes + streams
+    n, shared = session.data.n, max(0, plan.passes - outlined) + streams
     rows = shared * n + own_passes * sum(fold.train.size for fold in folds) + n_called * scored
     held = budget.memory - budget.working_bytes + 3 * session.n_threads * budget.batch_bytes
     return Explanation(
-        pd.DataFrame([_describe(part) for part in leaves]),
+        steps if held_outside else steps.drop(columns="bytes_per_row"),
         len(folds),
         next(filter(None, (p.fit.epochs_inside(p.estimator) for p in plan.walk())), session.epochs),
         session.accelerated,
         shared + (own_passes + n_called * (1 + return_train_score)) * len(folds),
         rows * budget.layout.row_bytes,
-        min(held, budget.memory) + _FOLD_BYTES * n + whole * _RANKED_BYTES * largest.size,
-        [str(warning.message) for warning in caught or ()],
+        min(held, budget.memory)
+        + held_outside
+        + _FOLD_BYTES * n
+        + whole * _RANKED_BYTES * largest.size,
+        [
+            *(str(each.message) for each in caught or ()),
+            *(sampling_warning(p.estimator) for p in sampled),
+        ],
     )
 
 
-def _describe(part: Outline) -> dict[str, Any]:
-    name = type(part.estimator).__name__
+def _describe(part: Outline, size: Size | None, n_classes: int, memory: int) -> dict[str, Any]:
+    fit, estimator, name = part.fit, part.estimator, type(part.estimator).__name__
     return {
         "step": part.path or name.lower(),
         "estimator": name,
-        "fit": part.fit.method,
-        "passes": part.passes,
+        "fit": fit.method_at(size, memory),
+        "passes": fit.passes_at(estimator, size, memory) if size else part.passes,
+        "bytes_per_row": fit.held_per_row(estimator, size, n_classes, memory) if size else 0,
     }
 
 

@@ -9,9 +9,10 @@ from typing import Any, Self
 from sklearn.utils.metaestimators import available_if
 
 from oocml.engine.learner import Learner
+from oocml.evaluation.reporting.steps import steps_table
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.streaming import Streaming, inner_has
-from oocml.learners.base import Fit, FitContext, takes_weights
+from oocml.learners.base import Fit, FitContext, StepReport, join_path, takes_weights
 from oocml.learners.composite.pipelines import Enclosing
 from oocml.learners.steps.transform import Steps
 from oocml.scoring.fitted import Fitted
@@ -54,6 +55,9 @@ class _Wrapped(Enclosing):
     def time_spent(self) -> float:
         return self.fit.time_spent()
 
+    def report(self, path: str = "") -> list[StepReport]:
+        return self.fit.report(join_path(path, "estimator"))
+
 
 class Incremental(Streaming):
     """Fits an estimator, a transformer or a whole Pipeline on a loader, a view or arrays.
@@ -84,6 +88,8 @@ class Incremental(Streaming):
     ----------
     estimator_
         The fitted copy. It is a plain scikit-learn object, which loads without oocml.
+    steps_
+        A table of how each step was fitted.
     epochs_
         The epochs that were asked of it, with "auto" worked out.
     callbacks_
@@ -95,6 +101,12 @@ class Incremental(Streaming):
     @property
     def _inner(self) -> Any:
         return getattr(self, "estimator_", self.estimator)
+
+    @classmethod
+    def _around(cls, fitted: Any) -> Self:
+        wrapper = cls(fitted)
+        wrapper.estimator_ = fitted
+        return wrapper
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Fit a fresh copy. `params` are fit parameters, `sample_weight` or `groups`."""
@@ -113,6 +125,7 @@ class Incremental(Streaming):
     def _take_results(self, fit: Fit, epochs: int, schema: Schema | None) -> None:
         self.estimator_, self.callbacks_ = fit.estimator, fit.final.callbacks
         self.epochs_, self._schema = epochs, schema
+        self.steps_ = steps_table(fit.report())
 
     @available_if(inner_has("transform"))
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:

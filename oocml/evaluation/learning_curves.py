@@ -9,6 +9,7 @@ import numpy as np
 
 from oocml.engine.learner import Together
 from oocml.evaluation.reporting.results import LearningCurve
+from oocml.evaluation.reporting.steps import steps_table
 from oocml.evaluation.run import Run, RunOptions, auto_epochs
 from oocml.evaluation.trial import (
     Trial,
@@ -86,7 +87,9 @@ def learning_curve_ooc(
     tables = [score_array(outcomes, side, "score", error_score) for side in ("train", "test")]
     if return_times:
         tables += list(np.array([(each.fit_time, each.score_time) for each in outcomes]).T)
-    return LearningCurve((np.array(sizes), *(t.reshape(len(folds), -1).T for t in tables)))
+    curve = LearningCurve((np.array(sizes), *(t.reshape(len(folds), -1).T for t in tables)))
+    curve.steps = steps_table(row for outcome in outcomes for row in outcome.steps)
+    return curve
 
 
 def _in_rows(train_sizes: Sequence[float], most: int) -> list[int]:

@@ -9,6 +9,7 @@ from oocml.arguments import check_choice
 from oocml.engine.learner import Together
 from oocml.evaluation.destination import Out, deliver
 from oocml.evaluation.run import Run, RunOptions
+from oocml.scoring.fitted import with_all_classes
 from oocml.scoring.lazy_model import RESPONSES
 from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.scorers import last_step, responds
@@ -65,9 +66,12 @@ def cross_val_predict_ooc(
         contexts = session.contexts([fold.train for fold in folds], estimator)
         session.execute(Together(fits := [context.start(estimator) for context in contexts]))
         session.hand_back(estimator, [fit.final.callbacks for fit in fits])
+        models = [fit.fitted() for fit in fits]
+        if (classes := session.review.classes_of(estimator)) is not None:
+            models = [with_all_classes(each, method, classes) for each in models]
         session.execute(
             Together(
-                Predicting(fits[number].fitted(), method, fold.test, into, number)
+                Predicting(models[number], method, fold.test, into, number)
                 for number, fold in enumerate(folds)
             )
         )

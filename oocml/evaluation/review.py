@@ -50,6 +50,7 @@ class Review:
     warn: Any
     fits: set[type[Fit]] = field(default_factory=set)  # of all that it has accepted
     models: list[tuple[Any, Scorers | None]] = field(default_factory=list)
+    plans: list[Outline] = field(default_factory=list)
 
     def __call__(self, estimator: Any, scorers: Scorers | None = None) -> Outline:
         data, model = self.targets.data, last_step(estimator)
@@ -58,6 +59,12 @@ class Review:
             raise ValueError(
                 f"{type(model).__name__} requires y to be passed, but the target y is None. Pass "
                 'y, or open the data with y="...".'
+            )
+        if get_tags(estimator).input_tags.pairwise:
+            raise ValueError(
+                "X must hold features, since folds take its rows alone, but this "
+                f"{type(model).__name__} takes a matrix between all rows. Give it the kernel or "
+                'the metric itself in place of "precomputed".'
             )
         steps = [part.estimator for part in plan.walk() if not part.parts]
         if (
@@ -76,6 +83,7 @@ class Review:
         if scorers:
             self.scorers(estimator, scorers, classes)
         self.models.append((estimator, scorers))
+        self.plans.append(plan)
         for part in plan.walk():
             self.fits.add(part.fit)
             for message in part.warnings:
@@ -124,7 +132,8 @@ class Review:
             for each in replays
         }
         row_bytes = sum(_SPILLED_BYTES + 4 * width for width in widths.values())
-        check_spill(scorers.scratch, [row_bytes * rows.size for rows in tests])
+        sizes = [row_bytes * rows.size for rows in tests]
+        check_spill(scorers.scratch, sizes, "the predictions that a metric needs")
         if not (replays and isinstance(classes, np.ndarray) and self.targets.n_outputs == 1):
             return
         for number, rows in enumerate(tests):

@@ -21,15 +21,14 @@ from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
 from oocml.evaluation.narrowing import narrow
 from oocml.evaluation.review import Review, WarnOnce
+from oocml.evaluation.sizing import sizes_of
 from oocml.learners.base import FitContext, PerRow
 from oocml.learners.compiled.choice import accelerates
 from oocml.learners.fold import RunContext, TrainingFold, training_folds
 from oocml.learners.models.callbacks import check_callbacks, hand_back
-from oocml.learners.models.in_memory import InMemory, check_fits
 from oocml.learners.outline import Outline
 from oocml.learners.registry import check_estimator, choose
 from oocml.learners.targets import Targets
-from oocml.learners.transformers.scalers import Scaling
 from oocml.loading.loader import DataLoader
 from oocml.scoring.scorers import Wrapper, layers
 from oocml.sources.libraries import check_aligned
@@ -131,14 +130,14 @@ class Run:
         parts = self.review(estimator)
         if not self.callbacks:  # which may score with any column
             narrow(self.data, self.review.models)
-        elif parts.final.fit.method in ("exact", "optimum", "in memory"):
+        elif parts.final.fit.method in ("exact", "optimum", "in memory", "sampled"):
             self.warn(
                 f"Callbacks follow epochs, and {type(parts.final.estimator).__name__} has none, so "
                 "they are not called for it. Leave them out."
             )
         self.accelerated = accelerates(estimator, self.data, self.accelerate)
         self.plan = plan_for(self.data, [*training] * parts.inner_folds)
-        self._check_fits_in_memory(parts, max(rows.size for rows in training))
+        self._check_sizes(parts, max(rows.size for rows in training))
         shuffles = any(fit.may_shuffle for fit in self.review.fits)
         if shuffles and self.data.loader.shuffle is not False:
             warn_of_poor_mixing(self.plan, training)
@@ -170,13 +169,22 @@ class Run:
         fold.partition = context.fold.partition
         return replace(context, fold=fold)
 
-    def _check_fits_in_memory(self, parts: Outline, n_rows: int) -> None:
-        """Other steps than scalers may make the rows smaller, which only a batch of them shows."""
-        *steps, last = (part for part in parts.walk() if not part.parts)
-        if last.fit is InMemory and all(step.fit is Scaling for step in steps):
-            budget = self.plan.budget
-            row_bytes = budget.layout.batch_bytes + 8  # with the row's number
-            check_fits(last.estimator, row_bytes, n_rows, budget.memory)
+    def _check_sizes(self, first: Outline, n_rows: int) -> None:
+        """Refuse a run in which no candidate has room for its training rows."""
+        refusals, budget = [], self.plan.budget
+        for plan in [first, *(p for p in self.review.plans if p.estimator is not first.estimator)]:
+            self.sizes = sizes_of(plan, self.data, budget, n_rows)
+            try:
+                for part in plan.walk():
+                    if size := self.sizes.get(part.path) if part.fit.depends_on_size else None:
+                        part.fit.check_size(
+                            part.estimator, size, budget.memory, self.data.loader.scratch
+                        )
+            except (ValueError, TypeError) as refusal:
+                refusals.append(refusal)
+            else:
+                return
+        raise refusals[0]
 
     def _spread_targets(self, are_classes: bool) -> None:
         strata = self.targets.strata(are_classes=are_classes)

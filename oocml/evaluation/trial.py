@@ -64,7 +64,8 @@ class Outcome:
     score_time: float = 0.0
     error: Exception | None = None  # of the fit; a scorer's stands in place of its score
     estimator: Any = None
-    rows_trained: int = 0
+    rows_trained: int = 0  # or boosting rounds
+    steps: Sequence[Sequence[Any]] = ()  # how each was fitted
 
     def as_plain(self) -> dict[str, Any]:
         """Without the estimator, as values that JSON can hold. An error becomes text."""
@@ -161,8 +162,9 @@ class Trial(Learner):
             self.scorings["test"].seconds,
             estimator=fit.estimator if self.options.keep_model else None,
             rows_trained=fit.final.rows_trained
-            if fit.final.can_pause
+            if fit.final.can_pause or fit.final.rounds_parameter
             else self.context.fold.rows.size,
+            steps=fit.report(),
         )
         self.scorings = {}
         if self.context.share is None:

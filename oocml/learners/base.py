@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from oocml.engine.learner import Learner, Reader, Request, Shared, Stage, Step
+from oocml.engine.scratch_arrays import Scratch
 from oocml.engine.statistic import S, Summary
 from oocml.learners.compiled.choice import is_large
 from oocml.learners.estimators import ByValue
 from oocml.learners.fold import TrainingFold
+from oocml.learners.sizes import Size
 from oocml.learners.steps.transform import Steps, Transform, as_fitted
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import takes
@@ -115,18 +117,33 @@ def takes_weights(last: Any) -> bool:
     )
 
 
+class StepReport(NamedTuple):
+    """How one step was fitted."""
+
+    step: str
+    estimator: str
+    fit: str
+    bytes_per_row: int = 0  # that its library holds beside the budget
+
+
+def join_path(path: str, name: str) -> str:
+    return f"{path}__{name}" if path else name
+
+
 class Fit(Learner):
     """Fits one estimator, which it owns, on one fold's training rows."""
 
     method: ClassVar[str]  # for people: how it is fitted
     covers_subclasses: ClassVar[bool] = False  # even those with a `fit` of their own
     can_pause: ClassVar[bool] = True  # if not, halving fits it anew on growing subsets
-    suits_halving: ClassVar[bool] = True
+    rounds_parameter: ClassVar[str] = ""  # or, if it has one, with a growing share of this
     is_sequence: ClassVar[bool] = False  # each of its parts takes the output of the one before
     may_shuffle: ClassVar[bool] = False  # whether the order of the rows can matter to it
     has_own_threads: ClassVar[bool] = False  # so folds take turns, each with passes of its own
+    depends_on_size: ClassVar[bool] = False  # so a few rows are measured before the first pass
     estimator: Any
 
+    bytes_per_row = 0
     diverged = False  # a callback stopped it for that, and none restored it
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
@@ -176,6 +193,25 @@ class Fit(Learner):
                 f"{', '.join(params)}. Remove them from params."
             )
         yield from ()
+
+    @classmethod
+    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch) -> None:
+        """Refuse training rows that it has no room for."""
+
+    @classmethod
+    def method_at(cls, size: Size | None, memory: int) -> str:
+        """The `method` for rows of this size, which may be unknown."""
+        return cls.method
+
+    @classmethod
+    def passes_at(cls, estimator: Any, size: Size, memory: int) -> int:
+        """Its `passes`, if it `depends_on_size` and that is known."""
+        return cls.passes(estimator, 1, [])
+
+    @classmethod
+    def held_per_row(cls, estimator: Any, size: Size, n_classes: int, memory: int) -> int:
+        """About how many bytes its library holds for each training row, beside the budget."""
+        return 0
 
     @classmethod
     def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -229,6 +265,13 @@ class Fit(Learner):
 
     def time_spent(self) -> float:
         return 0.0
+
+    def report(self, path: str = "") -> list[StepReport]:
+        """Once done: how it and its parts were fitted."""
+        if self.inner is not None:
+            return self.inner.report(path)
+        name = type(self.estimator).__name__
+        return [StepReport(path or name.lower(), name, self.method, self.bytes_per_row)]
 
 
 class Summarizing(Fit):

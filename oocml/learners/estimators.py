@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from oocml.scoring.scorers import takes
 
-_LIBRARIES = ("sklearn.", "xgboost.", "imblearn.", "oocml.")
+_LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.", "imblearn.", "oocml.")
 
 
 def is_native(estimator: Any) -> bool:
@@ -26,7 +26,7 @@ def writes_to_input(estimator: Any) -> bool:
     if not is_native(estimator) or isinstance(estimator, FunctionTransformer):
         return True
     return any(
-        (name.rpartition("__")[2] == "copy" and value is False)
+        (name.rpartition("__")[2] in ("copy", "copy_X", "copy_x") and value is False)
         or (hasattr(value, "fit") and writes_to_input(value))
         for name, value in estimator.get_params().items()
     )
@@ -47,12 +47,9 @@ def has_own_fit(estimator: Any) -> bool:
     return False
 
 
-def refuse_own_fit(estimator: Any) -> None:
-    if has_own_fit(estimator):
-        raise TypeError(
-            f"A stream never calls fit, so it would skip what {type(estimator).__name__}.fit adds "
-            "to its parent's. Use the parent class, and change the data with view.map."
-        )
+def is_sampler(step: Any) -> bool:
+    """Whether it is like those of imbalanced-learn, which add or remove training rows."""
+    return hasattr(step, "fit_resample")
 
 
 def check_partial_fit_params(estimator: Any, params: Mapping[str, Any]) -> None:

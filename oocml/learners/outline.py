@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from oocml.learners.base import Fit, takes_weights
+from oocml.learners.base import Fit, join_path, takes_weights
 from oocml.learners.registry import choose
 from oocml.sklearn_private import check_parameters
 
@@ -55,7 +55,7 @@ def outline(
             weighted=weighted,
             is_large=is_large,
             last=is_last,
-            path=f"{path}__{name}" if path else name,
+            path=join_path(path, name),
         )
         for name, part, is_last in fit.parts(estimator, last)
     ]

@@ -9,6 +9,7 @@ from sklearn import (
     decomposition,
     discriminant_analysis,
     dummy,
+    ensemble,
     feature_selection,
     impute,
     linear_model,
@@ -22,21 +23,24 @@ from sklearn.utils import get_tags
 
 from oocml.learners.base import Fit
 from oocml.learners.composite.branches import ByColumns, Union
-from oocml.learners.composite.pipelines import Chain
-from oocml.learners.models.boosting import Boosting
+from oocml.learners.composite.pipelines import Chain, Resampling
+from oocml.learners.estimators import is_sampler
+from oocml.learners.models.boosting.histogram import HistogramBoosting
+from oocml.learners.models.boosting.lightgbm import LightGBM
+from oocml.learners.models.boosting.xgboost import XGBoost
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.exact import classifiers, dummies, regressors
+from oocml.learners.models.forests import Forest
 from oocml.learners.models.in_memory import InMemory
 from oocml.learners.models.neural import SkorchTraining, refuse_bare_module
 from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
 from oocml.learners.models.optimum.glm import GeneralizedLinear
 from oocml.learners.models.optimum.logistic_cv import LogisticPath
-from oocml.learners.models.options import cannot_stream
 from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.transformers.encoding import Encoding
 from oocml.learners.transformers.imputing import Imputing
+from oocml.learners.transformers.own_fit import OwnFit
 from oocml.learners.transformers.pca import PrincipalComponents
-from oocml.learners.transformers.sampled import Sampled
 from oocml.learners.transformers.scalers import Scaling
 from oocml.learners.transformers.spread import RobustScaling, VarianceSelection
 from oocml.learners.transformers.stateless import Frozen, Stateless
@@ -46,7 +50,16 @@ from oocml.learners.transformers.text import TermWeighting, Vectorizing
 # this package, name their fit in `_fit_class`.
 BY_CLASS: dict[type | str, type[Fit]] = {
     "skorch.net.NeuralNet": SkorchTraining,
-    "xgboost.sklearn.XGBModel": Boosting,
+    "imblearn.pipeline.Pipeline": Resampling,
+    "lightgbm.sklearn.LGBMClassifier": LightGBM,
+    "lightgbm.sklearn.LGBMRegressor": LightGBM,
+    "xgboost.sklearn.XGBModel": XGBoost,
+    ensemble.HistGradientBoostingClassifier: HistogramBoosting,
+    ensemble.HistGradientBoostingRegressor: HistogramBoosting,
+    ensemble.ExtraTreesClassifier: Forest,
+    ensemble.ExtraTreesRegressor: Forest,
+    ensemble.RandomForestClassifier: Forest,
+    ensemble.RandomForestRegressor: Forest,
     FrozenEstimator: Frozen,
     linear_model.Perceptron: LinearTraining,
     linear_model.SGDClassifier: LinearTraining,
@@ -102,9 +115,12 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
     check_estimator(estimator)
     transforms = hasattr(estimator, "transform")
     if not (last or transforms or isinstance(estimator, pipeline.Pipeline | FrozenEstimator)):
+        remedy = (
+            "Use imblearn's Pipeline." if is_sampler(estimator) else "Remove it, or put it last."
+        )
         raise TypeError(
             f"Every step before the last must have a transform method; {type(estimator).__name__} "
-            "has none. Remove it, or put it last."
+            f"has none. {remedy}"
         )
     has_own_fit = has_exact_parent = False
     for base in type(estimator).__mro__:
@@ -121,8 +137,4 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
     # A scaler's subclass has its parent's partial_fit, which knows nothing of its own fit.
     if hasattr(estimator, "partial_fit") and not has_exact_parent:
         return Training
-    if transforms and not (last and hasattr(estimator, "predict")):
-        return Sampled
-    if has_exact_parent:  # with an option, or a fit of its own, that is not covered
-        return InMemory
-    raise cannot_stream(estimator)
+    return OwnFit if transforms and not (last and hasattr(estimator, "predict")) else InMemory

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from oocml.engine.learner import Shared, Step
 from oocml.sources.batches import Batch, duplicate, n_rows, nbytes
@@ -50,3 +53,25 @@ class Responding(Fitted):
 
     def respond(self, method: str, X: Batch) -> Any:
         return self.function(self.model, duplicate(X) if self.writes_to_input else X)
+
+
+def with_all_classes(fitted: Fitted, method: str, classes: Any) -> Fitted:
+    """A model whose training rows lacked a class gets a column for it, which it never predicts."""
+    own = getattr(fitted.estimator, "classes_", classes)
+    if method == "predict" or not isinstance(own, np.ndarray) or len(own) >= len(classes):
+        return fitted
+    if method == "decision_function" and len(own) <= 2:
+        raise ValueError(
+            f"A fold's model knows only the classes {own.tolist()}, so its decision values cannot "
+            "be matched with those of the others. Use a stratified splitter."
+        )
+    spread = partial(_spread_columns, method, np.searchsorted(classes, own), len(classes))
+    return Responding(**vars(fitted), function=spread)
+
+
+def _spread_columns(method: str, places: Any, width: int, model: Any, X: Batch) -> Any:
+    response = getattr(model, method)(X)
+    never = 0 if method == "predict_proba" else np.finfo(response.dtype).min
+    spread = np.full((len(response), width), never, response.dtype)
+    spread[:, places] = response[:, : len(places)]
+    return spread

@@ -8,19 +8,22 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from oocml.scoring.scorers import OwnScore, SummedScore, resolve
+from oocml.scoring.scorers import OwnScore, SummedScore, Wrapper, needs_all_rows, resolve
+from oocml.sizes import format_bytes
+from oocml.sources.batches import nbytes
 from oocml.views.view import ObsView
 
 RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function", "score_samples")
+_MEASURED_ROWS = 64
 
 
 class LazyModel:
     """Forwards everything to a fitted estimator, but streams the methods that are given a view."""
 
     def __init__(
-        self, estimator: Any, stream: Callable[[Any, Callable[..., Any], Any], Any]
+        self, estimator: Any, stream: Callable[[Any, Callable[..., Any], Any], Any], memory: int
     ) -> None:
-        self._estimator, self._stream = estimator, stream
+        self._estimator, self._stream, self._memory = estimator, stream, memory
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # so that isinstance sees the real model
@@ -44,7 +47,7 @@ class LazyModel:
         return streamed
 
     def __getitem__(self, key: Any) -> LazyModel:
-        return LazyModel(self._estimator[key], self._stream)
+        return LazyModel(self._estimator[key], self._stream, self._memory)
 
     def __len__(self) -> int:
         return len(self._estimator)
@@ -60,13 +63,27 @@ class LazyModel:
         if isinstance(estimator, Pipeline):
             features = self[:-1].transform(X) if len(estimator) > 1 else X
             return self[-1].score(features, y, **params)
-        if isinstance(X, ObsView) and isinstance(resolve(OwnScore(), estimator), SummedScore):
+        if isinstance(estimator, Wrapper) and isinstance(estimator._own_scorer, OwnScore):
+            return LazyModel(estimator._inner, self._stream, self._memory).score(X, y, **params)
+        form = resolve(OwnScore(), estimator)
+        if isinstance(X, ObsView) and isinstance(form, SummedScore):
             squares = self._stream(
                 estimator, lambda m, batch: m.transform(batch).min(axis=1) ** 2, X
             )
             weights = params.get("sample_weight")
             return -float(squares.sum() if weights is None else squares @ weights)
+        if isinstance(X, ObsView) and isinstance(form, OwnScore) and needs_all_rows(estimator):
+            return estimator.score(self._loaded(X), y, **params)
         return type(estimator).score(self, X, y, **params)
+
+    def _loaded(self, X: ObsView) -> Any:
+        few = X[:_MEASURED_ROWS]
+        if (needed := nbytes(few.load()) / len(few) * len(X)) > self._memory:
+            raise ValueError(
+                f"{type(self._estimator).__name__}.score needs all its rows at once, and they take "
+                f"{format_bytes(needed)}. Pass scoring, as a name or a callable, or raise memory."
+            )
+        return X.load()
 
     def __repr__(self) -> str:
         return repr(self._estimator)

@@ -11,15 +11,33 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.linear_model import LogisticRegressionCV, PoissonRegressor, TweedieRegressor
+from sklearn.linear_model import (
+    LogisticRegressionCV,
+    PoissonRegressor,
+    RANSACRegressor,
+    TweedieRegressor,
+)
 from sklearn.metrics import d2_tweedie_score, get_scorer, get_scorer_names
 from sklearn.multioutput import MultiOutputClassifier
+from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from oocml.scoring.replay import Replay
 from oocml.sklearn_private import ScorerParts, scorer_parts
+
+_ACCURACY = [
+    kind.score
+    for kind in (
+        ClassifierMixin,
+        DummyClassifier,
+        KNeighborsClassifier,
+        MLPClassifier,
+        RadiusNeighborsClassifier,
+    )
+]
+_R2 = [kind.score for kind in (RegressorMixin, DummyRegressor, MLPRegressor, RANSACRegressor)]
 
 
 class OwnScore:
@@ -119,9 +137,9 @@ def resolve(scorer: Any, estimator: Any) -> Any:
     if type(model).__name__ == "FrozenEstimator":
         model = model.estimator
     method = getattr(type(model), "score", None)
-    if method in (ClassifierMixin.score, DummyClassifier.score, MLPClassifier.score):
+    if method in _ACCURACY:
         return scorer_parts(get_scorer("accuracy"))
-    if method in (RegressorMixin.score, DummyRegressor.score, MLPRegressor.score):
+    if method in _R2:
         return scorer_parts(get_scorer("r2"))
     if method is TweedieRegressor.score:  # which the Poisson and gamma models share
         power = getattr(model, "power", 1 if isinstance(model, PoissonRegressor) else 2)
@@ -133,10 +151,19 @@ def resolve(scorer: Any, estimator: Any) -> Any:
         return SummedScore()
     if method is MultiOutputClassifier.score:
         return ScorerParts(all_outputs_right, 1, {}, ("predict",))
-    if method is None or method.__module__.startswith("sklearn."):
+    if method is None or (needs_all_rows(model) and hasattr(model, "partial_fit")):
         why = "has no score method" if method is None else "has a score method that needs all rows"
         raise TypeError(f"{type(model).__name__} {why}. Pass scoring, as a name or a callable.")
     return scorer
+
+
+def needs_all_rows(model: Any) -> bool:
+    """Whether its `score` is one of scikit-learn's that read X themselves."""
+    method = type(model).score
+    return bool(method.__module__.startswith("sklearn.")) and method not in (
+        ClassifierMixin.score,
+        RegressorMixin.score,
+    )
 
 
 def responds(estimator: Any, method: str) -> bool:

@@ -139,7 +139,7 @@ class Scoring(Accumulator[Tallies], Puller):
             passes.run_within(Predicting(fitted, "", Span(rows.n), predictions), rows)
             return predictions.in_memory()
 
-        model = LazyModel(self.fitted.estimator, stream)
+        model = LazyModel(self.fitted.estimator, stream, passes.plan.budget.memory)
         for name, scorer in self.called.items():
             self.scores[name] = _attempt(name, partial(_call, scorer, model, arguments, extra))
         self.ask(None)

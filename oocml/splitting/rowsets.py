@@ -39,6 +39,16 @@ class RowSet(ABC):
         """The rows, in the order in which the splitter gave them."""
         return np.concatenate([rows[self.places(rows)] for rows in blocks(self.n)])
 
+    def at(self, positions: Rows) -> Rows:
+        """`indices()[positions]` for increasing positions, where possible without the former."""
+        found, passed = [], 0
+        for rows in blocks(self.n):
+            members = rows[self.places(rows)]
+            start, stop = np.searchsorted(positions, [passed, passed + len(members)])
+            found.append(members[positions[start:stop] - passed])
+            passed += len(members)
+        return np.concatenate(found)
+
 
 class Fold(NamedTuple):
     train: RowSet
@@ -94,6 +104,9 @@ class Bits(RowSet):
     def indices(self) -> Rows:
         return self.ordered().astype(np.int64, copy=False) if self.ordered else super().indices()
 
+    def at(self, positions: Rows) -> Rows:
+        return self.indices()[positions] if self.ordered else super().at(positions)
+
 
 class Repeating(RowSet):
     """Rows that may come more than once, as in a bootstrap."""
@@ -108,6 +121,9 @@ class Repeating(RowSet):
 
     def indices(self) -> Rows:
         return self.rows.copy()
+
+    def at(self, positions: Rows) -> Rows:
+        return self.rows[positions]
 
 
 def from_indices(n: int, rows: Rows, ordered: Callable[[], Rows] | None = None) -> RowSet:

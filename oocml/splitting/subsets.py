@@ -102,3 +102,27 @@ class Nesting:
         else:
             rows = from_indices(self.parent.n, self.indices[inner.indices()])
         return self.made.setdefault(inner, rows)
+
+
+def stratified_subset(
+    parent: RowSet, size: int, codes: NDArray[Any], n_classes: int, seed: int
+) -> RowSet:
+    """A sample in which each class has its share, and at least one row. `codes` are all rows'."""
+    counts = np.zeros(n_classes, np.int64)
+    for rows in blocks(parent.n):
+        counts += np.bincount(codes[rows[parent.has(rows)]], minlength=n_classes)
+    present = np.minimum(counts, 1)
+    shares = (counts - present) * max(0, size - present.sum()) / max(1, (counts - present).sum())
+    quotas = present + np.diff(np.round(np.cumsum(shares)), prepend=0).astype(np.int64)
+
+    def with_smallest_keys(rows: Rows) -> Rows:
+        rows = rows[np.lexsort((random_keys(rows, seed), codes[rows]))]
+        ranks = np.arange(len(rows)) - np.searchsorted(codes[rows], codes[rows])
+        kept: Rows = rows[ranks < quotas[codes[rows]]]
+        return kept
+
+    chosen = np.arange(0)
+    for rows in blocks(parent.n):
+        chosen = np.concatenate([chosen, rows[parent.has(rows)]])
+        chosen = with_smallest_keys(chosen) if len(chosen) > 2 * size else chosen
+    return from_indices(parent.n, np.sort(with_smallest_keys(chosen)))

@@ -10,10 +10,15 @@ import pandas as pd
 from oocml.evaluation.reporting import plots
 from oocml.evaluation.reporting.display import page
 from oocml.evaluation.reporting.intervals import METHOD, spread_of
+from oocml.evaluation.reporting.steps import in_words
 
 
 class CrossValidation(dict[str, Any]):
-    """scikit-learn's keys, and as attributes the `epochs` trained and the `passes` over X."""
+    """scikit-learn's keys. Its attributes include the `epochs` trained, the `passes` over X, and
+    `steps`, a table of how each step was fitted.
+    """
+
+    steps: pd.DataFrame | None = None  # one that an earlier release pickled has none
 
     def __init__(
         self,
@@ -24,8 +29,10 @@ class CrossValidation(dict[str, Any]):
         accelerated: bool,
         ratio: float,
         callbacks: list[Any],
+        steps: pd.DataFrame,
     ) -> None:
         super().__init__(values)
+        self.steps = steps
         self.epochs, self.passes, self._ratio = epochs, passes, ratio
         self.callbacks, self.accelerated = callbacks, accelerated
 
@@ -53,13 +60,13 @@ class CrossValidation(dict[str, Any]):
 
     def _repr_html_(self) -> str:
         title = f"{len(self['fit_time'])} folds, epochs={self.epochs}, {self.passes} passes"
-        return page(title, self.summary(), [METHOD])
+        return page(title, self.summary(), [METHOD, *in_words(self.steps)])
 
 
 class LearningCurve(tuple[Any, ...]):
     """The sizes, the training scores and the test scores, and the times if they were asked for."""
 
-    __slots__ = ()
+    steps: pd.DataFrame | None = None  # how each step was fitted
 
     def summary(self) -> pd.DataFrame:
         """The mean and standard deviation over the folds, for each number of training rows."""
@@ -75,4 +82,6 @@ class LearningCurve(tuple[Any, ...]):
         return plots.learning_curve(self[0], {"train": self[1], "test": self[2]}, ax)
 
     def _repr_html_(self) -> str:
-        return page(f"Learning curve, {self[1].shape[1]} folds", self.summary(), [])
+        return page(
+            f"Learning curve, {self[1].shape[1]} folds", self.summary(), in_words(self.steps)
+        )

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from oocml.engine.checkpoints import Checkpoint
 from oocml.evaluation.reporting.intervals import held_out_ratio
+from oocml.evaluation.reporting.steps import steps_table
 from oocml.evaluation.review import Review
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.search import log, reports
@@ -28,6 +29,7 @@ from oocml.evaluation.search.table import deciding_metric
 from oocml.evaluation.streaming import Streaming
 from oocml.evaluation.trial import TrialOptions, check_error_score
 from oocml.learners.compiled.choice import accelerates
+from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.outline import outline
 from oocml.learners.registry import check_estimator, choose
 from oocml.scoring.fitted import Fitted
@@ -97,11 +99,17 @@ class Search(Streaming):
             )
         return super()._fitted()
 
-    def _plan(self, review: Review, folds: Sequence[Fold], seed: int) -> SearchPlan:
-        epochs = review.epochs
+    def _most_resources(self, epochs: int, folds: Sequence[Fold]) -> int:
+        """The rows that a fold trains on at most, or the rounds of a boosted model."""
         with suppress(TypeError, ValueError):  # screening the candidates tells why
-            epochs = epochs if choose(last_step(self), last=True).can_pause else 1
-        settings, brackets = self._lineup(seed, epochs * max(f.train.size for f in folds))
+            fit = choose(model := last_step(self), last=True)
+            if issubclass(fit, Boosting):
+                return fit.rounds_of(model)
+            epochs = epochs if fit.can_pause else 1
+        return epochs * max(fold.train.size for fold in folds)
+
+    def _plan(self, review: Review, folds: Sequence[Fold], seed: int) -> SearchPlan:
+        settings, brackets = self._lineup(seed, self._most_resources(review.epochs, folds))
         if not settings:
             raise ValueError("A search needs at least one candidate; the parameters give none.")
         estimators = [build(self.estimator, each) for each in settings]
@@ -165,6 +173,7 @@ class Search(Streaming):
         run, estimators = search.final.fold.run, search.plan.estimators
         paths = [accelerates(each, run.data, run.accelerate) for each in estimators]
         self.accelerated_ = np.array([paths[entry.candidate] for entry in search.entries])
+        self.steps_ = steps_table(search.steps())
         self.n_splits_, self._metrics = len(search.folds), search.metrics
         self.multimetric_ = search.metrics != ["score"]
         scorers = search.plan.options.scorers.by_name
@@ -218,7 +227,9 @@ class Search(Streaming):
 
     def _repr_html_(self) -> str:
         diagram: str = super()._repr_html_()
-        return (self._report(None).html() if "cv_results_" in vars(self) else "") + diagram
+        return (
+            self._report(None).html(vars(self).get("steps_")) if "cv_results_" in vars(self) else ""
+        ) + diagram
 
 
 def _check_fold_count(cv: Any, n_folds: int) -> None:

@@ -20,7 +20,17 @@ from oocml.views.mapped import Mapped
 from oocml.views.selection import Selected
 
 _DEEPEST = 40
-_LIBRARIES = {"builtins", "numpy", "oocml", "pandas", "scipy", "sklearn", "torch", "xgboost"}
+_LIBRARIES = {
+    "builtins",
+    "numpy",
+    "oocml",
+    "pandas",
+    "scipy",
+    "sklearn",
+    "torch",
+    "xgboost",
+    "lightgbm",
+}
 
 
 def digest(value: Any, version: int) -> str:

@@ -1,4 +1,4 @@
-"""Searches that drop poor candidates early. The resource is rows trained."""
+"""Searches that drop poor candidates early. The resource is rows trained, or boosting rounds."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from oocml.evaluation.search.base import Search
 from oocml.evaluation.search.exhaustive import OverDistributions, OverGrid
 from oocml.evaluation.search.learner import SearchLearner, SearchPlan
 from oocml.evaluation.search.schedules import Bracket
+from oocml.learners.registry import choose
+from oocml.scoring.scorers import last_step
 from oocml.splitting.rowsets import Fold
 
 _USUAL_CUTS = 3
@@ -44,18 +46,15 @@ class _Halving(Search):
         return schedules.cuts_in(full_rows / least, self._factor)
 
     def _plan(self, review: Review, folds: Sequence[Fold], seed: int) -> SearchPlan:
-        plan, on_subsets = super()._plan(review, folds, seed), []
-        for number, estimator in enumerate(plan.estimators):
-            if plan.objections[number] is not None:
-                continue
-            if not (last := review(estimator).final).fit.suits_halving:
-                raise TypeError(
-                    "Halving pauses a model after some of its rows, which "
-                    f"{type(last.estimator).__name__} cannot do. Use GridSearchCV or "
-                    "RandomizedSearchCV."
-                )
-            on_subsets += [] if last.fit.can_pause else [number]
-        return replace(plan, on_subsets=frozenset(on_subsets))
+        plan = super()._plan(review, folds, seed)
+        fits = {
+            number: review(estimator).final.fit
+            for number, estimator in enumerate(plan.estimators)
+            if plan.objections[number] is None
+        }
+        by_rounds = {number for number, fit in fits.items() if fit.rounds_parameter}
+        on_subsets = {number for number, fit in fits.items() if not fit.can_pause} - by_rounds
+        return replace(plan, on_subsets=on_subsets, by_rounds=by_rounds)
 
     def _take_results(self, search: SearchLearner, ratio: float, epochs: int) -> None:
         super()._take_results(search, ratio, epochs)
@@ -69,15 +68,29 @@ class _Halving(Search):
 @dataclass(eq=False, repr=False, kw_only=True)
 class _OneBracket(_Halving):
     aggressive_elimination: bool = False
-    resource: Literal["n_samples"] = "n_samples"
-    max_resources: Literal["auto"] = "auto"
+    resource: str = "n_samples"
+    max_resources: int | Literal["auto"] = "auto"
+
+    def _with_resource(self, settings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if (self.resource, self.max_resources) == ("n_samples", "auto"):
+            return settings
+        rounds = choose(last_step(self), last=True).rounds_parameter
+        if not rounds or self.resource.rpartition("__")[2] != rounds:
+            raise ValueError(
+                "The resource is a boosted model's rounds, or else rows trained, of which epochs "
+                f"sets the most; got resource={self.resource!r} and max_resources="
+                f"{self.max_resources!r}. Drop those."
+            )
+        if self.max_resources == "auto":
+            return settings
+        return [{**each, self.resource: self.max_resources} for each in settings]
+
+    def _most_resources(self, epochs: int, folds: Sequence[Fold]) -> int:
+        if self.max_resources == "auto":
+            return super()._most_resources(epochs, folds)
+        return check_count("max_resources", self.max_resources, also='"auto"')
 
     def _one_bracket(self, n_candidates: int, full_rows: int) -> list[Bracket]:
-        if (self.resource, self.max_resources) != ("n_samples", "auto"):
-            raise ValueError(
-                "The resource is always rows trained, and epochs sets the most of them; got "
-                f"resource={self.resource!r} and max_resources={self.max_resources!r}. Drop those."
-            )
         needed = schedules.cuts_in(max(1, n_candidates), self._factor)
         allowed = self._cuts_allowed(full_rows)
         n_cuts = needed if allowed is None else min(needed, allowed)
@@ -91,7 +104,8 @@ class HalvingGridSearchCV(_OneBracket, OverGrid):
 
     All candidates train on a few rows and are scored on every fold. The best one in `factor`
     goes on training, `factor` times as far, and so on until the last have trained for `epochs`.
-    A model that does not train by epochs is fitted anew on a larger random subset in each round.
+    A boosted model is fitted anew with more trees in each round, and any other that does not train
+    by epochs on a larger random subset.
 
     >>> X, y = make_classification(3000, random_state=0)
     >>> grid = {"alpha": np.logspace(-6, 2, 9)}
@@ -113,7 +127,8 @@ class HalvingGridSearchCV(_OneBracket, OverGrid):
     aggressive_elimination
         Where `min_resources` allows too few rounds, make the first cut so much deeper.
     resource, max_resources
-        Only their defaults: the resource is rows trained, and `epochs` sets the most.
+        The resource is rows trained, and `epochs` sets the most. For a boosted model it is the
+        number of trees, whose parameter `resource` may name so that `max_resources` sets it.
 
     Attributes
     ----------
@@ -126,7 +141,7 @@ class HalvingGridSearchCV(_OneBracket, OverGrid):
 
     def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
         settings = list(ParameterGrid(self.param_grid))
-        return settings, self._one_bracket(len(settings), full_rows)
+        return self._with_resource(settings), self._one_bracket(len(settings), full_rows)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -154,7 +169,7 @@ class HalvingRandomSearchCV(_OneBracket, OverDistributions):
         else:
             count = check_count("n_candidates", self.n_candidates, also='"exhaust"')
         settings = self._draw(count, seed)
-        return settings, self._one_bracket(len(settings), full_rows)
+        return self._with_resource(settings), self._one_bracket(len(settings), full_rows)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

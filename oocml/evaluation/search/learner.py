@@ -36,7 +36,9 @@ class SearchPlan:
     refit: Any
     error_score: Any
     in_rounds: bool
-    on_subsets: Collection[int] = ()  # the candidates that cannot pause between rounds
+    # The candidates that cannot pause, and are fitted anew with more rows or more boosting rounds.
+    on_subsets: Collection[int] = ()
+    by_rounds: Collection[int] = ()
 
 
 class Refitted(NamedTuple):
@@ -112,17 +114,25 @@ class SearchLearner(Learner):
         for bracket in self.plan.brackets:
             judged = any(rung.share == share for rung in bracket.rungs)
             for number in bracket.candidates:
-                starts_anew = number in self.plan.on_subsets
+                on_subset = number in self.plan.on_subsets
+                starts_anew = on_subset or number in self.plan.by_rounds
                 for fold, trial in enumerate(self.trials.get(number, ())):
-                    if starts_anew:
+                    if on_subset:
                         trial.context = replace(trial.context, fold=subsets[fold])
-                    trial.resume(None if share == 1 or starts_anew else share, scored=judged)
+                    if starts_anew:
+                        trial.end(trial.outcome)
+                    trial.resume(None if share == 1 or on_subset else share, scored=judged)
                     is_idle = not judged and (is_past or starts_anew)
                     if is_idle or (number, fold, share) in self.recorded:
                         trial.end(
                             trial.outcome or self.recorded.get((number, fold, share), Outcome())
                         )
         return self._all_trials
+
+    def steps(self) -> list[Sequence[Any]]:
+        """How the steps of all candidates were fitted."""
+        rows = (tuple(row) for each in self.entries for o in each.outcomes for row in o.steps)
+        return list(dict.fromkeys(rows))
 
     def results(self) -> tuple[list[Any], Any]:
         """What is finished: the scores as plain values, and the user's own objects."""

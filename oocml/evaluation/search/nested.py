@@ -15,7 +15,7 @@ from oocml.evaluation.review import Review
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.search.candidates import build
 from oocml.evaluation.search.learner import LEAST_MODEL_BYTES, SearchLearner
-from oocml.learners.base import FitContext
+from oocml.learners.base import FitContext, StepReport, join_path
 from oocml.learners.composite.pipelines import Enclosing
 from oocml.scoring.fitted import Fitted
 from oocml.splitting.rowsets import Fold
@@ -37,7 +37,8 @@ class NestedSearch(Enclosing):
         self.ratio = held_out_ratio(folds)
         seed = search.random_state if isinstance(search.random_state, int) else run.seed
         plan = search._plan(Review(run.targets, self.epochs, context.params, run.warn), folds, seed)
-        contexts = [(replace(context, fold=fold), test) for fold, test in inner]
+        before = self.before.within_training
+        contexts = [(replace(context, fold=fold, before=before), test) for fold, test in inner]
         model_bytes = max(LEAST_MODEL_BYTES, run.budget.memory) // run.n_folds
         self.search = SearchLearner(plan, contexts, context, model_bytes)
         self.waiting = [self.search]
@@ -75,6 +76,10 @@ class NestedSearch(Enclosing):
     @property
     def callbacks(self) -> Sequence[Any]:
         return self.search.refitted.callbacks if self.search.refitted else ()
+
+    def report(self, path: str = "") -> list[StepReport]:
+        path = join_path(path, "estimator")
+        return [StepReport(join_path(path, name), *rest) for name, *rest in self.search.steps()]
 
     def fitted(self) -> Fitted:
         return replace(self.search.fitted, estimator=self.estimator, before=self.before.prediction)

@@ -12,6 +12,7 @@ import pandas as pd
 from oocml.evaluation.reporting import plots
 from oocml.evaluation.reporting.display import page
 from oocml.evaluation.reporting.intervals import METHOD, spread_of
+from oocml.evaluation.reporting.steps import in_words
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,10 @@ class Report:
         table.attrs["method"] = METHOD
         return table.sort_values("rank", kind="stable")
 
-    def html(self) -> str:
+    def html(self, steps: pd.DataFrame | None) -> str:
         title = f"{len(self._rows):,} candidates by {self.metric}, {self.n_folds} folds"
         table = self.summary().map(lambda v: v if np.isscalar(v) else " ".join(str(v).split()))
-        return page(title, table, [METHOD])
+        return page(title, table, [METHOD, *in_words(steps)])
 
     def plot(self, params: Any, ax: Any) -> Any:
         values, scores = self._values(), self._scores

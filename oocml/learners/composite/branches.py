@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from oocml.engine.learner import Learner, Step
 from oocml.engine.statistic import Summary
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.composite.pipelines import Composite
-from oocml.learners.steps.transform import Transform
+from oocml.learners.steps.training_rows import JoinedBranches
+from oocml.learners.steps.transform import Steps, Transform
 from oocml.learners.transformers.sampled import sample_of
 from oocml.learners.transformers.stateless import Peek
 from oocml.scoring.scorers import last_step
@@ -53,6 +54,16 @@ class Branches(Composite):
 
     def branch(self, name: str, transformer: Any, *steps: Step) -> Fit:
         return self.start_part(name, clone(transformer), self.before.then(*steps), last=False)
+
+    @cached_property
+    def steps(self) -> Steps:
+        before, branches = self.before, {}
+        for name, fit in self.fits.items():
+            own = fit.steps.training[len(before.training) :]
+            if own != fit.steps.prediction[len(before.prediction) :]:
+                branches[name] = own
+        joined = JoinedBranches(self.step, self.estimator, branches) if branches else self.step
+        return Steps((*before.training, joined), (*before.prediction, self.step))
 
     def frozen(self, name: str, transformer: Any) -> Any:
         return _Fitted(self.fits[name].estimator) if name in self.fits else transformer
@@ -126,6 +137,11 @@ def _columns(X: Batch, selection: Any) -> ColumnSelection:
     found = chooser.set_output(transform="default").fit_transform(numbers)
     positions = np.asarray(found, int).ravel().tolist()
     return ColumnSelection(positions[0] if lone else tuple(positions))
+
+
+def select_columns(X: Batch, selection: Any) -> Batch:
+    X = _as_table(X)
+    return _columns(X, selection(X) if callable(selection) else selection)(X)
 
 
 def _may_read_values(selection: Any) -> bool:

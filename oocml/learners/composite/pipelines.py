@@ -10,8 +10,8 @@ from sklearn.pipeline import Pipeline
 
 from oocml.arguments import check_count
 from oocml.engine.learner import Learner
-from oocml.learners.base import Fit, FitContext
-from oocml.learners.estimators import refuse_own_fit
+from oocml.learners.base import Fit, FitContext, StepReport, join_path
+from oocml.learners.estimators import has_own_fit, is_sampler
 from oocml.learners.models.callbacks import check_callbacks
 from oocml.learners.steps.transform import Steps
 from oocml.scoring.fitted import Fitted
@@ -32,6 +32,9 @@ class Composite(Fit):
     def time_spent(self) -> float:
         return sum(fit.time_spent() for fit in self.fits.values())
 
+    def report(self, path: str = "") -> list[StepReport]:
+        return [row for name, fit in self.fits.items() for row in fit.report(join_path(path, name))]
+
     @classmethod
     def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
         return params  # its last part takes them
@@ -39,12 +42,7 @@ class Composite(Fit):
     @classmethod
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
         names = [name for name, _, _ in cls.parts(estimator, last=False)]
-        for key in params:
-            if "__" not in key or key.partition("__")[0] not in names:
-                raise ValueError(
-                    f"A fit parameter of a {type(estimator).__name__} is named step__parameter; "
-                    f"got {key!r}. Its steps are: {', '.join(names)}."
-                )
+        _check_step_names(estimator, names, params)
         yield from ()
 
 
@@ -90,9 +88,8 @@ class Chain(Composite):
         self.unstarted = self.parts(estimator, context.last)
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        refuse_own_fit(estimator)
-        return super().review(estimator, params)
+    def suits(cls, estimator: Any) -> bool:
+        return not (has_own_fit(estimator) or _first_sampler(estimator) is not None)
 
     @classmethod
     def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
@@ -120,11 +117,14 @@ class Chain(Composite):
             name, step, last = self.unstarted.pop(0)
             offered = self._start_with_next(name, step)
             return [offered or self.start_part(name, step, self.steps, last=last)]
+        fitted = self.fitted_steps()
         self.estimator.steps = [
-            (name, self.fits[name].estimator if name in self.fits else step)
-            for name, step in self.estimator.steps
+            (name, fitted.get(name, step)) for name, step in self.estimator.steps
         ]
         return ()
+
+    def fitted_steps(self) -> dict[str, Any]:
+        return {name: fit.estimator for name, fit in self.fits.items()}
 
     def _start_with_next(self, name: str, step: Any) -> Fit | None:
         """The step's fit, if the next step offers one that needs no pass of its own."""
@@ -147,3 +147,50 @@ class Chain(Composite):
         if type(self.estimator) is not Pipeline or self.inner is None:
             return super().fitted()
         return replace(self.inner.fitted(), estimator=self.estimator, before=self.before.prediction)
+
+
+class Resampling(Chain):
+    """A Pipeline of imbalanced-learn. Its steps from the first sampler on are one part, whose name
+    joins theirs with "+". That part has no streamed fit, and is fitted in memory.
+    """
+
+    @classmethod
+    def suits(cls, estimator: Any) -> bool:
+        return bool(_first_sampler(estimator)) and not has_own_fit(estimator)
+
+    @classmethod
+    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+        rest = estimator[_first_sampler(estimator) :]
+        earlier = [
+            part for part in super().parts(estimator, last) if part[0] not in rest.named_steps
+        ]
+        return [*earlier, ("+".join(rest.named_steps), rest, last)]
+
+    @classmethod
+    def params_of_part(cls, name: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        if "+" not in name:
+            return super().params_of_part(name, params)
+        return {k: v for k, v in params.items() if k.partition("__")[0] in name.split("+")}
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        _check_step_names(estimator, list(estimator.named_steps), params)
+        yield from ()
+
+    def fitted_steps(self) -> dict[str, Any]:
+        return {**super().fitted_steps(), **self.final.estimator.named_steps}
+
+
+def _first_sampler(pipeline: Any) -> int | None:
+    """Its place. scikit-learn's own Pipeline takes no samplers."""
+    places = (place for place, (_, step) in enumerate(pipeline.steps) if is_sampler(step))
+    return None if type(pipeline) is Pipeline else next(places, None)
+
+
+def _check_step_names(estimator: Any, names: list[str], params: Mapping[str, Any]) -> None:
+    for key in params:
+        if "__" not in key or key.partition("__")[0] not in names:
+            raise ValueError(
+                f"A fit parameter of a {type(estimator).__name__} is named step__parameter; "
+                f"got {key!r}. Its steps are: {', '.join(names)}."
+            )

@@ -138,7 +138,7 @@ class Trainer(Reader):
 
 
 class Training(Fit):
-    method = "incremental"
+    method = "epochs"
     may_shuffle = True
 
     def __init__(self, estimator: Any, context: FitContext) -> None:

@@ -1,26 +1,31 @@
-"""A model's own `fit`, on training rows that fit in memory. Folds take turns."""
+"""An estimator's own `fit`, on training rows that fit in memory. Folds take turns."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
+from joblib import parallel_config
+from sklearn import get_config
+from sklearn.pipeline import Pipeline
 
 from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes, Puller
+from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import Fit, FitContext, params_of
+from oocml.learners.estimators import is_sampler, writes_to_input
+from oocml.learners.models.pulled import load_table
+from oocml.learners.models.remedies import too_large
+from oocml.learners.sizes import Size
 from oocml.scoring.scorers import takes
-from oocml.sizes import format_bytes
-from oocml.sources.batches import Batch, concat, duplicate, nbytes, take
-
-_COPIES = 2  # the batches, and the table that they are joined into
+from oocml.sources.batches import Batch, duplicate
 
 
 class InMemory(Puller, Fit):
     method = "in memory"
-    has_own_threads = True
+    has_own_threads = depends_on_size = True
     can_pause = False
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
@@ -30,43 +35,52 @@ class InMemory(Puller, Fit):
 
     @classmethod
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        for name in params:
-            if not takes(estimator.fit, name):
+        model = estimator
+        if isinstance(model, Pipeline) and "sample_weight" in params:
+            if any(is_sampler(step) for _, step in model.steps):
                 raise ValueError(
-                    f"{type(estimator).__name__}.fit does not take {name}. Leave it out."
+                    "A sampler changes the rows, so their sample_weight cannot follow them. Leave "
+                    "out the weights, or use class_weight in place of the sampler."
                 )
+            model, params = model.steps[-1][1], {"sample_weight": None}
+        for name in params:
+            if not takes(model.fit, name):
+                raise ValueError(f"{type(model).__name__}.fit does not take {name}. Leave it out.")
         yield from ()
 
+    @classmethod
+    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch = None) -> None:
+        if size.surely_exceeds(memory):
+            raise too_large(estimator, size, memory)
+
+    def group(self) -> Hashable:
+        return self.asked
+
     def pull(self, passes: Passes) -> None:
-        table = self._load(passes)
-        self.estimator.fit(table["X"], table.get("y"), **params_of(self.params, table))
+        self.fit_table(self.estimator, passes.resources.once("table", partial(self.load, passes)))
         self.ask(None)
 
-    def _load(self, passes: Passes) -> dict[str, Batch]:
-        """The rows in the splitter's order, on which a model's own shuffle or split may depend."""
-        parts: list[Batch] = []
-        size = n_rows = 0
-        with closing(passes.batches(self.asked)) as batches:
-            for batch in batches:
-                parts.append(duplicate({**batch.fields, "X": batch.X, "": batch.rows}))
-                size, n_rows = size + nbytes(parts[-1]), n_rows + len(batch.rows)
-                check_fits(self.estimator, size / n_rows, self.asked.rows.size, self.memory)
-        table, parts = concat(parts), []
-        by_row = np.argsort(table[""], kind="stable")
-        order = by_row[np.searchsorted(table[""][by_row], self.asked.rows.indices())]
-        ordered: dict[str, Batch] = take(table, order)
-        return ordered
+    def load(self, passes: Passes) -> dict[str, Batch]:
+        size = Size.of(passes.head(self.asked), self.asked.rows.size)
+
+        def check(n_bytes: int, n_rows: int) -> None:
+            if Size.COPIES * n_bytes > self.memory:
+                raise too_large(
+                    self.estimator, replace(size, row_bytes=n_bytes / n_rows), self.memory
+                )
+
+        self.check_size(self.estimator, size, self.memory)
+        return load_table(passes, self.asked, check)
+
+    def fit_table(self, estimator: Any, table: dict[str, Batch], method: str = "fit") -> Any:
+        table = duplicate(table) if writes_to_input(estimator) else table  # candidates share it
+        params = params_of(self.params, table)
+        routes = get_config()["enable_metadata_routing"]
+        if isinstance(estimator, Pipeline) and "sample_weight" in params and not routes:
+            params[f"{estimator.steps[-1][0]}__sample_weight"] = params.pop("sample_weight")
+        y = [table["y"]] if "y" in table else []
+        with parallel_config(backend="threading"):  # for its own n_jobs
+            return getattr(estimator, method)(table["X"], *y, **params)
 
     def time_spent(self) -> float:
         return self.seconds
-
-
-def check_fits(estimator: Any, row_bytes: float, n_rows: int, memory: int) -> None:
-    if (needed := _COPIES * row_bytes * n_rows) > memory:
-        raise ValueError(
-            f"{' '.join(repr(estimator).split()):.200} has no streamed fit with these options, so "
-            f"its {n_rows:,} training rows must fit in memory={format_bytes(memory)!r}. Raise "
-            f"memory to {format_bytes(1.1 * needed)}, use the loader's first "
-            f"{int(0.9 * n_rows * memory / needed):,} rows or a sample of that size, or choose "
-            "options that the manual's page on models lists as covered."
-        )

@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from sklearn.base import is_classifier, is_clusterer, is_regressor
 from sklearn.cluster import Birch, MiniBatchKMeans
 from sklearn.decomposition import IncrementalPCA, MiniBatchDictionaryLearning, MiniBatchNMF
 from sklearn.linear_model import SGDRegressor
@@ -15,34 +14,6 @@ from sklearn.neural_network import BernoulliRBM, MLPClassifier, MLPRegressor
 from oocml.learners.estimators import has_own_fit, is_native, with_nested
 
 _ONE_STEP = (BernoulliRBM, MiniBatchDictionaryLearning, MiniBatchKMeans, MiniBatchNMF)
-_INSTEAD = {
-    "SearchCV": "oocml's search of that name",
-    "SVC": "LinearSVC, after Nystroem for a kernel",
-    "SVR": 'SGDRegressor(loss="epsilon_insensitive")',
-    "OneClassSVM": "SGDOneClassSVM",
-    "MLP": 'the solver "adam" or "sgd"',
-    "Forest": "XGBoost",
-    "Tree": "XGBoost",
-    "Boost": "XGBoost",
-    "LGBM": "XGBoost",
-}
-
-
-def cannot_stream(estimator: Any) -> TypeError:
-    name = type(estimator).__name__
-    if is_classifier(estimator):
-        usual = "LogisticRegression, SGDClassifier or MLPClassifier"
-    elif is_regressor(estimator):
-        usual = "Ridge, SGDRegressor or MLPRegressor"
-    else:
-        usual = "MiniBatchKMeans" if is_clusterer(estimator) else "an estimator that has it"
-    inner = getattr(estimator, "estimator", None)
-    named = f"{name} {type(inner).__name__}"
-    instead = next((advice for part, advice in _INSTEAD.items() if part in named), usual)
-    return TypeError(
-        f"{name} cannot learn batch by batch, as it has no partial_fit. Use {instead}, or fit it "
-        "in memory on a sample: view[indices].load()."
-    )
 
 
 def takes_one_pass(estimator: Any) -> bool:

@@ -14,7 +14,7 @@ from oocml.scoring.scoring import Scorers, Scoring
 
 class Validation:
     def __init__(self, model: Any, context: FitContext) -> None:
-        self.training_rows, self.before = context.fold.rows, context.before.prediction
+        self.training_rows, self.before = context.fold.rows, context.before.training
         self.scorers: Scorers | None = None
         for fraction, scoring in validation_asked(callbacks_of(context))[:1]:
             self.training_rows, self.held_out = context.fold.hold_out(

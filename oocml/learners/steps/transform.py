@@ -37,6 +37,11 @@ class Steps(NamedTuple):
             return Steps(self.training[:-1], self.prediction[:-1]), last
         return self, None
 
+    @property
+    def within_training(self) -> Steps:
+        """For validation rows that are cut from the training rows, and so were trained on."""
+        return Steps(self.training, self.training)
+
     def then(self, *steps: Step) -> Steps:
         return Steps((*self.training, *steps), (*self.prediction, *steps))
 

@@ -1,10 +1,10 @@
-"""The fallback for transformers that have no streamed fit: a fit on a sample."""
+"""A transformer's own `fit` on a sample, for training rows that do not fit in memory."""
 
 from __future__ import annotations
 
 import inspect
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,10 @@ from oocml.engine.learner import Learner
 from oocml.engine.statistic import Summary
 from oocml.learners.base import Fit, FitContext, params_of
 from oocml.learners.estimators import with_nested
-from oocml.scoring.scorers import takes
 from oocml.sources.batches import Batch, duplicate, take, to_numpy
 from oocml.statistics.samples import Sample
+
+COMPARED_ROWS = slice(256)
 
 
 def sample_of(context: FitContext) -> Summary[Sample]:
@@ -29,6 +30,20 @@ def sample_of(context: FitContext) -> Summary[Sample]:
     return context.summarize(make, fields, in_parts=False)
 
 
+def sampling_warning(transformer: Any) -> str:
+    return (
+        f"{type(transformer).__name__} has no streamed fit and its training rows do not fit in "
+        "memory, so it is fitted on a random sample: as many rows as fill a tenth of memory, "
+        "shared among the folds. Raise memory, wrap it in oocml.Subsampled, or see "
+        "oocml.register_streaming_fit."
+    )
+
+
+def check_can_be_sampled(transformer: Any) -> None:
+    if any(isinstance(each, TargetEncoder) for each in with_nested(transformer)):
+        raise _needs_cross_fitting(transformer)
+
+
 class Sampled(Fit):
     method = "sampled"
     seconds = 0.0
@@ -36,20 +51,8 @@ class Sampled(Fit):
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         self.params, self.waiting = context.params, [sample_of(context)]
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        name = type(estimator).__name__
-        if any(isinstance(each, TargetEncoder) for each in with_nested(estimator)):
-            raise _needs_cross_fitting(estimator)
-        for key in params:
-            if not takes(estimator.fit, key):
-                raise ValueError(f"{name}.fit does not take {key}. Leave it out.")
-        yield (
-            f"{name} has no streamed fit, so it is fitted on a random sample of the training rows: "
-            "as many as fill a tenth of memory, shared among the folds. Raise memory for a larger "
-            "sample, or see oocml.register_streaming_fit."
-        )
+        check_can_be_sampled(estimator)
+        context.fold.run.warn(sampling_warning(estimator))
 
     def proceed(self) -> Sequence[Learner]:
         (summary,), began = self.waiting, time.perf_counter()
@@ -60,7 +63,7 @@ class Sampled(Fit):
         params = params_of(self.params, sample.fields)
         if y is not None and _may_cross_fit(transformer):
             in_fit = transformer.fit_transform(X, y, **params)
-            if not _alike(in_fit, transformer.transform(duplicate(sample.X))):
+            if not are_alike(in_fit, transformer.transform(duplicate(sample.X)), 1e-5):
                 raise _needs_cross_fitting(transformer)
         else:
             transformer.fit(X, y, **params)
@@ -71,22 +74,29 @@ class Sampled(Fit):
         return self.seconds
 
 
+def has_own_fit_transform(transformer: Any) -> bool:
+    own = getattr(type(transformer), "fit_transform", TransformerMixin.fit_transform)
+    return bool(own.__qualname__ != TransformerMixin.fit_transform.__qualname__)
+
+
 def _may_cross_fit(transformer: Any) -> bool:
     """Whether it needs y and has a `fit_transform` of its own."""
-    own = getattr(type(transformer), "fit_transform", TransformerMixin.fit_transform)
-    y = inspect.signature(own).parameters.get("y")
-    needs_y = get_tags(transformer).target_tags.required or (y and y.default is y.empty)
-    return bool(needs_y) and own.__qualname__ != TransformerMixin.fit_transform.__qualname__
+    if not has_own_fit_transform(transformer):
+        return False
+    y = inspect.signature(transformer.fit_transform).parameters.get("y")
+    return bool(get_tags(transformer).target_tags.required or (y and y.default is y.empty))
 
 
-def _alike(first: Batch, second: Batch) -> bool:
-    first, second = (to_numpy(take(X, slice(256))) for X in (first, second))
-    return first.dtype.kind != "f" or np.allclose(first, second, atol=1e-5, equal_nan=True)
+def are_alike(first: Batch, second: Batch, tolerance: float) -> bool:
+    first, second = (to_numpy(take(X, COMPARED_ROWS)) for X in (first, second))
+    if first.dtype.kind != "f":
+        return first.dtype.kind == "O" or np.array_equal(first, second)
+    return np.allclose(first, second, tolerance, tolerance, equal_nan=True)
 
 
 def _needs_cross_fitting(estimator: Any) -> TypeError:
     return TypeError(
         f"{type(estimator).__name__} encodes training rows by a cross-fitting of its own, which a "
-        "stream cannot repeat; without it the model would learn from leaked targets. Use "
-        "OneHotEncoder(max_categories=...), or fit it on other data and wrap it in FrozenEstimator."
+        "sample cannot repeat; without it the model would learn from leaked targets. Raise memory "
+        "until the rows fit, or fit it on other data and wrap it in FrozenEstimator."
     )

@@ -10,6 +10,7 @@ from typing import Any
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Stage, Step
 from oocml.learners.base import Fit, FitContext, Gathering
+from oocml.learners.sizes import Size
 from oocml.learners.steps.transform import StatelessTransform
 from oocml.sources.batches import Batch, duplicate, take
 
@@ -37,6 +38,7 @@ class Peek(Gathering):
     takes_y = True
     X: Batch = None
     y: Any = None
+    size: Size
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -45,6 +47,7 @@ class Peek(Gathering):
     def consume(self, batch: FoldBatch) -> None:
         if self.X is None:
             head = slice(_PEEK_ROWS)
+            self.size = Size.of(batch.take(head), self.n_rows)
             self.X = duplicate(take(batch.X, head))
             self.y = None if batch.y is None else batch.y[head].copy()
 

@@ -18,9 +18,8 @@ from oocml.learners.models.exact.checks import check_options, check_weight, weig
 from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.products import FoldProducts
 from oocml.learners.models.exact.scaler import ScalingFromProducts
-from oocml.learners.models.in_memory import InMemory, check_fits
+from oocml.learners.models.in_memory import InMemory
 from oocml.sizes import format_bytes
-from oocml.sources.batches import n_rows, nbytes
 from oocml.splitting.rowsets import RowSet
 from oocml.statistics.cross_products import TargetCoding, as_table
 
@@ -122,16 +121,12 @@ class FromProducts(Fit):
                 setattr(self.estimator, name, value.astype(as_table(X).dtype))
 
     def _fit_without_matrix(self) -> Fit:
-        if self.when_wide is InMemory:
-            X, fold = self.products.peek.X, self.context.fold
-            row_bytes = nbytes(X) / n_rows(X)
-            try:
-                check_fits(self.estimator, row_bytes, fold.rows.size, fold.run.budget.memory)
-            except ValueError:
-                raise ValueError(
-                    f"{type(self.estimator).__name__} needs several features × features matrices, "
-                    f"and X has {self.products.n_features:,} features. Raise memory to "
-                    f"{format_bytes(1.05 * self.products.bytes_needed)}, or use Ridge, "
-                    "RidgeClassifier, Lasso or ElasticNet, which can do without."
-                ) from None
+        fold, peek = self.context.fold, self.products.peek
+        if self.when_wide is InMemory and peek.size.needed_bytes > fold.run.budget.memory:
+            raise ValueError(
+                f"{type(self.estimator).__name__} needs several features × features matrices, "
+                f"and X has {self.products.n_features:,} features. Raise memory to "
+                f"{format_bytes(1.05 * self.products.bytes_needed)}, or use Ridge, "
+                "RidgeClassifier, Lasso or ElasticNet, which can do without."
+            )
         return self.when_wide(self.estimator, self.context)

@@ -96,3 +96,8 @@ def set_sgd_state(model: Any, state: SGDState) -> None:
             model._standard_intercept = intercept
     model.coef_ = (model._average_coef if begun else model._standard_coef).reshape(shape)
     model.intercept_ = model._average_intercept if begun else model._standard_intercept
+
+
+def record_forest_draws(forest: Any, n_rows: int, n_draws: int, weights: Any) -> None:
+    """What `estimators_samples_` needs to repeat each tree's draw."""
+    forest._n_samples, forest._n_samples_bootstrap, forest._sample_weight = n_rows, n_draws, weights

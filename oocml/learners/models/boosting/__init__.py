@@ -1,0 +1,1 @@
+"""Gradient-boosted trees: each library's own algorithm, on bins of all the training rows."""

@@ -1,0 +1,132 @@
+"""scikit-learn's histogram boosting, which grows its trees on bins in a mapped file."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sklearn
+from numpy.typing import NDArray
+
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Request
+from oocml.engine.pulling import Passes
+from oocml.engine.scratch_arrays import Scratch, empty_columns
+from oocml.learners.base import params_of
+from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
+from oocml.learners.models.boosting.pages import pages
+from oocml.learners.models.pulled import load_targets, places_of
+from oocml.learners.sizes import Size
+from oocml.sklearn_private.histogram import BIN_SAMPLE_ROWS, BinnedFit, agrees_with_fit
+from oocml.sources.batches import Batch, Rows, concat, is_frame, take
+from oocml.splitting.rowsets import from_indices
+
+_BIN_OPTIONS = (
+    "categorical_features",
+    "class_weight",
+    "early_stopping",
+    "max_bins",
+    "random_state",
+    "validation_fraction",
+)
+
+
+class HistogramBoosting(Boosting):
+    rounds_parameter = "max_iter"
+
+    @classmethod
+    def suits(cls, estimator: Any) -> bool:
+        return _can_use_bins()
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return 2
+
+    @classmethod
+    def scratch_per_row(cls, size: Size, memory: int) -> float:
+        sample = 16 * min(1, BIN_SAMPLE_ROWS / size.n_rows)
+        return size.n_values * max(2, sample)  # in the order of storage, and in that of training
+
+    @classmethod
+    def held_per_row(cls, estimator: Any, size: Size, n_classes: int, memory: int) -> int:
+        return 80 + 16 * trees_in_round(n_classes)
+
+    def bin_options(self) -> Any:
+        return [getattr(self.estimator, name, None) for name in _BIN_OPTIONS]
+
+    def train(self, passes: Passes, head: FoldBatch, after_round: AfterRound | None) -> None:
+        once = passes.resources.once
+        rows = once("rows", lambda: _TrainingRows(passes, self.asked, self.scratch))
+        fit = BinnedFit(self.estimator, rows, once, after_round)
+        examples = once("examples", lambda: self._with_all_categories(passes, fit, head.X))
+        targets = once("targets", lambda: load_targets(passes, self.asked))
+        fit.run(examples, targets["y"], params_of(self.params, targets).get("sample_weight"))
+
+    def _with_all_categories(self, passes: Passes, fit: BinnedFit, examples: Batch) -> Batch:
+        """A few rows that hold every value of each categorical column."""
+        if len(columns := fit.categorical_columns(examples)):
+            with closing(pages(passes, self.asked)) as read:
+                for page in read:
+                    X = concat([examples, page["X"]])
+                    table = X if is_frame(X) else pd.DataFrame(X)
+                    is_new = [~table.iloc[:, n].duplicated().to_numpy() for n in columns]
+                    examples = take(X, np.flatnonzero(np.any(is_new, axis=0)))
+                    if len(examples) > len(columns) * 256:  # too many, as scikit-learn will say
+                        break
+        return examples
+
+
+class _TrainingRows:
+    """A fold's rows for `BinnedFit`, which knows them by their places in the splitter's order."""
+
+    def __init__(self, passes: Passes, request: Request, scratch: Scratch) -> None:
+        self.passes, self.scratch = passes, scratch
+        self.request = replace(request, fields=frozenset({"X"}))
+
+    def read(
+        self, convert: Callable[[Batch], NDArray[Any]], positions: Rows | None = None
+    ) -> Callable[[Rows], NDArray[Any]]:
+        every = self.request.rows
+        rows = (
+            every
+            if positions is None
+            else from_indices(every.n, np.unique(every.indices()[positions]))
+        )
+        matrix, arrived, end = None, np.empty(rows.size, np.int64), 0
+        with closing(pages(self.passes, replace(self.request, rows=rows))) as read:
+            for page in read:
+                values = convert(page["X"])
+                if matrix is None:
+                    matrix = empty_columns((rows.size, values.shape[1]), values.dtype, self.scratch)
+                span = slice(end, end := end + len(values))
+                matrix[span], arrived[span] = values, page[""]
+        assert matrix is not None
+        return partial(self._select, matrix, arrived)
+
+    def _select(self, matrix: NDArray[Any], arrived: Rows, positions: Rows) -> NDArray[Any]:
+        if np.array_equal(wanted := self.request.rows.indices()[positions], arrived):
+            return matrix
+        places = places_of(wanted, arrived)
+        chosen = empty_columns((len(places), matrix.shape[1]), matrix.dtype, self.scratch)
+        for source, target in zip(
+            matrix.T, chosen.T, strict=True
+        ):  # so that files are read in order
+            source.take(places, out=target, mode="clip")
+        return chosen
+
+
+@cache
+def _can_use_bins() -> bool:
+    if not (agrees := agrees_with_fit()):
+        warnings.warn(
+            f"Histogram boosting works differently in scikit-learn {sklearn.__version__}, so its "
+            "training rows must fit in memory. Upgrade oocml, or use LightGBM or XGBoost.",
+            stacklevel=2,
+        )
+    return agrees

@@ -1,0 +1,123 @@
+"""Batches joined into pages, since the libraries are slow on few rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from oocml.engine.learner import Request
+from oocml.engine.pulling import Passes
+from oocml.engine.scratch_arrays import GrowingArray, Scratch
+from oocml.sources.batches import (
+    Batch,
+    concat,
+    duplicate,
+    is_frame,
+    is_sparse,
+    is_tensor,
+    nbytes,
+    to_numpy,
+)
+
+
+class InMemoryPage:
+    """Rows in their own container."""
+
+    def __init__(self) -> None:
+        self.parts: list[Batch] = []
+        self.nbytes = 0
+
+    def append(self, X: Batch) -> None:
+        self.parts.append(duplicate(X))
+        self.nbytes += nbytes(X)
+
+    def finish(self) -> Batch:
+        parts, self.parts = self.parts, []
+        return concat(parts)
+
+
+class MappedPage:
+    """Rows as a dense or sparse matrix of floats in scratch. Categories become their codes."""
+
+    def __init__(self, dtype: DTypeLike, scratch: Scratch) -> None:
+        self.values, self.columns = GrowingArray(dtype, scratch), GrowingArray(np.int32, scratch)
+        self.lengths: list[Any] = []  # of sparse rows
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self.columns.nbytes
+
+    def append(self, X: Batch) -> None:
+        if is_sparse(X):
+            self.columns.append((X := X.tocsr()).indices)
+            self.lengths.append(np.diff(X.indptr))
+        elif is_frame(X):
+            X = _with_codes(X).to_numpy(self.values.dtype, na_value=np.nan)
+        self.values.append(X.data if is_sparse(X) else (X := np.asarray(X)))
+        self.width = X.shape[1]
+
+    def finish(self) -> Batch:
+        values, columns = self.values.finish(), self.columns.finish()
+        if not self.lengths:
+            return values.reshape(-1, self.width)
+        starts = np.concatenate([[0], *self.lengths]).cumsum()
+        starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
+        return sparse.csr_matrix((values, columns, starts), (len(starts) - 1, self.width))
+
+
+def categories_of(X: Batch) -> dict[int, pd.CategoricalDtype]:
+    """By the place of each column that has any."""
+    dtypes = X.dtypes if is_frame(X) else ()
+    return {n: dtype for n, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)}
+
+
+def _with_codes(X: pd.DataFrame) -> pd.DataFrame:
+    X = X.copy(deep=False)
+    for place in categories_of(X):
+        codes = X.iloc[:, place].cat.codes.to_numpy()
+        X.isetitem(place, np.where(codes < 0, np.nan, codes))
+    return X
+
+
+def pages(
+    passes: Passes,
+    request: Request,
+    new_page: Callable[[], InMemoryPage | MappedPage] = InMemoryPage,
+    max_bytes: float | None = None,
+) -> Generator[dict[str, Batch], None, None]:
+    """One pass. Each page has X, the other fields as arrays, and the rows' numbers under ""."""
+    max_bytes = max_bytes or passes.plan.budget.buffer_bytes / 2
+    page, first = new_page(), None
+    others: list[Batch] = []
+
+    def finish() -> dict[str, Batch]:
+        return {**concat(others), "X": page.finish()}
+
+    with closing(passes.batches(request)) as batches:
+        for batch in batches:
+            X = to_numpy(batch.X) if is_tensor(batch.X) else batch.X
+            _check_categories(X, first := first or categories_of(X))
+            page.append(X)
+            fields = {name: to_numpy(values) for name, values in batch.fields.items()}
+            others.append(duplicate({**fields, "": batch.rows}))
+            if page.nbytes >= max_bytes:
+                yield finish()
+                page, others = new_page(), []
+    if others:
+        yield finish()
+
+
+def _check_categories(X: Batch, first: dict[int, pd.CategoricalDtype]) -> None:
+    """The libraries go by the codes, which must mean the same in every batch."""
+    for place, dtype in categories_of(X).items():
+        if place not in first or not dtype.categories.equals(first[place].categories):
+            raise ValueError(
+                f"Every batch must have the same categories, but those of {X.columns[place]!r} "
+                'differ. List them with pd.CategoricalDtype([...]) instead of "category".'
+            )

@@ -1,0 +1,46 @@
+"""Training rows as one table, for a fit that has the scan to itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from oocml.engine.learner import Request
+from oocml.engine.pulling import Passes
+from oocml.sources.batches import Batch, Rows, concat, duplicate, nbytes, take
+
+
+def places_of(wanted: Rows, arrived: Rows) -> Rows:
+    """Where each wanted row lies among those that arrived."""
+    by_row = np.argsort(arrived, kind="stable")
+    return by_row[np.searchsorted(arrived, wanted, sorter=by_row)]
+
+
+def load_table(
+    passes: Passes, request: Request, check: Callable[[int, int], None] = lambda *_: None
+) -> dict[str, Batch]:
+    """The fields in the splitter's order, on which a model's own shuffle or split may depend.
+
+    `check` is told the bytes and the rows so far after each batch.
+    """
+    parts, n_bytes, n_rows = [], 0, 0
+    with closing(passes.batches(request)) as batches:
+        for batch in batches:
+            X = {"X": batch.X} if "X" in request.fields else {}
+            parts.append(duplicate({**batch.fields, **X, "": batch.rows}))
+            n_bytes, n_rows = n_bytes + nbytes(parts[-1]), n_rows + len(batch.rows)
+            check(n_bytes, n_rows)
+    table: dict[str, Batch] = concat(parts)
+    del parts
+    if np.array_equal(arrived := table.pop(""), wanted := request.rows.indices()):
+        return table
+    return dict(take(table, places_of(wanted, arrived)))
+
+
+def load_targets(passes: Passes, request: Request) -> dict[str, Batch]:
+    """The same without X, which is not read."""
+    steps = tuple(step for step in request.steps if step.changes_y)
+    return load_table(passes, replace(request, steps=steps, fields=request.fields - {"X"}))

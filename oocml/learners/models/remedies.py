@@ -1,0 +1,65 @@
+"""What to tell the user of a model whose training rows do not fit in memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sklearn.base import is_classifier, is_clusterer, is_regressor
+
+from oocml.learners.sizes import Size
+from oocml.sizes import format_bytes
+
+_WITH_OTHER_OPTIONS = "options that the manual's page on models lists as covered"
+# By a part of the class's name. The first that matches is named.
+_INSTEAD = {
+    "SearchCV": "oocml's search of that name",
+    "XGB": 'tree_method="hist" on the CPU, with one of its own objectives',
+    "LGBM": "one of LightGBM's own objectives",
+    "HistGradientBoosting": "LightGBM or XGBoost",
+    "OneClassSVM": "SGDOneClassSVM",
+    "MLP": 'the solver "adam" or "sgd"',
+    **dict.fromkeys(("LinearSVC", "Ridge", "Dummy", "LinearDiscriminant"), _WITH_OTHER_OPTIONS),
+    "SVC": "LinearSVC, after Nystroem for a kernel",
+    "SVR": 'SGDRegressor(loss="epsilon_insensitive")',
+}
+
+
+class TooLargeForMemory(ValueError):
+    """Training rows that would have to be held at once."""
+
+
+def is_forest(estimator: Any) -> bool:
+    return type(estimator).__name__.startswith(("RandomForest", "ExtraTrees"))
+
+
+def too_large(estimator: Any, size: Size, memory: int) -> TooLargeForMemory:
+    name, margin = type(estimator).__name__, 1.5 if size.rows_vary else 1.1
+    n_rows = max(1, int(size.rows_within(memory) / margin))
+    remedies = [
+        f"raise memory to {format_bytes(margin * size.needed_bytes)}",
+        f"try it on loader[:{n_rows:_}]",
+        f"fit it on a random sample with oocml.Subsampled({name}(...))",
+    ]
+    if is_forest(estimator):
+        remedies[1] = (
+            f"give it bootstrap=True and max_samples={n_rows:_} or less"
+            f"{' without oob_score' if estimator.oob_score else ''}, a sample for each tree"
+        )
+    if instead := _streamed_model(estimator):
+        remedies.append(f"use {instead}")
+    return TooLargeForMemory(
+        f"{' '.join(repr(estimator).split()):.200} has no streamed fit, so its {size.n_rows:,} "
+        f"training rows must fit in memory={format_bytes(memory)!r}, and they need about "
+        f"{format_bytes(size.needed_bytes)}. You can {'; '.join(remedies[:-1])}; or {remedies[-1]}."
+    )
+
+
+def _streamed_model(estimator: Any) -> str | None:
+    name = type(estimator).__name__
+    if found := next((advice for part, advice in _INSTEAD.items() if part in name), None):
+        return found
+    if is_classifier(estimator):
+        return "LogisticRegression or HistGradientBoostingClassifier, which stream"
+    if is_regressor(estimator):
+        return "Ridge or HistGradientBoostingRegressor, which stream"
+    return "MiniBatchKMeans" if is_clusterer(estimator) else None

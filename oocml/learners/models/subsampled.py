@@ -1,0 +1,82 @@
+"""An estimator's own `fit`, on a seeded sample of the training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from sklearn.base import clone, is_classifier
+
+from oocml.arguments import check_count, draw_seed
+from oocml.engine.pulling import Passes
+from oocml.engine.scratch_arrays import Scratch
+from oocml.learners.base import FitContext
+from oocml.learners.models.in_memory import InMemory
+from oocml.learners.models.pulled import load_table
+from oocml.learners.sizes import Size
+from oocml.sizes import format_bytes
+from oocml.sklearn_private import check_parameters
+from oocml.sources.batches import nbytes
+from oocml.splitting.subsets import random_subsets, stratified_subset
+
+_MEASURED_ROWS = 256
+
+
+class OnSample(InMemory):
+    """The fit of `oocml.Subsampled`."""
+
+    method = "sampled"
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        fold = context.fold
+        self.seed = draw_seed(estimator.random_state)
+        is_stratified = is_classifier(estimator) and fold.targets.n_outputs == 1
+        self.labels = fold.run.data.population.labels if is_stratified else None
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        if estimator.n_rows != "auto":
+            check_count("n_rows", estimator.n_rows, also='"auto"')
+        check_parameters(estimator.estimator)
+        return super().review(estimator.estimator, params)
+
+    @classmethod
+    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch = None) -> None:
+        if estimator.n_rows == "auto":
+            return
+        sample = replace(size, n_rows=min(size.n_rows, estimator.n_rows))
+        if sample.surely_exceeds(memory):
+            raise ValueError(
+                f"A sample must fit in memory={format_bytes(memory)!r}, and {sample.n_rows:,} rows "
+                f'need about {format_bytes(sample.needed_bytes)}. Use n_rows="auto", or raise '
+                f"memory to {format_bytes(1.1 * sample.needed_bytes)}."
+            )
+
+    def group(self) -> Hashable:
+        return self.asked, self.seed, self.estimator.n_rows, self.labels is None
+
+    def pull(self, passes: Passes) -> None:
+        wrapper = self.estimator
+        table, wrapper.n_rows_ = passes.resources.once("table", lambda: self._sample(passes))
+        self.fit_table(model := clone(wrapper.estimator), table)
+        wrapper.estimator_ = model
+        self.ask(None)
+
+    def _sample(self, passes: Passes) -> tuple[dict[str, Any], int]:
+        rows = self.asked.rows
+        size = Size.of(passes.head(self.asked), rows.size)
+        if size.rows_vary:  # the first rows may be the shortest
+            (few,) = random_subsets(rows, [_MEASURED_ROWS], self.seed)
+            measured = nbytes(load_table(passes, replace(self.asked, rows=few)))
+            size = replace(size, row_bytes=8 + measured / few.size)
+        self.check_size(self.estimator, replace(size, rows_vary=False), self.memory)
+        count = self.estimator.n_rows
+        count = max(1, size.rows_within(self.memory)) if count == "auto" else count
+        if count < rows.size and self.labels is not None:
+            codes, n_classes = self.labels.codes, len(self.labels.values)
+            rows = stratified_subset(rows, count, codes, n_classes, self.seed)
+        else:
+            (rows,) = random_subsets(rows, [count], self.seed)
+        return load_table(passes, replace(self.asked, rows=rows)), rows.size

@@ -1,0 +1,54 @@
+"""How large a step's training rows are, judged by a few of them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pandas.api.types import is_string_dtype
+
+from oocml.engine.batch import FoldBatch
+from oocml.sources.batches import Batch, is_frame, is_sparse, leaves, n_rows, nbytes
+
+_VARIATION = 3
+
+
+@dataclass(frozen=True)
+class Size:
+    COPIES: ClassVar[int] = 2  # the batches, and the table that they are joined into
+
+    n_rows: int
+    row_bytes: float  # with the target, other fields and the row's number
+    n_values: float  # that X stores for a row
+    is_sparse: bool
+    rows_vary: bool
+
+    @classmethod
+    def of(cls, few_rows: FoldBatch, n: int) -> Size:
+        X, count = few_rows.X, len(few_rows.rows)
+        row_bytes = nbytes((X, dict(few_rows.fields), few_rows.rows)) / count
+        n_values = sum(map(_values_in_row, leaves(X)))
+        return cls(n, row_bytes, n_values, is_sparse(X), any(map(_may_vary, leaves(X))))
+
+    @property
+    def needed_bytes(self) -> float:
+        """To hold all the rows as one table."""
+        return self.COPIES * self.row_bytes * self.n_rows
+
+    def surely_exceeds(self, memory: int) -> bool:
+        """Texts and sparse rows may be far shorter than those that were measured."""
+        return self.needed_bytes > memory * (_VARIATION if self.rows_vary else 1)
+
+    def rows_within(self, memory: int) -> int:
+        return int(memory / self.COPIES / self.row_bytes)
+
+
+def _values_in_row(X: Batch) -> float:
+    return float(X.nnz / n_rows(X) if is_sparse(X) else math.prod(getattr(X, "shape", ())[1:]))
+
+
+def _may_vary(X: Batch) -> bool:
+    if is_frame(X):
+        return any(is_string_dtype(dtype) for dtype in X.dtypes)
+    return is_sparse(X) or is_string_dtype(getattr(X, "dtype", object))

@@ -1,0 +1,73 @@
+"""Steps that give a training row another output than `transform` would."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Step
+from oocml.sources.batches import Batch, Rows, duplicate, is_sparse, take
+
+
+class ForTrainingRows(Step):
+    """It goes by the numbers of a batch's rows. A bare X is taken for new rows."""
+
+    def __init__(self, for_new_rows: Step) -> None:
+        self.for_new_rows, self.name = for_new_rows, for_new_rows.name
+
+    def __call__(self, X: Batch) -> Batch:
+        return self.for_new_rows(X)
+
+
+class KeptOutput(ForTrainingRows):
+    """What a transformer's `fit_transform` gave for these rows."""
+
+    is_thread_safe = True
+
+    def __init__(self, for_new_rows: Step, rows: Rows, output: Batch) -> None:
+        super().__init__(for_new_rows)
+        self.rows, self.places, self.output = *np.unique(rows, return_index=True), output
+
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        places = self.places[self.rows.searchsorted(batch.rows)]
+        output = take(self.output, places)
+        return batch.with_features(np.asarray(output) if isinstance(output, np.memmap) else output)
+
+
+class JoinedBranches(ForTrainingRows):
+    """A `ColumnTransformer` or `FeatureUnion` in which some branches have steps of this kind."""
+
+    def __init__(
+        self, for_new_rows: Step, joined: Any, branches: Mapping[str, Sequence[Step]]
+    ) -> None:
+        super().__init__(for_new_rows)
+        self.joined, self.branches = joined, branches
+
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        joined = copy.copy(self.joined)
+        attribute = "transformers_" if hasattr(joined, "transformers_") else "transformer_list"
+        vars(joined)[attribute] = [
+            (name, self._done(name, each, batch) if name in self.branches else each, *columns)
+            for name, each, *columns in getattr(joined, attribute)
+        ]
+        X = joined.transform(duplicate(batch.X))
+        return batch.with_features(X.tocsr() if is_sparse(X) else X)
+
+    def _done(self, name: str, transformer: Any, batch: FoldBatch) -> _WithOutput:
+        for step in self.branches[name]:
+            batch = step.apply(batch)
+        done = _WithOutput(transformer)
+        done.output = batch.X
+        return done
+
+
+class _WithOutput(FrozenEstimator):
+    output: Batch = None
+
+    def transform(self, X: Batch) -> Batch:
+        return self.output

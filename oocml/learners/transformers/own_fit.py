@@ -1,0 +1,108 @@
+"""Transformers without a streamed fit: in memory if the training rows fit, else on a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from oocml.engine.learner import Learner
+from oocml.engine.pulling import Passes
+from oocml.engine.scratch_arrays import Scratch, in_scratch
+from oocml.learners.base import Fit, FitContext
+from oocml.learners.models.in_memory import InMemory
+from oocml.learners.models.remedies import TooLargeForMemory
+from oocml.learners.sizes import Size
+from oocml.learners.steps.training_rows import KeptOutput
+from oocml.learners.steps.transform import Steps
+from oocml.learners.transformers.sampled import (
+    COMPARED_ROWS,
+    Sampled,
+    are_alike,
+    check_can_be_sampled,
+    has_own_fit_transform,
+)
+from oocml.learners.transformers.stateless import Peek
+from oocml.sources.batches import Batch, Rows, duplicate, is_sparse, take
+
+
+class InMemoryTransformer(InMemory):
+    """Keeps what `fit_transform` gives, if `transform` gives the training rows something else."""
+
+    is_too_large = False
+    output: tuple[Rows, Batch] | None = None
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.has_next_step, self.scratch = not context.last, context.fold.scratch
+
+    def pull(self, passes: Passes) -> None:
+        try:
+            table = passes.resources.once("table", partial(self.load, passes))
+        except TooLargeForMemory:
+            self.is_too_large = True
+        else:
+            self._fit(table)
+        self.ask(None)
+
+    def _fit(self, table: dict[str, Batch]) -> None:
+        transformer = self.estimator
+        if not (self.has_next_step and has_own_fit_transform(transformer)):
+            self.fit_table(transformer, table)  # its whole output might be far larger than X
+            return
+        output = self.fit_table(transformer, table, "fit_transform")
+        anew = transformer.transform(duplicate(take(table["X"], COMPARED_ROWS)))
+        if not are_alike(output, anew, 1e-12):
+            output = output.tocsr() if is_sparse(output) else output
+            self.output = self.asked.rows.indices(), in_scratch(output, self.scratch)
+
+
+class OwnFit(Fit):
+    method = "in memory or sampled"
+    depends_on_size = True
+    can_pause = False
+    chosen: Fit | None = None
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.context, self.waiting = context, [Peek(None, context)]
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        return InMemory.review(estimator, params)
+
+    @classmethod
+    def method_at(cls, size: Size | None, memory: int) -> str:
+        if size is None:
+            return cls.method
+        return (Sampled if size.needed_bytes > memory else InMemory).method
+
+    @classmethod
+    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch) -> None:
+        if size.surely_exceeds(memory):
+            check_can_be_sampled(estimator)
+
+    def proceed(self) -> Sequence[Learner]:
+        (done,), context = self.waiting, self.context
+        if isinstance(done, Peek) and not done.size.surely_exceeds(context.fold.run.budget.memory):
+            self.chosen = InMemoryTransformer(self.estimator, context)
+        elif isinstance(done, Peek) or getattr(done, "is_too_large", False):
+            self.chosen = Sampled(self.estimator, context)
+        else:
+            self.estimator = self.final.estimator  # a worker sends back another object
+            return ()
+        return [self.chosen]
+
+    @property
+    def inner(self) -> Fit | None:
+        return self.chosen
+
+    @cached_property
+    def steps(self) -> Steps:
+        steps = self.before.then(self.step)
+        if (output := getattr(self.chosen, "output", None)) is None:
+            return steps
+        return steps._replace(training=(*self.before.training, KeptOutput(self.step, *output)))
+
+    def time_spent(self) -> float:
+        return self.final.time_spent()

@@ -1,0 +1,189 @@
+"""Histogram boosting's own `fit`, on rows that it never holds.
+
+That `fit` reads X in two private methods alone: one converts it, and one bins it. Between them it
+only splits rows off for validation, so row numbers can stand for X. `agrees_with_fit` tells whether
+all this still holds.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+BIN_SAMPLE_ROWS = 200_000
+
+Positions = NDArray[np.int64]
+
+
+class TrainingRows(Protocol):
+    def read(
+        self, convert: Callable[[Any], NDArray[Any]], positions: Positions | None = None
+    ) -> Callable[[Positions], NDArray[Any]]:
+        """Convert all rows, or some. The result gives any of them as a matrix in Fortran order."""
+
+
+@dataclass(frozen=True)
+class _RowNumbers:
+    positions: Positions
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.positions), self.width
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, key: Any) -> _RowNumbers:
+        return replace(self, positions=self.positions[key])
+
+
+class _Bins(np.ndarray[Any, Any]):
+    def __eq__(self, value: object) -> Any:
+        """`fit` asks which columns hold a value, through a mask that would be as large as this."""
+        return np.array([[(column == value).any() for column in np.asarray(self).T]])
+
+
+class BinnedFit:
+    """`once` makes a thing, or finds that of a model that bins alike. `after_round` may stop it."""
+
+    def __init__(
+        self,
+        model: Any,
+        rows: TrainingRows,
+        once: Callable[[Hashable, Callable[[], Any]], Any],
+        after_round: Callable[[Any], bool] | None = None,
+    ) -> None:
+        self.model, self.rows, self.once, self.after_round = model, rows, once, after_round
+        self.own = type(model)
+        self.replaced: dict[str, Any] = {"_preprocess_X": self._preprocess, "_bin_data": self._bin}
+
+    def categorical_columns(self, examples: Any) -> Positions:
+        self.own._preprocess_X(self.model, examples, reset=True)
+        chosen = self.model.is_categorical_
+        return np.flatnonzero(() if chosen is None else chosen)
+
+    def run(self, examples: Any, y: Any, weights: Any) -> None:
+        """`examples` are a few rows that hold every category."""
+        model, self.examples, self.n_rows = self.model, examples, len(y)
+        stops = model.early_stopping
+        self.stops_itself = self.n_rows > 10_000 if stops == "auto" else stops
+        if self.after_round:
+            self.replaced["_should_stop"] = self._end_round
+        if self.after_round and not self.stops_itself:  # or nothing would be called after a round
+            self.replaced.update(early_stopping=True, validation_fraction=None, scoring="loss")
+        self.params = {
+            name: vars(model)[name] for name in self.replaced.keys() & vars(model).keys()
+        }
+        vars(model).update(self.replaced)
+        try:
+            model.fit(None, y, weights)
+        finally:
+            self._restore(model)
+
+    def _restore(self, model: Any) -> Any:
+        for name in (*self.replaced, "_in_fit"):
+            vars(model).pop(name, None)
+        vars(model).update(self.params)
+        if "early_stopping" in self.params:
+            model.do_early_stopping_, model.train_score_ = False, np.array([])
+        return model
+
+    def _preprocess(self, X: Any, *, reset: bool) -> Any:
+        if not reset:
+            return self.own._preprocess_X(self.model, X, reset=False)
+        converted, categories = self.own._preprocess_X(self.model, self.examples, reset=True)
+        return _RowNumbers(np.arange(self.n_rows), converted.shape[1]), categories
+
+    def _convert(self, X: Any) -> NDArray[Any]:
+        return np.asarray(self._preprocess(X, reset=False))
+
+    def _bin(self, X: _RowNumbers, *weights: Any, is_training_data: bool) -> NDArray[Any]:
+        """scikit-learn passes weights from 1.9 on."""
+        model = self.model
+        if is_training_data:
+            model._bin_mapper = self.once("edges", lambda: self._find_edges(X.positions, *weights))
+
+        def to_bins(X: Any) -> Any:
+            return model._bin_mapper.transform(self._convert(X))
+
+        select = self.once("bins", lambda: self.rows.read(to_bins))
+        bins: NDArray[Any] = self.once(("bins", is_training_data), lambda: select(X.positions))
+        return bins.view(_Bins) if is_training_data else bins
+
+    def _find_edges(self, positions: Positions, *weights: Any) -> Any:
+        """From the sample that the mapper would draw itself."""
+        mapper, options = (
+            self.model._bin_mapper,
+            dict(zip(["sample_weight"], weights, strict=False)),
+        )
+        if len(positions) > mapper.subsample:
+            given = options.pop("sample_weight", None)
+            chances = None if given is None else given / given.sum()
+            random = np.random.RandomState(mapper.random_state)
+            drawn = random.choice(len(positions), mapper.subsample, bool(weights), chances)
+            positions = positions[np.sort(drawn)]
+        return mapper.fit(self.rows.read(self._convert, positions)(positions), **options)
+
+    def _end_round(self, scores: list[float]) -> bool:
+        model = self.model
+        if not model._predictors:  # the score before the first round
+            return False
+        assert self.after_round is not None
+        so_far = self._restore(copy.copy(model))
+        for name in ("_predictors", "train_score_", "validation_score_"):
+            setattr(so_far, name, copy.copy(getattr(so_far, name)))
+        is_stopped = self.after_round(so_far)
+        return is_stopped or (self.stops_itself and self.own._should_stop(model, scores))
+
+
+@dataclass
+class _RowsInMemory:
+    X: NDArray[Any]
+
+    def read(
+        self, convert: Callable[[Any], NDArray[Any]], positions: Positions | None = None
+    ) -> Callable[[Positions], NDArray[Any]]:
+        converted = convert(self.X)
+        return lambda chosen: np.asfortranarray(converted[chosen])
+
+
+class _WithSmallSample(HistGradientBoostingClassifier):
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_bin_mapper":
+            value.subsample = 100
+        super().__setattr__(name, value)
+
+
+def agrees_with_fit() -> bool:
+    """Both ways, on a few rows with gaps, categories, weights, a sample and early stopping."""
+    random = np.random.default_rng(0)
+    X = np.c_[random.normal(size=300), random.integers(4, size=300)]
+    y, weights = X.sum(axis=1) + random.normal(size=300) > 1, random.random(300)
+    X[::7, 0] = np.nan
+    model = _WithSmallSample(
+        max_iter=2, categorical_features=[1], early_stopping=True, random_state=0
+    )
+    rounds: list[Any] = []
+
+    def after_round(so_far: Any) -> bool:
+        rounds.append(so_far.predict_proba(X))
+        return False
+
+    try:
+        BinnedFit(ours := clone(model), _RowsInMemory(X), lambda _, make: make(), after_round).run(
+            X, y, weights
+        )
+        expected = model.fit(X, y, weights).predict_proba(X)
+        return len(rounds) == 2 and np.array_equal(
+            [rounds[1], ours.predict_proba(X)], [expected] * 2
+        )
+    except Exception:
+        return False
