@@ -17,9 +17,12 @@ from oocml.views.windows import sliding_window
 if TYPE_CHECKING:
     from oocml import callbacks as callbacks
     from oocml import torch as torch
+    from oocml.evaluation.comparing import compare_ooc
     from oocml.evaluation.cross_validation import cross_val_score_ooc, cross_validate_ooc
     from oocml.evaluation.explaining import explain
     from oocml.evaluation.incremental import Incremental
+    from oocml.evaluation.inspection.partial_dependence import partial_dependence_ooc
+    from oocml.evaluation.inspection.permutation import permutation_importance_ooc
     from oocml.evaluation.learning_curves import learning_curve_ooc
     from oocml.evaluation.out_of_fold import cross_val_predict_ooc
     from oocml.evaluation.search.exhaustive import GridSearchCV, RandomizedSearchCV
@@ -55,6 +58,7 @@ __all__ = [
     "SubLoader",
     "Subsampled",
     "TimeSeriesSplit",
+    "compare_ooc",
     "concat",
     "cross_val_predict_ooc",
     "cross_val_score_ooc",
@@ -65,6 +69,8 @@ __all__ = [
     "open",
     "oversample",
     "pad_collate",
+    "partial_dependence_ooc",
+    "permutation_importance_ooc",
     "register_streaming_fit",
     "save",
     "sliding_window",
@@ -75,9 +81,12 @@ __all__ = [
 _ON_FIRST_USE = (
     "splitting.splitters",
     "learners.registered",
+    "evaluation.comparing",
     "evaluation.cross_validation",
     "evaluation.explaining",
     "evaluation.incremental",
+    "evaluation.inspection.partial_dependence",
+    "evaluation.inspection.permutation",
     "evaluation.learning_curves",
     "evaluation.out_of_fold",
     "evaluation.search.exhaustive",

@@ -12,10 +12,6 @@ from sklearn.linear_model import (
     SGDRegressor,
 )
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
 
 import oocml
 from oocml import DataLoader, cross_val_score_ooc, cross_validate_ooc
@@ -87,8 +83,6 @@ def test_nan_that_a_model_rejects_is_named_by_row():
 @pytest.mark.parametrize(
     ("model", "options", "error", "message"),
     [
-        (SVC(), {}, TypeError, "SVC cannot.*LinearSVC"),
-        (make_pipeline(StandardScaler(), MLPClassifier(solver="lbfgs")), {}, TypeError, "adam"),
         (SGDClassifier, {}, TypeError, "not its class"),
         (scaled_sgd(alpha=-1), {}, ValueError, "'alpha' parameter"),
         (SGDClassifier(), {"y": None}, ValueError, "requires y"),

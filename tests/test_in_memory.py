@@ -45,10 +45,10 @@ def test_rows_that_do_not_fit_are_refused_with_remedies_that_work():
     loader = oocml.DataLoader((X, y), memory="100kB")
     with pytest.raises(ValueError, match="must fit in memory") as refusal:
         oocml.Incremental(model).fit(loader)
-    memory, n_rows = re.search(r"memory to (.*?B), .* first ([\d,]+)", str(refusal.value)).groups()
+    memory, n_rows = re.search(r"memory to (.*?B); .*\[:([\d_]+)", str(refusal.value)).groups()
     fitted = oocml.Incremental(model).fit(oocml.DataLoader((X, y), memory=memory))
     assert_allclose(fitted.estimator_.coef_, model.fit(X, y).coef_)
-    sample = np.linspace(0, len(X) - 1, int(n_rows.replace(",", ""))).astype(int)
+    sample = np.linspace(0, len(X) - 1, int(n_rows)).astype(int)
     fitted = oocml.Incremental(model).fit(loader[sample])
     assert_allclose(fitted.estimator_.coef_, model.fit(X[sample], y[sample]).coef_)
 

@@ -17,7 +17,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import SGDClassifier
+from sklearn.linear_model import Ridge, SGDClassifier
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.utils.class_weight import compute_class_weight
@@ -128,7 +128,7 @@ def test_branches_and_folds_share_passes_as_explain_says():
     assert oocml.cross_validate_ooc(model, loader, epochs=2).passes == told.passes
     assert told.passes == 3 + 2 + 1 - told.accelerated  # the scaler then needs none
     assert source.rows_read * (X[0].nbytes + 8) == pytest.approx(told.bytes_read, rel=0.02)
-    assert set(told.steps["fit"]) == {"exact", "stateless", "incremental"}
+    assert set(told.steps["fit"]) == {"exact", "stateless", "epochs"}
 
 
 def everything():
@@ -223,7 +223,7 @@ class Keeper(TransformerMixin, BaseEstimator):
 
 def test_a_sample_is_uniform_seeded_and_sized_by_the_budget():
     def samples(batch_size, **run):
-        loader = oocml.DataLoader(numbered(40_000), batch_size, memory="1MB")
+        loader = oocml.DataLoader(numbered(40_000), batch_size, memory="900kB")
         with pytest.warns(UserWarning, match="Keeper has no streamed fit") as caught:
             result = oocml.cross_validate_ooc(
                 make_pipeline(Keeper(), Witness()),
@@ -237,7 +237,7 @@ def test_a_sample_is_uniform_seeded_and_sized_by_the_budget():
         return [model[0] for model in result["estimator"]]
 
     first = samples(100)[0]
-    assert len(first.rows_) == 1_000_000 // 10 // 2 // 32
+    assert len(first.rows_) == 900_000 // 10 // 2 // 32
     assert_array_equal(first.rows_, first.y_)
     assert np.histogram(first.rows_, 4, (20_000, 40_000))[0] / len(first.rows_) == pytest.approx(
         0.25, abs=0.04
@@ -260,8 +260,7 @@ class Shifted(pre.StandardScaler):
 
 def test_a_subclass_with_its_own_fit_is_not_taken_for_its_parent():
     X, _ = blobs()
-    with pytest.warns(UserWarning, match="Shifted has no streamed fit"):
-        assert_allclose(oocml.Incremental(Shifted()).fit(X).estimator_.mean_, X.mean(axis=0) + 1)
+    assert_allclose(oocml.Incremental(Shifted()).fit(X).estimator_.mean_, X.mean(axis=0) + 1)
 
 
 class LeaveOneOut(SelectKBest):
@@ -270,10 +269,11 @@ class LeaveOneOut(SelectKBest):
 
 
 @pytest.mark.filterwarnings("ignore:.*no streamed fit")
-@pytest.mark.parametrize("step", [pre.TargetEncoder(), LeaveOneOut(k=2)])
-def test_cross_fitting_is_refused(step):
-    with pytest.raises(TypeError, match=f"{type(step).__name__} .* cross-fitting"):
-        oocml.cross_validate_ooc(make_pipeline(step, SGDClassifier()), *blobs())
+def test_cross_fitting_is_repeated_in_memory_and_refused_on_a_sample():
+    model = make_pipeline(LeaveOneOut(k=2), Ridge())
+    assert_allclose(oocml.cross_val_score_ooc(model, *blobs()), cross_val_score(model, *blobs()))
+    with pytest.raises(TypeError, match="LeaveOneOut .* cross-fitting"):
+        oocml.cross_validate_ooc(model, oocml.DataLoader(blobs(), memory="200kB"))
 
 
 @pytest.mark.filterwarnings("error")
@@ -327,4 +327,6 @@ def test_an_error_under_xgboost_arrives_and_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
     assert not our_threads()
     with pytest.raises(ValueError, match='tree_method="hist"'):
-        oocml.cross_validate_ooc(XGBClassifier(tree_method="approx"), X, y)
+        oocml.cross_validate_ooc(
+            XGBClassifier(tree_method="approx"), oocml.DataLoader((X, y), memory="200kB")
+        )

@@ -54,7 +54,7 @@ def test_results_and_attributes_equal_scikit_learns(scoring, refit):
             assert_allclose(ours.cv_results_[key], wanted, atol=1e-7)
     assert {name for name in vars(theirs) if name.endswith("_")} == {
         name for name in vars(ours) if name.endswith("_")
-    } - {"epochs_", "passes_", "accelerated_"}
+    } - {"epochs_", "passes_", "accelerated_", "steps_"}
     if refit:
         ours = pickle.loads(pickle.dumps(ours)) if refit is True else ours
         assert ours.best_index_ == theirs.best_index_
@@ -120,7 +120,12 @@ class Fragile(SGDClassifier):
 
 @pytest.mark.parametrize("kind", [oocml.GridSearchCV, oocml.HalvingGridSearchCV])
 def test_failures_are_recorded_and_the_rest_go_on(kind):
-    models = [Fragile(alpha=2), SGDClassifier(alpha=-1), SVC(), Fragile(alpha=0.01)]
+    models = [
+        Fragile(alpha=2),
+        SGDClassifier(alpha=-1),
+        SVC(kernel="precomputed"),
+        Fragile(alpha=0.01),
+    ]
     search = kind(Pipeline([("m", SGDClassifier())]), {"m": models}, cv=2, epochs=1)
     with pytest.warns(FitFailedWarning, match="6 of"):
         search.fit(small_loader())
@@ -128,7 +133,7 @@ def test_failures_are_recorded_and_the_rest_go_on(kind):
     assert [e and e.split(":")[0] for e in errors] == [
         "ArithmeticError",
         "InvalidParameterError",
-        "TypeError",
+        "ValueError",
         None,
     ]
     assert search.best_params_["m"] is models[3]
@@ -253,7 +258,7 @@ def test_scikit_learns_halving_arguments():
         9,
         1,
     ]
-    with pytest.raises(ValueError, match="always rows trained"):
+    with pytest.raises(ValueError, match="or else rows trained"):
         search.set_params(resource="max_iter").fit(small_loader(1800))
 
 

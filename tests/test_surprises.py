@@ -63,12 +63,12 @@ def test_a_subclasss_own_fit_is_not_skipped_in_silence(parent):
             return super().fit(X, 1 - y)
 
     model = Own([("m", SGDClassifier())]) if parent is Pipeline else Own()
-    with (
-        pytest.warns(match="fit of its own")
-        if parent is SGDClassifier
-        else pytest.raises(TypeError, match="Own.fit")
-    ):
-        run(model)
+    X, y = blobs(300)
+    if parent is SGDClassifier:
+        with pytest.warns(match="fit of its own"):
+            oocml.cross_validate_ooc(model, X, y, epochs=1)
+    else:
+        assert oocml.cross_val_score_ooc(model, X, y).max() < 0.5
 
 
 def test_metadata_requests_are_followed_or_refused():

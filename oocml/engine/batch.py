@@ -136,7 +136,7 @@ class FoldBatch:
         X = self.features
         return FoldBatch(
             self.rows[rows],
-            X.take(rows) if isinstance(X, Lazy) else take(X, rows),
+            X.take(rows) if isinstance(X, Lazy) else None if X is None else take(X, rows),
             None if self.y is None else self.y[rows],
             {name: take(values, rows) for name, values in self.fields.items()},
             self.cut_from or len(self.rows),

@@ -93,7 +93,7 @@ class Checkpoint:
         learner: Resumable,
         fingerprint_of: Callable[[int], Mapping[str, Any]],
         known: list[Any],
-        read_version_1: Callable[[IO[bytes]], tuple[Any, Any]],
+        read_version_1: Callable[[IO[bytes]], tuple[Any, Any]] | None = None,
     ) -> Any:
         """The saved learner, or else this one with what was finished. `known` is never saved."""
         by_version = {n: json.loads(json.dumps(fingerprint_of(n))) for n in {self.version, VERSION}}
@@ -106,6 +106,7 @@ class Checkpoint:
             for name, value in by_version[self.version].items()
             if self.saved.get(name) != value
         ]
+        changed += sorted(self.saved.keys() - by_version[self.version].keys())
         if changed:
             raise ValueError(
                 f"A checkpoint resumes only the run that wrote it, but these differ from the one "
@@ -115,7 +116,7 @@ class Checkpoint:
         with self.path.open("rb") as file:
             file.readline()
             try:
-                if self.version == 1:
+                if read_version_1 and self.version == 1:
                     finished = read_version_1(file)
                 else:
                     finished = json.loads(file.readline()), snapshots.load(file, [])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -109,6 +109,14 @@ class Dataset:
         )
         for name in ("whole", "text_types"):
             vars(self).pop(name, None)
+
+    def with_target(self, convert: Callable[[Any], Any]) -> Dataset:
+        """The same data with a function of y for its y."""
+        data = copy.copy(self)
+        data.given = {**self.given, "y": ObsView(self.field("y")).map(convert)._source}
+        for name in ("population", "n_outputs"):
+            vars(data).pop(name, None)
+        return data
 
     def subset(self, index: Index) -> Dataset:
         loader = self.loader._over(ObsView(select(self.loader._source, index)))

@@ -30,12 +30,16 @@ class Step(Shared):
     is_deterministic = False  # the same batch always gives the same output
     is_stateless = False  # so it may be applied once to a buffer, for all folds
     changes_y = False  # and leaves X as it is
+    reads_X = True  # if not, it goes by y or by the rows' numbers
     has_even_rows = False  # its output's rows are all of much the same size
     seconds: float = 0.0
     row_bytes: float | None = None  # of its output, once that was measured
 
     def __call__(self, X: Batch) -> Batch:
         raise NotImplementedError
+
+    def convert_y(self, y: Batch) -> Batch:
+        return y
 
     def apply(self, batch: FoldBatch) -> FoldBatch:
         return batch.with_features(self(batch.X))
@@ -60,6 +64,11 @@ class Request:
     epoch: int = 0  # which shuffle, in training
     stop: int | None = None  # end the pass after this many rows
     comes_again: bool = field(default=False, compare=False)  # so its steps' output is worth keeping
+
+    @property
+    def fields_to_read(self) -> frozenset[str]:
+        first = next((step for step in self.steps if not step.changes_y), None)
+        return self.fields if first is None or first.reads_X else self.fields - {"X"} | {"y"}
 
 
 class Consumer:

@@ -74,7 +74,7 @@ class WorkingMemory:
 
     def note_output(self, step: Step, output: FoldBatch) -> None:
         """The first rows may have been small ones, or too few for the step."""
-        if not isinstance(output.features, Lazy):
+        if not (step.changes_y or isinstance(output.features, Lazy)):
             step.row_bytes = max(step.row_bytes or 0.0, _row_bytes(output.X))
 
     def rows_for_group(self, group: Mapping[Reader, Consumer], batch: FoldBatch) -> int:

@@ -218,7 +218,7 @@ class Scan:
                     return
 
         counts = request.stage is not Stage.PEEK and any(
-            "X" in s.readers[0].asked.fields for s in streams
+            "X" in r.asked.fields_to_read for s in streams for r in s.readers
         )
         if counts:
             self.begin_pass(request)

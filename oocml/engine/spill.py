@@ -8,7 +8,7 @@ import pickle
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -95,6 +95,13 @@ class Spill:
             folder = os.fspath(scratch_folder(self.folder))
             self.file = _shared[folder] = _shared.get(folder) or _ScratchFile(folder)
         self.entries.append(data if self.file is None else self.file.write(data))
+
+    def extend(self, values: Iterable[Any]) -> None:
+        for value in values:
+            self.append(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spill, (self.folder, self.kept_bytes), None, iter(self)
 
     def __len__(self) -> int:
         return len(self.entries)

@@ -57,7 +57,7 @@ class Stream:
         requests = [reader.asked for reader in readers]
         self.rows, self.start = requests[0].rows, readers[0].seen
         self.steps = {step for request in requests for step in request.steps}
-        self.fields = frozenset().union(*(request.fields for request in requests))
+        self.fields = frozenset().union(*(request.fields_to_read for request in requests))
         self.fields -= {"X"} if self.root.is_skipped else set()
         self.stop = min(self.rows.size, max(request.stop or self.rows.size for request in requests))
         self.carries = requests[0].stage is not Stage.SCORING  # a batch on to the next buffer

@@ -8,22 +8,13 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.engine.learner import Together
-from oocml.evaluation.reporting.intervals import held_out_ratio
 from oocml.evaluation.reporting.results import CrossValidation
-from oocml.evaluation.reporting.steps import steps_table
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import (
-    Trial,
-    TrialOptions,
-    check_error_score,
     check_metric_names,
     check_one_metric,
-    metric_names,
-    report_failures,
-    score_array,
 )
-from oocml.scoring.scoring import Scorers
+from oocml.evaluation.validating import Asked, validate
 
 
 def cross_validate_ooc(
@@ -39,6 +30,7 @@ def cross_validate_ooc(
     return_train_score: bool = False,
     return_estimator: bool = False,
     return_indices: bool = False,
+    by: Any = None,
     purge: bool = True,
     **run: Unpack[RunOptions],
 ) -> CrossValidation:
@@ -74,6 +66,9 @@ def cross_validate_ooc(
         "raise", or the score of a fold whose fit fails. An error in reading always raises.
     return_train_score, return_estimator, return_indices
         As in scikit-learn. The estimators are plain fitted copies.
+    by
+        A column's name, or a value for each row. The result's `segments` then has the scores of
+        each value's out-of-fold predictions.
     purge
         Over sliding windows, drop the training windows that share a row with a test window.
     epochs
@@ -89,48 +84,16 @@ def cross_validate_ooc(
         "auto", True or False: whether a compiled path may stand in for `partial_fit`.
     progress
         "auto" shows a bar after two seconds, in a terminal or notebook. True and False insist.
+    checkpoint
+        A folder in which the run is saved as it goes. The same call again goes on from there.
 
     Returns
     -------
     A dict with scikit-learn's keys, `summary()`, `plot()` and a notebook display. Its attributes
     are `steps` (how each was fitted), `epochs`, `passes`, `accelerated` and the `callbacks`.
     """
-    session = Run(X, y, groups, params, run)
-    scorers, tolerant = Scorers.of(session.data, scoring), check_error_score(error_score)
-    session.review(estimator, scorers)
-    folds = session.folds(cv, estimator, purge)
-    session.review.test_rows(estimator, scorers, [fold.test for fold in folds], tolerant=tolerant)
-    contexts = session.contexts([fold.train for fold in folds], estimator)
-    options = TrialOptions(scorers, tolerant, return_train_score, return_estimator)
-    trials = [Trial(estimator, c, f.test, options) for c, f in zip(contexts, folds, strict=True)]
-    session.execute(Together(trials))
-    session.hand_back(estimator, [trial.callbacks for trial in trials])
-
-    outcomes = [trial.result for trial in trials]
-    report_failures(outcomes, error_score)
-    values: dict[str, Any] = {
-        "fit_time": np.array([outcome.fit_time for outcome in outcomes]),
-        "score_time": np.array([outcome.score_time for outcome in outcomes]),
-    }
-    if return_estimator:
-        values["estimator"] = [outcome.estimator for outcome in outcomes]
-    if return_indices:
-        values["indices"] = {
-            "train": tuple(fold.train.indices() for fold in folds),
-            "test": tuple(fold.test.indices() for fold in folds),
-        }
-    for name in metric_names(outcomes):
-        for side in ("test", "train") if return_train_score else ("test",):
-            values[f"{side}_{name}"] = score_array(outcomes, side, name, error_score)
-    return CrossValidation(
-        values,
-        epochs=session.epochs,
-        passes=session.passes,
-        accelerated=session.accelerated,
-        ratio=held_out_ratio(folds),
-        callbacks=[trial.callbacks for trial in trials],
-        steps=steps_table(row for outcome in outcomes for row in outcome.steps),
-    )
+    asked = Asked(scoring, error_score, return_train_score, return_estimator, return_indices)
+    return validate(Run(X, y, groups, params, run), [estimator], cv, purge, by, asked)[0]
 
 
 def cross_val_score_ooc(

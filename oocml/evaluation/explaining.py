@@ -70,6 +70,7 @@ def explain(
     return_train_score: bool = False,
     return_estimator: bool = False,
     return_indices: bool = False,
+    by: Any = None,
     purge: bool = True,
     **run: Unpack[RunOptions],
 ) -> Explanation:

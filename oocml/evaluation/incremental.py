@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from sklearn.base import is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from oocml.engine.learner import Learner
 from oocml.evaluation.reporting.steps import steps_table
+from oocml.evaluation.resuming import execute
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.streaming import Streaming, inner_has
 from oocml.learners.base import Fit, FitContext, StepReport, join_path, takes_weights
 from oocml.learners.composite.pipelines import Enclosing
-from oocml.learners.steps.transform import Steps
+from oocml.learners.estimators import replacing
+from oocml.learners.steps.transform import Steps, step_by_step
 from oocml.scoring.fitted import Fitted
-from oocml.scoring.scorers import last_step
+from oocml.scoring.scorers import last_step, layers, takes
 from oocml.sources.containers import open_if_foreign
 from oocml.splitting.rowsets import Span
 
@@ -32,6 +39,15 @@ class _Wrapped(Enclosing):
         self.schema = None if self.before.prediction else Schema.of(context.fold.run.data)
         self.fit = context.start(estimator.estimator)
         self.waiting = [self.fit]
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        if estimator.checkpoint is not None:
+            raise ValueError(
+                f"An Incremental inside another run cannot have a checkpoint; got "
+                f"{estimator.checkpoint!r}. Give it to the outer call."
+            )
+        yield from ()
 
     @classmethod
     def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
@@ -59,6 +75,29 @@ class _Wrapped(Enclosing):
         return self.fit.report(join_path(path, "estimator"))
 
 
+def _trains_by_epochs(wrapper: Incremental) -> bool:
+    *outer, model = layers(wrapper._inner)
+    if any(type(each) is not Pipeline for each in outer) or not hasattr(model, "partial_fit"):
+        raise AttributeError(f"{type(model).__name__} does not train by epochs. Use fit.")
+    return True
+
+
+def _is_fitted(model: Any) -> bool:
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return True
+
+
+def _with_last_step(estimator: Any, model: Any) -> Any:
+    if type(estimator) is not Pipeline:
+        return model
+    name, last = estimator.steps[-1]
+    estimator.steps[-1] = name, _with_last_step(last, model)
+    return estimator
+
+
 class Incremental(Streaming):
     """Fits an estimator, a transformer or a whole Pipeline on a loader, a view or arrays.
 
@@ -81,7 +120,7 @@ class Incremental(Streaming):
     ----------
     estimator
         What `cross_validate_ooc` takes, or a transformer. It is never changed.
-    epochs, random_state, n_jobs, callbacks, accelerate, progress
+    epochs, random_state, n_jobs, callbacks, accelerate, progress, checkpoint
         As in `cross_validate_ooc`.
 
     Attributes
@@ -109,16 +148,54 @@ class Incremental(Streaming):
         return wrapper
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
-        """Fit a fresh copy. `params` are fit parameters, `sample_weight` or `groups`."""
-        session = self._run(X, y, None, params)
+        """Fit a fresh copy. `params` are fit parameters, roles such as `groups`, or `checkpoint`."""
+        checkpoint = params.pop("checkpoint", self.checkpoint)
+        session = self._run(X, y, None, params, checkpoint=checkpoint)
         session.review(self.estimator)
         if params.get("sample_weight") is not None and not takes_weights(last_step(self)):
             raise ValueError(
                 f"{last_step(self.estimator)!r:.60} takes no sample_weight. Leave it out."
             )
         (context,) = session.contexts([Span(session.data.n)], self.estimator)
-        session.execute(fit := session.all_rows(context).start(self.estimator))
+        start = session.all_rows(context).start(self.estimator)
+        (fit,) = execute(session, [start], [], {"the function": "Incremental.fit"})
         self._take_results(fit, session.epochs, Schema.of(session.data))
+        session.hand_back(self.estimator, [self.callbacks_])
+        return self
+
+    @available_if(_trains_by_epochs)
+    def partial_fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Train the last step further on this data, for `epochs`; "auto" is one epoch here.
+
+        It goes on from `estimator_`, or from a copy of an `estimator` that is already fitted. The
+        steps before the last stay as they are. If nothing is fitted yet, all steps are.
+
+        >>> X, y = make_classification(300, random_state=0)
+        >>> model = Incremental(make_pipeline(StandardScaler(), SGDClassifier()), epochs=2)
+        >>> model.fit(X[:200], y[:200]).partial_fit(X[200:], y[200:]).estimator_[-1].t_ - 1
+        600.0
+        """
+        epochs = 1 if self.epochs == "auto" else self.epochs
+        if not _is_fitted(last_step(self._inner)):
+            if isinstance(self.estimator, Pipeline) and "classes" in params:
+                params[f"{self.estimator.steps[-1][0]}__classes"] = params.pop("classes")
+            with replacing(self, epochs=epochs):
+                return self.fit(X, y, **params)
+        estimator = copy.deepcopy(self._inner)  # which stays whole if this fails
+        fitted = step_by_step(estimator)
+        if self._schema is not None:
+            X, y, params["sample_weight"] = self._schema.conform_scored(
+                X, y, params.get("sample_weight")
+            )
+        if is_classifier(fitted.model) and takes(fitted.model.partial_fit, "classes"):
+            params.setdefault("classes", fitted.model.classes_)
+        session = self._run(X, y, None, params, epochs=epochs, checkpoint=None)
+        context = session.all_rows(session.contexts([Span(session.data.n)], fitted.model)[0])
+        done = getattr(self, "epochs_", 0)
+        context = replace(context, before=Steps().then(*fitted.steps), first_epoch=done)
+        session.execute(fit := context.fit(fitted.model))
+        self.estimator_ = _with_last_step(estimator, fit.estimator)
+        self.epochs_, self.callbacks_ = done + session.epochs, fit.callbacks
         session.hand_back(self.estimator, [self.callbacks_])
         return self
 

@@ -7,9 +7,9 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from oocml.engine.learner import Together
 from oocml.evaluation.reporting.results import LearningCurve
 from oocml.evaluation.reporting.steps import steps_table
+from oocml.evaluation.resuming import execute
 from oocml.evaluation.run import Run, RunOptions, auto_epochs
 from oocml.evaluation.trial import (
     Trial,
@@ -78,7 +78,8 @@ def learning_curve_ooc(
         if session.chose_epochs:  # as for data that gives folds of this size
             context.fold.epochs = auto_epochs(session.data.n * context.fold.rows.size // train.size)
         trials.append(Trial(estimator, context, test, options))
-    session.execute(Together(trials))
+    settings = {"train_sizes": sizes, "scoring": scoring, "error_score": error_score}
+    trials = execute(session, trials, folds, settings)
     session.hand_back(estimator, [trial.callbacks for trial in trials])
 
     outcomes = [trial.result for trial in trials]

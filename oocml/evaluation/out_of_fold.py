@@ -7,11 +7,12 @@ from typing import Any, Unpack
 
 from oocml.arguments import check_choice
 from oocml.engine.learner import Together
-from oocml.evaluation.destination import Out, deliver
+from oocml.evaluation.destination import Keep, Out, deliver, kept_columns
+from oocml.evaluation.resuming import execute
 from oocml.evaluation.run import Run, RunOptions
 from oocml.scoring.fitted import with_all_classes
 from oocml.scoring.lazy_model import RESPONSES
-from oocml.scoring.predictions import Predicting, Predictions
+from oocml.scoring.predictions import Predicting, Predictions, column_labels
 from oocml.scoring.scorers import last_step, responds
 from oocml.sources.base import blocks, describe_rows
 from oocml.splitting.rowsets import Fold
@@ -27,6 +28,7 @@ def cross_val_predict_ooc(
     params: Mapping[str, Any] | None = None,
     method: str = "predict",
     out: Out = None,
+    keep: Keep = None,
     purge: bool = True,
     **run: Unpack[RunOptions],
 ) -> Any:
@@ -48,8 +50,11 @@ def cross_val_predict_ooc(
     method
         "predict", "predict_proba", "predict_log_proba", "decision_function" or "score_samples".
     out
-        A `.npy`, `.h5` or `.parquet` file to stream to, which appears only once it is complete.
-        The last two also hold each row's `fold`, or -1. The path is then returned.
+        A `.npy`, `.h5`, `.parquet` or `.csv` file to stream to, which appears only once it is
+        complete. All but the first also hold each row's `fold`, or -1. The path is then returned.
+    keep
+        Names of columns to put beside the predictions, even if X lacks them. Without `out`, the
+        result is then a DataFrame.
     """
     check_choice("method", method, RESPONSES)
     session = Run(X, y, groups, params, run)
@@ -64,11 +69,13 @@ def cross_val_predict_ooc(
 
     def predict(into: Predictions) -> None:
         contexts = session.contexts([fold.train for fold in folds], estimator)
-        session.execute(Together(fits := [context.start(estimator) for context in contexts]))
+        fits = [context.start(estimator) for context in contexts]
+        fits = execute(session, fits, folds, {"the function": "cross_val_predict_ooc"})
         session.hand_back(estimator, [fit.final.callbacks for fit in fits])
         models = [fit.fitted() for fit in fits]
         if (classes := session.review.classes_of(estimator)) is not None:
-            models = [with_all_classes(each, method, classes) for each in models]
+            into.labels = column_labels(method, classes)
+            models = [with_all_classes(each, classes) for each in models]
         session.execute(
             Together(
                 Predicting(models[number], method, fold.test, into, number)
@@ -76,7 +83,7 @@ def cross_val_predict_ooc(
             )
         )
 
-    return deliver(predict, session.data, out)
+    return deliver(predict, session.data, out, kept_columns(session.given_source, keep))
 
 
 def _check_tested_once(folds: Sequence[Fold]) -> None:

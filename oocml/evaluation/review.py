@@ -121,19 +121,23 @@ class Review:
             if isinstance(choose_tally(each, self.targets.n_outputs, rows, None)[1](), Whole)
         ]
 
+    def check_spill(self, estimator: Any, scorers: Scorers, tests: Sequence[RowSet]) -> None:
+        classes = self.classes_of(estimator)
+        widths = {
+            each.method: 1 if each.method == "predict" or classes is None else len(classes)
+            for each in self.whole_fold_metrics(estimator, scorers)
+        }
+        row_bytes = sum(_SPILLED_BYTES + 4 * width for width in widths.values())
+        sizes = [row_bytes * rows.size for rows in tests]
+        check_spill(scorers.scratch, sizes, "the predictions that a metric needs")
+
     def test_rows(
         self, estimator: Any, scorers: Scorers, tests: Sequence[RowSet], *, tolerant: bool
     ) -> None:
         """Refuse, or warn of, scores that could not be taken on these sets of rows."""
         replays = self.whole_fold_metrics(estimator, scorers)
         classes = self.classes_of(estimator)
-        widths = {
-            each.method: 1 if each.method == "predict" or classes is None else len(classes)
-            for each in replays
-        }
-        row_bytes = sum(_SPILLED_BYTES + 4 * width for width in widths.values())
-        sizes = [row_bytes * rows.size for rows in tests]
-        check_spill(scorers.scratch, sizes, "the predictions that a metric needs")
+        self.check_spill(estimator, scorers, tests)
         if not (replays and isinstance(classes, np.ndarray) and self.targets.n_outputs == 1):
             return
         for number, rows in enumerate(tests):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypedDict
@@ -48,6 +49,7 @@ class RunOptions(TypedDict, total=False):
     callbacks: Any
     accelerate: bool | Literal["auto"]
     progress: bool | Literal["auto"]
+    checkpoint: str | os.PathLike[str] | None
 
 
 _HINTS = {
@@ -81,7 +83,11 @@ class Run:
             hint = f"Did you mean {near[0]!r}?" if near else _HINTS.get(name, "")
             hint = hint or f"The options of a run are {', '.join(RunOptions.__annotations__)}."
             raise TypeError(f"There is no argument {name!r}. {hint}")
-        self.seed = draw_seed(options.get("random_state", 0))
+        self.checkpoint, random_state = options.get("checkpoint"), options.get("random_state", 0)
+        if self.checkpoint is not None and random_state is None:  # the first run has drawn one
+            with Checkpoint(self.checkpoint) as checkpoint:
+                random_state = (checkpoint.saved or {}).get("random_state")
+        self.seed = draw_seed(random_state)
         self.n_jobs = options.get("n_jobs", -1)
         self.n_threads = _threads(self.n_jobs)
         self.accelerate = options.get("accelerate", "auto")
@@ -93,6 +99,7 @@ class Run:
         given, self.params = _sort_params(params or {}, loader.n_obs)
         given.update({k: v for k, v in (("y", y), ("groups", groups)) if v is not None})
         check_aligned([loader, *given.values()])
+        self.given_source = loader._source  # with the columns that roles name
         source, given = split_named(loader._source, given)
         if source is not loader._source:
             loader = loader._over(ObsView(source))
@@ -124,9 +131,17 @@ class Run:
         return folds
 
     def contexts(
-        self, training: Sequence[RowSet], estimator: Any, numbers: Iterable[int] | None = None
+        self,
+        training: Sequence[RowSet],
+        estimator: Any,
+        numbers: Iterable[int] | None = None,
+        *,
+        beside: Sequence[Outline] = (),
     ) -> list[FitContext]:
-        """Plan the reads for models that train on these sets of rows at once."""
+        """Plan the reads for models that train on these sets of rows at once.
+
+        Those `beside` the estimator are no mere candidates: each of them must have room.
+        """
         parts = self.review(estimator)
         if not self.callbacks:  # which may score with any column
             narrow(self.data, self.review.models)
@@ -136,8 +151,14 @@ class Run:
                 "they are not called for it. Leave them out."
             )
         self.accelerated = accelerates(estimator, self.data, self.accelerate)
-        self.plan = plan_for(self.data, [*training] * parts.inner_folds)
-        self._check_sizes(parts, max(rows.size for rows in training))
+        n_inner = max(plan.inner_folds for plan in (parts, *beside))
+        self.plan = plan_for(self.data, [*training] * n_inner)
+        n_rows = max(rows.size for rows in training)
+        for plan in beside:
+            self._check_sizes([plan], n_rows)
+        self._check_sizes(
+            [parts, *(p for p in self.review.plans if p.estimator is not estimator)], n_rows
+        )
         shuffles = any(fit.may_shuffle for fit in self.review.fits)
         if shuffles and self.data.loader.shuffle is not False:
             warn_of_poor_mixing(self.plan, training)
@@ -146,7 +167,7 @@ class Run:
         numbers = list(range(len(training)) if numbers is None else numbers)
         if is_classifier(estimator):
             self._warn_of_absent_classes(numbers, training)
-        run = RunContext(
+        self.context = RunContext(
             self.data,
             self.targets,
             self.plan.budget,
@@ -159,7 +180,7 @@ class Run:
             self.callbacks,
             choose,
         )
-        folds = training_folds(run, training, numbers, forward=self.forward)
+        folds = training_folds(self.context, training, numbers, forward=self.forward)
         return [FitContext(fold, params=self.params) for fold in folds]
 
     def all_rows(self, context: FitContext) -> FitContext:
@@ -169,10 +190,10 @@ class Run:
         fold.partition = context.fold.partition
         return replace(context, fold=fold)
 
-    def _check_sizes(self, first: Outline, n_rows: int) -> None:
+    def _check_sizes(self, candidates: Sequence[Outline], n_rows: int) -> None:
         """Refuse a run in which no candidate has room for its training rows."""
         refusals, budget = [], self.plan.budget
-        for plan in [first, *(p for p in self.review.plans if p.estimator is not first.estimator)]:
+        for plan in candidates:
             self.sizes = sizes_of(plan, self.data, budget, n_rows)
             try:
                 for part in plan.walk():

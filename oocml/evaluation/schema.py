@@ -69,7 +69,7 @@ class Schema:
     def conform(self, data: Any) -> Any:
         """X, alone or with its roles, as in training. A loader stays one, as does a DataFrame."""
         original = as_source(data)
-        source = reread(original, self._reading(_is_mapped(original)))
+        source = self.reread(original)
         source = without(source, self.named or {})
         if is_frame(data) and source is not original:
             data = data.drop(columns=list(set(columns_of(original)) - set(columns_of(source))))
@@ -87,7 +87,7 @@ class Schema:
         """X, y and the weights as in training. Without a y, the column that was y is so again."""
         check_aligned([data, y, weights])
         original = as_source(data)
-        source = reread(original, self._reading(_is_mapped(original)))
+        source = self.reread(original)
         label = (self.named or {}).get("y")
         has_y = is_record(source.structure) and find_key(source.structure, "y") is not None
         if y is None and label and not has_y and label in columns_of(source):
@@ -96,6 +96,9 @@ class Schema:
             y = ObsView(reread(y._source, self.stored))
         source, given = split_named(source, {"y": y, "sample_weight": weights})
         return self.conform(_like(data, source)), given["y"], given["sample_weight"]
+
+    def reread(self, source: Source) -> Source:
+        return reread(source, self._reading(_is_mapped(source)))
 
     def _reading(self, is_mapped: bool) -> TrainingTypes:
         """A map may change types, so those stored hold only if both have one or neither has."""

@@ -53,6 +53,8 @@ def _inputs(plan: Outline, batch: FoldBatch, budget: Budget) -> Iterator[tuple[O
         own: FoldBatch | None = batch
         if isinstance(plan.estimator, ColumnTransformer):
             own = _branch_input(plan, part, batch)
+        if part.path.endswith(plan.fit.parts_without_X):
+            own = None
         if own is not None and _asks_for_size(part):
             yield from _inputs(part, own, budget)
         if plan.fit.is_sequence and any(map(_asks_for_size, plan.parts[number + 1 :])):

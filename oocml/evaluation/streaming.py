@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
@@ -13,16 +14,18 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from oocml.evaluation.destination import Out, deliver
+from oocml.evaluation.destination import Keep, Out, deliver, kept_columns
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.schema import Schema
 from oocml.learners.steps.transform import Transform, step_by_step
 from oocml.loading.loader import DataLoader
 from oocml.scoring.fitted import Fitted
-from oocml.scoring.predictions import Predicting, Predictions
+from oocml.scoring.predictions import Predicting, Predictions, column_labels
 from oocml.scoring.scorers import Wrapper
 from oocml.scoring.scoring import Scorers, Scoring
+from oocml.sources.base import Source
 from oocml.sources.batches import is_pandas, is_record, is_sparse
+from oocml.sources.containers import as_source, open_if_foreign
 from oocml.sources.spec import find_key
 from oocml.splitting.rowsets import Span
 from oocml.views.view import ObsView
@@ -44,16 +47,17 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     callbacks: Any = None
     accelerate: bool | Literal["auto"] = "auto"
     progress: bool | Literal["auto"] = "auto"
+    checkpoint: str | os.PathLike[str] | None = None
     _schema: Schema | None = field(default=None, init=False)  # of the training data
 
     def _conform(self, X: Any) -> Any:
         return X if self._schema is None else self._schema.conform(X)
 
-    def _run(self, X: Any, y: Any, groups: Any, params: Mapping[str, Any]) -> Run:
+    def _run(self, X: Any, y: Any, groups: Any, params: Mapping[str, Any], **changes: Any) -> Run:
         options = {name: getattr(self, name) for name in RunOptions.__annotations__}
         if getattr(self, "verbose", 0) and options["progress"] == "auto":
             options["progress"] = True
-        return Run(X, y, groups, params, options)
+        return Run(X, y, groups, params, {**options, **changes})
 
     def _offers(self, method: str) -> bool:
         return hasattr(self._inner, method)
@@ -62,46 +66,56 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         return step_by_step(self._inner)
 
-    def _respond(self, method: str, X: Any, out: Out) -> Any:
-        fitted, session = self._fitted(), self._run(self._conform(X), None, None, {})
+    def _respond(self, method: str, X: Any, out: Out, keep: Keep) -> Any:
+        X = open_if_foreign(X)
+        fitted, session = (
+            self._fitted(),
+            self._run(self._conform(X), None, None, {}, checkpoint=None),
+        )
 
         def predict(into: Predictions) -> None:
+            into.labels = column_labels(method, getattr(fitted.estimator, "classes_", None))
             session.apply(Predicting(fitted, method, Span(session.data.n), into))
 
-        return deliver(predict, session.data, out)
+        kept = kept_columns(self._as_stored(X), keep) if keep is not None else None
+        return deliver(predict, session.data, out, kept)
+
+    def _as_stored(self, X: Any) -> Source:
+        """Its columns in the types of training, before any is dropped."""
+        return as_source(X) if self._schema is None else self._schema.reread(as_source(X))
 
     @available_if(inner_has("predict"))
-    def predict(self, X: Any, *, out: Out = None) -> Any:
-        """Predictions in the view's order. With `out`, they stream to that `.npy`, `.h5` or
-        `.parquet` file, and its path is returned.
+    def predict(self, X: Any, *, out: Out = None, keep: Keep = None) -> Any:
+        """Predictions in the view's order. `out` names a file to stream them to, and `keep` columns
+        to put beside them, as in `cross_val_predict_ooc`.
         """
-        return self._respond("predict", X, out)
+        return self._respond("predict", X, out, keep)
 
     @available_if(inner_has("predict_proba"))
-    def predict_proba(self, X: Any, *, out: Out = None) -> Any:
+    def predict_proba(self, X: Any, *, out: Out = None, keep: Keep = None) -> Any:
         """Class probabilities, given as `predict` gives labels."""
-        return self._respond("predict_proba", X, out)
+        return self._respond("predict_proba", X, out, keep)
 
     @available_if(inner_has("predict_log_proba"))
-    def predict_log_proba(self, X: Any, *, out: Out = None) -> Any:
+    def predict_log_proba(self, X: Any, *, out: Out = None, keep: Keep = None) -> Any:
         """Logarithms of class probabilities, given as `predict` gives labels."""
-        return self._respond("predict_log_proba", X, out)
+        return self._respond("predict_log_proba", X, out, keep)
 
     @available_if(inner_has("decision_function"))
-    def decision_function(self, X: Any, *, out: Out = None) -> Any:
+    def decision_function(self, X: Any, *, out: Out = None, keep: Keep = None) -> Any:
         """Decision values, given as `predict` gives labels."""
-        return self._respond("decision_function", X, out)
+        return self._respond("decision_function", X, out, keep)
 
     @available_if(inner_has("score_samples"))
-    def score_samples(self, X: Any, *, out: Out = None) -> Any:
+    def score_samples(self, X: Any, *, out: Out = None, keep: Keep = None) -> Any:
         """Each row's score, given as `predict` gives labels."""
-        return self._respond("score_samples", X, out)
+        return self._respond("score_samples", X, out, keep)
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         fitted = self._fitted()
         if self._schema is not None:
             X, y, sample_weight = self._schema.conform_scored(X, y, sample_weight)
-        session = self._run(X, y, None, {"sample_weight": sample_weight})
+        session = self._run(X, y, None, {"sample_weight": sample_weight}, checkpoint=None)
         scorers = Scorers.of(session.data, self._own_scorer)
         session.review.scorers(fitted.estimator, scorers, None)
         session.apply(scoring := Scoring(fitted, Span(session.data.n), scorers))

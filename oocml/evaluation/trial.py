@@ -18,6 +18,8 @@ from sklearn.exceptions import FitFailedWarning
 from oocml.engine.errors import is_fatal
 from oocml.engine.learner import Learner
 from oocml.learners.base import Fit, FitContext, NoRoomForModel
+from oocml.scoring.fitted import Fitted, with_all_classes
+from oocml.scoring.responses import KeptResponses
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.splitting.rowsets import RowSet
 
@@ -51,6 +53,8 @@ class TrialOptions:
     tolerant: bool
     score_train: bool = False
     keep_model: bool = False
+    kept_methods: frozenset[str] = frozenset()  # whose responses on the test rows are kept
+    classes: Any = None  # for which those have a column each
 
 
 class RecordedError(Exception):
@@ -95,6 +99,7 @@ class Trial(Learner):
         self.outcome: Outcome | None = None
         self.callbacks: Sequence[Any] = ()  # its model's own copies
         self.scored, self.has_no_room = True, False
+        self.responses: Any = None  # their reader, and then the spill
 
     @property
     def result(self) -> Outcome:
@@ -149,9 +154,22 @@ class Trial(Learner):
                 sides["train"] = self.context.fold.rows
             scorers = self.options.scorers
             self.scorings = {side: Scoring(fitted, rows, scorers) for side, rows in sides.items()}
+            if self.options.kept_methods:
+                return [*self.scorings.values(), self._keep_responses(fitted)]
         return list(self.scorings.values())
 
+    def _keep_responses(self, fitted: Fitted) -> Learner:
+        options, fold = self.options, self.context.fold
+        weights = "sample_weight" if fold.weighted else None
+        fitted = with_all_classes(fitted, options.classes)
+        self.responses = KeptResponses(
+            fitted, options.kept_methods, self.test, weights, fold.scratch
+        )
+        reader: Learner = self.responses
+        return reader
+
     def _record(self, fit: Fit) -> None:
+        self.responses = self.responses and self.responses.kept
         scores = {side: _flatten(scoring.scores) for side, scoring in self.scorings.items()}
         for score in (score for side in scores.values() for score in side.values()):
             if isinstance(score, Exception) and not self.options.tolerant:

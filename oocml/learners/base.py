@@ -67,6 +67,8 @@ class FitContext:
     memory: ModelMemory | None = None
     epochs: int | None = None  # in place of the run's
     callbacks: tuple[Any, ...] = ()  # before the run's
+    first_epoch: int = 0  # the shuffle with which a model that has trained before goes on
+    in_last_step: bool = True  # if not, a model inside a transformer: no weights, no callbacks
 
     @property
     def fields(self) -> frozenset[str]:
@@ -77,7 +79,7 @@ class FitContext:
         """The fit of an estimator, which is handed over. An equal transformer's is reused."""
         kind: type[Fit] = self.fold.run.choose(estimator, self.last)
         if self.last:
-            is_weighted = self.fold.weighted and takes_weights(estimator)
+            is_weighted = self.fold.weighted and self.in_last_step and takes_weights(estimator)
             params = kind.with_weights(self.params) if is_weighted else self.params
             return kind(estimator, replace(self, params=params))
         key = self.before, self.epochs, ByValue.of((estimator, self.params)).digest
@@ -85,6 +87,9 @@ class FitContext:
             self.fold.fits[key] = kind(estimator, replace(self, share=None, memory=None))
         found: Fit = self.fold.fits[key]
         return found
+
+    def with_target(self, step: Step) -> FitContext:
+        return replace(self, fold=self.fold.with_target(step), before=self.before.then(step))
 
     def start(self, estimator: Any) -> Fit:
         """The fit of a fresh, seeded copy."""
@@ -138,6 +143,8 @@ class Fit(Learner):
     can_pause: ClassVar[bool] = True  # if not, halving fits it anew on growing subsets
     rounds_parameter: ClassVar[str] = ""  # or, if it has one, with a growing share of this
     is_sequence: ClassVar[bool] = False  # each of its parts takes the output of the one before
+    is_wrapper: ClassVar[bool] = False  # none of its parts stands for it
+    parts_without_X: ClassVar[tuple[str, ...]] = ()  # by name; they get some other input
     may_shuffle: ClassVar[bool] = False  # whether the order of the rows can matter to it
     has_own_threads: ClassVar[bool] = False  # so folds take turns, each with passes of its own
     depends_on_size: ClassVar[bool] = False  # so a few rows are measured before the first pass
@@ -279,6 +286,7 @@ class Summarizing(Fit):
 
     method = "exact"
     merges_parts = True
+    takes_y = False
     only_counts = False  # so the order of merging cannot matter
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
@@ -301,7 +309,7 @@ class Summarizing(Fit):
             return ()
         # On small data the order of the sums stays that of a hand-written loop.
         in_parts = self.merges_parts and (self.only_counts or is_large(run.data, run.accelerate))
-        fields = {"X", *fields_of(self.context.params)}
+        fields = self.context.fields if self.takes_y else self.context.fields - {"y"}
         self.summary = self.context.summarize(make, fields, in_parts=in_parts)
         return [self.summary]
 

@@ -1,15 +1,17 @@
-"""What can be told of an estimator without fitting it."""
+"""What can be told of an estimator, or done with it, without fitting it."""
 
 from __future__ import annotations
 
 import hashlib
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
 from sklearn import get_config
+from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import FunctionTransformer
 
 from oocml.scoring.scorers import takes
@@ -78,3 +80,19 @@ class ByValue:
             return cls(value, hashlib.sha256(cloudpickle.dumps(value)).digest())
         except Exception:  # what cannot be compared equals nothing else
             return cls(value, object())
+
+
+class AlreadyFitted(FrozenEstimator):
+    def fit(self, X: Any, y: Any = None, *args: Any, **kwargs: Any) -> AlreadyFitted:
+        return self  # without the check that it is fitted, which a stateless step may fail
+
+
+@contextmanager
+def replacing(estimator: Any, /, **params: Any) -> Iterator[Any]:
+    """The estimator, for a while with other parameters."""
+    own = {name: vars(estimator)[name] for name in params}
+    vars(estimator).update(params)
+    try:
+        yield estimator
+    finally:
+        vars(estimator).update(own)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from oocml.engine.dataset import Dataset
+from oocml.engine.learner import Step
+from oocml.learners.estimators import ByValue
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
 from oocml.sources.batches import Rows
@@ -44,6 +47,14 @@ class RunContext:
     # Accumulators of the folds' parts, by key, which are kept for a final fit on all rows.
     kept: dict[Hashable, Any] = field(default_factory=dict)
 
+    def with_target(self, step: Step) -> RunContext:
+        """As a meta-estimator's member sees it, whose y this step gives."""
+        if (found := self.kept.get(step)) is None:
+            data = self.data.with_target(step.convert_y)
+            found = replace(self, data=data, targets=Targets(data), kept={})
+            self.kept.update({step: found} if step.in_all_folds else {})
+        return found
+
 
 class TrainingFold:
     def __init__(
@@ -67,7 +78,7 @@ class TrainingFold:
         self.least_rows = budget.batch_size if data.loader.drop_last else 1
         self.allowance = budget.memory // 5 // budget.n_streams  # for a sample or a sketch
         self.rough_size = float(f"{rows.size:.2g}")  # equal among folds, so that they share work
-        self.fits: dict[Hashable, Any] = {}  # of the transformers, which candidates share
+        self.fits: dict[Hashable, Any] = {}  # transformers and inner folds, which candidates share
         self._held_out: dict[tuple[float, bool], Fold] = {}
 
     def seed_for(self, purpose: str) -> int:
@@ -114,6 +125,25 @@ class TrainingFold:
             )
         return self._held_out[key]
 
+    def with_target(self, step: Step) -> TrainingFold:
+        if step not in self.fits:
+            run, options = (
+                self.run.with_target(step),
+                {"forward": self.forward, "is_fold": self.is_fold},
+            )
+            fold = self.fits[step] = TrainingFold(
+                run, self.rows, self.number, parts=self.parts, **options
+            )
+            fold.epochs, fold.partition = self.epochs, self.partition
+        found: TrainingFold = self.fits[step]
+        return found
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """Those that its rows hold, if y is one label."""
+        classes: NDArray[Any] = self.targets.per_output[0][self.class_counts > 0]
+        return classes
+
     def subset(self, share: float) -> TrainingFold:
         """The fold on a random share of its rows, which holds those of any smaller share."""
         share = max(share, _LEAST_SUBSET_ROWS / self.rows.size)
@@ -127,6 +157,11 @@ class TrainingFold:
         self, cv: Any, *, stratify: bool, purge: bool = True
     ) -> list[tuple[TrainingFold, RowSet]]:
         """Inner folds and their test rows, as `cv` would draw them from these rows in memory."""
+        if (key := (ByValue.of(cv), stratify, purge)) not in self.fits:  # so that they share work
+            self.fits[key] = self._split(cv, stratify, purge)
+        return list(self.fits[key])
+
+    def _split(self, cv: Any, stratify: bool, purge: bool) -> list[tuple[TrainingFold, RowSet]]:
         nesting = Nesting(self.rows)
         data = self.run.data.subset(nesting.indices)
         folds = draw_folds(

@@ -27,7 +27,7 @@ class Outline:
 
     @property
     def final(self) -> Outline:
-        return self.parts[-1].final if self.parts else self
+        return self.parts[-1].final if self.parts and not self.fit.is_wrapper else self
 
     def walk(self) -> list[Outline]:
         return [self, *(each for part in self.parts for each in part.walk())]
@@ -52,7 +52,7 @@ def outline(
             part,
             epochs,
             fit.params_of_part(name, params),
-            weighted=weighted,
+            weighted=weighted and last,
             is_large=is_large,
             last=is_last,
             path=join_path(path, name),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sklearn import (
+    calibration,
     compose,
     decomposition,
     discriminant_analysis,
@@ -13,6 +14,9 @@ from sklearn import (
     feature_selection,
     impute,
     linear_model,
+    model_selection,
+    multiclass,
+    multioutput,
     pipeline,
     preprocessing,
     svm,
@@ -42,13 +46,18 @@ from oocml.learners.transformers.imputing import Imputing
 from oocml.learners.transformers.own_fit import OwnFit
 from oocml.learners.transformers.pca import PrincipalComponents
 from oocml.learners.transformers.scalers import Scaling
+from oocml.learners.transformers.selection import UnivariateSelection
 from oocml.learners.transformers.spread import RobustScaling, VarianceSelection
 from oocml.learners.transformers.stateless import Frozen, Stateless
+from oocml.learners.transformers.target_encoding import TargetEncoding
 from oocml.learners.transformers.text import TermWeighting, Vectorizing
+from oocml.learners.wrappers import decisions, ensembles, targets
+from oocml.learners.wrappers.multilabel import OneVsRestTraining
+from oocml.learners.wrappers.selection import ModelSelecting
 
 # A class of an optional library stands as its dotted name. oocml's own estimators, which lie above
-# this package, name their fit in `_fit_class`.
-BY_CLASS: dict[type | str, type[Fit]] = {
+# this package, name their fit in `_fit_class`. Of several fits, the first that suits is taken.
+BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     "skorch.net.NeuralNet": SkorchTraining,
     "imblearn.pipeline.Pipeline": Resampling,
     "lightgbm.sklearn.LGBMClassifier": LightGBM,
@@ -82,6 +91,25 @@ BY_CLASS: dict[type | str, type[Fit]] = {
     linear_model.RidgeCV: regressors.ExactRidgeCV,
     linear_model.RidgeClassifier: classifiers.ExactRidgeClassifier,
     linear_model.RidgeClassifierCV: classifiers.ExactRidgeClassifierCV,
+    calibration.CalibratedClassifierCV: decisions.Calibrating,
+    compose.TransformedTargetRegressor: targets.TargetTransforming,
+    ensemble.StackingClassifier: ensembles.Stacking,
+    ensemble.StackingRegressor: ensembles.Stacking,
+    ensemble.VotingClassifier: ensembles.Voting,
+    ensemble.VotingRegressor: ensembles.Voting,
+    model_selection.FixedThresholdClassifier: decisions.FixedThreshold,
+    model_selection.TunedThresholdClassifierCV: decisions.TunedThreshold,
+    multiclass.OneVsRestClassifier: (OneVsRestTraining, targets.EachClass),
+    multioutput.MultiOutputClassifier: targets.EachOutput,
+    multioutput.MultiOutputRegressor: targets.EachOutput,
+    feature_selection.GenericUnivariateSelect: UnivariateSelection,
+    feature_selection.SelectFdr: UnivariateSelection,
+    feature_selection.SelectFpr: UnivariateSelection,
+    feature_selection.SelectFromModel: ModelSelecting,
+    feature_selection.SelectFwe: UnivariateSelection,
+    feature_selection.SelectKBest: UnivariateSelection,
+    feature_selection.SelectPercentile: UnivariateSelection,
+    preprocessing.TargetEncoder: TargetEncoding,
     compose.ColumnTransformer: ByColumns,
     decomposition.PCA: PrincipalComponents,
     feature_selection.VarianceThreshold: VarianceSelection,
@@ -125,12 +153,12 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
     has_own_fit = has_exact_parent = False
     for base in type(estimator).__mro__:
         name = f"{base.__module__}.{base.__name__}"
-        fit: type[Fit] | None = (
-            BY_CLASS.get(base) or BY_CLASS.get(name) or vars(base).get("_fit_class")
-        )
-        if fit and (fit.covers_subclasses or not has_own_fit) and fit.suits(estimator):
-            return fit
-        has_exact_parent |= fit is not None and fit.method in ("exact", "optimum")
+        found = BY_CLASS.get(base) or BY_CLASS.get(name) or vars(base).get("_fit_class") or ()
+        fits: tuple[type[Fit], ...] = found if isinstance(found, tuple) else (found,)
+        for fit in fits:
+            if (fit.covers_subclasses or not has_own_fit) and fit.suits(estimator):
+                return fit
+            has_exact_parent |= fit.method in ("exact", "optimum")
         has_own_fit |= bool(vars(base).keys() & {"fit", "fit_transform"})
     if transforms and not get_tags(estimator).requires_fit:
         return Stateless

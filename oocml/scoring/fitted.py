@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,23 +54,28 @@ class Responding(Fitted):
         return self.function(self.model, duplicate(X) if self.writes_to_input else X)
 
 
-def with_all_classes(fitted: Fitted, method: str, classes: Any) -> Fitted:
+@dataclass(frozen=True)
+class _WithAllClasses(Fitted):
+    classes: Any = field(kw_only=True)
+
+    def respond(self, method: str, X: Batch) -> Any:
+        response, own = super().respond(method, X), self.estimator.classes_
+        if method == "predict":
+            return response
+        if method == "decision_function" and len(own) <= 2:
+            raise ValueError(
+                f"A fold's model knows only the classes {own.tolist()}, so its decision values "
+                "cannot be matched with those of the others. Use a stratified splitter."
+            )
+        never = 0 if method == "predict_proba" else np.finfo(response.dtype).min
+        spread = np.full((len(response), len(self.classes)), never, response.dtype)
+        spread[:, np.searchsorted(self.classes, own)] = response[:, : len(own)]
+        return spread
+
+
+def with_all_classes(fitted: Fitted, classes: Any) -> Fitted:
     """A model whose training rows lacked a class gets a column for it, which it never predicts."""
-    own = getattr(fitted.estimator, "classes_", classes)
-    if method == "predict" or not isinstance(own, np.ndarray) or len(own) >= len(classes):
+    own = getattr(fitted.estimator, "classes_", None)
+    if classes is None or not isinstance(own, np.ndarray) or len(own) >= len(classes):
         return fitted
-    if method == "decision_function" and len(own) <= 2:
-        raise ValueError(
-            f"A fold's model knows only the classes {own.tolist()}, so its decision values cannot "
-            "be matched with those of the others. Use a stratified splitter."
-        )
-    spread = partial(_spread_columns, method, np.searchsorted(classes, own), len(classes))
-    return Responding(**vars(fitted), function=spread)
-
-
-def _spread_columns(method: str, places: Any, width: int, model: Any, X: Batch) -> Any:
-    response = getattr(model, method)(X)
-    never = 0 if method == "predict_proba" else np.finfo(response.dtype).min
-    spread = np.full((len(response), width), never, response.dtype)
-    spread[:, places] = response[:, : len(places)]
-    return spread
+    return _WithAllClasses(**vars(fitted), classes=classes)

@@ -22,6 +22,13 @@ from oocml.views.view import ObsView
 NAME = "prediction"
 
 
+def column_labels(method: str, classes: Any) -> list[Any] | None:
+    has_columns = method in ("predict_proba", "predict_log_proba", "decision_function")
+    if not has_columns or classes is None:
+        return None
+    return [each.tolist() for each in classes] if isinstance(classes, list) else classes.tolist()
+
+
 class _Column:
     """Values of one type for every row. Text is held as codes, since its width is unknown."""
 
@@ -70,6 +77,7 @@ class Predictions:
     def __init__(self, n: int, folder: Path | None = None) -> None:
         self.n, self.folder = n, folder
         self.columns: dict[str, _Column] = {}
+        self.labels: list[Any] | None = None  # of the classes that its columns stand for
         self.n_written = 0
         self.lock = threading.Lock()
 

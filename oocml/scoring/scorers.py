@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import difflib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import (
+    LogisticRegression,
     LogisticRegressionCV,
     PoissonRegressor,
     RANSACRegressor,
+    RidgeCV,
     TweedieRegressor,
 )
 from sklearn.metrics import d2_tweedie_score, get_scorer, get_scorer_names
@@ -168,7 +170,20 @@ def needs_all_rows(model: Any) -> bool:
 
 def responds(estimator: Any, method: str) -> bool:
     """Whether it has a method, or is a search whose candidates will give it one."""
-    return hasattr(estimator, method) or hasattr(last_step(estimator), method)
+    model = last_step(estimator)
+    if getattr(model, "final_estimator", model) is None:  # stacking, whose default is made in fit
+        model = LogisticRegression() if is_classifier(model) else RidgeCV()
+    return hasattr(estimator, method) or hasattr(model, method)
+
+
+def first_method(estimator: Any, methods: Sequence[str]) -> str:
+    for method in methods:
+        if responds(estimator, method):
+            return method
+    raise ValueError(
+        f"This needs {' or '.join(methods)}, which {type(estimator).__name__} "
+        "lacks. Choose a model that has it."
+    )
 
 
 def make_replay(parts: ScorerParts, estimator: Any, classes: Any) -> Replay:

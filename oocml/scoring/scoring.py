@@ -126,6 +126,8 @@ class Scoring(Accumulator[Tallies], Puller):
         for step in self.fitted.before:
             X = X.map(step)
         y, weights = (_in_memory(data, name) for name in ("y", "sample_weight"))
+        for step in self.fitted.steps:  # within a meta-estimator
+            y = step.convert_y(y)
         arguments = (X,) if y is None else (X, y)
         extra = {} if weights is None else {"sample_weight": weights}
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from sklearn.calibration import _fit_calibrator
 from sklearn.metrics import get_scorer
 from sklearn.model_selection._split import _validate_shuffle_split
+from sklearn.utils._array_api import get_namespace
 
 
 class ScorerParts(NamedTuple):
@@ -101,3 +103,11 @@ def set_sgd_state(model: Any, state: SGDState) -> None:
 def record_forest_draws(forest: Any, n_rows: int, n_draws: int, weights: Any) -> None:
     """What `estimators_samples_` needs to repeat each tree's draw."""
     forest._n_samples, forest._n_samples_bootstrap, forest._sample_weight = n_rows, n_draws, weights
+
+
+def fit_calibrator(
+    model: Any, responses: Any, y: Any, classes: Any, method: str, weights: Any
+) -> Any:
+    """An entry of `calibrated_classifiers_`. Two classes have one column of responses."""
+    xp, _ = get_namespace(responses)
+    return _fit_calibrator(model, responses, y, classes, method, xp=xp, sample_weight=weights)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -11,10 +11,10 @@ import numpy as np
 from sklearn import model_selection
 
 from oocml.arguments import check_count
-from oocml.sources.base import Source, load
+from oocml.sources.base import Source, blocks, describe_rows, load
 from oocml.sources.batches import to_numpy
 from oocml.splitting import groups, purging, series, splitters
-from oocml.splitting.rowsets import Fold, from_indices
+from oocml.splitting.rowsets import Fold, RowSet, from_indices
 from oocml.splitting.splitters import Population, Splitter
 from oocml.views.resampling import Resampled
 from oocml.views.selection import parse_index
@@ -48,6 +48,22 @@ def draw_folds(
         if purge:
             folds = [purging.purge(fold, source) for fold in folds]
     return folds
+
+
+def check_tested_once(tests: Sequence[RowSet], rows: RowSet, needed_by: str) -> None:
+    for block in blocks(rows.n):
+        if len(odd := block[sum(t.count(block).astype(int) for t in tests) != rows.count(block)]):
+            raise ValueError(
+                f"The inner folds of {needed_by} must test each training row exactly once, but "
+                f"they do not so test {describe_rows(odd)}. Give it a cv such as KFold."
+            )
+
+
+def count_folds(cv: Any) -> int:
+    """How many folds to expect, without the data."""
+    if isinstance(cv, Integral):
+        return max(1, int(cv))
+    return len(cv) if isinstance(cv, list | tuple) else int(getattr(cv, "n_splits", 5))
 
 
 def _as_splitter(cv: Any, population: Population, stratify: bool, seed: int) -> Any:

@@ -39,7 +39,9 @@ def check_discrete(values: NDArray[Any]) -> None:
         )
 
 
-def read_labels(source: Source, role: str = "y", *, discrete: bool = False) -> Labels:
+def read_labels(
+    source: Source, role: str = "y", *, discrete: bool = False, with_missing: bool = False
+) -> Labels:
     import pandas as pd
 
     places: dict[Any, int] = {}
@@ -53,16 +55,20 @@ def read_labels(source: Source, role: str = "y", *, discrete: bool = False) -> L
                 f"This needs one value of {role} for each row; got {values.shape[1:]} for each. "
                 "For several outputs, split with KFold."
             )
-        check_present(values, rows, role)
+        if not with_missing:
+            check_present(values, rows, role)
         if discrete:
             check_discrete(values)
-        local, distinct = pd.factorize(values.reshape(-1))
+        local, distinct = pd.factorize(values.reshape(-1), use_na_sentinel=not with_missing)
         distinct = np.asarray(distinct, values.dtype)
-        known = np.fromiter(map(places.get, distinct.tolist(), repeat(-1)), np.int64)
+        keys = distinct.tolist()
+        for place in np.flatnonzero(pd.isna(distinct)) if with_missing else ():
+            keys[place] = None  # NaN is unequal to itself
+        known = np.fromiter(map(places.get, keys, repeat(-1)), np.int64)
         new = np.flatnonzero(known < 0)
         known[new] = len(places) + np.arange(len(new))
         found.append(distinct[new])
-        places.update(zip(found[-1].tolist(), known[new].tolist(), strict=True))
+        places.update(zip(map(keys.__getitem__, new.tolist()), known[new].tolist(), strict=True))
         if len(places) - 1 > np.iinfo(codes.dtype).max:
             codes = codes.astype(np.min_scalar_type(len(places) - 1))
         codes[rows[0] : rows[-1] + 1] = known[local]

@@ -24,7 +24,8 @@ def refuse_to_load(what: str) -> TypeError:
     return TypeError(
         f"{what} is never converted to an array, as that would load all of it. To load it on "
         "purpose, call .load() on the view. To fit a model batch by batch, wrap the model (the "
-        "whole Pipeline, if it is one) in oocml.Incremental."
+        "whole Pipeline, if it is one) in oocml.Incremental. To inspect a fitted model, use "
+        "oocml.permutation_importance_ooc or oocml.partial_dependence_ooc."
     )
 
 

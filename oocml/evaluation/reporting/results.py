@@ -19,6 +19,7 @@ class CrossValidation(dict[str, Any]):
     """
 
     steps: pd.DataFrame | None = None  # one that an earlier release pickled has none
+    segments: pd.DataFrame | None = None  # with `by`: each one's rows `n`, and its scores
 
     def __init__(
         self,
@@ -60,7 +61,8 @@ class CrossValidation(dict[str, Any]):
 
     def _repr_html_(self) -> str:
         title = f"{len(self['fit_time'])} folds, epochs={self.epochs}, {self.passes} passes"
-        return page(title, self.summary(), [METHOD, *in_words(self.steps)])
+        shown = page(title, self.summary(), [METHOD, *in_words(self.steps)])
+        return shown + ("" if self.segments is None else page("Segments", self.segments, []))
 
 
 class LearningCurve(tuple[Any, ...]):

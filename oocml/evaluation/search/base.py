@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -52,7 +51,6 @@ class Search(Streaming):
     error_score: float | Literal["raise"] = np.nan
     return_train_score: bool = False
     purge: bool = True
-    checkpoint: str | os.PathLike[str] | None = None
     verbose: int = 0
 
     def _lineup(self, seed: int, full_rows: int) -> tuple[list[dict[str, Any]], list[Bracket]]:
@@ -137,8 +135,6 @@ class Search(Streaming):
         with (
             nullcontext() if self.checkpoint is None else Checkpoint(self.checkpoint) as checkpoint
         ):
-            if checkpoint and checkpoint.saved and self.random_state is None:
-                session.seed = checkpoint.saved["random_state"]
             folds = session.folds(self._unfitted().cv, self.estimator, self.purge)
             _check_fold_count(self.cv, len(folds))
             plan = self._plan(session.review, folds, session.seed)

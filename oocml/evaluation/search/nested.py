@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 from sklearn.base import is_classifier
@@ -18,6 +17,7 @@ from oocml.evaluation.search.learner import LEAST_MODEL_BYTES, SearchLearner
 from oocml.learners.base import FitContext, StepReport, join_path
 from oocml.learners.composite.pipelines import Enclosing
 from oocml.scoring.fitted import Fitted
+from oocml.splitting.folds import count_folds
 from oocml.splitting.rowsets import Fold
 
 
@@ -45,10 +45,7 @@ class NestedSearch(Enclosing):
 
     @classmethod
     def inner_folds(cls, estimator: Any) -> int:
-        cv = 5 if estimator.cv is None else estimator.cv
-        if isinstance(cv, Integral):
-            return max(1, int(cv))
-        return len(cv) if isinstance(cv, Sequence) else int(getattr(cv, "n_splits", 5))
+        return count_folds(estimator.cv)
 
     @classmethod
     def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:

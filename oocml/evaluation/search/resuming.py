@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import sklearn
-
 from oocml.engine.checkpoints import Checkpoint
+from oocml.evaluation import fingerprints
+from oocml.evaluation.resuming import fingerprint_of_run, never_saved
 from oocml.evaluation.run import Run
-from oocml.evaluation.search import fingerprints, version_1
+from oocml.evaluation.search import version_1
 from oocml.evaluation.search.learner import SearchLearner, SearchPlan
 from oocml.evaluation.search.schedules import Bracket
-from oocml.learners.compiled.choice import accelerates, compiles, is_large
 from oocml.splitting.rowsets import Fold
 
 
@@ -21,8 +20,13 @@ def resume(
     checkpoint: Checkpoint, search: Any, learner: SearchLearner, session: Run, folds: Sequence[Fold]
 ) -> SearchLearner:
     plan = learner.plan
-    known = [learner.final.fold.run, session.data, session.targets, plan, plan.options]
-    known += [plan.options.scorers, *plan.estimators, *(side for fold in folds for side in fold)]
+    known = [
+        *never_saved(session, folds),
+        plan,
+        plan.options,
+        plan.options.scorers,
+        *plan.estimators,
+    ]
     if checkpoint.saved and checkpoint.version == 1:
         version_1.allow_smaller_batches(checkpoint.saved, session.data.full.loader)
     fingerprint_of = partial(_fingerprint, search, session, plan, folds)
@@ -52,22 +56,11 @@ def _fingerprint(
         "the halving schedule": [_schedule(bracket, version) for bracket in plan.brackets],
         "scoring": search.scoring,
         "refit": search.refit,
-        "the fit parameters": session.params,
-        "callbacks": [getattr(each, "_settings", each) for each in session.callbacks],
     }
     return {
-        **fingerprints.of_data(session.data.full, version),
+        **fingerprint_of_run(session, plan.estimators, folds, version),
         **{name: fingerprints.digest(value, version) for name, value in digests.items()},
-        "the folds": fingerprints.of_folds(folds, version),
         "the kind of search": type(search).__name__,
-        "epochs": session.epochs,
-        "the compiled path (accelerate)": [
-            is_large(session.data, session.accelerate),
-            compiles(session.data, session.accelerate),
-            sum(accelerates(each, session.data, session.accelerate) for each in plan.estimators),
-        ],
-        "random_state": session.seed,
         "error_score": str(search.error_score),
         "return_train_score": bool(search.return_train_score),
-        "scikit-learn": ".".join(sklearn.__version__.split(".")[:2]),
     }

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, make_column_selector
-from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import OneHotEncoder
 
 from oocml.engine.batch import FoldBatch, LazyFrame
@@ -20,6 +19,7 @@ from oocml.engine.learner import Learner, Step
 from oocml.engine.statistic import Summary
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.composite.pipelines import Composite
+from oocml.learners.estimators import AlreadyFitted
 from oocml.learners.steps.training_rows import JoinedBranches
 from oocml.learners.steps.transform import Steps, Transform
 from oocml.learners.transformers.sampled import sample_of
@@ -66,15 +66,10 @@ class Branches(Composite):
         return Steps((*before.training, joined), (*before.prediction, self.step))
 
     def frozen(self, name: str, transformer: Any) -> Any:
-        return _Fitted(self.fits[name].estimator) if name in self.fits else transformer
+        return AlreadyFitted(self.fits[name].estimator) if name in self.fits else transformer
 
     def thawed(self, name: str, transformer: Any) -> Any:
         return self.fits[name].estimator if name in self.fits else transformer
-
-
-class _Fitted(FrozenEstimator):
-    def fit(self, X: Any, y: Any = None, *args: Any, **kwargs: Any) -> _Fitted:
-        return self  # without the check that it is fitted, which a stateless step may fail
 
 
 def _is_estimator(transformer: Any) -> bool:

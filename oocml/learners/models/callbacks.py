@@ -102,7 +102,8 @@ def hand_back(originals: Sequence[Any], copies: Sequence[Sequence[Any]]) -> None
 
 def callbacks_of(context: FitContext) -> tuple[Any, ...]:
     """Only the model that ends a pipeline has callbacks."""
-    return check_callbacks(context.callbacks + context.fold.run.callbacks) if context.last else ()
+    has_them = context.last and context.in_last_step
+    return check_callbacks(context.callbacks + context.fold.run.callbacks) if has_them else ()
 
 
 class CallbackList:

@@ -58,7 +58,7 @@ class Trainer(Reader):
         self.copies = writes_to_input(model)
         tags = get_tags(model).target_tags
         self.flat_y = tags.single_output and (is_classifier(model) or is_native(model))
-        self.dtype: Any = None
+        self.dtype: Any = getattr(vars(model).get("coef_"), "dtype", None)  # if it trained before
         self.n_batches = 0
 
     def advance(self) -> None:
@@ -146,7 +146,9 @@ class Training(Fit):
         self.validation = Validation(estimator, context)
         self.rows, self.warn = self.validation.training_rows, fold.run.warn
         self.epochs, self.epoch = self.passes(estimator, context.epochs or fold.epochs, []), 0
-        self.each_pass = Request(Stage.TRAINING, self.rows, self.before.training, context.fields)
+        self.each_pass = Request(
+            Stage.TRAINING, self.rows, self.before.training, context.fields, context.first_epoch
+        )
         self.scoring: Scoring | None = None  # of the validation rows
         self.epoch_ended = self.has_ended = False
         self.balanced = getattr(estimator, "class_weight", None) == "balanced"
@@ -230,7 +232,7 @@ class Training(Fit):
             stop = None if limit is None else limit - self.epoch * self.rows.size
             trainer.request = replace(
                 self.each_pass,
-                epoch=self.epoch,
+                epoch=self.each_pass.epoch + self.epoch,
                 stop=stop,
                 comes_again=self.epoch + 1 < self.epochs,
             )

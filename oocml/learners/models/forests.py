@@ -19,6 +19,7 @@ from oocml.engine.batch import FoldBatch
 from oocml.engine.pulling import Passes
 from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import FitContext, params_of
+from oocml.learners.estimators import replacing
 from oocml.learners.models.in_memory import InMemory
 from oocml.learners.models.pulled import load_table, load_targets
 from oocml.learners.sizes import Size
@@ -152,10 +153,8 @@ class Forest(InMemory):
         if self.classes:
             y = np.column_stack([np.resize(each, n) for each in self.classes])
         forest, X = self.estimator, take(head.X, np.zeros(n, int))
-        own = {name: vars(forest)[name] for name in ("max_samples", "class_weight", "n_jobs")}
-        vars(forest).update(max_samples=1, class_weight=None, n_jobs=None)
-        forest.fit(X, y[:, 0] if y.shape[1] == 1 else y)
-        vars(forest).update(own)
+        with replacing(forest, max_samples=1, class_weight=None, n_jobs=None):
+            forest.fit(X, y[:, 0] if y.shape[1] == 1 else y)
 
     def _as_trees_take(self, table: dict[str, Batch]) -> tuple[Batch, NDArray[Any]]:
         """X as float32, and classes as numbers. Rows at the end show every class to every tree."""
@@ -179,11 +178,13 @@ class Forest(InMemory):
         if getattr(self.estimator, "class_weight", None) == "balanced_subsample":
             weights = weights * compute_sample_weight("balanced", y, indices=drawn)
         # A share is one of all the training rows, not of those at hand.
-        own = {name: vars(tree)[name] for name in ("min_samples_leaf", "min_samples_split")}
-        for least, (name, value) in enumerate(own.items(), 1):
-            if not isinstance(value, Integral):
-                setattr(tree, name, max(least, math.ceil(value * bootstrap.n_rows)))
-        tree.fit(X, y, sample_weight=weights).set_params(**own)
+        counts = {
+            name: max(least, math.ceil(share * bootstrap.n_rows))
+            for name, least in (("min_samples_leaf", 1), ("min_samples_split", 2))
+            if not isinstance(share := getattr(tree, name), Integral)
+        }
+        with replacing(tree, **counts):
+            tree.fit(X, y, sample_weight=weights)
 
 
 def _sample_weight(params: Mapping[str, Any]) -> NDArray[Any] | None:

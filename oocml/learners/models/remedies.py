@@ -24,8 +24,8 @@ _INSTEAD = {
 }
 
 
-class TooLargeForMemory(ValueError):
-    """Training rows that would have to be held at once."""
+class TooLargeForMemory(ValueError, TypeError):
+    """Training rows that would have to be held at once. Callers may catch it as either kind."""
 
 
 def is_forest(estimator: Any) -> bool:

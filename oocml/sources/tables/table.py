@@ -107,6 +107,12 @@ class Table(Store):
             table.headers = {role: Form({name: columns[name] for name in names}, False)}
         return table
 
+    def of_column(self, name: str) -> Table:
+        """A table of the same files whose X is this one column."""
+        table = Table(self.reader, {"X": [name]}, ["X"], self.partitions)
+        table.scratch, table.cache = self.scratch, self.cache
+        return table
+
     def _describe_partition(self, name: str) -> Column:
         return Column.of(self.partitions[name], repeats=self.units[-1] / len(self.files))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -58,7 +58,9 @@ def _is_unknown(kind: pa.DataType) -> bool:
     return _is_unknown(kind.value_type) if hasattr(kind, "value_type") else kind == pa.null()
 
 
-def write_parquet(path: Path, source: Source, batches: Iterable[Batch]) -> None:
+def write_parquet(
+    path: Path, source: Source, batches: Iterable[Batch], notes: Mapping[str, str] | None = None
+) -> None:
     types, writer = _Types(source), None
     held: list[pa.Table] = []
     with ExitStack() as stack:
@@ -68,7 +70,7 @@ def write_parquet(path: Path, source: Source, batches: Iterable[Batch]) -> None:
             held.append(pa.table([array for _, array in pairs], labels))
             if writer is None:
                 _check_distinct(labels)
-                schema = held[0].schema
+                schema = held[0].schema.with_metadata(notes or {})
                 # A dictionary of measurements is slow to build, and is then thrown away.
                 repeating = [field.name for field in schema if _has_few_values(field.type)]
                 writer = stack.enter_context(
@@ -141,9 +143,12 @@ def _is_objects(column: Any) -> bool:
     return not isinstance(column.dtype, np.dtype) or column.dtype.kind == "O"
 
 
-def write_hdf5(path: Path, source: Source, batches: Iterable[Batch]) -> None:
+def write_hdf5(
+    path: Path, source: Source, batches: Iterable[Batch], notes: Mapping[str, str] | None = None
+) -> None:
     types, start = _Types(source), 0
     with h5py.File(path, "w") as file:
+        file.attrs.update(notes or {})
         for batch in batches:
             for name, leaf in named_leaves(batch):
                 values = _hdf5_array(name, leaf, types)

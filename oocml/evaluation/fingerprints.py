@@ -1,4 +1,4 @@
-"""What a search's result depends on, in a form that is the same in every process."""
+"""What a run's result depends on, in a form that is the same in every process."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""What a fitted model's predictions depend on."""

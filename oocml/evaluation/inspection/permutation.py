@@ -1,0 +1,155 @@
+"""Permutation importance, for all columns and repeats in one shuffled pass."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import Bunch
+
+from oocml.arguments import check_count
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Stage, Step, Together
+from oocml.engine.scan import plan_for, warn_of_poor_mixing
+from oocml.evaluation.inspection.columns import column_of, prepare, with_columns
+from oocml.evaluation.run import Run, RunOptions
+from oocml.loading.budget import auto_batch_size
+from oocml.scoring.scorers import resolve
+from oocml.scoring.scoring import Scorers, Scoring
+from oocml.sklearn_private import ScorerParts
+from oocml.splitting.rowsets import RowSet, Span
+from oocml.splitting.subsets import random_subsets
+
+_LEAST_BATCH_ROWS = 64
+_HELD_BYTES = 400  # for a row and a scoring, while shards of predictions wait to be spilled
+
+
+class PermutedColumn(Step):
+    """A shuffled batch is a random draw from the whole file, so any other row of it will do."""
+
+    name = "a permuted column"
+    is_thread_safe = True
+
+    def __init__(self, place: int, seed: tuple[int, ...]) -> None:
+        self.place, self.seed = place, seed
+
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        n, random = len(batch.rows), np.random.default_rng([*self.seed, batch.rows[0]])
+        others = (np.arange(n) + random.integers(1, max(2, n))) % n
+        values = column_of(batch.X, self.place).take(others)
+        return batch.with_features(with_columns(batch.X, {self.place: values}))
+
+
+def permutation_importance_ooc(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    scoring: Any = None,
+    n_repeats: int = 5,
+    sample_weight: Any = None,
+    max_samples: float = 1.0,
+    **run: Unpack[RunOptions],
+) -> Any:
+    """scikit-learn's `permutation_importance`, in one pass whatever the number of columns.
+
+    Each row takes the column's value from a random other row of a well-mixed buffer, so a sorted
+    file does no harm. The columns are those of X, before any step of a Pipeline.
+
+    >>> X, y = make_classification(1000, 4, n_redundant=0, shuffle=False, random_state=0)
+    >>> model = oocml.Incremental(make_pipeline(StandardScaler(), SGDClassifier())).fit(X, y)
+    >>> result = permutation_importance_ooc(model, oocml.DataLoader((X, y)), scoring="roc_auc")
+    >>> result.importances.shape, int(result.importances_mean.argmax())
+    ((4, 5), 1)
+
+    Parameters
+    ----------
+    estimator
+        A fitted model or Pipeline, or an `Incremental` or a search around one.
+    X, y
+        Rows that it was not trained on: a loader, a view or a container. y may be in the data.
+    scoring
+        A name or a result of `make_scorer`. A list or dict gives a dict of results.
+    n_repeats, sample_weight
+        As in scikit-learn.
+    max_samples
+        A share or a number of the rows, drawn once. The model predicts them for each column and
+        repeat, so this is what saves time.
+    random_state, n_jobs, progress
+        As in `cross_validate_ooc`.
+
+    Returns
+    -------
+    A `Bunch` of `importances_mean`, `importances_std` and `importances` (columns × repeats).
+    """
+    fitted, session, first = prepare(estimator, X, y, sample_weight, run)
+    n_repeats, width = check_count("n_repeats", n_repeats), first.shape[1]
+    rows, scorers = _sample(session, max_samples), Scorers.of(session.data, scoring)
+    session.review.scorers(fitted.estimator, scorers, None)
+    for name, scorer in scorers.by_name.items():
+        if not isinstance(resolve(scorer, fitted.estimator), ScorerParts):
+            raise ValueError(
+                f"All columns are scored from their predictions, which the scorer {name!r} does "
+                "not take. Use a name or make_scorer for scoring."
+            )
+    changes = [
+        (PermutedColumn(place, (session.seed, place, repeat)),)
+        for place in range(width)
+        for repeat in range(n_repeats)
+    ]
+    session.review.check_spill(fitted.estimator, scorers, [rows] * len(changes))
+    scorings = [
+        Scoring(replace(fitted, steps=(*change, *fitted.steps)), rows, scorers)
+        for change in [(), *changes]
+    ]
+    for each in scorings:
+        each.ask(replace(each.asked, stage=Stage.TRAINING))
+    keeps_predictions = bool(session.review.whole_fold_metrics(fitted.estimator, scorers))
+    _shuffle(session, rows, len(scorings) * keeps_predictions)
+    session.execute(Together(scorings))
+
+    results = {}
+    for name in scorers.by_name:
+        baseline, *scores = (_checked(each.scores[name]) for each in scorings)
+        results[name] = _bunch(baseline - np.reshape(scores, (width, n_repeats)))
+    return (
+        results["score"]
+        if isinstance(scoring, str) or scoring is None or callable(scoring)
+        else results
+    )
+
+
+def _sample(session: Run, max_samples: float) -> RowSet:
+    n = session.data.n
+    count = int(max_samples if isinstance(max_samples, Integral) else max_samples * n)
+    if not 2 <= count <= n:
+        raise ValueError(
+            f"max_samples is a share or a number that leaves 2 to {n:,} rows; got {max_samples!r}."
+        )
+    return random_subsets(Span(n), [count], session.seed)[0]
+
+
+def _shuffle(session: Run, rows: RowSet, n_kept: int) -> None:
+    """Plan shuffled batches, whatever the loader's own order and batch size."""
+    data = session.data
+    data.loader = loader = data.loader._over(data.loader.data)
+    budget = loader._budget(data.whole)
+    size = auto_batch_size(budget.memory, budget.layout)
+    size = min(size, max(_LEAST_BATCH_ROWS, budget.memory // _HELD_BYTES // max(1, n_kept)))
+    loader.shuffle, loader.random_state, loader._batch_size = True, session.seed, max(2, size)
+    session.plan = plan_for(data, [rows])
+    warn_of_poor_mixing(session.plan, [rows])
+
+
+def _checked(score: Any) -> float:
+    if isinstance(score, Exception):
+        raise score
+    return float(score)
+
+
+def _bunch(importances: NDArray[Any]) -> Bunch:
+    mean, std = importances.mean(axis=1), importances.std(axis=1)
+    return Bunch(importances_mean=mean, importances_std=std, importances=importances)

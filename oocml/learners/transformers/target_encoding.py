@@ -1,0 +1,197 @@
+"""`TargetEncoder`: training rows get out-of-fold encodings, and all others the full ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, partial, reduce
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.preprocessing import OrdinalEncoder
+
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Learner, Request, Stage, Step
+from oocml.engine.statistic import Accumulator
+from oocml.learners.base import Fit, FitContext
+from oocml.learners.estimators import replacing
+from oocml.learners.steps.training_rows import ForTrainingRows
+from oocml.learners.steps.transform import Steps, Transform
+from oocml.sources.batches import Batch, is_frame, n_rows, take
+from oocml.splitting.folds import check_tested_once
+from oocml.splitting.rowsets import RowSet
+from oocml.splitting.splitters import KFold, StratifiedKFold
+from oocml.statistics.category_targets import CategoryTargets, TargetValues
+from oocml.statistics.counts import CategoryCounts
+
+
+class Slots(Step):
+    """Each value's place in one table of all the features' categories.
+
+    A feature's slots are one for a missing value, one for an unknown one, and then its categories.
+    """
+
+    name = "TargetEncoder"
+    is_thread_safe = True
+
+    def __init__(self, distinct_rows: Batch) -> None:
+        encoder = OrdinalEncoder(
+            dtype=np.float64,
+            handle_unknown="use_encoded_value",
+            unknown_value=-1,
+            encoded_missing_value=-2,
+        )
+        self.encode = Transform(encoder.set_output(transform="default").fit(distinct_rows))
+        sizes = [len(each) + 2 for each in encoder.categories_]
+        self.count, self.firsts = sum(sizes), np.cumsum([2, *sizes[:-1]])
+        self.of_categories = [
+            first
+            + np.array(
+                [
+                    -2 if isinstance(v, float | np.floating) and v != v else n
+                    for n, v in enumerate(each)
+                ]
+            )
+            for first, each in zip(self.firsts, encoder.categories_, strict=True)
+        ]
+
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        return batch.with_features(self.encode.apply(batch).X.astype(np.int64) + self.firsts)
+
+
+class CrossFitted(ForTrainingRows):
+    is_thread_safe = True
+
+    def __init__(
+        self,
+        for_new_rows: Step,
+        slots: Slots,
+        folds: Sequence[tuple[RowSet, NDArray[Any]]],
+        names: Any,
+    ) -> None:
+        super().__init__(for_new_rows)
+        self.slots, self.folds, self.names = slots, folds, names
+
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        slots = self.slots.apply(batch).X
+        encoded = np.empty((*slots.shape, self.folds[0][1].shape[1]))
+        for test, encodings in self.folds:
+            tested = test.has(batch.rows)
+            encoded[tested] = encodings[slots[tested]]
+        X = encoded.reshape(len(slots), -1)
+        if self.names is None:
+            return batch.with_features(X)
+        return batch.with_features(
+            pd.DataFrame(X, batch.X.index if is_frame(batch.X) else None, self.names)
+        )
+
+
+class TargetEncoding(Fit):
+    """One pass finds the categories, and one sums y over the test rows of each inner fold."""
+
+    method = "exact"
+    can_pause = False
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        if (n_outputs := context.fold.targets.n_outputs) != 1:
+            raise ValueError(
+                f"TargetEncoder takes one target; y has {n_outputs}. Put it inside a MultiOutput "
+                "estimator."
+            )
+        self.context, self.seconds = context, 0.0
+        self.categories = context.summarize(partial(CategoryCounts))
+        are_wanted = estimator.target_type != "continuous"
+        self.labels = context.summarize(partial(TargetValues, are_wanted), ["X", "y"])
+        self.parts_summed: dict[RowSet, Accumulator[CategoryTargets]] = {}
+        self.waiting = [self.categories, self.labels]
+
+    @classmethod
+    def suits(cls, estimator: Any) -> bool:
+        return isinstance(estimator.categories, str)
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return 2
+
+    def proceed(self) -> Sequence[Learner]:
+        if self.parts_summed:
+            self._set_encodings()
+            return ()
+        self._set_categories()
+        encoder, fold = self.estimator, self.context.fold
+        self.splits = fold.split(self._splitter(), stratify=False, purge=False)
+        check_tested_once([test for _, test in self.splits], fold.rows, "TargetEncoder")
+        classes = {"binary": slice(1, 2), "multiclass": slice(None)}.get(encoder.target_type_)
+        targets = () if classes is None else tuple(encoder.classes_[classes].tolist())
+        self.origin = 0.0 if targets else float(np.ravel(encoder.target_mean_)[0])
+        make = partial(CategoryTargets, self.slots.count, targets, self.origin)
+        steps = (*self.before.training, self.slots)
+        for train, test in self.splits:
+            for part in {*train.parts, test} - self.parts_summed.keys():
+                request = Request(Stage.STATISTICS, part, steps, frozenset({"X", "y"}))
+                self.parts_summed[part] = Accumulator(make, request)
+        return list(self.parts_summed.values())
+
+    def _set_categories(self) -> None:
+        """Its own `fit`, on stand-in rows, finds the categories and the classes."""
+        distinct, labels = self.categories.result.distinct_rows(), self.labels.result
+        assert labels.values is not None
+        rows = np.arange(max(n_rows(distinct), 2 * len(labels.values)))
+        X, kind = take(distinct, rows % n_rows(distinct)), self.estimator.target_type
+        with replacing(
+            self.estimator,
+            target_type="continuous" if kind == "auto" and labels.is_continuous else kind,
+        ):
+            self.estimator.fit(X, labels.values[rows % len(labels.values)])
+        self.slots, self.example = Slots(distinct), take(distinct, slice(1))
+
+    def _splitter(self) -> Any:
+        encoder = self.estimator
+        if not isinstance(encoder.cv, Integral):
+            return encoder.cv
+        # scikit-learn 1.9 has deprecated these two, and then shuffles without a seed.
+        shuffle, seed = getattr(encoder, "shuffle", True), getattr(encoder, "random_state", None)
+        if seed is None or isinstance(seed, str):
+            seed = self.context.fold.seed_for("TargetEncoder")
+        kind = KFold if encoder.target_type_ == "continuous" else StratifiedKFold
+        return (
+            kind(int(encoder.cv), shuffle=True, random_state=seed)
+            if shuffle
+            else kind(int(encoder.cv))
+        )
+
+    def _set_encodings(self) -> None:
+        encoder, folds = self.estimator, self.splits
+        full, means = self._encodings([test for _, test in folds])
+        encoder.target_mean_ = means if encoder.target_type_ == "multiclass" else means[0]
+        encoder.encodings_ = [row.copy() for own in self.slots.of_categories for row in full[own].T]
+        self.by_fold = [(test, self._encodings(train.parts)[0]) for train, test in folds]
+        accumulators: list[Any] = [self.categories, self.labels, *self.parts_summed.values()]
+        self.seconds, self.parts_summed = sum(each.seconds for each in accumulators), {}
+
+    def _encodings(self, parts: Sequence[RowSet]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """From these rows: slots × targets, and the mean of each target."""
+        counts, *rest = reduce(np.add, (self.parts_summed[part].statistic.sums for part in parts))
+        sums, squares = np.split(np.array(rest), 2)
+        mean = sums.sum(axis=1, keepdims=True) / counts.sum()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            own_mean, smooth = sums / counts, self.estimator.smooth
+            if smooth == "auto":  # the variance within the category, against that of all rows
+                variance = squares.sum(axis=1, keepdims=True) / counts.sum() - mean**2
+                smooth = (squares / counts - own_mean**2).clip(0) / variance
+            encodings = (sums + smooth * mean) / (counts + smooth)
+        encodings = np.where(np.isfinite(encodings), encodings, mean)
+        return encodings.T + self.origin, mean[:, 0] + self.origin
+
+    @cached_property
+    def steps(self) -> Steps:
+        output = self.estimator.transform(self.example)
+        names = output.columns if is_frame(output) else None
+        training = CrossFitted(self.step, self.slots, self.by_fold, names)
+        return Steps((*self.before.training, training), (*self.before.prediction, self.step))
+
+    def time_spent(self) -> float:
+        return self.seconds

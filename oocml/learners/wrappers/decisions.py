@@ -1,0 +1,212 @@
+"""Meta-estimators that turn a classifier's responses into probabilities or decisions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import check_scoring, make_scorer
+from sklearn.model_selection import StratifiedShuffleSplit
+from sklearn.svm import LinearSVC
+from sklearn.utils.metaestimators import available_if
+
+from oocml.engine.learner import Learner
+from oocml.learners.base import Fit
+from oocml.learners.estimators import replacing
+from oocml.learners.wrappers.base import Wrapping, check_one_label, is_prefit
+from oocml.scoring.fitted import with_all_classes
+from oocml.scoring.scorers import first_method
+from oocml.sklearn_private import fit_calibrator, scorer_parts
+from oocml.sources.batches import concat
+from oocml.splitting.folds import count_folds
+
+
+class OnInnerFolds(Wrapping):
+    """Fits the classifier on inner folds and, in the same passes, on all rows if it `refits`."""
+
+    stages = ("start", "respond", "finish")
+
+    @classmethod
+    def cv_of(cls, estimator: Any) -> Any:
+        return estimator.cv
+
+    @classmethod
+    def refits(cls, estimator: Any) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def response_method(cls, estimator: Any) -> str:
+        raise NotImplementedError
+
+    @classmethod
+    def inner_folds(cls, estimator: Any) -> int:
+        return count_folds(cls.cv_of(estimator)) + cls.refits(estimator)
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return max(of_parts) + 1
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        cls.response_method(estimator)
+        return super().review(estimator, params)
+
+    def start(self) -> Sequence[Fit]:
+        wrapper = self.estimator
+        self.check_target()
+        ((name, classifier, _),) = self.parts(wrapper, True)
+        self.inner_fits = self.inner_members(name, classifier, self.cv_of(wrapper), stratify=True)
+        self.refit = self.member(name, classifier) if self.refits(wrapper) else None
+        return [fit for _, fit in self.fits]
+
+    def check_target(self) -> None:
+        check_one_label(self.estimator, self.context.fold)
+
+    def respond(self) -> Sequence[Learner]:
+        method, self.responses = self.response_method(self.estimator), []
+        for fit, test in self.inner_fits:
+            classes = (self.refit or fit).estimator.classes_
+            fitted = with_all_classes(fit.fitted(), classes)
+            self.responses.append(self.keep_responses(fitted, method, test))
+        return self.responses
+
+
+class Calibrating(OnInnerFolds):
+    @classmethod
+    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+        given = estimator.estimator
+        return [("estimator", LinearSVC(random_state=0) if given is None else given, True)]
+
+    @classmethod
+    def refits(cls, estimator: Any) -> bool:
+        if estimator.ensemble == "auto":
+            return isinstance(estimator.estimator, FrozenEstimator)
+        return not estimator.ensemble
+
+    @classmethod
+    def response_method(cls, estimator: Any) -> str:
+        return first_method(
+            cls.parts(estimator, True)[0][1], ["decision_function", "predict_proba"]
+        )
+
+    def finish(self) -> None:
+        wrapper = self.estimator
+        wrapper.classes_ = self.context.fold.targets.per_output[0]
+        if self.refit is None:
+            pairs = zip(self.inner_fits, self.responses, strict=True)
+            calibrated = [self._calibrated(fit, kept.gather()) for (fit, _), kept in pairs]
+        else:
+            calibrated = [
+                self._calibrated(self.refit, concat([k.gather() for k in self.responses]))
+            ]
+        wrapper.calibrated_classifiers_, self.responses = calibrated, []
+        self.copy_feature_names(calibrated[0].estimator)
+
+    def _calibrated(self, fit: Fit, rows: Mapping[str, Any]) -> Any:
+        wrapper, y = self.estimator, rows["y"].ravel()
+        response = rows[self.response_method(wrapper)].reshape(len(y), -1)
+        if len(fit.estimator.classes_) == 2:
+            response = response[:, -1:]
+        if wrapper.method == "temperature":
+            y = np.searchsorted(wrapper.classes_, y)
+        weights = rows["weights"].astype(response.dtype) if "weights" in rows else None
+        return fit_calibrator(fit.estimator, response, y, wrapper.classes_, wrapper.method, weights)
+
+
+def _check_binary(fit: Wrapping) -> None:
+    check_one_label(fit.estimator, fit.context.fold)
+    if len(classes := fit.context.fold.targets.per_output[0]) != 2:
+        raise ValueError(
+            f"A threshold decides between two classes; y has {len(classes)}. Use the model without "
+            f"{type(fit.estimator).__name__}, or wrap that in OneVsRestClassifier."
+        )
+
+
+class FixedThreshold(Wrapping):
+    def start(self) -> Sequence[Fit]:
+        _check_binary(self)
+        return [self.member("estimator", self.estimator.estimator)]
+
+    def finish(self) -> None:
+        self.estimator.estimator_ = self.fits[0][1].estimator
+        self.copy_feature_names(self.estimator.estimator_)
+
+
+class TunedThreshold(OnInnerFolds):
+    @classmethod
+    def cv_of(cls, estimator: Any) -> Any:
+        if isinstance(estimator.cv, float):
+            return StratifiedShuffleSplit(
+                1, test_size=estimator.cv, random_state=estimator.random_state
+            )
+        return [None] if is_prefit(estimator) else estimator.cv
+
+    @classmethod
+    def refits(cls, estimator: Any) -> bool:
+        return bool(estimator.refit)
+
+    @classmethod
+    def response_method(cls, estimator: Any) -> str:
+        named = estimator.response_method
+        methods = ["predict_proba", "decision_function"] if named == "auto" else [named]
+        return first_method(estimator.estimator, methods)
+
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        if not estimator.refit and count_folds(cls.cv_of(estimator)) > 1:
+            raise ValueError("With several folds, refit cannot be False. Set it, or use one fold.")
+        if scorer_parts(check_scoring(estimator.estimator, estimator.scoring)) is None:
+            raise ValueError(
+                f"scoring is a name or comes from make_scorer; got {estimator.scoring!r}."
+            )
+        return super().review(estimator, params)
+
+    def check_target(self) -> None:
+        _check_binary(self)
+
+    def finish(self) -> None:
+        """Its own `fit` tunes the threshold, on the responses in place of X."""
+        wrapper, method = self.estimator, self.response_method(self.estimator)
+        model = (self.refit or self.inner_fits[0][0]).estimator
+        folds, self.responses = [kept.gather() for kept in self.responses], []
+        edges, rows = np.cumsum([0, *(len(fold["y"]) for fold in folds)]), concat(folds)
+        cv = [(np.arange(1), np.arange(*span)) for span in pairwise(edges)]
+        scorer, params = check_scoring(model, wrapper.scoring), {}
+        with config_context(enable_metadata_routing="weights" in rows):
+            if "weights" in rows and (parts := scorer_parts(scorer)):
+                scorer = make_scorer(
+                    parts.metric, greater_is_better=parts.sign > 0, **parts.options
+                )
+                scorer, params = (
+                    scorer.set_score_request(sample_weight=True),
+                    {"sample_weight": rows["weights"]},
+                )
+            echo = _Echo(model.classes_, method)
+            with replacing(wrapper, estimator=echo, cv=cv, scoring=scorer, refit=True, n_jobs=None):
+                wrapper.fit(rows[method], rows["y"].ravel(), **params)
+        wrapper.estimator_ = model
+        self.copy_feature_names(model)
+
+
+class _Echo(ClassifierMixin, BaseEstimator):
+    """A classifier whose response is X itself."""
+
+    def __init__(self, classes: Any, method: str) -> None:
+        self.classes, self.method = classes, method
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.classes_ = self.classes
+        return self
+
+    @available_if(lambda echo: echo.method == "predict_proba")
+    def predict_proba(self, X: Any) -> Any:
+        return X
+
+    @available_if(lambda echo: echo.method == "decision_function")
+    def decision_function(self, X: Any) -> Any:
+        return X

@@ -1,0 +1,135 @@
+"""Meta-estimators that give their members another y."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.linear_model import LinearRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import LabelBinarizer
+
+from oocml.learners.base import Fit, FitContext
+from oocml.learners.estimators import AlreadyFitted, replacing, with_nested
+from oocml.learners.steps.targets import OneClass, OneOutput, TargetAsFeatures, TransformedTarget
+from oocml.learners.steps.transform import Steps
+from oocml.learners.wrappers.base import Wrapping
+from oocml.scoring.scorers import Wrapper
+
+
+def trains_as_one(estimator: Any) -> bool:
+    """Whether its own `partial_fit` serves, with which it can pause and be stopped as a whole."""
+    return hasattr(estimator, "partial_fit") and not any(
+        isinstance(each, Wrapper) or getattr(each, "class_weight", None) == "balanced"
+        for each in with_nested(estimator)
+    )
+
+
+class TargetTransforming(Wrapping):
+    stages = ("fit_transformer", "fit_regressor", "finish")
+    parts_without_X = ("transformer",)
+
+    @classmethod
+    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+        regressor = LinearRegression() if estimator.regressor is None else estimator.regressor
+        parts = [("transformer", estimator.transformer, False), ("regressor", regressor, True)]
+        return [part for part in parts if part[1] is not None]
+
+    @classmethod
+    def params_of_part(cls, name: str, params: Any) -> Any:
+        return params if name == "regressor" else {}
+
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return of_parts[-1]  # the transformer reads y alone
+
+    def fit_transformer(self) -> Sequence[Fit]:
+        if self.estimator.transformer is None:
+            return []
+        steps = (*(step for step in self.before.training if step.changes_y), TargetAsFeatures())
+        context = FitContext(self.context.fold, Steps(steps, steps), last=False)
+        return [self.member("transformer", self.estimator.transformer, context)]
+
+    def fit_regressor(self) -> Sequence[Fit]:
+        wrapper, y = self.estimator, self.head.y
+        fitted = self.fits[0][1].estimator if self.fits else None
+        frozen = None if fitted is None else AlreadyFitted(fitted)
+        with replacing(wrapper, regressor=DummyRegressor(), transformer=frozen):
+            wrapper.fit(np.zeros((len(y), 1)), y)  # which also checks the inverse
+        wrapper.transformer_ = wrapper.transformer_ if fitted is None else fitted
+        context = self.context.with_target(TransformedTarget(wrapper.transformer_))
+        return [self.member("regressor", self.parts(wrapper, True)[-1][1], context)]
+
+    def finish(self) -> None:
+        regressor = self.estimator.regressor_ = self.fits[-1][1].estimator
+        if hasattr(regressor, "feature_names_in_"):
+            self.estimator.feature_names_in_ = regressor.feature_names_in_
+
+
+class EachOutput(Wrapping):
+    @classmethod
+    def suits(cls, estimator: Any) -> bool:
+        return not trains_as_one(estimator)
+
+    def start(self) -> Sequence[Fit]:
+        if self.head.y.ndim == 1:
+            raise ValueError(
+                f"{type(self.estimator).__name__} needs a y with a column for each output; this "
+                "one has one dimension. Use the model without the wrapper."
+            )
+        return [
+            self.member(
+                "estimator", self.estimator.estimator, self.context.with_target(OneOutput(n))
+            )
+            for n in range(self.head.y.shape[1])
+        ]
+
+    def finish(self) -> None:
+        members = self.estimator.estimators_ = [fit.estimator for _, fit in self.fits]
+        self.copy_feature_names(members[0])
+        if is_classifier(self.estimator):
+            self.estimator.classes_ = [member.classes_ for member in members]
+
+
+class EachClass(EachOutput):
+    def start(self) -> Sequence[Fit]:
+        wrapper, fold = self.estimator, self.context.fold
+        steps: list[Any]
+        if (n_labels := fold.targets.n_outputs) > 1:
+            set_multilabel(wrapper, fold.targets.per_output)
+            steps = [OneOutput(column) for column in range(n_labels)]
+        else:
+            wrapper.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(fold.classes)
+            wrapper.classes_ = wrapper.label_binarizer_.classes_
+            labels = fold.classes.tolist()
+            steps = [OneClass(label) for label in (labels[1:] if len(labels) == 2 else labels)]
+        self.members = [self._member_for(self.context.with_target(step)) for step in steps]
+        return [fit for _, fit in self.fits]
+
+    def _member_for(self, context: FitContext) -> Any:
+        if len(values := context.fold.classes) > 1:
+            return self.member("estimator", self.estimator.estimator, context)
+        # scikit-learn has a model of its own for a label that all rows or none have, and warns.
+        constant = OneVsRestClassifier(DummyClassifier())
+        return constant.fit(self.few_rows(2), np.c_[values.repeat(2), [0, 1]]).estimators_[0]
+
+    def finish(self) -> None:
+        members = [each.estimator if isinstance(each, Fit) else each for each in self.members]
+        self.estimator.estimators_ = members
+        self.copy_feature_names(members[0])
+
+
+def set_multilabel(wrapper: Any, per_output: Sequence[Any]) -> None:
+    """Tell a `OneVsRestClassifier` that y has a column of 0 and 1 for each label."""
+    if others := {value for values in per_output for value in values.tolist()} - {0, 1}:
+        raise ValueError(
+            f"With several columns, OneVsRestClassifier takes a y of 0 and 1; got "
+            f"{others.pop()!r}. Use MultiOutputClassifier."
+        )
+    wrapper.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(
+        np.eye(len(per_output), dtype=int)
+    )
+    wrapper.classes_ = wrapper.label_binarizer_.classes_
