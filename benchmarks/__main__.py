@@ -12,6 +12,7 @@ NAMES = [
     "boosting",
     "mixed",
     "wide_and_grouped",
+    "sparse",
     "memory",
     "budget",
     "long_texts",

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     )
     from oocml.evaluation.subsampled import Subsampled
     from oocml.learners.registered import register_streaming_fit
+    from oocml.learners.transformers.channels import ChannelScaler
     from oocml.splitting.splitters import (
         HashKFold,
         Holdout,
@@ -40,9 +41,11 @@ if TYPE_CHECKING:
         StratifiedKFold,
         TimeSeriesSplit,
     )
+    from oocml.splitting.walk_forward import WalkForward
 
 __version__ = "0.1.0"
 __all__ = [
+    "ChannelScaler",
     "DataLoader",
     "GridSearchCV",
     "HalvingGridSearchCV",
@@ -58,6 +61,7 @@ __all__ = [
     "SubLoader",
     "Subsampled",
     "TimeSeriesSplit",
+    "WalkForward",
     "compare_ooc",
     "concat",
     "cross_val_predict_ooc",
@@ -80,7 +84,9 @@ __all__ = [
 # These import scikit-learn, which takes a second that a reader process should not have to spend.
 _ON_FIRST_USE = (
     "splitting.splitters",
+    "splitting.walk_forward",
     "learners.registered",
+    "learners.transformers.channels",
     "evaluation.comparing",
     "evaluation.cross_validation",
     "evaluation.explaining",

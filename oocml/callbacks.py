@@ -22,7 +22,7 @@ from oocml.arguments import check_count
 from oocml.evaluation.reporting import plots
 from oocml.evaluation.trial import check_one_metric
 from oocml.extras import require
-from oocml.learners.models.callbacks import State
+from oocml.learners.models.callbacks import State, ValidationData
 
 __all__ = ["Callback", "EarlyStopping", "History", "StopOnNaN", "TensorBoard", "TimeLimit"]
 
@@ -75,9 +75,9 @@ class Callback:
 class EarlyStopping(Callback):
     """Stops when the validation score has not risen by `tol` for `patience` epochs.
 
-    The validation rows are cut from the training rows: the latest under a forward split, over
-    windows (of each series, if they are stacked) or with `shuffle=False`; whole groups if there
-    are groups; otherwise a sample, stratified for a classifier.
+    The validation rows are cut from the training rows: the latest under `WalkForward` or another
+    forward split, over windows (of each series, if they are stacked) or with `shuffle=False`; whole
+    groups if there are groups; otherwise a sample, stratified for a classifier.
 
     >>> X, y = make_classification(1000, random_state=0)
     >>> model = oocml.Incremental(SGDClassifier(), callbacks=[EarlyStopping(patience=2)])
@@ -90,6 +90,8 @@ class EarlyStopping(Callback):
         A name or a scorer; the model's own score by default.
     restore_best
         End with the model as it was at `best_epoch_`, where it scored `best_score_`.
+    validation_data
+        A loader, a view or a pair (X, y) to validate on, so that no training rows are held out.
     """
 
     def __init__(
@@ -100,6 +102,7 @@ class EarlyStopping(Callback):
         validation_fraction: float = 0.1,
         scoring: Any = None,
         restore_best: bool = True,
+        validation_data: Any = None,
     ) -> None:
         if not 0 < validation_fraction < 1:
             raise ValueError(
@@ -109,6 +112,8 @@ class EarlyStopping(Callback):
         self.patience, self.tol = check_count("patience", patience), tol
         self.validation_fraction, self.scoring = validation_fraction, scoring
         self.restore_best = restore_best
+        if validation_data is not None:
+            self.validation_data = ValidationData(validation_data)
 
     def on_fit_begin(self, state: State) -> None:
         self.best_score_, self.best_epoch_ = -math.inf, 0

@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
 import oocml
-from examples import boosted_trees, demo, fashion_mnist, mixed_table
+from examples import boosted_trees, demo, fashion_mnist, forecasting, mixed_table
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -80,3 +81,24 @@ def test_the_notebook_runs_in_a_kernel_and_shows_progress(tmp_path, monkeypatch)
     assert any("application/vnd.jupyter.widget-view+json" in each for each in shown)
     assert any("10 candidates by score" in each.get("text/html", "") for each in shown)
     assert sum("image/png" in each for each in shown) == 5
+
+
+def test_the_notebook_of_the_whole_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    notebook = nbformat.read(ROOT / "examples/whole_job.ipynb", 4)
+    checks = "assert comparison.summary().index.tolist() == ['trees', 'logistic', 'baseline']"
+    notebook.cells.append(nbformat.v4.new_code_cell(checks))
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert not [output["text"] for output in outputs if output.get("name") == "stderr"]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 4
+    scored, new = (pd.read_csv(tmp_path / name) for name in ("scored.csv", "new.csv"))
+    assert scored["id"].equals(new["id"])
+
+
+def test_the_forecasts_beat_the_naive_one(tmp_path):
+    summary, forecasts = forecasting.main(tmp_path, n_days=60, epochs=8)
+    assert summary.index[-1] == "naive"
+    assert forecasts["series"].nunique() == 3
+    assert pd.to_datetime(forecasts["time_0"], utc=True).nunique() == 21 * 24

@@ -91,6 +91,7 @@ def test_partial_dependence_of_an_array_takes_two_passes(model):
 def test_scikit_learns_functions_point_to_these(data):
     with pytest.raises(TypeError, match="permutation_importance_ooc"):
         inspection.permutation_importance(MODEL, oocml.DataLoader(data), Y)
-    for features in (["age"], [0]):
-        with pytest.raises(TypeError, match="partial_dependence_ooc"):
-            inspection.partial_dependence(MODEL, oocml.DataLoader(data), features)
+    with pytest.raises(IndexError, match="partial_dependence_ooc"):
+        inspection.partial_dependence(
+            MODEL, oocml.DataLoader(data), [0] if data is TABLE else ["age"]
+        )

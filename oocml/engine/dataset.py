@@ -85,13 +85,13 @@ class Dataset:
 
     @cached_property
     def population(self) -> Population:
-        y, groups = (self.field(name) if name in self else None for name in ("y", "groups"))
-        return Population(self.n, y, groups)
+        y, groups, time = (self.field(n) if n in self else None for n in ("y", "groups", "time"))
+        return Population(self.n, y, groups, time, self.loader._source)
 
     @cached_property
     def whole(self) -> Source:
         """What passes are planned for, so that a plan never depends on who takes part."""
-        added = {n: s for n, s in self.given.items() if n not in self.keys and n != "groups"}
+        added = {n: s for n, s in self.given.items() if n not in self.keys and n not in ROLES[3:]}
         return Record({"": self.loader._source, **added}) if added else self.loader._source
 
     @property

@@ -42,6 +42,8 @@ def with_rows(error: Exception, batch: FoldBatch) -> Exception:
                 )
                 found.__cause__ = error
                 return found
+    if str(error).startswith("Found array with dim"):
+        error.add_note("Use view.flatten(); or, to scale each channel, oocml.ChannelScaler.")
     error.add_note(f"Raised on a batch of {describe_rows(batch.rows)}.")
     return error
 

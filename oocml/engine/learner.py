@@ -25,6 +25,7 @@ class Step(Shared):
     name: str
     in_all_folds = False  # it is not fitted, and equal to the same step of another fold
     is_thread_safe = False
+    needs_one_thread = False  # for the whole of any pass that it is in
     is_lazy = False  # it gives `LazyRows`, which take no memory
     is_repeatable = False  # a row's output is the same in any batch, to the last bit
     is_deterministic = False  # the same batch always gives the same output

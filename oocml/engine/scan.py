@@ -112,6 +112,8 @@ class Scan:
             return
         budget = self.plan.budget
         size = min(self.n_threads, max(1, budget.working_bytes // (3 * budget.batch_bytes)))
+        if any(step.needs_one_thread for reader in readers for step in reader.asked.steps):
+            size = 1
         # Libraries change the warning filters in ways that are not safe on threads.
         with (
             warnings.catch_warnings(),
@@ -231,7 +233,9 @@ class Scan:
             loader._stage(source, self.plan, self.copies, shuffled=shuffled, again=again)
         loads = needed(self._loads(request))
         with closing(
-            prefetch(source, loads, self.plan, loader.num_workers, loader.worker_kind)
+            prefetch(
+                source, loads, self.plan, loader.num_workers, loader.worker_kind, request.epoch
+            )
         ) as read:
             for load, values in read:
                 passed, shares = claims.popleft()

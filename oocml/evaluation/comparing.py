@@ -19,6 +19,7 @@ def compare_ooc(
     y: Any = None,
     *,
     groups: Any = None,
+    time: Any = None,
     cv: Any = 5,
     scoring: Any = None,
     params: Mapping[str, Any] | None = None,
@@ -62,5 +63,7 @@ def compare_ooc(
             "Compare them apart."
         )
     asked = Asked(scoring, error_score, return_train_score, return_estimator, return_indices)
-    results = validate(Run(X, y, groups, params, run), list(models.values()), cv, purge, by, asked)
+    results = validate(
+        Run(X, y, groups, params, run, time=time), list(models.values()), cv, purge, by, asked
+    )
     return Comparison(zip(models, results, strict=True))

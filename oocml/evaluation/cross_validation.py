@@ -23,6 +23,7 @@ def cross_validate_ooc(
     y: Any = None,
     *,
     groups: Any = None,
+    time: Any = None,
     cv: Any = 5,
     scoring: Any = None,
     params: Mapping[str, Any] | None = None,
@@ -52,8 +53,8 @@ def cross_validate_ooc(
         Any estimator or Pipeline; `explain` tells how it will be fitted. It is never changed.
     X
         A loader; or a view or any container, which gets a default loader.
-    y, groups
-        Given here, they win over those in the data.
+    y, groups, time
+        Values, or names of columns. They win over those in the data. `WalkForward` uses the time.
     cv
         A number of folds, any splitter, or pairs of indices. A number is stratified for
         classifiers, and keeps groups together if there are any.
@@ -93,7 +94,7 @@ def cross_validate_ooc(
     are `steps` (how each was fitted), `epochs`, `passes`, `accelerated` and the `callbacks`.
     """
     asked = Asked(scoring, error_score, return_train_score, return_estimator, return_indices)
-    return validate(Run(X, y, groups, params, run), [estimator], cv, purge, by, asked)[0]
+    return validate(Run(X, y, groups, params, run, time=time), [estimator], cv, purge, by, asked)[0]
 
 
 def cross_val_score_ooc(
@@ -102,6 +103,7 @@ def cross_val_score_ooc(
     y: Any = None,
     *,
     groups: Any = None,
+    time: Any = None,
     cv: Any = 5,
     scoring: Any = None,
     params: Mapping[str, Any] | None = None,
@@ -121,6 +123,7 @@ def cross_val_score_ooc(
         X,
         y,
         groups=groups,
+        time=time,
         cv=cv,
         scoring=scoring,
         params=params,

@@ -20,6 +20,7 @@ from oocml.sources.base import Source, scan
 from oocml.sources.batches import Batch, is_pandas
 from oocml.sources.record import Record
 from oocml.sources.tables.writers import write_hdf5, write_npy, write_parquet
+from oocml.splitting.clock import Clock, has_clock
 from oocml.views.named_columns import named_column
 
 Out: TypeAlias = str | os.PathLike[str] | None
@@ -29,11 +30,17 @@ _SUFFIXES = (".npy", ".h5", ".hdf5", ".parquet", ".csv")
 _FORMULA = r"^(?=[=+\-@\t\r])"  # where a spreadsheet would begin to calculate
 
 
-def kept_columns(source: Source, keep: Keep) -> dict[str, Source] | None:
+def kept_columns(source: Source, keep: Keep, time: Source | None) -> dict[str, Source] | None:
     if keep is None:
         return None
     names: Any = keep if pd.api.types.is_list_like(keep) else [keep]
-    kept = {str(name): column for name, column in (named_column(source, n, "keep") for n in names)}
+    kept: dict[str, Source] = {}
+    for name in names:
+        if name == "time" and has_clock(source, time):
+            kept |= Clock(source, time).columns()
+        else:
+            found, column = named_column(source, name, "keep")
+            kept[str(found)] = column
     for name in kept:
         if name == "fold" or name.startswith(NAME):
             raise ValueError(

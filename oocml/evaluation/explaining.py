@@ -63,6 +63,7 @@ def explain(
     y: Any = None,
     *,
     groups: Any = None,
+    time: Any = None,
     cv: Any = 5,
     scoring: Any = None,
     params: Mapping[str, Any] | None = None,
@@ -95,7 +96,7 @@ def explain(
     as many as it needs to converge.
     """
     with warnings.catch_warnings(record=True, action="always") as caught:
-        session = Run(X, y, groups, params, run)
+        session = Run(X, y, groups, params, run, time=time)
         tolerant = check_error_score(error_score)
         session.review(estimator, scorers := Scorers.of(session.data, scoring))
         folds = session.folds(cv, estimator, purge)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from sklearn.base import is_classifier
@@ -77,8 +78,10 @@ class _Wrapped(Enclosing):
 
 def _trains_by_epochs(wrapper: Incremental) -> bool:
     *outer, model = layers(wrapper._inner)
-    if any(type(each) is not Pipeline for each in outer) or not hasattr(model, "partial_fit"):
-        raise AttributeError(f"{type(model).__name__} does not train by epochs. Use fit.")
+    if any(type(each) is not Pipeline for each in outer) or not (
+        hasattr(model, "partial_fit") and hasattr(model, "predict")
+    ):
+        raise AttributeError(f"{type(model).__name__} is no model that trains by epochs. Use fit.")
     return True
 
 
@@ -98,6 +101,7 @@ def _with_last_step(estimator: Any, model: Any) -> Any:
     return estimator
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Incremental(Streaming):
     """Fits an estimator, a transformer or a whole Pipeline on a loader, a view or arrays.
 
@@ -136,6 +140,15 @@ class Incremental(Streaming):
     """
 
     _fit_class = _Wrapped
+    checkpoint: str | os.PathLike[str] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the default, so that a search's earlier checkpoints still know it."""
+        return {
+            k: v
+            for k, v in super().__getstate__().items()
+            if (k, v is None) != ("checkpoint", True)
+        }
 
     @property
     def _inner(self) -> Any:
@@ -148,7 +161,7 @@ class Incremental(Streaming):
         return wrapper
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
-        """Fit a fresh copy. `params` are fit parameters, roles such as `groups`, or `checkpoint`."""
+        """Fit a fresh copy. `params` are fit parameters, roles like `groups`, or `checkpoint`."""
         checkpoint = params.pop("checkpoint", self.checkpoint)
         session = self._run(X, y, None, params, checkpoint=checkpoint)
         session.review(self.estimator)

@@ -31,6 +31,7 @@ def learning_curve_ooc(
     y: Any = None,
     *,
     groups: Any = None,
+    time: Any = None,
     train_sizes: Sequence[float] = (0.1, 0.325, 0.55, 0.775, 1.0),
     cv: Any = 5,
     scoring: Any = None,
@@ -63,7 +64,7 @@ def learning_curve_ooc(
         Add the fit and score times to the result.
     """
     check_one_metric(scoring, "learning_curve_ooc")
-    session = Run(X, y, groups, params, run)
+    session = Run(X, y, groups, params, run, time=time)
     scorers, tolerant = Scorers.of(session.data, scoring), check_error_score(error_score)
     session.review(estimator, scorers)
     folds = session.folds(cv, estimator, purge)

@@ -24,6 +24,7 @@ def cross_val_predict_ooc(
     y: Any = None,
     *,
     groups: Any = None,
+    time: Any = None,
     cv: Any = 5,
     params: Mapping[str, Any] | None = None,
     method: str = "predict",
@@ -54,10 +55,10 @@ def cross_val_predict_ooc(
         complete. All but the first also hold each row's `fold`, or -1. The path is then returned.
     keep
         Names of columns to put beside the predictions, even if X lacks them. Without `out`, the
-        result is then a DataFrame.
+        result is then a DataFrame. "time" gives each forecast's series and target times.
     """
     check_choice("method", method, RESPONSES)
-    session = Run(X, y, groups, params, run)
+    session = Run(X, y, groups, params, run, time=time)
     session.review(estimator)
     if not responds(estimator, method):
         raise ValueError(
@@ -83,7 +84,12 @@ def cross_val_predict_ooc(
             )
         )
 
-    return deliver(predict, session.data, out, kept_columns(session.given_source, keep))
+    return deliver(
+        predict,
+        session.data,
+        out,
+        kept_columns(session.given_source, keep, session.data.population.time),
+    )
 
 
 def _check_tested_once(folds: Sequence[Fold]) -> None:

@@ -31,7 +31,8 @@ class _Resumable(Together):
 
     def restore(self, scores: list[Any], objects: list[Any]) -> None:
         for (number, plain), (estimator, *rest) in zip(scores, objects, strict=True):
-            assert isinstance(trial := self.learners[number], Trial)
+            trial = self.learners[number]
+            assert isinstance(trial, Trial)
             trial.end(Outcome.from_plain(plain))
             trial.result.estimator, (trial.callbacks, trial.responses) = estimator, rest
 

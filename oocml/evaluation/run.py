@@ -35,9 +35,11 @@ from oocml.scoring.scorers import Wrapper, layers
 from oocml.sources.libraries import check_aligned
 from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
+from oocml.splitting.clock import has_clock
 from oocml.splitting.folds import draw_folds
 from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, RowSet, Span
+from oocml.splitting.walk_forward import WalkForward
 from oocml.views.columns import split_named
 from oocml.views.view import ObsView
 
@@ -77,6 +79,8 @@ class Run:
         groups: Any,
         params: Mapping[str, Any] | None,
         options: Mapping[str, Any],
+        *,
+        time: Any = None,
     ) -> None:
         for name in options.keys() - RunOptions.__annotations__.keys():
             near = difflib.get_close_matches(name, RunOptions.__annotations__, n=1)
@@ -94,10 +98,12 @@ class Run:
         self.progress = options.get("progress", "auto")
         check_choice("accelerate", self.accelerate, ("auto", True, False))
         check_choice("progress", self.progress, ("auto", True, False))
-        check_aligned([X, y, groups])  # before X is staged
+        check_aligned([X, y, groups, time])  # before X is staged
         loader = as_loader(X, self.seed)
         given, self.params = _sort_params(params or {}, loader.n_obs)
-        given.update({k: v for k, v in (("y", y), ("groups", groups)) if v is not None})
+        given.update(
+            {k: v for k, v in (("y", y), ("groups", groups), ("time", time)) if v is not None}
+        )
         check_aligned([loader, *given.values()])
         self.given_source = loader._source  # with the columns that roles name
         source, given = split_named(loader._source, given)
@@ -115,6 +121,7 @@ class Run:
         self.passes = 0
         self.callbacks = check_callbacks(options.get("callbacks"))
         self.forward = loader.shuffle is False  # whether the rows' order is one of time
+        self.by_clock = has_clock(loader._source, self.data.population.time)
         self.warn = WarnOnce()
         self.review = Review(self.targets, self.epochs, self.params, self.warn)
 
@@ -128,6 +135,7 @@ class Run:
         # A lone forward fold may be a plain holdout; several, or their splitter, mean time.
         timed = len(folds) > 1 or getattr(cv, "shuffle", None) is False
         self.forward = self.forward or (timed and runs_forward(folds))
+        self.by_clock = isinstance(cv, WalkForward)
         return folds
 
     def contexts(
@@ -179,6 +187,7 @@ class Run:
             self.warn,
             self.callbacks,
             choose,
+            self.by_clock,
         )
         folds = training_folds(self.context, training, numbers, forward=self.forward)
         return [FitContext(fold, params=self.params) for fold in folds]

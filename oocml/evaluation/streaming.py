@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
@@ -28,6 +28,7 @@ from oocml.sources.batches import is_pandas, is_record, is_sparse
 from oocml.sources.containers import as_source, open_if_foreign
 from oocml.sources.spec import find_key
 from oocml.splitting.rowsets import Span
+from oocml.views.named_columns import named_column
 from oocml.views.view import ObsView
 
 
@@ -47,7 +48,6 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     callbacks: Any = None
     accelerate: bool | Literal["auto"] = "auto"
     progress: bool | Literal["auto"] = "auto"
-    checkpoint: str | os.PathLike[str] | None = None
     _schema: Schema | None = field(default=None, init=False)  # of the training data
 
     def _conform(self, X: Any) -> Any:
@@ -77,7 +77,12 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
             into.labels = column_labels(method, getattr(fitted.estimator, "classes_", None))
             session.apply(Predicting(fitted, method, Span(session.data.n), into))
 
-        kept = kept_columns(self._as_stored(X), keep) if keep is not None else None
+        time = session.data.population.time
+        named = self._schema.named if self._schema else None
+        if keep is not None and time is None and named and "time" in named:  # it has left X
+            with suppress(KeyError):
+                time = named_column(self._as_stored(X), named["time"], "time")[1]
+        kept = None if keep is None else kept_columns(self._as_stored(X), keep, time)
         return deliver(predict, session.data, out, kept)
 
     def _as_stored(self, X: Any) -> Source:

@@ -90,7 +90,7 @@ class AlreadyFitted(FrozenEstimator):
 @contextmanager
 def replacing(estimator: Any, /, **params: Any) -> Iterator[Any]:
     """The estimator, for a while with other parameters."""
-    own = {name: vars(estimator)[name] for name in params}
+    own = {name: getattr(estimator, name) for name in params}
     vars(estimator).update(params)
     try:
         yield estimator

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, Others, RowSet
 from oocml.splitting.subsets import Nesting, with_share
 from oocml.splitting.validation import hold_out
+from oocml.splitting.walk_forward import WalkForward
 
 _LEAST_SUBSET_ROWS = 50
 
@@ -44,6 +46,7 @@ class RunContext:
     warn: Callable[..., None]
     callbacks: tuple[Any, ...]
     choose: Callable[[Any, bool], Any]  # the class of an estimator's fit, as the last step or not
+    by_clock: bool = False  # validation rows and inner folds must be the latest in time
     # Accumulators of the folds' parts, by key, which are kept for a final fit on all rows.
     kept: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -120,6 +123,7 @@ class TrainingFold:
                 data.loader._source,
                 data.population,
                 forward=self.forward,
+                by_clock=self.run.by_clock,
                 stratify=is_classifier and self.targets.n_outputs == 1,
                 seed=self.seed_for("validation"),
             )
@@ -152,6 +156,11 @@ class TrainingFold:
         rows, *parts = (with_share(each, share, self.run.seed) for each in (self.rows, *self.parts))
         parts = [part for part in parts if part.size]
         return TrainingFold(self.run, rows, self.number, parts=parts, forward=self.forward)
+
+    def on_clock(self, cv: Any) -> Any:
+        """For inner folds that need not test every row: what a mere number of them means."""
+        is_number = cv is None or isinstance(cv, Integral)
+        return WalkForward(cv or 5) if is_number and self.run.by_clock else cv
 
     def split(
         self, cv: Any, *, stratify: bool, purge: bool = True

@@ -29,13 +29,13 @@ from oocml.learners.base import Fit
 from oocml.learners.composite.branches import ByColumns, Union
 from oocml.learners.composite.pipelines import Chain, Resampling
 from oocml.learners.estimators import is_sampler
+from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.models.boosting.histogram import HistogramBoosting
 from oocml.learners.models.boosting.lightgbm import LightGBM
 from oocml.learners.models.boosting.xgboost import XGBoost
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.exact import classifiers, dummies, regressors
 from oocml.learners.models.forests import Forest
-from oocml.learners.models.in_memory import InMemory
 from oocml.learners.models.neural import SkorchTraining, refuse_bare_module
 from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
 from oocml.learners.models.optimum.glm import GeneralizedLinear

@@ -230,7 +230,9 @@ class DataLoader:
         loads = _after(loads, position.batch * budget.batch_size)
         size = budget.batch_size
         batcher = Batcher(size * self._batches_a_copy(source, budget))
-        with closing(prefetch(source, loads, plan, self.num_workers, self.worker_kind)) as buffers:
+        with closing(
+            prefetch(source, loads, plan, self.num_workers, self.worker_kind, position.epoch)
+        ) as buffers:
             for load, buffer in buffers:
                 order = np.arange(len(load.rows)) if load.order is None else load.order
                 for copied in batcher.feed(buffer, order):

@@ -20,10 +20,15 @@ _ITEMS_A_TASK = 64  # a thread cannot be interrupted, so a slow reader gets litt
 
 
 def prefetch(
-    source: Source, loads: Iterable[Load], plan: Plan, num_workers: int, worker_kind: str
+    source: Source,
+    loads: Iterable[Load],
+    plan: Plan,
+    num_workers: int,
+    worker_kind: str,
+    epoch: int = 0,
 ) -> Generator[tuple[Load, Batch], None, None]:
     """Each load with its buffer. However this ends, no worker outlives it."""
-    read: Callable[[Rows], Batch] = reusing_buffers(partial(read_noting_rows, source))
+    read: Callable[[Rows], Batch] = reusing_buffers(partial(read_noting_rows, source, epoch=epoch))
     if not num_workers:
         for load in loads:
             yield load, read(load.rows)
@@ -32,7 +37,7 @@ def prefetch(
         threads = ThreadPoolExecutor(num_workers, "oocml-read")
         stack.callback(threads.shutdown, cancel_futures=True)
         if worker_kind == "process":  # closed first, which frees the threads that wait on them
-            read = stack.enter_context(reading_in_processes(source, num_workers))
+            read = stack.enter_context(reading_in_processes(source, num_workers, epoch))
         ahead: deque[tuple[Load, list[Future[Batch]]]] = deque()
         loads = iter(loads)
         upcoming = next(loads, None)

@@ -34,7 +34,9 @@ _START = (
 
 
 @contextlib.contextmanager
-def reading_in_processes(source: Source, count: int) -> Iterator[Callable[[Rows], Batch]]:
+def reading_in_processes(
+    source: Source, count: int, epoch: int
+) -> Iterator[Callable[[Rows], Batch]]:
     """A function that reads rows in one of `count` processes. Threads may call it at once."""
     try:
         pickled_source = cloudpickle.dumps(source)
@@ -49,7 +51,7 @@ def reading_in_processes(source: Source, count: int) -> Iterator[Callable[[Rows]
         try:
             if not has_source:
                 _send(worker.stdin, pickled_source)
-            _send(worker.stdin, rows)
+            _send(worker.stdin, (rows, epoch))
             reply, frames = pickle.load(worker.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             worker.kill()
@@ -119,11 +121,11 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     pickled_source, source = inbox.get(), None
     while True:
-        rows = inbox.get()
+        rows, epoch = inbox.get()
         try:
             if source is None:
                 source, pickled_source = pickle.loads(pickled_source), b""
-            reply, frames = cloudpickle.dumps(read_noting_rows(source, rows)), None
+            reply, frames = cloudpickle.dumps(read_noting_rows(source, rows, epoch)), None
         except Exception as error:
             reply, frames = pickled_error(error), traceback.format_exc()
         sys.stdout.flush()

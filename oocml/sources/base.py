@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -162,13 +163,19 @@ class ReadNote(str):
     """The note that marks an error as raised by a read. The error keeps its own type."""
 
 
-def read_noting_rows(source: Source, rows: Rows) -> Batch:
+EPOCH: ContextVar[int] = ContextVar("epoch", default=0)  # of the read under way, for random maps
+
+
+def read_noting_rows(source: Source, rows: Rows, epoch: int = 0) -> Batch:
     """Read, and let an error say what was being read."""
+    outer = EPOCH.set(epoch)
     try:
         return source.read(rows)
     except Exception as error:
         error.add_note(ReadNote(f"Raised while reading {describe_rows(rows)} of {source!r}."))
         raise
+    finally:
+        EPOCH.reset(outer)
 
 
 def is_read_error(error: Exception) -> bool:

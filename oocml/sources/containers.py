@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -57,6 +57,12 @@ def as_source(data: Any) -> Source:
         from oocml.sources.arrays.hdf5.datasets import from_dataset
 
         return from_dataset(data)
+    if type(data).__module__.startswith("anndata.") and hasattr(data, "group"):  # a backed X
+        from oocml.sources.arrays.hdf5.anndata import open_group
+
+        return open_group(
+            data.group, cast(Any, as_source), f"AnnData:{data.group.name.lstrip('/')}"
+        )
     return _foreign(data)
 
 

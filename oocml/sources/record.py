@@ -12,7 +12,7 @@ from oocml.sources.base import Layout, Places, Source
 from oocml.sources.batches import Batch, Rows, keys, map_leaves, names, rebuild
 from oocml.sources.spec import Spec, abridge, find_key
 
-ROLES = ("X", "y", "sample_weight", "groups")
+ROLES = ("X", "y", "sample_weight", "groups", "time")
 
 
 def named(values: Mapping[str, Any]) -> Batch:

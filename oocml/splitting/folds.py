@@ -16,6 +16,7 @@ from oocml.sources.batches import to_numpy
 from oocml.splitting import groups, purging, series, splitters
 from oocml.splitting.rowsets import Fold, RowSet, from_indices
 from oocml.splitting.splitters import Population, Splitter
+from oocml.splitting.walk_forward import WalkForward
 from oocml.views.resampling import Resampled
 from oocml.views.selection import parse_index
 from oocml.views.view import ObsView
@@ -43,7 +44,7 @@ def draw_folds(
         for side, rows in zip(("training", "test"), fold, strict=True):
             if not rows.size:
                 raise ValueError(f"Fold {number} has no {side} rows. Use fewer or larger folds.")
-    if series.windows_in(source):
+    if series.windows_in(source) and not isinstance(cv, WalkForward):
         purging.check_time_order(folds, source)
         if purge:
             folds = [purging.purge(fold, source) for fold in folds]
@@ -92,6 +93,10 @@ def _as_splitter(cv: Any, population: Population, stratify: bool, seed: int) -> 
 
 
 def _foreign_pairs(cv: Any, source: Source, population: Population) -> Iterable[Any]:
+    if hasattr(cv, "get_metadata_routing") and cv.get_metadata_routing().consumes(
+        "split", ["groups"]
+    ):
+        population = population.grouped()
     y, ids = (
         None if field is None else to_numpy(load(field, np.arange(population.n)))
         for field in (population.y, population.groups)

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from oocml.sources.base import Source, blocks
-from oocml.sources.batches import Rows, deal
+import numpy as np
+from numpy.typing import NDArray
+
+from oocml.sources.base import Layout, Source, blocks
+from oocml.sources.batches import Batch, Rows, deal
+from oocml.sources.spec import Spec, spec_of
 from oocml.views.concatenation import Concatenated
 from oocml.views.selection import Selected
 from oocml.views.windows import Windows
@@ -32,18 +38,55 @@ def series_of(source: Source, rows: Rows) -> Rows:
             (firsts[n] for n in range(later) if _overlap(every[n], windows)), firsts[later]
         )
 
-    def number(node: Source, rows: Rows) -> Rows:
-        if isinstance(node, Windows):
-            return node.series_of(rows) + int(firsts[every.index(node)])
-        found = np.zeros(len(rows), np.int64)
-        if isinstance(node, Concatenated):
-            for part, places, within in deal(node.edges, rows):
-                found[places] = number(node.parts[part], within)
-            return found
-        links = (link for link in node.behind(rows) if windows_in(link.source))
-        return next((number(link.source, link.rows) for link in links), found)
+    return from_windows(source, rows, lambda w, own: w.series_of(own) + int(firsts[every.index(w)]))
 
-    return number(source, rows)
+
+def from_windows(source: Source, rows: Rows, ask: Callable[[Windows, Rows], Any]) -> NDArray[Any]:
+    """For each row, what `ask` says of the window behind it; 0 where there is none."""
+    if isinstance(source, Windows):
+        return np.asarray(ask(source, rows))
+    if isinstance(source, Concatenated) and len(rows):
+        shares = list(deal(source.edges, rows))
+        found = np.concatenate([from_windows(source.parts[n], own, ask) for n, _, own in shares])
+        return found[np.argsort(np.concatenate([places for _, places, _ in shares]))]
+    links = (link for link in source.behind(rows) if windows_in(link.source))
+    return next(
+        (from_windows(link.source, link.rows, ask) for link in links), np.zeros(len(rows), np.int64)
+    )
+
+
+class ByRow(Source):
+    """A value for each row, which is worked out from its number."""
+
+    has_header = False
+
+    def __init__(self, n: int, value_of: Callable[[Rows], Batch]) -> None:
+        self.n, self.value_of = n, value_of
+
+    def __len__(self) -> int:
+        return self.n
+
+    def read(self, rows: Rows) -> Batch:
+        return self.value_of(rows)
+
+    @property
+    def spec(self) -> Spec:
+        return spec_of(self.read(np.arange(1)))
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(64, self.n)
+
+
+def series_labels(source: Source) -> Source:
+    """Each window's series: as it was named, or else by number."""
+    if any(windows.labels is None for windows in windows_in(source)):
+        return ByRow(len(source), partial(series_of, source))
+    return ByRow(len(source), partial(from_windows, source, ask=_label))
+
+
+def _label(windows: Windows, rows: Rows) -> Any:
+    return windows.labels[windows.series_of(rows)]
 
 
 def _overlap(first: Windows, second: Windows) -> bool:

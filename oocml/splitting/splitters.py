@@ -6,7 +6,7 @@ import copy
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -26,17 +26,26 @@ from oocml.sources.batches import Rows, is_record, to_numpy
 from oocml.sources.containers import as_source
 from oocml.sources.spec import find_key
 from oocml.splitting.rowsets import Fold, Others, Span, from_indices, partition
+from oocml.splitting.series import count_series, series_labels
 from oocml.views.labels import Labels, check_present, read_labels
 from oocml.views.mapped import pick
 
 
 @dataclass
 class Population:
-    """All that a splitter may know of the data: its length, labels and groups."""
+    """All that a splitter may know of the data: its length, labels, groups and times."""
 
     n: int
     y: Source | None = None
     groups: Source | None = None
+    time: Source | None = None
+    source: Source | None = None  # for the series and the times of windows
+
+    def grouped(self) -> Population:
+        """Without groups, the series of windows stand for them."""
+        if self.groups is not None or self.source is None or count_series(self.source) < 2:
+            return self
+        return replace(self, groups=series_labels(self.source))
 
     @cached_property
     def labels(self) -> Labels:
@@ -57,6 +66,7 @@ class Splitter(BaseCrossValidator):
 
     n_splits: int
     uses_groups = False
+    may_split_groups = False  # so there is nothing to warn of
 
     @abstractmethod
     def _folds(self, population: Population) -> list[Fold]: ...
@@ -70,13 +80,13 @@ class Splitter(BaseCrossValidator):
                 f"There cannot be more folds than rows: n_splits={self.n_splits} for "
                 f"{population.n} rows. Use fewer folds."
             )
-        if population.groups is not None and not self.uses_groups:
+        if population.groups is not None and not (self.uses_groups or self.may_split_groups):
             warnings.warn(
                 f"The groups are ignored by {type(self).__name__}, so a group may fall on both "
                 "sides of a split. HashKFold and GroupKFold keep groups together.",
                 stacklevel=2,
             )
-        return self._folds(population)
+        return self._folds(population.grouped() if self.uses_groups else population)
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Rows, Rows]]:
         """The training and test indices of each fold. A view or loader may hold y and groups."""
@@ -90,7 +100,7 @@ class Splitter(BaseCrossValidator):
         for name, field in zip(("y", "groups"), fields, strict=True):
             if field is not None and len(field) != n:
                 raise ValueError(f"{name} needs a row for each of X's {n:,}; got {len(field):,}.")
-        folds = self._split(Population(n, *fields))
+        folds = self._split(Population(n, fields[0], fields[1], _field(source, "time"), source))
         return ((fold.train.indices(), fold.test.indices()) for fold in folds)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 from oocml.sources.base import Source, blocks
 from oocml.sources.batches import Rows
 from oocml.splitting import purging, series
+from oocml.splitting.clock import Clock
 from oocml.splitting.rowsets import Bits, Fold, RowSet, Span
 from oocml.splitting.splitters import Population
 from oocml.splitting.subsets import Within, random_subsets
+from oocml.splitting.walk_forward import latest_by_clock
 from oocml.views.labels import Labels, read_labels
 
 
@@ -27,11 +29,14 @@ def hold_out(
     population: Population,
     *,
     forward: bool,
+    by_clock: bool,
     stratify: bool,
     seed: int,
 ) -> Fold:
     """The latest rows where time matters, whole groups where there are any, or else a sample."""
     size, windows = math.ceil(fraction * rows.size), series.windows_in(source)
+    if by_clock:
+        return latest_by_clock(rows, size, Clock(source, population.time))
     by_time = forward or (windows and population.groups is None)
     if by_time and series.are_stacked(source):
         held: RowSet = Within(rows, _tail_of_each_series(rows, fraction, source))

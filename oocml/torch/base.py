@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, assert_all_finite
 from threadpoolctl import ThreadpoolController
@@ -21,14 +21,16 @@ from oocml.arguments import check_choice, check_count, draw_seed
 from oocml.evaluation.run import auto_epochs
 from oocml.learners.models.neural import Neural
 from oocml.learners.models.torch_random import RandomStream
-from oocml.loading.devices import find_device, send
+from oocml.loading.devices import find_device, is_available, send
 from oocml.sources.batches import is_record, n_rows, take, to_numpy
+from oocml.torch.copying import after_pickling, copy_module, for_pickling
 from oocml.torch.inputs import Inputs, ToDevice, columns_of, gather, prepare
 from oocml.torch.memory import advice_on_memory
-from oocml.torch.network import Network, Snapshot, copy_module
+from oocml.torch.network import Network, Snapshot, is_one_cycle
 from oocml.torch.objectives import Objective
 
-_ROUTED = ("module__", "optimizer__", "scheduler__")
+_ROUTED = ("module__", "loss__", "optimizer__", "scheduler__")
+_LATER_OPTIONS = ("class_weight", "max_grad_norm")  # which pickles of the first release lack
 _AUTO_STEP = 128
 _STEPS_A_CALL = 64  # in `fit`, which so holds no shuffled copy of all of X
 
@@ -36,6 +38,10 @@ _STEPS_A_CALL = 64  # in `fit`, which so holds no shuffled copy of all of X
 class TorchEstimator(Neural, BaseEstimator):
     _state: Network | Snapshot | None = None
     _fold = 0  # picks from a list of devices
+    _joined: tuple[Any, torch.device] | None = None  # `device`, and what it meant to the caller
+    _n_steps: int | None = None  # in all of training, where that is known
+    class_weight: Any = None
+    max_grad_norm: float | None = None
 
     def __init__(
         self,
@@ -47,7 +53,9 @@ class TorchEstimator(Neural, BaseEstimator):
         scheduler: Callable[..., Any] | None = None,
         batch_size: int | Literal["auto"] = "auto",
         epochs: int | Literal["auto"] = "auto",
-        augment: Callable[[Any], Any] | None = None,
+        augment: Callable[..., Any] | None = None,
+        class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
+        max_grad_norm: float | None = None,
         device: str | torch.device | Sequence[str | torch.device] = "auto",
         amp: bool | Literal["bfloat16", "float16"] = False,
         compile: bool | Mapping[str, Any] = False,  # noqa: A002
@@ -63,6 +71,8 @@ class TorchEstimator(Neural, BaseEstimator):
         self.batch_size = batch_size
         self.epochs = epochs
         self.augment = augment
+        self.class_weight = class_weight
+        self.max_grad_norm = max_grad_norm
         self.device = device
         self.amp = amp
         self.compile = compile
@@ -89,6 +99,8 @@ class TorchEstimator(Neural, BaseEstimator):
     def _options(self, part: str) -> dict[str, Any]:
         prefix = f"{part}__"
         own = {"lr": self.lr} if part == "optimizer" and self.lr is not None else {}
+        if part == "scheduler" and is_one_cycle(self.scheduler) and self.lr is not None:
+            own = {} if "max_lr" in getattr(self.scheduler, "keywords", ()) else {"max_lr": self.lr}
         return own | {k[len(prefix) :]: v for k, v in vars(self).items() if k.startswith(prefix)}
 
     def _check_options(self) -> None:
@@ -102,6 +114,12 @@ class TorchEstimator(Neural, BaseEstimator):
         _check_call("module", module, 0, self)
         _check_call("optimizer", self.optimizer or torch.optim.Adam, 1, self)
         _check_call("scheduler", self.scheduler, 1, self)
+        if self._options("loss"):
+            _check_call("loss", self.loss, 0 if isinstance(self.loss, type) else 2, self)
+        if self.class_weight is not None and not is_classifier(self):
+            raise ValueError("A regressor has no classes, so it takes no class_weight. Remove it.")
+        if not (self.max_grad_norm is None or self.max_grad_norm > 0):
+            raise ValueError(f"max_grad_norm is above 0, or None; got {self.max_grad_norm!r}.")
         for name in ("batch_size", "epochs"):
             if getattr(self, name) != "auto":
                 check_count(name, getattr(self, name), also='"auto"')
@@ -122,7 +140,41 @@ class TorchEstimator(Neural, BaseEstimator):
     def _join_fold(self, number: int) -> ToDevice:
         self._fold = number
         devices = self._devices()
-        return ToDevice(devices[number % len(devices)])
+        self._joined = self.device, devices[number % len(devices)]
+        return ToDevice(self._joined[1])
+
+    @property
+    def _device(self) -> torch.device:
+        """The current CUDA device differs between threads, so a scan's choice is kept."""
+        if self._joined and self._joined[0] == self.device and is_available(self._joined[1]):
+            return self._joined[1]
+        devices = self._devices()
+        return devices[self._fold % len(devices)]
+
+    def _expect(self, n_rows: int, batch_rows: int, epochs: int) -> None:
+        whole, rest = divmod(n_rows, batch_rows)
+        steps = whole * -(-batch_rows // self._step_rows) + -(-rest // self._step_rows)
+        self._n_steps = epochs * steps
+
+    @property
+    def _loss(self) -> Any:
+        if self.loss is None or not (options := self._options("loss")):
+            return self.loss
+        return (
+            self.loss(**options) if isinstance(self.loss, type) else partial(self.loss, **options)
+        )
+
+    def _scheduler(self) -> Callable[..., Any] | None:
+        options = self._options("scheduler")
+        given = {*options, *getattr(self.scheduler, "keywords", ())}
+        if is_one_cycle(self.scheduler) and not given & {"total_steps", "steps_per_epoch"}:
+            if self._n_steps is None:
+                raise ValueError(
+                    "OneCycleLR needs the number of steps, which partial_fit cannot know. Pass "
+                    "scheduler__total_steps, or train with fit or one of oocml's functions."
+                )
+            options["total_steps"] = self._n_steps
+        return self.scheduler and partial(self.scheduler, **options)
 
     @property
     def _step_rows(self) -> int:
@@ -131,18 +183,18 @@ class TorchEstimator(Neural, BaseEstimator):
     def _begin(self, X: Any, objective: Objective, n_outputs: int) -> None:
         """Build the module under the seed, and with it all that trains it."""
         self._check_options()
-        random, device = RandomStream(draw_seed(self.random_state)), self._join_fold(self._fold)
-        with random.turn(device.device):
+        random, device = RandomStream(draw_seed(self.random_state)), self._device
+        with random.turn(device):
             module = self._build(n_outputs)
-        scheduler = self.scheduler and partial(self.scheduler, **self._options("scheduler"))
         self._state = Snapshot(  # the network copies it, so the user's module is never changed
             nn.ModuleDict({"module": module, "objective": objective}),
             partial(self.optimizer or torch.optim.Adam, **self._options("optimizer")),
-            scheduler,
+            self._scheduler(),
             self.amp,
             self.compile,
-            device.device,
+            device,
             random,
+            max_grad_norm=self.max_grad_norm,
         )
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
@@ -182,6 +234,9 @@ class TorchEstimator(Neural, BaseEstimator):
         with ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
+            if torch.get_default_device().type != "cpu":
+                state = self._state
+                stack.enter_context(self._device if state is None else state.device)
             if self.n_threads not in (None, torch.get_num_threads()):
                 stack.enter_context(_openmp().limit(limits=self.n_threads))
             yield
@@ -200,8 +255,22 @@ class TorchEstimator(Neural, BaseEstimator):
         with advice_on_memory(network.device, self._step_rows):
             inputs = self._inputs(X)
             weights = _checked_weights(len(inputs), target, sample_weight)
+            if (by_class := self._class_weights(target)) is not None:
+                weights = by_class if weights is None else by_class * weights
             y, weights = send((target, weights), network.device)
             network.learn(inputs, y, weights, self._step_rows, self.augment)
+
+    def _class_weights(self, target: NDArray[Any]) -> NDArray[Any] | None:
+        return None
+
+    def _epochs_in_memory(self, n_rows: int) -> int:
+        return auto_epochs(n_rows) if self.epochs == "auto" else self.epochs
+
+    def _expect_in_memory(self, n_rows: int) -> None:
+        self._check_options()
+        self._expect(
+            n_rows, _STEPS_A_CALL * self._step_rows, self._epochs_in_memory(max(1, n_rows))
+        )
 
     def _learn_epochs(self, X: Any, target: NDArray[Any], sample_weight: Any) -> None:
         values, network = gather(X), self._network
@@ -209,9 +278,9 @@ class TorchEstimator(Neural, BaseEstimator):
         weights = _checked_weights(n, target, sample_weight)
         if weights is not None and not weights.any():
             raise ValueError("There is nothing to learn from: every sample_weight is zero.")
-        for _ in range(auto_epochs(n) if self.epochs == "auto" else self.epochs):
+        for _ in range(self._epochs_in_memory(n)):
             with network.random.turn(network.device):
-                order = torch.randperm(n).numpy()
+                order = torch.randperm(n, device="cpu").numpy()
             for rows in np.split(order, range(size, n, size)):
                 part = None if weights is None else weights[rows]
                 self._learn(take(values, rows), target[rows], part)
@@ -269,8 +338,14 @@ class TorchEstimator(Neural, BaseEstimator):
                 state["_state"] = self._state.snapshot()
             for name in ("module", "loss"):
                 if isinstance(state[name], nn.Module):
-                    state[name] = copy_module(state[name]).cpu()
-        return state
+                    state[name] = for_pickling(copy_module(state[name]).cpu())
+        return {k: v for k, v in state.items() if v is not None or k not in _LATER_OPTIONS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for part in (self.module, self.loss):
+            if isinstance(part, nn.Module):
+                after_pickling(part)
 
 
 def _perceptron(n_outputs: int, /, hidden: int = 100) -> nn.Module:

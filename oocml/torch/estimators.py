@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy.typing import NDArray
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, assert_all_finite
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from torch import nn
 
+from oocml.learners.estimators import replacing
 from oocml.sources.batches import to_numpy
 from oocml.torch.base import TorchEstimator
 from oocml.torch.objectives import Classes, Labels, Values
@@ -41,13 +44,19 @@ class TorchClassifier(ClassifierMixin, TorchEstimator):
         A class or function of the module's parameters, by default Adam; and its learning rate, by
         default the optimizer's own.
     scheduler
-        A class or function of the optimizer. It steps after each epoch.
+        A class or function of the optimizer. It steps after each epoch. `OneCycleLR` steps with the
+        optimizer, and is told the number of steps.
     batch_size
         Rows in a step, into which each batch is cut. "auto" is 128.
     epochs
         Passes that `fit` makes in memory. "auto" is `ceil(1,000,000 / n_obs)`, at most 50.
     augment
-        A function from the X of a training step, as tensors on the device, to another.
+        A function from the X of a training step, as tensors on the device, to another. One of two
+        arguments takes and returns X and y, with classes as one-hot floats, as mixup needs.
+    class_weight
+        A dict of weights for the rows of each class, or "balanced".
+    max_grad_norm
+        Before each step, scale the gradients down to this norm if theirs is larger.
     device
         "auto", "cpu", "mps", "cuda", "cuda:1" and so on; or a list to spread the folds over.
     amp
@@ -58,7 +67,7 @@ class TorchClassifier(ClassifierMixin, TorchEstimator):
         CPU threads of this model. By default torch's own number, which is one in a scan.
     random_state
         The seed of this model's own random stream, for initial weights, dropout and `augment`.
-    module__*, optimizer__*, scheduler__*
+    module__*, loss__*, optimizer__*, scheduler__*
         Arguments for those parts.
 
     Attributes
@@ -70,7 +79,14 @@ class TorchClassifier(ClassifierMixin, TorchEstimator):
         """Train afresh on data in memory, for `epochs` shuffled passes."""
         y = _labels(y)
         check_classification_targets(y)
-        with self._working():
+        self._expect_in_memory(len(y))
+        weights = self.class_weight
+        if weights == "balanced" and y.ndim == 1:
+            classes = np.unique(y)
+            weights = dict(
+                zip(classes, compute_class_weight(weights, classes=classes, y=y), strict=True)
+            )
+        with self._working(), replacing(self, class_weight=weights):
             self._begin_with(X, y, np.unique(y) if y.ndim == 1 else None)
             self._learn_epochs(X, self._encode(y), sample_weight)
         return self
@@ -95,7 +111,7 @@ class TorchClassifier(ClassifierMixin, TorchEstimator):
         self._multilabel = y.ndim == 2
         self.classes_ = np.arange(y.shape[1]) if self._multilabel else np.unique(to_numpy(classes))
         k = len(self.classes_)
-        self._begin(X, Labels(self.loss, (k,)) if self._multilabel else Classes(self.loss, k), k)
+        self._begin(X, Labels(self._loss, (k,)) if self._multilabel else Classes(self._loss, k), k)
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -105,6 +121,22 @@ class TorchClassifier(ClassifierMixin, TorchEstimator):
                 "The module must give logits, but BCELoss takes probabilities. Use "
                 "nn.BCEWithLogitsLoss, and end the module before its sigmoid."
             )
+
+    def _class_weights(self, target: NDArray[Any]) -> NDArray[Any] | None:
+        if self.class_weight is None:
+            return None
+        if self._multilabel or not isinstance(self.class_weight, Mapping):
+            raise ValueError(
+                f"class_weight is for one label a row, and is a dict, or outside partial_fit "
+                f'"balanced"; got {self.class_weight!r}. For several labels, use loss__pos_weight.'
+            )
+        if unknown := self.class_weight.keys() - set(self.classes_.tolist()):
+            raise ValueError(
+                f"class_weight names {unknown.pop()!r}, which is not among the classes "
+                f"{self.classes_!s:.80}. Correct it."
+            )
+        weights = [self.class_weight.get(label, 1) for label in self.classes_.tolist()]
+        return np.array(weights, float).take(target)
 
     def _build(self, n_outputs: int) -> nn.Module:
         module = last = super()._build(n_outputs)
@@ -162,7 +194,8 @@ class TorchRegressor(RegressorMixin, TorchEstimator):
     """A regressor that trains a torch module. Its parameters are those of `TorchClassifier`.
 
     The module gives a value for each of y's, and predictions have y's shape. The default loss is
-    the mean squared error.
+    the mean squared error. With a loss of your own, the module may give any other shape, which
+    predictions then have.
 
     >>> from torch import nn
     >>> X = np.random.default_rng(0).normal(size=(500, 3))
@@ -174,6 +207,7 @@ class TorchRegressor(RegressorMixin, TorchEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train afresh on data in memory, for `epochs` shuffled passes."""
         y = _values(y)
+        self._expect_in_memory(len(y))
         with self._working():
             self._begin_with(X, y)
             self._learn_epochs(X, y, sample_weight)
@@ -195,7 +229,7 @@ class TorchRegressor(RegressorMixin, TorchEstimator):
 
     def _begin_with(self, X: Any, y: NDArray[Any]) -> None:
         self._shape = y.shape[1:]
-        self._begin(X, Values(self.loss, self._shape), math.prod(self._shape))
+        self._begin(X, Values(self._loss, self._shape), math.prod(self._shape))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The module's outputs, in the shape of y."""

@@ -130,6 +130,10 @@ class ToDevice(Step):
     name = "the copy to the device"
     row_bytes = 0.0  # it needs no trial on a few rows
 
+    @property
+    def needs_one_thread(self) -> bool:  # type: ignore[override]
+        return self.device.type == "mps"  # which crashes when two threads use it
+
     def __call__(self, X: Batch) -> Inputs:
         # A run may be resumed on a machine that lacks the device.
         device = self.device if is_available(self.device) else torch.device("cpu")

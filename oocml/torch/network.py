@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,38 +19,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from oocml.learners.models.torch_random import RandomStream, unlocked_work, wait_for_unlocked_work
 from oocml.loading.devices import is_available
 from oocml.sources.batches import Batch, is_record
+from oocml.torch.copying import after_pickling, copy_module, copy_to_host, for_pickling
 from oocml.torch.inputs import Inputs
 from oocml.torch.objectives import Objective
 
 _VERSION = 1
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _EVERY_STEP = (lr_scheduler.OneCycleLR, lr_scheduler.CyclicLR)
-
-M = TypeVar("M", bound=nn.Module)
-
-
-def copy_module(module: M) -> M:
-    """A deep copy, also of a module that keeps results of its last forward pass."""
-    results = {
-        id(value): value.detach().clone()
-        for layer in module.modules()
-        for kept in vars(layer).values()
-        for value in _tensors(kept)
-        if not value.is_leaf
-    }
-    return copy.deepcopy(module, results)
+_n_compiled = 0
+_SHAPES_A_MODEL = 8  # as many as torch compiles of one function by default
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(each)
-
-
-def _copy_to_host(state: Any) -> Any:
-    return copy.deepcopy(state, {id(t): t.detach().to("cpu", copy=True) for t in _tensors(state)})
+def is_one_cycle(scheduler: Any) -> bool:
+    kind = getattr(scheduler, "func", scheduler)
+    return isinstance(kind, type) and issubclass(kind, lr_scheduler.OneCycleLR)
 
 
 @dataclass(frozen=True)
@@ -68,6 +51,7 @@ class Snapshot:
     random: RandomStream
     states: Mapping[str, Any] = field(default_factory=dict)
     version: int = _VERSION
+    max_grad_norm: float | None = None
 
 
 @dataclass
@@ -87,6 +71,8 @@ class MeanLoss:
 class Network:
     """A snapshot brought to life on its device, or on the CPU if that device is not there."""
 
+    scheduler: Any = None
+
     def __init__(self, start: Snapshot) -> None:
         if start.version > _VERSION:
             raise ValueError(
@@ -95,7 +81,7 @@ class Network:
             )
         self.device = start.device if is_available(start.device) else torch.device("cpu")
         self.random = copy.deepcopy(start.random)
-        self.parts = copy_module(start.parts).to(self.device).eval()
+        self.parts = after_pickling(copy_module(start.parts)).to(self.device).eval()
         self.settings = replace(start, parts=nn.ModuleDict(), states={}, device=self.device)
         self.module: nn.Module = self.parts["module"]
         self.objective: Objective = self.parts["objective"]  # type: ignore[assignment]
@@ -104,10 +90,8 @@ class Network:
         self.embeds = any(
             isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in self.module.modules()
         )
-        self.optimizer = start.make_optimizer(self.parts.parameters())
-        self.scheduler = start.make_scheduler(self.optimizer) if start.make_scheduler else None
         self.half = _half_precision(start.amp, self.device)
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.half == torch.float16)
+        self.scaler = _gradient_scaler(self.half, self.device)
         self.compiled = _compile(self.module, start.compile) if start.compile else None
         self.spreads: bool | None = None  # whether forward takes X's fields as its arguments
         self.full_step: int | None = None
@@ -116,7 +100,18 @@ class Network:
         if start.states:
             self._restore(copy.deepcopy(start.states))
 
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        """Made after the first forward pass, since some need the shapes of lazy parameters."""
+        optimizer = self.settings.make_optimizer(self.parts.parameters())
+        make_scheduler = self.settings.make_scheduler
+        self.scheduler = make_scheduler(optimizer) if make_scheduler else None
+        return optimizer
+
     def snapshot(self) -> Snapshot:
+        random, parts = copy.deepcopy(self.random), for_pickling(copy_module(self.parts).cpu())
+        if "optimizer" not in vars(self):
+            return replace(self.settings, parts=parts, random=random)
         states = {
             "scheduler": self.scheduler and self.scheduler.state_dict(),
             "optimizer": self.optimizer.state_dict(),
@@ -124,17 +119,13 @@ class Network:
             "losses": [(each.total, each.rows) for each in (self.last_loss, self.epoch_loss)],
             "steps": (self.full_step, self.updates_in_turn),
         }
-        return replace(
-            self.settings,
-            parts=copy_module(self.parts).cpu(),
-            random=copy.deepcopy(self.random),
-            states=_copy_to_host(states),
-        )
+        return replace(self.settings, parts=parts, random=random, states=copy_to_host(states))
 
     def _restore(self, states: Mapping[str, Any]) -> None:
+        optimizer = self.optimizer
         if self.scheduler is not None:
             self.scheduler.load_state_dict(states["scheduler"])
-        self.optimizer.load_state_dict(states["optimizer"])
+        optimizer.load_state_dict(states["optimizer"])
         if states["scaler"]:
             self.scaler.load_state_dict(states["scaler"])
         self.last_loss, self.epoch_loss = (MeanLoss(*each) for each in states["losses"])
@@ -160,7 +151,7 @@ class Network:
                 losses.add(loss.detach().float() * len(y), len(y))
         finally:
             self.parts.eval()
-            self.optimizer.zero_grad()  # frees the gradients, of which many models would hold a set
+            self.parts.zero_grad()  # frees the gradients, of which many models would hold a set
         self.last_loss = losses
         self.epoch_loss.add(losses.total, losses.rows)
 
@@ -168,25 +159,39 @@ class Network:
         # A short step runs eagerly, so that its shape costs no compilation.
         is_full = len(y) == self.full_step
         module = self.compiled if self.compiled is not None and is_full else self.module
-        self.optimizer.zero_grad()
         with ExitStack() as turn, ExitStack() as rest:
             rest.enter_context(self._precision(None))  # whatever the caller has set
             turn.enter_context(self.random.turn(self.device))
             if module is self.compiled:  # compiling sets flags that change optimizers on any thread
                 wait_for_unlocked_work()
-            X = X if augment is None else augment(X)
+                rest.enter_context(_room_to_compile())
+            X, y = self._augmented(X, y, augment)
             with self._precision(self.half):
                 loss: Tensor = self.objective(self._forward(module, X, len(y)), y, weights)
             torch.clear_autocast_cache()  # inside the caller's autocast it would keep old weights
+            self.optimizer.zero_grad()
             if self.updates_in_turn is False:
                 rest.enter_context(unlocked_work())
                 turn.close()  # the rest draws no random numbers, so other models need not wait
             self._backward(self.scaler.scale(loss))
+            if (most := self.settings.max_grad_norm) is not None:
+                self.scaler.unscale_(self.optimizer)
+                nn.utils.clip_grad_norm_(self.parts.parameters(), most)
             self.scaler.step(self.optimizer)
             self.scaler.update()
-        if isinstance(self.scheduler, _EVERY_STEP):
+        if isinstance(self.scheduler, _EVERY_STEP) and not _has_ended(self.scheduler):
             self.scheduler.step()
         return loss
+
+    def _augmented(self, X: Batch, y: Tensor, augment: Any) -> tuple[Batch, Tensor]:
+        if augment is None or not _takes_y(augment):
+            return X if augment is None else augment(X), y
+        changed = augment(X, self.objective.mixable(y, self.dtype))
+        if not (isinstance(changed, tuple | list) and len(changed) == 2):
+            raise TypeError(
+                f"An augment that takes X and y returns both; got {type(changed).__name__}."
+            )
+        return changed[0], changed[1]
 
     def _backward(self, loss: Any) -> None:
         if self.updates_in_turn is None:
@@ -274,7 +279,59 @@ def _half_precision(amp: bool | str, device: torch.device) -> torch.dtype | None
     return getattr(torch, amp) if amp else None
 
 
+def _takes_y(augment: Any) -> bool:
+    """Whether it needs a second argument."""
+    function = augment.forward if isinstance(augment, nn.Module) else augment
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return True
+    except ValueError:  # torch's built-in functions have no signature
+        pass
+    return False
+
+
+def _has_ended(scheduler: Any) -> bool:
+    """Batches that were cut to save memory add steps, for which the last rate then holds."""
+    return (
+        isinstance(scheduler, lr_scheduler.OneCycleLR)
+        and scheduler.last_epoch >= scheduler.total_steps
+    )
+
+
+def _gradient_scaler(half: torch.dtype | None, device: torch.device) -> torch.amp.GradScaler:
+    if half is not None and device.type == "mps":
+        _check_amp_on_mps(half, device)
+    return torch.amp.GradScaler(device.type, enabled=half == torch.float16)
+
+
+def _check_amp_on_mps(half: torch.dtype, device: torch.device) -> None:
+    try:
+        weight = torch.ones(1, device=device, requires_grad=True)
+        scaler = torch.amp.GradScaler(device.type, enabled=half == torch.float16)
+        with torch.autocast(device.type, half):
+            scaler.scale(weight.sum()).backward()  # type: ignore[no-untyped-call]
+        scaler.step(torch.optim.SGD([weight]))
+    except (TypeError, RuntimeError) as error:
+        raise ValueError(
+            f"torch {torch.__version__} cannot train in {half} on MPS ({error}). Use amp=False, or "
+            "upgrade torch."
+        ) from error
+
+
+def _room_to_compile() -> AbstractContextManager[Any]:
+    """torch counts the shapes of all modules of a class together, and stops compiling at a few."""
+    config, needed = torch._dynamo.config, _SHAPES_A_MODEL * _n_compiled
+    limits = ("cache_size_limit", "accumulated_cache_size_limit")
+    patch: AbstractContextManager[Any] = config.patch(
+        {n: max(getattr(config, n), needed) for n in limits}
+    )
+    return patch
+
+
 def _compile(module: nn.Module, options: Any) -> Callable[..., Any]:
+    global _n_compiled
+    _n_compiled += 1
     # With torch's own random numbers, dropout is the same whether or not a step was compiled.
     usual = {"options": {"fallback_random": True}}
     options = {"dynamic": False, **(usual if options is True else options)}

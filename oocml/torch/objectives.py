@@ -6,6 +6,7 @@ import copy
 import inspect
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,6 +31,10 @@ class Objective(nn.Module):
     def typed(self, target: Tensor, output: Tensor) -> Tensor:
         return target.to(torch.promote_types(output.dtype, torch.float32), copy=True)
 
+    def mixable(self, target: Tensor, dtype: torch.dtype) -> Tensor:
+        """A copy of the target in which rows can be averaged."""
+        return target.to(dtype, copy=True)
+
     def forward(self, output: Tensor, target: Tensor, weights: Tensor | None) -> Tensor:
         output = self.shaped(output)
         loss = self.usual_loss(output) if self.loss is None else self.loss
@@ -52,7 +57,9 @@ def _unreduced(loss: Any) -> Any:
     if hasattr(loss, "reduction"):
         loss = copy.copy(loss)
         loss.reduction = "none"
-    elif inspect.isfunction(loss) and "reduction" in inspect.signature(loss).parameters:
+    elif (
+        inspect.isfunction(loss) or isinstance(loss, partial)
+    ) and "reduction" in inspect.signature(loss).parameters:
         return lambda output, target: loss(output, target, reduction="none")
     return loss
 
@@ -81,7 +88,12 @@ class Classes(Objective):
         return functional.cross_entropy
 
     def typed(self, target: Tensor, output: Tensor) -> Tensor:
-        return super().typed(target, output) if output.ndim == 1 else target.clone()
+        if output.ndim > 1:
+            return target.clone()
+        return super().typed(target[:, 1] if target.ndim == 2 else target, output)
+
+    def mixable(self, target: Tensor, dtype: torch.dtype) -> Tensor:
+        return functional.one_hot(target, self.n_classes).to(dtype)
 
 
 class Values(Objective):
@@ -94,6 +106,8 @@ class Values(Objective):
     def shaped(self, output: Tensor) -> Tensor:
         given, wanted = ([n for n in shape if n != 1] for shape in (output.shape[1:], self.shape))
         if given != wanted and given != [math.prod(wanted)]:
+            if self.takes_any_shape():
+                return output
             raise ValueError(
                 f"The module must give a value for each of y's, which has the shape "
                 f"{(len(output), *self.shape)}, but its output has {tuple(output.shape)}. End it "
@@ -101,12 +115,20 @@ class Values(Objective):
             )
         return output.reshape(len(output), *self.shape)
 
+    def takes_any_shape(self) -> bool:
+        """A loss of the user's own may take a mean and a variance, say. torch's would broadcast."""
+        loss = getattr(self.loss, "func", self.loss)
+        return loss is not None and not str(getattr(loss, "__module__", "")).startswith("torch.")
+
     def usual_loss(self, output: Tensor) -> Callable[..., Tensor]:
         return functional.mse_loss
 
 
 class Labels(Values):
     """Any number of labels a row: a logit for each."""
+
+    def takes_any_shape(self) -> bool:
+        return False
 
     def usual_loss(self, output: Tensor) -> Callable[..., Tensor]:
         return functional.binary_cross_entropy_with_logits

@@ -23,10 +23,12 @@ def open_catalog(
     """X may go unnamed if only one array is left for it, and so may a lone `table`."""
     if table is not None:
         return open_array(_find(catalog, "table", table), roles)
+    if "X" not in roles and catalog.usual_X:
+        roles = {"X": catalog.usual_X, **roles}
     named = {role: catalog.get(name) for role, name in roles.items() if isinstance(name, str)}
     if all(array is None for array in named.values()) and len(names := catalog.names()) == 1:
         array = _find(catalog, "X", names[0])
-        if array.dtype.names or names == [""]:
+        if _record_names(array) or names == [""]:
             return open_array(array, roles)
     if "X" not in roles:
         taken = {str(name).strip("/").casefold() for name in roles.values()}
@@ -42,7 +44,7 @@ def open_catalog(
     found: dict[str, Source] = {}
     for role, name in roles.items():
         array = _find(catalog, role, name) if (known := named.get(role)) is None else known
-        is_vector = role != "X" and not catalog.has_vectors and array.shape[1:] == (1,)
+        is_vector = role != "X" and not catalog.has_vectors and array.spec.shape == (1,)
         found[role] = Mapped(array, np.ravel) if is_vector else open_array(array, {})["X"]
     return found
 
@@ -51,7 +53,7 @@ def _listing(catalog: Catalog) -> str:
     return abridge([repr(name) for name in catalog.names()]) or "none"
 
 
-def _find(catalog: Catalog, role: str, name: Any) -> Sliced:
+def _find(catalog: Catalog, role: str, name: Any) -> Source:
     if not isinstance(name, str):
         raise TypeError(
             f"In {catalog}, {role} is the name of one dataset; got {name!r}. To choose columns of "
@@ -68,10 +70,13 @@ def _find(catalog: Catalog, role: str, name: Any) -> Sliced:
     return array
 
 
-def open_array(array: Sliced, roles: Mapping[str, Any]) -> dict[str, Source]:
+def _record_names(array: Source) -> tuple[str, ...]:
+    return array.dtype.names or () if isinstance(array, Sliced) and len(array.shape) == 1 else ()
+
+
+def open_array(array: Source, roles: Mapping[str, Any]) -> dict[str, Source]:
     """An array of flat records is a table, and roles name its columns."""
-    names = array.dtype.names if len(array.shape) == 1 else None
-    if not names:
+    if not (names := _record_names(array)):
         if roles:
             raise ValueError(
                 f"{array!r} is one unnamed array, so it takes no {' or '.join(roles)}. Pair files "
@@ -80,7 +85,7 @@ def open_array(array: Sliced, roles: Mapping[str, Any]) -> dict[str, Source]:
         return {"X": array}
     found: dict[str, Source] = {}
     for role, chosen in assign(roles, names, (), array).items():
-        kinds = [array.dtype[name] for name in ([] if isinstance(chosen, str) else chosen)]
+        kinds = [array.spec.dtype[name] for name in ([] if isinstance(chosen, str) else chosen)]
         is_flat = not any(kind.shape or kind.names for kind in kinds)
         if not is_flat and roles:
             raise ValueError(

@@ -26,6 +26,7 @@ def from_batches(
     y: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
+    time: Any = None,
     scratch: str | os.PathLike[str] | None = None,
 ) -> ObsView:
     """A view of rows that can only be iterated. They are written to scratch now, once.
@@ -40,7 +41,7 @@ def from_batches(
         A database cursor; another library's table or query, as `ObsView` takes; or an iterable of
         arrays, sparse matrices, lists, pandas or polars frames or Arrow batches, or of tuples or
         dicts of those. A column's type is the one that holds all of it.
-    X, y, sample_weight, groups
+    X, y, sample_weight, groups, time
         For a cursor or for tables, the columns that play each role, as in `open`.
     scratch
         The folder for the rows, which are removed with the last view of them.
@@ -48,7 +49,7 @@ def from_batches(
     from oocml.sources.tables.foreign import open_foreign
     from oocml.sources.tables.spooled import Spool
 
-    given = zip(ROLES, (X, y, sample_weight, groups), strict=True)
+    given = zip(ROLES, (X, y, sample_weight, groups, time), strict=True)
     roles = {role: name for role, name in given if name is not None}
     place = folders.choose(None if scratch is None else folders.check_folder("scratch", scratch))
     if is_foreign(batches):

@@ -6,14 +6,17 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
-from oocml.sources.base import Derived, Layout, Source, load, spread
+from oocml.sources.base import EPOCH, Derived, Layout, Source, load, spread
 from oocml.sources.batches import (
     Batch,
     Deferred,
     Rows,
+    concat,
+    cut,
     is_deferred,
     is_pandas,
     is_record,
@@ -53,9 +56,9 @@ class Mapped(Derived):
             return self._survey[2]
         return _apply(self._checked, self.base.read(rows))
 
-    def _call(self, batch: Batch) -> Batch:
+    def _call(self, batch: Batch, *arguments: Any) -> Batch:
         given = n_rows(batch)
-        result = self.fn(batch if self.on is None else batch[self.on])
+        result = self.fn(batch if self.on is None else batch[self.on], *arguments)
         result = map_leaves(lambda leaf: leaf.tocsr() if is_sparse(leaf) else leaf, result)
         spec_of(result)  # refuses what is no batch
         for returned in map(n_rows, leaves(result)):
@@ -105,7 +108,7 @@ class Mapped(Derived):
         base = self.base.only(wanted)
         if self.on not in wanted:
             return base
-        return self if base is self.base else Mapped(base, self.fn, self.on)
+        return self if base is self.base else self._over(base)
 
     def with_columns(self, names: Sequence[Hashable]) -> Source:
         if self.on is None:  # the function may use any column
@@ -114,10 +117,44 @@ class Mapped(Derived):
             names = [*names, self.on]
         elif self.on == find_key(self.structure, "X"):
             return self
-        return Mapped(self.base.with_columns(names), self.fn, self.on)
+        return self._over(self.base.with_columns(names))
+
+    def _over(self, base: Source) -> Source:
+        return Mapped(base, self.fn, self.on)
 
     def __repr__(self) -> str:
         return f"{self.base!r}.map({self.name}{'' if self.on is None else f', on={self.on!r}'})"
+
+
+class RandomlyMapped(Mapped):
+    """Each row has a generator of its own, so its draws do not depend on how rows are read."""
+
+    def __init__(self, base: Source, fn: Any, on: Hashable, seed: int) -> None:
+        super().__init__(base, fn, on)
+        self.seed = seed
+
+    def read(self, rows: Rows) -> Batch:
+        if not len(rows):
+            return self._survey[2]
+        batch, epoch = self.base.read(rows), EPOCH.get()
+
+        def build(places: Rows) -> Batch:
+            result = self._call(take(batch, places), rows[places], epoch)
+            check_batch(self.spec, result, f"Make {self.name} return one type for all rows.")
+            return result
+
+        return Deferred(len(rows), build) if is_deferred(batch) else build(np.arange(len(rows)))
+
+    def _call(self, batch: Batch, *arguments: Any) -> Batch:
+        rows, epoch = arguments or (range(n_rows(batch)), 0)
+        generators = (np.random.default_rng([self.seed, epoch, row]) for row in rows)
+        return concat(list(map(super()._call, cut(batch, 1), generators)))
+
+    def _over(self, base: Source) -> Source:
+        return RandomlyMapped(base, self.fn, self.on, self.seed)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, random_state={self.seed})"
 
 
 def pick(source: Source, key: Hashable) -> Source:

@@ -31,6 +31,7 @@ _OPTIONS = {
     "CSV": ("sep", "header", "skip_rows", "escape", "quoted", "decimal", *_TEXT_OPTIONS),
     "JSON Lines": _TEXT_OPTIONS,
     "WebDataset": ("decode",),
+    "svmlight": ("n_features", "zero_based"),
     **dict.fromkeys(("HDF5", "Zarr", ".npz"), ("table",)),
 }
 _PANDAS_NAMES = {"delimiter": "sep", "skiprows": "skip_rows", "usecols": "X", "columns": "X"}
@@ -43,6 +44,7 @@ def open(  # noqa: A001
     y: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
+    time: Any = None,
     drop: Any = None,
     cache: str | os.PathLike[str] | None = None,
     scratch: str | os.PathLike[str] | None = None,
@@ -62,8 +64,9 @@ def open(  # noqa: A001
     ----------
     path
         A file, a folder, a glob, a URL that fsspec knows, or a list of those. The formats are
-        Parquet, Arrow, CSV, JSON Lines, HDF5, Zarr, `.npy`, `.npz` and WebDataset.
-    X, y, sample_weight, groups
+        Parquet, Arrow, CSV, JSON Lines, HDF5 (with `.h5ad`), Zarr, `.npy`, `.npz`, svmlight and
+        WebDataset.
+    X, y, sample_weight, groups, time
         The dataset, field or columns that play each role. One column gives an array, and a list
         of them a DataFrame. X is by default what the others leave. With X alone an observation is
         just that; otherwise it is a named tuple of the roles given, in this order.
@@ -78,9 +81,10 @@ def open(  # noqa: A001
     **format_options
         For CSV: `sep`, `header`, `skip_rows`, `escape`, `quoted` and `decimal`. For CSV and JSON
         Lines: `encoding`, `dayfirst`, `na_values` and `dtype`. All are found from the file unless
-        given. For a dataset of records: `table`. For WebDataset: `decode`.
+        given. For a dataset of records: `table`. For WebDataset: `decode`. For svmlight:
+        `n_features` and `zero_based`.
     """
-    given = zip(ROLES, (X, y, sample_weight, groups), strict=True)
+    given = zip(ROLES, (X, y, sample_weight, groups, time), strict=True)
     roles = {role: name for role, name in given if name is not None}
     found = listing.find(path, storage_options)
     kind = _format(found)
@@ -105,7 +109,7 @@ def open(  # noqa: A001
 
         fields = open_shards(_files(found), roles, format_options.get("decode"))
     else:
-        fields = _open_arrays(kind, found, roles, format_options.get("table"))
+        fields = _open_arrays(kind, found, roles, format_options)
     source = with_roles(fields) if "X" in fields else Record(fields)
     for node in source.walk():
         if node.store is not None:
@@ -172,11 +176,16 @@ def _catalog(kind: str, what: Any) -> Catalog:
 
 
 def _open_arrays(
-    kind: str, found: Sequence[Found], roles: Mapping[str, Any], table: str | None
+    kind: str, found: Sequence[Found], roles: Mapping[str, Any], options: Mapping[str, Any]
 ) -> dict[str, Source]:
     if kind == ".npy":
         opened = [open_array(npy.open_npy(file), roles) for file in _files(found)]
+    elif kind == "svmlight":
+        from oocml.sources.arrays.svmlight import open_svmlight
+
+        opened = open_svmlight(_files(found), roles, options)
     else:
+        table = options.get("table")
         opened = [open_catalog(_catalog(kind, each.what), roles, table) for each in found]
     for fields in opened:
         Record(fields)  # lengths must agree in each file, not only in the sum

@@ -36,7 +36,7 @@ def save(view: Any, path: str | os.PathLike[str], *, shuffle: bool = False) -> P
     path
         Its suffix chooses the format. `.h5` and `.hdf5` get a dataset for each field, and
         `.parquet` a column for each field or column. `.npy` holds one array. Parquet alone can
-        mark text as missing; the others get the empty string.
+        mark text as missing; the others get the empty string. HDF5 alone holds sparse rows.
     shuffle
         Write the rows in a uniformly random order, the same each time. While it runs, this takes
         as much disk again beside `path`.

@@ -30,7 +30,8 @@ def parse_index(key: Any, n: int) -> Index:
         if not key or not all(_is_everything(axis) for axis in key[1:]):
             raise IndexError(
                 f"Views and loaders are indexed by row alone; got {len(key)} indices. "
-                "Choose columns with view.map."
+                "Choose columns with view.map. To inspect a model, use "
+                "oocml.partial_dependence_ooc."
             )
         key = key[0]
     if key is Ellipsis:

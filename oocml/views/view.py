@@ -16,7 +16,7 @@ from oocml.sources.containers import as_source
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Spec, key_of
 from oocml.views.columns import columns_of
-from oocml.views.mapped import Mapped, pick
+from oocml.views.mapped import Mapped, RandomlyMapped, pick
 from oocml.views.selection import parse_index, select
 
 
@@ -27,6 +27,18 @@ def refuse_to_load(what: str) -> TypeError:
         "whole Pipeline, if it is one) in oocml.Incremental. To inspect a fitted model, use "
         "oocml.permutation_importance_ooc or oocml.partial_dependence_ooc."
     )
+
+
+class _RowsAlone(tuple[int]):
+    """The shape of a view that is not one array. scikit-learn's inspection asks for its width."""
+
+    def __getitem__(self, axis: Any) -> Any:
+        if axis == 1:
+            raise IndexError(
+                "The shape of this view tells its rows alone; view.spec tells the rest. To inspect "
+                "a model on it, use oocml.partial_dependence_ooc."
+            )
+        return super().__getitem__(axis)
 
 
 class ObsView:
@@ -74,7 +86,7 @@ class ObsView:
         n_obs = len(self)  # which reads the header of a text file
         if (self._source.has_header or self._converts) and not is_record(self.spec):
             return (n_obs, *self.spec.shape)
-        return (n_obs,)
+        return _RowsAlone((n_obs,))
 
     @property
     def spec(self) -> Spec:
@@ -134,7 +146,9 @@ class ObsView:
         """
         return self[: check_count("n", n, least=0)].load()
 
-    def map(self, fn: Callable[[Batch], Batch], *, on: Hashable = None) -> ObsView:
+    def map(
+        self, fn: Callable[..., Batch], *, on: Hashable = None, random_state: int | None = None
+    ) -> ObsView:
         """Apply `fn` lazily to each batch, or to its field `on` while the others bypass it.
 
         `fn` must treat rows independently and keep their number: it is called on batches of
@@ -142,11 +156,21 @@ class ObsView:
 
         >>> ObsView({"X": np.array([1, 4]), "y": np.array([0, 1])}).map(np.sqrt, on="X").load()
         {'X': array([1., 2.]), 'y': array([0, 1])}
+
+        With `random_state`, `fn` gets one row at a time, as a batch, and a NumPy generator. Its
+        draws depend on the seed, the row and the epoch, and never on the workers.
+
+        >>> noisy = ObsView(np.zeros(9)).map(lambda X, rng: X + rng.random(), random_state=0)
+        >>> bool(noisy[4] == noisy.load()[4] != noisy[5])
+        True
         """
         if not callable(fn):
             raise TypeError(f"map takes a function of a batch; got {fn!r}.")
         key = None if on is None else key_of(self._source.structure, on)
-        return self._derive(Mapped(self._source, fn, key), self._converts)
+        if random_state is None:
+            return self._derive(Mapped(self._source, fn, key), self._converts)
+        seed = check_count("random_state", random_state, least=0)
+        return self._derive(RandomlyMapped(self._source, fn, key, seed), self._converts)
 
     def filter(self, fn: Callable[[Batch], Any], *, on: Hashable = None) -> ObsView:
         """Keep the rows for which `fn` of a batch, or of its field `on`, is true.

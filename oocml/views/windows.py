@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,8 @@ from oocml.sources.batches import (
 from oocml.sources.containers import as_source
 from oocml.sources.record import named
 from oocml.sources.spec import Spec, find_key, key_of, spec_of
-from oocml.views.labels import read_labels
-from oocml.views.mapped import Mapped, pick
-from oocml.views.selection import Index, lookup, select
+from oocml.views.mapped import pick
+from oocml.views.selection import Index, lookup
 from oocml.views.view import ObsView
 
 
@@ -42,6 +41,9 @@ def sliding_window(
     horizon: int = 0,
     target: Any = None,
     series: Any = None,
+    time: Any = None,
+    step: Any = None,
+    known: Any = None,
 ) -> ObsView:
     """A view whose observations are runs of `size` consecutive rows.
 
@@ -65,60 +67,55 @@ def sliding_window(
     series
         A field or column name, or one id for each row. No window spans two series, whether they
         are stacked or interleaved. The ids are read now. A named column is left out of the windows.
+    time
+        The same for each row's time, which must rise within a series. No window spans a gap, and
+        `WalkForward` splits the windows by the times of their targets.
+    step
+        The longest time from row to row that is no gap, such as "1h". By default the commonest.
+    known
+        Columns whose future is known, such as a holiday. Each gives X a further channel, after
+        the others, that runs `horizon` rows ahead and so ends with its values over the horizon.
     """
     check_count("size", size)
     check_count("stride", stride)
     check_count("horizon", horizon, least=0)
     if target is not None and not horizon:
         raise ValueError(f"target={target!r} says what to forecast, so it needs horizon=1 or more.")
-    source, span = as_source(data), size + horizon
-    starts: Index = range(0, len(source) - span + 1, stride)
-    ends = np.array([len(source)])
-    if series is not None:
-        source, starts, ends = _within_series(source, series, span, stride)
-    if not len(starts):
-        where = f"the data has {len(source):,}" if series is None else "no series has that many"
+    if step is not None and time is None:
+        raise ValueError(f"step={step!r} is a span of time, so it needs time=. Or use stride.")
+    if known is not None and not (0 < horizon <= size and target is not None):
+        raise ValueError(
+            f"known needs a target, and a horizon from 1 to size, {size}; got horizon={horizon} "
+            f"and target={target!r}."
+        )
+    source, span, where = as_source(data), size + horizon, "no series has that many without a gap"
+    if series is None and time is None:
+        starts, where = range(0, len(source) - span + 1, stride), f"the data has {len(source):,}"
+        windows = Windows(source, starts, size, horizon, target, np.array([len(source)]))
+    else:
+        from oocml.views.window_starts import arrange  # which imports pandas
+
+        found = arrange(source, series, time, step, span, stride)
+        windows = Windows(found.source, found.starts, size, horizon, target, found.ends)
+        windows.labels, windows.times, windows.scale = found.labels, found.times, found.scale
+    if not len(windows):
         raise ValueError(
             f"A window needs size + horizon = {span:,} rows, but {where}. Lower size or horizon."
         )
-    windows = Windows(source, starts, size, horizon, target, ends)
-    if windows.has_header:
+    if known is not None:
+        windows.known = _listed(known)
+    if windows.has_header or known is not None:
         _ = windows.spec  # refuse a wrong target now, where that costs no read
     return ObsView(windows)
 
 
-def _within_series(
-    source: Source, series: Any, span: int, stride: int
-) -> tuple[Source, Rows, Rows]:
-    """The rows series by series, where windows start in them, and where each series ends."""
-    if isinstance(series, str):
-        key = key_of(source.structure, series)
-        ids = pick(source, key)
-        if not is_record(source.structure):
-            source = Mapped(source, partial(_drop_column, key))
-    else:
-        ids = as_source(series)
-        if len(ids) != len(source):
-            raise ValueError(
-                f"series needs an id for each of {len(source):,} rows; got {len(ids):,}."
-            )
-    labels = read_labels(ids, "series")
-    ends = np.cumsum(labels.counts)
-    firsts = ends - labels.counts
-    counts = np.maximum(0, (labels.counts - span) // stride + 1)
-    starts = np.repeat(firsts, counts) + stride * expand(np.zeros_like(counts), counts)
-    if np.count_nonzero(labels.codes[1:] != labels.codes[:-1]) < len(ends):
-        return source, starts, ends
-    order = np.argsort(labels.codes, kind="stable")
-    return select(source, order), starts[np.argsort(order[starts + span - 1])], ends
-
-
-def _drop_column(name: Hashable, frame: Any) -> Any:
-    return frame.drop(columns=[name])
-
-
 class Windows(Derived):
     """Windows, in the order in which they end. A read holds each row behind them once."""
+
+    known: Sequence[Any] = ()
+    labels: Any = None  # of the series, if they were named
+    times: Any = None  # of the base's rows, as numbers
+    scale: Any = None  # of those numbers
 
     def __init__(
         self, base: Source, starts: Index, size: int, horizon: int, target: Any, ends: Rows
@@ -137,6 +134,10 @@ class Windows(Derived):
 
     def series_of(self, rows: Rows) -> Rows:
         return np.searchsorted(self.ends, lookup(self.starts, rows), "right")
+
+    def target_times(self, rows: Rows, step: int) -> Any:
+        """At one step of the horizon. Without a horizon, a window has the time of its last row."""
+        return self.times[lookup(self.starts, rows) + self.size + min(step, self.horizon - 1)]
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -160,32 +161,43 @@ class Windows(Derived):
         size, horizon = self.size, self.horizon
         features = map_leaves(_windowable, held) if self.with_features else None
         future = map_leaves(_windowable, self._target(held)) if horizon else None
+        known = _windowable(self._known(held)) if self.known and self.with_features else None
 
         def build(wanted: Rows) -> Batch:
             first = starts[wanted]
             if future is None:
                 return _cut(features, first, size)
             y = _cut(future, first + size, horizon)
-            return {1: y} if features is None else named({"X": _cut(features, first, size), "y": y})
+            if features is None:
+                return {1: y}
+            X = _cut(features, first, size)
+            if known is not None:
+                X = np.concatenate([X, _cut(known, first + horizon, size)], axis=2)
+            return named({"X": X, "y": y})
 
         return Deferred(len(rows), build)
 
     def _target(self, batch: Batch) -> Batch:
-        target = self.target
-        if target is None:
+        if self.target is None:
             return batch
         if is_record(batch):
-            return batch[key_of(batch, target)]
-        several = isinstance(target, list | tuple)
-        columns = list(target) if several else [target]
-        spec = spec_of(batch)
-        by_number = all(isinstance(column, int | np.integer) for column in columns)
-        if not by_number or all(find_key(spec, column) is not None for column in columns):
-            columns = [key_of(spec, column) for column in columns]
-            return batch[columns if several else columns[0]]
-        if not spec.shape or not all(-spec.shape[0] <= c < spec.shape[0] for c in columns):
-            raise IndexError(f"target={target!r} is not a column of rows with shape {spec.shape}.")
-        return (batch.iloc if is_frame(batch) else batch)[:, columns if several else target]
+            return batch[key_of(batch, self.target)]
+        columns = _columns(batch, _listed(self.target), f"target={self.target!r}")
+        chosen = columns if isinstance(self.target, list | tuple) else columns[0]
+        return (batch.iloc if is_frame(batch) else batch)[:, chosen]
+
+    def _known(self, batch: Batch) -> Batch:
+        if is_record(batch) or batch.ndim != 2:
+            raise TypeError(
+                f"known names columns, so rows must form one table; got {spec_of(batch)}."
+            )
+        columns = _columns(batch, self.known, f"known={self.known!r}")
+        if set(columns) & set(_columns(batch, _listed(self.target), "target")):
+            raise ValueError(
+                f"known={self.known!r} holds the target, whose future X would then give away. "
+                "Leave it out."
+            )
+        return (batch.iloc if is_frame(batch) else batch)[:, columns]
 
     @cached_property
     def spec(self) -> Spec:
@@ -201,12 +213,14 @@ class Windows(Derived):
     def layout(self) -> Layout:
         layout, starts = self.base.layout, self.starts
         stride = starts.step if isinstance(starts, range) else self.span
+        if self.times is not None:  # which mostly follow each other
+            stride = int(np.median(np.diff(np.sort(starts[:10_000])))) if len(starts) > 1 else 1
         new_rows = min(stride, self.span)
         return replace(
             layout,
             row_bytes=layout.batch_bytes * new_rows,
             run_bytes=layout.batch_bytes * (self.span - new_rows),
-            built_bytes=layout.batch_bytes * self.span,
+            built_bytes=layout.batch_bytes * self.span + 8 * len(self.known) * self.size,
             chunk_rows=math.ceil(layout.chunk_rows / stride),
             by_item=layout.by_item and stride >= self.span,
         )
@@ -216,15 +230,20 @@ class Windows(Derived):
 
     def only(self, wanted: Collection[Hashable]) -> Source:
         if not self.horizon:
-            return Windows(self.base.only(wanted), self.starts, self.size, 0, None, self.ends)
+            return self._over(self.base.only(wanted), None)
         if 0 in wanted:
             return self
         base, target = self.base, self.target
         if target is not None and is_record(base.structure):
             base, target = pick(base, key_of(base.structure, target)), None
-        narrow = Windows(base, self.starts, self.size, self.horizon, target, self.ends)
+        narrow = self._over(base, target)
         narrow.with_features = False
         return narrow
+
+    def _over(self, base: Source, target: Any) -> Windows:
+        windows = Windows(base, self.starts, self.size, self.horizon, target, self.ends)
+        windows.labels, windows.times, windows.scale = self.labels, self.times, self.scale
+        return windows
 
     def behind(self, rows: Rows) -> Iterator[Link]:
         covered, starts = self._cover(rows)
@@ -240,7 +259,24 @@ class Windows(Derived):
         stride = self.starts.step if isinstance(self.starts, range) else 1
         options = f", stride={stride}" if stride > 1 else ""
         options += f", horizon={self.horizon}" if self.horizon else ""
+        options += f", known={self.known}" if self.known else ""
         return f"sliding_window({self.base!r}, {self.size}{options})"
+
+
+def _listed(columns: Any) -> list[Any]:
+    return list(columns) if isinstance(columns, list | tuple) else [columns]
+
+
+def _columns(batch: Batch, columns: Sequence[Any], what: str) -> list[int]:
+    """The places of columns that are given by name or by number."""
+    spec = spec_of(batch)
+    by_number = all(isinstance(column, int | np.integer) for column in columns)
+    if not by_number or all(find_key(spec, column) is not None for column in columns):
+        names = [key_of(spec, column) for column in columns]
+        return [spec.columns.index(name) for name in names]
+    if not spec.shape or not all(-spec.shape[0] <= c < spec.shape[0] for c in columns):
+        raise IndexError(f"{what} is not a column of rows with shape {spec.shape}.")
+    return [column % spec.shape[0] for column in columns]
 
 
 def _windowable(leaf: Any) -> Any:

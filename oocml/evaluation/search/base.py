@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ class Search(Streaming):
     error_score: float | Literal["raise"] = np.nan
     return_train_score: bool = False
     purge: bool = True
+    checkpoint: str | os.PathLike[str] | None = None
     verbose: int = 0
 
     def _lineup(self, seed: int, full_rows: int) -> tuple[list[dict[str, Any]], list[Bracket]]:

@@ -10,7 +10,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from oocml.engine.dataset import Dataset
 from oocml.learners.base import FitContext
+from oocml.loading.loader import DataLoader
+from oocml.views.view import ObsView
 
 HOOKS = ("on_fit_begin", "on_batch_end", "on_epoch_end", "on_fit_end")
 
@@ -28,7 +31,7 @@ class State:
     fold, candidate
         Their numbers; None outside cross-validation and searches, and in a refit.
     epoch, batch, rows
-        How many have been trained, in all. For XGBoost an epoch is a boosting round.
+        How many have been trained, in all. For boosted trees an epoch is a boosting round.
     X, y
         The batch as the model got it, in `on_batch_end` alone. Other models share it.
     validation_score
@@ -80,10 +83,25 @@ def check_callbacks(callbacks: Any) -> tuple[Any, ...]:
     return tuple(listed)
 
 
-def validation_asked(callbacks: Iterable[Any]) -> list[tuple[float, Any]]:
-    """The share of rows to hold out and the scoring, from each callback that asks for them."""
+class ValidationData:
+    """The user's own validation rows, which all copies of a callback share."""
+
+    def __init__(self, data: Any) -> None:
+        self.view = ObsView(data)
+        if "y" not in Dataset(DataLoader(self.view), {}):
+            raise ValueError("validation_data needs y. Pass a pair (X, y), or open it with y=.")
+
+    def __deepcopy__(self, memo: Any) -> ValidationData:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self.view)
+
+
+def validation_asked(callbacks: Iterable[Any]) -> list[tuple[float | ValidationData, Any]]:
+    """The rows, or the share to hold out, and the scoring, from each callback that asks."""
     return [
-        (each.validation_fraction, getattr(each, "scoring", None))
+        (getattr(each, "validation_data", each.validation_fraction), getattr(each, "scoring", None))
         for each in callbacks
         if getattr(each, "validation_fraction", None)
     ]

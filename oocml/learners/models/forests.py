@@ -20,8 +20,8 @@ from oocml.engine.pulling import Passes
 from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import FitContext, params_of
 from oocml.learners.estimators import replacing
-from oocml.learners.models.in_memory import InMemory
-from oocml.learners.models.pulled import load_table, load_targets
+from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.in_memory.tables import load_table, load_targets
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import record_forest_draws

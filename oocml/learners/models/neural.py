@@ -58,6 +58,7 @@ class TorchTraining(Training):
         self.sending = estimator._join_fold(sum(fold.number))
         self.each_pass = replace(self.each_pass, steps=(*self.each_pass.steps, self.sending))
         given = fold.run.budget.batch_size
+        estimator._expect(self.rows.size, given, self.epochs)
         if estimator.batch_size != "auto" and given < min(estimator.batch_size, fold.rows.size):
             warnings.warn(
                 f"A step cannot be larger than the loader's batch of {given:,} rows, but the model "
@@ -89,6 +90,10 @@ class Neural:
     _fit_class = TorchTraining
 
     def _check_options(self) -> None:
+        raise NotImplementedError
+
+    def _expect(self, n_rows: int, batch_rows: int, epochs: int) -> None:
+        """Learn how long training will be, for a scheduler that needs that."""
         raise NotImplementedError
 
     def _join_fold(self, number: int) -> Step:

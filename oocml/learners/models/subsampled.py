@@ -12,8 +12,8 @@ from oocml.arguments import check_count, draw_seed
 from oocml.engine.pulling import Passes
 from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import FitContext
-from oocml.learners.models.in_memory import InMemory
-from oocml.learners.models.pulled import load_table
+from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.in_memory.tables import load_table
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import check_parameters

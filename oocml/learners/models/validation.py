@@ -6,26 +6,56 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
+from oocml.engine.dataset import Dataset
+from oocml.engine.learner import Request, Stage
+from oocml.engine.pulling import Passes
 from oocml.learners.base import FitContext
-from oocml.learners.models.callbacks import callbacks_of, validation_asked
+from oocml.learners.models.callbacks import ValidationData, callbacks_of, validation_asked
 from oocml.learners.steps.transform import as_fitted
+from oocml.scoring.fitted import Fitted
 from oocml.scoring.scoring import Scorers, Scoring
+from oocml.splitting.rowsets import RowSet, Span
 
 
 class Validation:
+    given: Dataset | None = None
+
     def __init__(self, model: Any, context: FitContext) -> None:
         self.training_rows, self.before = context.fold.rows, context.before.training
         self.scorers: Scorers | None = None
-        for fraction, scoring in validation_asked(callbacks_of(context))[:1]:
-            self.training_rows, self.held_out = context.fold.hold_out(
-                fraction, is_classifier(model)
-            )
-            self.scorers = Scorers.of(context.fold.run.data, scoring)
+        for asked, scoring in validation_asked(callbacks_of(context))[:1]:
+            data = context.fold.run.data
+            if isinstance(asked, ValidationData):
+                loader = data.loader._over(asked.view)
+                loader._sized_by = asked.view._source
+                data = self.given = Dataset(loader, {})
+                self.held_out: RowSet = Span(data.n)
+                self.before = context.before.prediction
+            else:
+                self.training_rows, self.held_out = context.fold.hold_out(
+                    asked, is_classifier(model)
+                )
+            self.scorers = Scorers.of(data, scoring)
 
     def scoring(self, model: Any) -> Scoring | None:
         if self.scorers is None:
             return None
-        return Scoring(as_fitted(model, self.before), self.held_out, self.scorers)
+        arguments = as_fitted(model, self.before), self.held_out, self.scorers
+        return Scoring(*arguments) if self.given is None else _ScoringOf(self.given, *arguments)
+
+
+class _ScoringOf(Scoring):
+    """On other data than the run's."""
+
+    def __init__(self, data: Dataset, fitted: Fitted, rows: RowSet, scorers: Scorers) -> None:
+        super().__init__(fitted, rows, scorers)
+        self.data, self.scorers = data, scorers
+        self.ask(Request(Stage.PULL, rows))
+
+    def pull(self, passes: Passes) -> None:
+        passes.run_within(scoring := Scoring(self.fitted, self.rows, self.scorers), self.data)
+        self.scores = scoring.scores
+        self.ask(None)
 
 
 def score_of(validation: Scoring | None) -> float | None:

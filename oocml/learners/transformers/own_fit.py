@@ -10,8 +10,8 @@ from oocml.engine.learner import Learner
 from oocml.engine.pulling import Passes
 from oocml.engine.scratch_arrays import Scratch, in_scratch
 from oocml.learners.base import Fit, FitContext
-from oocml.learners.models.in_memory import InMemory
-from oocml.learners.models.remedies import TooLargeForMemory
+from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.in_memory.remedies import TooLargeForMemory
 from oocml.learners.sizes import Size
 from oocml.learners.steps.training_rows import KeptOutput
 from oocml.learners.steps.transform import Steps

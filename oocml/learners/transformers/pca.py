@@ -25,9 +25,10 @@ class _BoundedCovariance(Covariance):
 
     def add_table(self, X: Table, weights: Any = None) -> None:
         if (size := 8 * X.shape[1] ** 2) > self.most_bytes:
+            others = "TruncatedSVD, which keeps X sparse" if is_sparse(X) else "IncrementalPCA"
             raise ValueError(
                 f"An exact PCA of {X.shape[1]:,} features needs a covariance matrix of "
-                f"{format_bytes(size)} for each fold. Use IncrementalPCA or TruncatedSVD."
+                f"{format_bytes(size)} for each fold. Use {others}."
             )
         super().add_table(X)
 

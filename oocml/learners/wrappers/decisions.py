@@ -60,7 +60,8 @@ class OnInnerFolds(Wrapping):
         wrapper = self.estimator
         self.check_target()
         ((name, classifier, _),) = self.parts(wrapper, True)
-        self.inner_fits = self.inner_members(name, classifier, self.cv_of(wrapper), stratify=True)
+        cv = self.context.fold.on_clock(self.cv_of(wrapper))
+        self.inner_fits = self.inner_members(name, classifier, cv, stratify=True)
         self.refit = self.member(name, classifier) if self.refits(wrapper) else None
         return [fit for _, fit in self.fits]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from oocml.sources.arrays.sliced import Sliced
+from oocml.sources.base import Source
 
 
 class Catalog(ABC):
@@ -12,8 +12,13 @@ class Catalog(ABC):
 
     has_vectors = True  # rather than matrices of one column
 
+    @property
+    def usual_X(self) -> str | None:
+        """The name that its format gives the features."""
+        return None
+
     @abstractmethod
     def names(self) -> list[str]: ...
 
     @abstractmethod
-    def get(self, name: str) -> Sliced | None: ...
+    def get(self, name: str) -> Source | None: ...

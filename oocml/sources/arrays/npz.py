@@ -10,14 +10,19 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from oocml.sources.arrays.catalog import Catalog
+from oocml.sources.arrays.csr import Csr, refuse_format
 from oocml.sources.arrays.npy import Header, read_header
 from oocml.sources.arrays.sliced import UNIT_BYTES, Sliced
+from oocml.sources.base import Source
 from oocml.sources.filesystem.compression import ARCHIVE_ERRORS
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.filesystem.spans import Fill
 from oocml.sources.staging.copies import OwnCopy
+
+_SPARSE_PARTS = ("data", "indices", "indptr", "format", "shape", "_is_array")
 
 
 @contextmanager
@@ -33,17 +38,31 @@ class Npz(Catalog):
             found = [each for each in archive.infolist() if each.filename.endswith(".npy")]
         self.members = {each.filename.removesuffix(".npy"): each for each in found}
 
-    def names(self) -> list[str]:
-        if {"indices", "indptr", "format"} <= self.members.keys():
-            raise ValueError(
-                f"{self.file} holds one sparse matrix, which is not read in parts. Load it with "
-                "scipy.sparse.load_npz, and pass that."
-            )
-        return list(self.members)
+    @property
+    def usual_X(self) -> str | None:
+        """SciPy's files hold one matrix without a name."""
+        return "X" if {"data", "format", "shape"} <= self.members.keys() else None
 
-    def get(self, name: str) -> Sliced | None:
-        if name not in self.members:
-            return None
+    def names(self) -> list[str]:
+        others = [name for name in self.members if not (self.usual_X and name in _SPARSE_PARTS)]
+        return ["X", *others] if self.usual_X else others
+
+    def get(self, name: str) -> Source | None:
+        if name == self.usual_X:
+            return self._matrix()
+        return self._array(name) if name in self.members else None
+
+    def _matrix(self) -> Source:
+        with _open(self.file) as archive:
+            form, shape = (np.load(archive.open(f"{name}.npy")) for name in ("format", "shape"))
+        if (form := form.astype(str).item()) != "csr":
+            remedy = "Write it again with scipy.sparse.save_npz(path, matrix.tocsr())."
+            raise refuse_format(self.file, form, remedy)
+        kind = sparse.csr_array if "_is_array" in self.members else sparse.csr_matrix
+        entries = self._array("data"), self._array("indices")
+        return Csr(entries, self._array("indptr"), int(shape[1]), self.file.name, kind)
+
+    def _array(self, name: str) -> Sliced:
         member, label = self.members[name], f"{self.file.name}:{name}"
         with _open(self.file) as archive, archive.open(member) as stream:
             header = read_header(self.file, stream, label)

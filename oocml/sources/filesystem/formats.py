@@ -10,11 +10,12 @@ from oocml.sources.filesystem.files import DataFile
 _SUFFIXES = {
     "Parquet": "parquet parq pq",
     "Arrow": "arrow arrows feather ipc",
-    "HDF5": "h5 hdf5 hdf he5 mat",
+    "HDF5": "h5 hdf5 hdf he5 mat h5ad",
     ".npy": "npy",
     ".npz": "npz",
     "WebDataset": "tar",
     "JSON Lines": "jsonl ndjson jsonlines json",
+    "svmlight": "svm svmlight libsvm",
     "CSV": "csv tsv tab psv txt",
 }
 _MAGIC = {
@@ -25,6 +26,8 @@ _MAGIC = {
     ".npz": rb"PK\x03\x04.{26}[^\0]*?\.npy",
     "WebDataset": rb".{257}ustar(\0|  \0)",
 }
+# A label and nothing but index:value pairs. Comments and lines of a label alone may come first.
+_SVMLIGHT = rb"((#.*|[-+.\d]*[ \t\r]*)\n)*[-+.,\deE]+( +(qid|\d+):[-+.\deE]+)+( *[#\r\n]|[ \d:]*\Z)"
 _SPREADSHEET = rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_Types\]|_rels/|docProps/|xl/|mimetype)"
 _IMAGE = rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF.{4}WEBP|BM.{4}\0{4}"
 _REFUSED = {
@@ -64,4 +67,6 @@ def format_of(file: DataFile) -> str:
         return named
     with decompressed(file) as stream:
         text = stream.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    if re.match(_SVMLIGHT, text):
+        return "svmlight"
     return "JSON Lines" if re.match(rb'\s*\[?\s*\{\s*["}]', text) else "CSV"

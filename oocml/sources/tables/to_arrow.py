@@ -51,7 +51,7 @@ def arrow_columns(name: str, leaf: Any) -> Iterator[tuple[str, pa.Array]]:
 
 def arrow_array(values: Any) -> pa.Array:
     if is_sparse(values) or is_sparse_tensor(values):
-        raise pa.ArrowTypeError("it is sparse")
+        raise pa.ArrowTypeError("it is sparse, which save can write to a .h5 file")
     if is_tensor(values):
         values = values.detach().cpu().numpy()
     if isinstance(values, list):

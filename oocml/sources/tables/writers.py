@@ -16,11 +16,12 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from oocml.sources.base import Source, scan
-from oocml.sources.batches import Batch, is_frame, is_record, is_tensor, n_rows, to_numpy
+from oocml.sources.batches import Batch, is_frame, is_record, is_sparse, is_tensor, n_rows, to_numpy
 from oocml.sources.tables.columns import check_distinct, common_type
 from oocml.sources.tables.to_arrow import arrow_columns, named_leaves
 
 _GROUP_BYTES = 16 << 20
+_SPARSE_CHUNK = 1 << 14
 _check_distinct = partial(
     check_distinct, what="the view", remedy="Rename or drop one with view.map"
 )
@@ -151,6 +152,9 @@ def write_hdf5(
         file.attrs.update(notes or {})
         for batch in batches:
             for name, leaf in named_leaves(batch):
+                if is_sparse(leaf):
+                    _append_sparse(file, name, leaf.tocsr(), len(source))
+                    continue
                 values = _hdf5_array(name, leaf, types)
                 if not start:
                     file.create_dataset(name, (len(source), *values.shape[1:]), values.dtype)
@@ -159,6 +163,24 @@ def write_hdf5(
                         np.ascontiguousarray(values), dest_sel=np.s_[start : start + len(values)]
                     )
             start += n_rows(batch)
+
+
+def _append_sparse(file: h5py.File, name: str, rows: Any, n_rows: int) -> None:
+    """As a group in AnnData's layout."""
+    if name not in file:
+        group = file.create_group(name)
+        group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0"})
+        group.attrs["shape"] = n_rows, rows.shape[1]
+        index = np.int32 if rows.shape[1] < 2**31 else np.int64
+        for part, dtype in (("data", rows.dtype), ("indices", index), ("indptr", np.int64)):
+            size = int(part == "indptr")
+            group.create_dataset(part, (size,), dtype, maxshape=(None,), chunks=(_SPARSE_CHUNK,))
+    group = file[name]
+    ends = len(group["data"]) + rows.indptr[1:].astype(np.int64)
+    for part, values in (("data", rows.data), ("indices", rows.indices), ("indptr", ends)):
+        start = len(group[part])
+        group[part].resize((start + len(values),))
+        group[part][start:] = values
 
 
 def write_npy(path: Path, source: Source, batches: Iterable[Batch]) -> None:

@@ -19,9 +19,9 @@ from oocml.engine.learner import Request
 from oocml.engine.pulling import Passes
 from oocml.engine.scratch_arrays import Scratch, empty_columns
 from oocml.learners.base import params_of
+from oocml.learners.in_memory.tables import load_targets, places_of
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
 from oocml.learners.models.boosting.pages import pages
-from oocml.learners.models.pulled import load_targets, places_of
 from oocml.learners.sizes import Size
 from oocml.sklearn_private.histogram import BIN_SAMPLE_ROWS, BinnedFit, agrees_with_fit
 from oocml.sources.batches import Batch, Rows, concat, is_frame, take

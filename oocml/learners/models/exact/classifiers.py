@@ -11,13 +11,13 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from oocml.engine.learner import Learner
 from oocml.learners.base import Fit, FitContext
+from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.models.exact.checks import fit_on_labels
 from oocml.learners.models.exact.discriminant import fit_discriminant
 from oocml.learners.models.exact.fit import FromProducts
 from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.linear import fit_ridge_classifier
 from oocml.learners.models.exact.regressors import ExactRidgeCV
-from oocml.learners.models.in_memory import InMemory
 from oocml.learners.models.optimum.least_squares import WideRidgeClassifier
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.fitted import Fitted

@@ -14,11 +14,11 @@ from sklearn.utils.validation import validate_data
 from oocml.engine.learner import Learner
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.estimators import ByValue
+from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.models.exact.checks import check_options, check_weight, weights_field
 from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.products import FoldProducts
 from oocml.learners.models.exact.scaler import ScalingFromProducts
-from oocml.learners.models.in_memory import InMemory
 from oocml.sizes import format_bytes
 from oocml.splitting.rowsets import RowSet
 from oocml.statistics.cross_products import TargetCoding, as_table

@@ -12,12 +12,12 @@ import numpy as np
 from oocml.engine.learner import Learner
 from oocml.engine.statistic import Summary
 from oocml.learners.base import Fit, FitContext
+from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.models.exact import ridge_cv
 from oocml.learners.models.exact.elastic_net_cv import fit_elastic_net_cv
 from oocml.learners.models.exact.fit import FromProducts
 from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.linear import fit_linear
-from oocml.learners.models.in_memory import InMemory
 from oocml.learners.models.optimum.least_squares import WideRegression
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.fitted import Fitted

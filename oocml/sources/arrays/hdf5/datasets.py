@@ -18,12 +18,14 @@ from numpy.typing import NDArray
 
 from oocml.extras import require
 from oocml.sources.arrays.catalog import Catalog
+from oocml.sources.arrays.hdf5.anndata import encoding_of, open_group
 from oocml.sources.arrays.hdf5.chunks import Chunks, can_decode, filters_of, is_plain
 from oocml.sources.arrays.hdf5.files import buffered, flushed, open_hdf5
 from oocml.sources.arrays.hdf5.virtual import check_descriptors, source_files, too_many_files
 from oocml.sources.arrays.packing import warn_if_packed
 from oocml.sources.arrays.raw import FortranArray, RawArray
 from oocml.sources.arrays.sliced import UNIT_BYTES, Indexed, Sliced
+from oocml.sources.base import Source
 from oocml.sources.filesystem.files import DataFile, LocalFile
 from oocml.sources.filesystem.spans import Fill
 from oocml.sources.staging.store import Store
@@ -47,14 +49,21 @@ class Hdf5(Catalog):
 
         def note(name: str, node: Any) -> None:
             self._refuse_pandas(node)
-            if isinstance(node, h5py.Dataset) and not name.startswith("#"):  # MATLAB's own
+            is_part = bool(found) and name.startswith(f"{found[-1]}/")  # of a sparse matrix, say
+            is_array = isinstance(node, h5py.Dataset) or encoding_of(node)
+            if is_array and not is_part and not name.startswith("#"):  # MATLAB's own
                 found.append(name)
 
         with open_hdf5(self.file) as root:
             root.visititems(note)
         return found
 
-    def get(self, name: str) -> Sliced | None:
+    @property
+    def usual_X(self) -> str | None:
+        with open_hdf5(self.file) as root:
+            return "X" if root.attrs.get("encoding-type") == "anndata" and "X" in root else None
+
+    def get(self, name: str) -> Source | None:
         with open_hdf5(self.file) as root:
             link = root.get(name, getlink=True)
             if isinstance(link, h5py.ExternalLink) and not (self.file.is_local and root.get(name)):
@@ -66,12 +75,14 @@ class Hdf5(Catalog):
             if node is not None:
                 self._refuse_pandas(node)
                 self._refuse_pandas(node.parent)
-            if not isinstance(node, h5py.Dataset):
-                return None
-            # Behind an external link it is another file.
-            return _by_path(
-                node, LocalFile.at(node.file.filename) if self.file.is_local else self.file
-            )
+            if isinstance(node, h5py.Group) and encoding_of(node):
+                return open_group(node, self._open, f"{self.file.name}:{name}")
+            return self._open(node) if isinstance(node, h5py.Dataset) else None
+
+    def _open(self, dataset: h5py.Dataset) -> Sliced:
+        # Behind an external link it is another file.
+        is_local = self.file.is_local
+        return _by_path(dataset, LocalFile.at(dataset.file.filename) if is_local else self.file)
 
     def _refuse_pandas(self, node: Any) -> None:
         if "pandas_type" in node.attrs:

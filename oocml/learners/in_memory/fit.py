@@ -16,8 +16,8 @@ from oocml.engine.pulling import Passes, Puller
 from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import Fit, FitContext, params_of
 from oocml.learners.estimators import is_sampler, writes_to_input
-from oocml.learners.models.pulled import load_table
-from oocml.learners.models.remedies import too_large
+from oocml.learners.in_memory.remedies import too_large
+from oocml.learners.in_memory.tables import load_table
 from oocml.learners.sizes import Size
 from oocml.scoring.scorers import takes
 from oocml.sources.batches import Batch, duplicate

@@ -1,0 +1,142 @@
+"""svmlight text, through scikit-learn's reader. It is scanned when it is opened."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.datasets import load_svmlight_file
+
+from oocml.sources.arrays.csr import Csr
+from oocml.sources.arrays.sliced import Sliced
+from oocml.sources.base import Source
+from oocml.sources.filesystem.compression import decompressed
+from oocml.sources.filesystem.files import DataFile
+from oocml.sources.filesystem.spans import Fill
+from oocml.sources.memory import InMemory
+from oocml.sources.staging.copies import OwnCopy
+
+_BLOCK_BYTES = 2 << 20
+_ENTRY = np.dtype([("data", np.float64), ("indices", np.int32)])
+
+
+def _blocks(file: DataFile, *, query_id: bool = False) -> Generator[Any, None, None]:
+    """X, y and perhaps the query ids of some lines at a time. Indices are as they were written."""
+    with decompressed(file) as stream:
+        n_lines, rest = 0, stream.read(3).removeprefix(b"\xef\xbb\xbf")
+        while text := rest + (more := stream.read(_BLOCK_BYTES)):
+            text, _, rest = text.rpartition(b"\n") if more else (text, b"", b"")
+            try:
+                yield load_svmlight_file(io.BytesIO(text), zero_based=True, query_id=query_id)
+            except ValueError as error:
+                raise ValueError(
+                    f"A line of svmlight is a number, then index:value pairs with rising indices, "
+                    f"but {file} has another at or after line {n_lines + 1:,} ({error})."
+                ) from None
+            n_lines += text.count(b"\n") + 1
+
+
+@dataclass
+class _Survey:
+    lengths: NDArray[Any]
+    labels: NDArray[Any]
+    queries: NDArray[Any]
+    indices: list[int]  # the least and the greatest of each block
+
+    @classmethod
+    def of(cls, file: DataFile, *, with_queries: bool) -> _Survey:
+        parts, indices = [(np.arange(0), np.zeros(0), np.arange(0))], []
+        for X, y, *queries in _blocks(file, query_id=with_queries):
+            parts.append((np.diff(X.indptr), y, queries[0] if queries else np.arange(0)))
+            indices += [int(X.indices.min()), int(X.indices.max())] if X.nnz else []
+        lengths, labels, ids = map(np.concatenate, zip(*parts, strict=True))
+        if with_queries and len(ids) != len(labels):
+            raise ValueError(f"For groups, every line of {file} needs a qid. Leave groups out.")
+        return cls(lengths, labels, ids, indices)
+
+
+def open_svmlight(
+    files: Sequence[DataFile], roles: Mapping[str, Any], options: Mapping[str, Any]
+) -> list[dict[str, Source]]:
+    """Each file's fields. All have one width, and count their indices from the same number."""
+    if wrong := roles.items() - {("X", "X"), ("y", "y"), ("groups", "qid")}:
+        raise ValueError(
+            f'An svmlight file gives X and y, and with groups="qid" its queries; got {dict(wrong)}.'
+        )
+    surveys = [_Survey.of(file, with_queries="groups" in roles) for file in files]
+    indices = [index for survey in surveys for index in survey.indices] or [0]
+    zero_based = options.get("zero_based", "auto")
+    first = int(min(indices) > 0 if zero_based == "auto" else not zero_based)
+    width = options.get("n_features") or max(indices) + 1 - first
+    if not first <= min(indices) <= max(indices) < width + first:
+        raise ValueError(
+            f"The indices run from {min(indices)} to {max(indices):,}, which {width:,} features "
+            f"from {first} on cannot hold. Correct n_features or zero_based."
+        )
+    opened = []
+    for file, survey in zip(files, surveys, strict=True):
+        indptr = np.r_[0, survey.lengths.cumsum()]
+        X = Csr((Entries(file, int(indptr[-1]), first),), InMemory(indptr), width, file.name)
+        groups = {"groups": InMemory(survey.queries)} if "groups" in roles else {}
+        opened.append({"X": X, "y": InMemory(survey.labels), **groups})
+    return opened
+
+
+class Entries(Sliced):
+    """A file's values and their columns: one chunk, which can be parsed only from its start."""
+
+    def __init__(self, file: DataFile, count: int, first_index: int) -> None:
+        super().__init__((count,), _ENTRY, (count,))
+        self.file, self.files, self.first_index = file, (file,), first_index
+
+    @property
+    def identity(self) -> Hashable:
+        return self.file.identity
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {"svmlight": self.first_index}
+
+    @property
+    def prefers_copy(self) -> bool:
+        return True
+
+    def _parsed(self) -> Generator[tuple[int, NDArray[Any]], None, None]:
+        start = 0
+        with closing(_blocks(self.file)) as blocks:
+            for X, _ in blocks:
+                entries = np.empty(X.nnz, _ENTRY)
+                entries["data"], entries["indices"] = X.data, X.indices - self.first_index
+                yield start, entries
+                start += X.nnz
+        self.file.check_unchanged()
+
+    @contextmanager
+    def opened(self) -> Iterator[Fill]:
+        at, held = 0, np.empty(0, _ENTRY)
+
+        def fill(start: int, out: NDArray[Any]) -> None:
+            nonlocal at, held
+            while len(out):
+                while start >= at + len(held):
+                    at, held = next(parsed)
+                part = held[start - at :][: len(out)]
+                out[: len(part)], out, start = part, out[len(part) :], start + len(part)
+
+        self.file.check_unchanged()
+        with closing(self._parsed()) as parsed:
+            yield fill
+
+    def decode(self, unit: int, copy: OwnCopy) -> Iterator[None]:
+        for start, entries in self._parsed():
+            if len(entries):
+                copy.write("rows", start, entries)
+            yield
+
+    def __repr__(self) -> str:
+        return self.file.name

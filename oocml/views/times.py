@@ -1,0 +1,124 @@
+"""Dates and times as plain numbers that can be compared and subtracted."""
+
+from __future__ import annotations
+
+import datetime
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from oocml.sources.base import Source, describe_rows, load
+from oocml.sources.batches import Batch, Rows, is_frame, is_pandas, to_numpy
+from oocml.views.labels import check_present
+
+
+@dataclass(frozen=True)
+class TimeScale:
+    """Numbers stay as they are. Dates count `unit`s since 1970, in UTC if they have a zone."""
+
+    unit: str | None
+    zone: Any = None
+
+    @classmethod
+    def of(cls, source: Source) -> TimeScale:
+        first = _as_series(load(source, rows := np.arange(1)), rows)
+        if first.dtype.kind in "iuf":
+            return cls(None)
+        stamp = _stamps(first, rows)[0]
+        return cls("ns" if stamp.unit == "ns" else "us", stamp.tzinfo)
+
+    def numbers(self, batch: Batch, rows: Rows) -> NDArray[Any]:
+        times = _as_series(batch, rows)
+        if self.unit is None:
+            numbers: NDArray[Any] = times.to_numpy(
+                np.float64 if times.dtype.kind == "f" else np.int64
+            )
+            return numbers
+        if times.dtype.kind == "M":
+            self._check_zones([times.dt.tz], np.zeros(len(rows), int), rows)
+            index = pd.DatetimeIndex(times)
+        else:
+            codes, _ = pd.factorize(
+                times if isinstance(times.iloc[0], str) else np.arange(len(times))
+            )
+            firsts = np.unique(codes, return_index=True)[1]
+            stamps = _stamps(times.iloc[firsts], rows[firsts])
+            self._check_zones([each.tzinfo for each in stamps], codes, rows)
+            index = pd.to_datetime(stamps, utc=True)[codes]
+        return np.asarray(index.as_unit(self.unit).asi8)
+
+    def _check_zones(self, zones: list[Any], codes: Rows, rows: Rows) -> None:
+        differs = np.array([_zone_name(each) != _zone_name(self.zone) for each in zones])[codes]
+        if differs.any():
+            raise ValueError(
+                f"All times must be in one zone or in none, but the first row has "
+                f"{_zone_name(self.zone)}, and {describe_rows(rows[differs])} "
+                f"{_zone_name(zones[codes[differs][0]])}. Convert them with "
+                "pd.to_datetime(..., utc=True)."
+            )
+
+    def span(self, name: str, value: Any) -> Any:
+        """A length of time that the user gave, in these numbers."""
+        is_number = isinstance(value, Real) and not isinstance(value, np.timedelta64)
+        span = value if is_number and (self.unit is None or value == 0) else None
+        if self.unit is not None and not is_number:
+            with suppress(ValueError, TypeError):
+                span = pd.Timedelta(value) // pd.Timedelta(1, self.unit)
+        if span is None or not span >= 0:
+            kind = 'dates, so {} is a span such as "7D"' if self.unit else "numbers, so {} is one"
+            raise ValueError(f"The times are {kind.format(name)}, and not negative; got {value!r}.")
+        return span
+
+    def on_wall_clock(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        if self.zone is None:
+            return numbers
+        return np.asarray(self.shown(numbers).dt.tz_localize(None).astype(np.int64))
+
+    def shown(self, numbers: NDArray[Any]) -> pd.Series:
+        if self.unit is None:
+            return pd.Series(numbers)
+        times = pd.Series(numbers.astype(f"datetime64[{self.unit}]"))
+        return times if self.zone is None else times.dt.tz_localize("UTC").dt.tz_convert(self.zone)
+
+
+def _as_series(batch: Batch, rows: Rows) -> pd.Series:
+    batch = batch.iloc[:, 0] if is_frame(batch) and batch.shape[1] == 1 else batch
+    if np.size(batch) != len(rows):
+        raise ValueError(
+            f"Each row has one time; got {np.shape(batch)[1:]} for each. Name one column."
+        )
+    times = batch if is_pandas(batch) else pd.Series(to_numpy(batch).ravel())
+    if isinstance(times.dtype, pd.PeriodDtype):
+        times = times.dt.to_timestamp()
+    check_present(np.where(times.isna(), np.nan, 0), rows, "time")
+    return times
+
+
+def _stamps(times: pd.Series, rows: Rows) -> list[pd.Timestamp]:
+    """Text must be in the order year, month, day: any other order could be misread."""
+    stamps = []
+    for value, row in zip(times, rows, strict=True):
+        try:
+            stamps.append(
+                pd.Timestamp(
+                    datetime.datetime.fromisoformat(value) if isinstance(value, str) else value
+                )
+            )
+        except (ValueError, TypeError):
+            raise ValueError(
+                f"A time is a number, a date, or text such as 2024-01-31 12:00; row {row} has "
+                f"{value!r:.40}. Convert the column with view.map and pd.to_datetime."
+            ) from None
+    return stamps
+
+
+def _zone_name(zone: Any) -> str:
+    """Offsets from UTC count as one zone, since daylight saving changes them."""
+    if zone is None:
+        return "no zone"
+    return "an offset from UTC" if isinstance(zone, datetime.timezone) else f"the zone {zone}"
