@@ -1,4 +1,4 @@
-"""XGBoost at the end of a Pipeline, from external memory and in memory. Needs the xgboost extra."""
+"""XGBoost at the end of a Pipeline, from a file and in memory. Needs the xgboost extra."""
 
 import sys
 import tempfile

@@ -9,6 +9,7 @@ import nbformat
 import pandas as pd
 import pytest
 from nbclient import NotebookClient
+from PIL import Image
 
 import oocml
 from examples import boosted_trees, demo, fashion_mnist, forecasting, mixed_table
@@ -34,6 +35,11 @@ def test_every_public_name_has_an_example_and_is_in_the_reference():
         for name in module.__all__:
             assert re.search(rf"\b{name}\b", reference), name
             assert ">>>" in getattr(module, name).__doc__, name
+
+
+def test_the_table_of_models_is_that_of_the_registry():
+    generator = runpy.run_path(ROOT / "docs/models_table.py")
+    assert generator["table"]() in generator["PAGE"].read_text(), "run docs/models_table.py"
 
 
 def test_the_demo(capsys):
@@ -102,3 +108,18 @@ def test_the_forecasts_beat_the_naive_one(tmp_path):
     assert summary.index[-1] == "naive"
     assert forecasts["series"].nunique() == 3
     assert pd.to_datetime(forecasts["time_0"], utc=True).nunique() == 21 * 24
+
+
+def test_the_recipe_for_a_folder_of_images(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("red", "blue"):
+        Path("images", name).mkdir(parents=True)
+        for number in range(3):
+            Image.new("RGB", (9 + number, 9), name).save(f"images/{name}/{number}.png")
+    (recipe,) = re.findall(
+        r"^```py\n(.*?)^```", (ROOT / "docs/loaders.md").read_text(), re.DOTALL | re.MULTILINE
+    )
+    exec(recipe, names := {})
+    (batch,) = names["loader"]
+    assert batch["X"].shape == (6, 3, 32, 32)
+    assert (batch["X"][:, 0, 0, 0] == (batch["y"] == "red")).all()

@@ -64,13 +64,20 @@ class RowStore:
             self._arrays["places"].append(rows)
         self._arrays["starts"].append(np.zeros(1, np.int64))
 
+    @property
+    def _column_type(self) -> Any:
+        """In scratch the smallest, since writing there costs more than converting."""
+        return self.form[3] if self.folder is None else np.min_scalar_type(self.form[1][0])
+
     def add(self, rows: Rows, X: Batch) -> None:
         with self._lock:
             self._arrays["places"].view(np.int64)[rows] = self.n_rows + np.arange(len(rows))
             self.n_rows, self.nbytes = self.n_rows + len(rows), self.nbytes + nbytes(X)
             if is_sparse(X):
                 self._arrays["starts"].append(X.indptr[1:].astype(np.int64) + self._n_entries)
-                self._arrays["columns"].append(X.indices[: X.nnz])
+                self._arrays["columns"].append(
+                    X.indices[: X.nnz].astype(self._column_type, copy=False)
+                )
                 self._n_entries += X.nnz
             self._arrays["values"].append(X.data[: X.nnz] if is_sparse(X) else X)
 
@@ -84,10 +91,13 @@ class RowStore:
             return self._matrix[places]
         edges = self._arrays["starts"].view(np.int64)
         starts, stops = edges[:-1][run], edges[1:][run]
-        columns, pointers = self._arrays["columns"].view(layout), np.zeros(len(rows) + 1, layout)
+        columns, pointers = (
+            self._arrays["columns"].view(self._column_type),
+            np.zeros(len(rows) + 1, layout),
+        )
         np.cumsum(stops - starts, out=pointers[1:])
         at = slice(starts[0], stops[-1]) if isinstance(run, slice) else expand(starts, stops)
-        entries = np.array(values[at]), np.array(columns[at]), pointers
+        entries = np.array(values[at]), np.array(columns[at], layout), pointers
         return container(entries, shape=(len(rows), *shape))
 
     @cached_property

@@ -6,6 +6,7 @@ DataFrame, a Series, a sparse matrix, a tensor or a list.
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -124,7 +125,9 @@ def take(batch: Batch, rows: Rows | slice) -> Batch:
     if is_pandas(batch):
         return batch.iloc[rows]
     if is_sparse(batch):
-        return (batch if batch.format == "csr" else batch.tocsr())[rows]
+        batch = batch if batch.format == "csr" else batch.tocsr()
+        is_run = isinstance(rows, slice) and rows.step in (None, 1) and batch.ndim == 2
+        return _run_of_sparse_rows(batch, rows) if is_run else batch[rows]
     if isinstance(rows, slice):
         rows = np.arange(*rows.indices(n_rows(batch)))
     if isinstance(batch, Deferred):
@@ -135,6 +138,23 @@ def take(batch: Batch, rows: Rows | slice) -> Batch:
             return batch.to_sparse_coo().index_select(0, index).to_sparse(layout=batch.layout)
         return batch.index_select(0, index)
     return [batch[row] for row in rows.tolist()]
+
+
+def _run_of_sparse_rows(matrix: Any, rows: Any) -> Any:
+    """Without a copy, which SciPy's slices and its constructor would both make."""
+    start, stop, _ = rows.indices(matrix.shape[0])
+    edges = matrix.indptr[start : max(start, stop) + 1]
+    run = type(matrix)((len(edges) - 1, matrix.shape[1]), dtype=matrix.dtype)
+    run.data, run.indices = matrix.data[edges[0] : edges[-1]], matrix.indices[edges[0] : edges[-1]]
+    run.indptr = edges - edges[0]
+    return run
+
+
+def with_values(matrix: Any, values: NDArray[Any], kind: type | None = None) -> Any:
+    """A compressed matrix with other entries in the same places, whose indices are shared."""
+    changed = copy.copy(matrix) if kind is None or kind is type(matrix) else kind(matrix.shape)
+    changed.data, changed.indices, changed.indptr = values, matrix.indices, matrix.indptr
+    return changed
 
 
 def cut(batch: Batch, size: int) -> list[Batch]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from oocml.sources.batches import Rows
+from oocml.sources.batches import Rows, with_values
 from oocml.splitting.subsets import random_keys
 
 Floats = NDArray[np.floating[Any]]
@@ -20,10 +20,10 @@ def rarity(X: Any) -> Floats:
     It is about 1 for the only row of a one-hot level, or for an outlier, and about 0 for most.
     """
     if sparse.issparse(X):
-        squares = X.data.astype(float) ** 2
-        totals = np.bincount(X.indices, squares)[X.indices]
-        shares = squares / np.where(totals > 0, totals, 1)
-        return np.asarray(sparse.csr_array((shares**2, X.indices, X.indptr), X.shape).sum(axis=1))
+        squares = np.square(X.data, dtype=float)
+        totals = np.bincount(X.indices, squares, X.shape[1])
+        squares *= squares
+        return np.asarray(with_values(X, squares) @ np.where(totals > 0, totals, 1) ** -2.0)
     ones = np.ones(len(X), X.dtype)
     shares = X - ones @ X / len(X)
     shares *= shares

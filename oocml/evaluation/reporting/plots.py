@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -27,7 +28,9 @@ def new_axes(ax: Any, height: float = 4.0) -> Any:
 def plain(value: Any, most: int = _LONGEST_LABEL) -> str:
     """A label that matplotlib will not read as mathematics."""
     text = f"{value:.4g}" if isinstance(value, float) else " ".join(str(value).split())
-    return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
+    if len(text) > most:  # a nested parameter's own name comes last
+        text = "…" + text[1 - most :] if re.fullmatch(r"\w+__\w+", text) else text[: most - 1] + "…"
+    return (text).replace("$", r"\$")
 
 
 def _count_along(axis: Any) -> None:

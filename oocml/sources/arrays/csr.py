@@ -13,6 +13,7 @@ from scipy import sparse
 from oocml.sources.arrays.sliced import Sliced
 from oocml.sources.base import Layout, Link, Source, expand, runs, spread
 from oocml.sources.batches import Batch, Rows, is_increasing
+from oocml.sources.buffers import empty_buffer
 from oocml.sources.spec import Field
 
 _ENTRIES_A_READ = 1 << 18  # through a copy, where each takes an index of its own
@@ -75,7 +76,7 @@ class Csr(Source):
         data, indices = (
             found if len(found) == 2 else (found[0][name].copy() for name in _ENTRY_FIELDS)
         )
-        if len(indices) and not 0 <= indices.min() <= indices.max() < self.shape[1]:
+        if len(indices) and indices.view(f"u{indices.itemsize}").max() >= self.shape[1]:
             raise self._corrupt("indices")  # SciPy would read beyond its arrays
         index = np.int32 if max(len(data), self.shape[1]) < 2**31 else np.int64
         indptr = np.r_[0, np.cumsum(stops - starts)].astype(index)
@@ -101,7 +102,7 @@ class Csr(Source):
 
 
 def _read_ranges(array: Sliced, starts: Rows, stops: Rows) -> NDArray[Any]:
-    values, filled = np.empty(int((stops - starts).sum()), array.dtype), 0
+    values, filled = empty_buffer((int((stops - starts).sum()),), array.dtype), 0
     if array.store is None:
         with array.opened() as fill:
             for start, stop in zip(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy import sparse
 
@@ -10,6 +12,8 @@ from oocml.learners.models.optimum.evaluation import Query
 from oocml.learners.models.optimum.hessians import HessianForm, choose_form
 from oocml.learners.models.optimum.losses import Array, Multinomial
 from oocml.learners.models.optimum.objective import ConvexObjective, TrainingData
+
+_CENTRED_DENSITY = 0.004
 
 
 class Coordinates:
@@ -35,7 +39,8 @@ class Coordinates:
         has_many_minima = penalty.is_zero and (is_sparse or survey.plan.n_rows <= n_features)
         self.seeks_shortest = has_many_minima and self.form is HessianForm.DIAGONAL
         if objective.bias and not penalty.on_intercept:
-            stays_sparse = is_sparse and not self.seeks_shortest
+            # Centring saves passes, but each batch must then handle every column.
+            stays_sparse = is_sparse and not (self.seeks_shortest or self._is_dense_enough(data))
             self.centre = np.where(mean**2 > variance, mean, 0) if stays_sparse else mean
         else:  # a constant column must stay exactly zero after its scaler
             self.centre = np.where(np.isclose(offset, mean, 1e-14, 0), mean, offset)
@@ -52,6 +57,10 @@ class Coordinates:
         self.dtype = np.dtype(np.float32 if is_single else np.float64)
         self.rounding = 2.5e-7 if is_single else 2e-14
 
+    def _is_dense_enough(self, data: TrainingData) -> bool:
+        X = data.survey.sample.X
+        return self.form is HessianForm.DIAGONAL and X.nnz >= _CENTRED_DENSITY * math.prod(X.shape)
+
     def _in_use(self, values: Array | float) -> Array:
         array = np.asarray(values, float)
         return array[self.used] if array.ndim and self.used is not None else array
@@ -65,6 +74,7 @@ class Coordinates:
             coef=unscaled[:, :-1],
             intercept=unscaled[:, -1],
             centre=self.centre,
+            used=self.used,
             places=self.places,
             centred=self.centred,
             dtype=self.dtype,

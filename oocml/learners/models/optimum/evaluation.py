@@ -28,6 +28,7 @@ class Query:
     coef: Array
     intercept: Array
     centre: Array
+    used: Array | None  # for wide sparse X: whether `coef` has each column
     places: Array | None  # for wide sparse X: where in `coef` each column that is in use stands
     centred: Array  # for wide sparse X: the columns whose centre is not zero
     dtype: np.dtype[Any]  # of the products
@@ -49,10 +50,8 @@ class Evaluator:
 
     def evaluate(self, queries: list[Query]) -> list[tuple[float, list[Array], Array | None]]:
         """For each: the loss; the gradient and any Hessian; and their places, if X is wide."""
-        places = [None if q.places is None else q.places[self.X.columns] for q in queries]
-        pairs = list(zip(queries, places, strict=True))
-        coef = np.array([q.coef if at is None else q.coef[:, at] for q, at in pairs])
-        centres = np.array([q.centre if at is None else q.centre[at] for q, at in pairs])
+        coef = np.array([self._for_batch(query, query.coef) for query in queries])
+        centres = np.array([self._for_batch(query, query.centre) for query in queries])
         with np.errstate(over="ignore", invalid="ignore"):  # the solver then takes a shorter step
             raw = self.X.matvec(coef, np.array([query.intercept for query in queries]), centres)
             hessians = [
@@ -61,9 +60,32 @@ class Evaluator:
             ]
             losses, gradients = self._with_gradients(queries, raw, centres)
         return [
-            (loss, [gradient, *hessian], None if at is None else np.append(at, -1))
-            for loss, gradient, hessian, at in zip(losses, gradients, hessians, places, strict=True)
+            (loss, *self._for_query(query, [gradient, *hessian]))
+            for query, loss, gradient, hessian in zip(
+                queries, losses, gradients, hessians, strict=True
+            )
         ]
+
+    def _for_batch(self, query: Query, values: Array) -> Array:
+        """From the columns of a query to those of the batch."""
+        if query.places is None or query.used is None:
+            return values
+        if self.X.columns is not None:
+            return values[..., query.places[self.X.columns]]
+        if query.coef.shape[1] == len(query.used):
+            return values
+        spread = np.zeros((*values.shape[:-1], len(query.used)))
+        spread[..., query.used] = values
+        return spread
+
+    def _for_query(self, query: Query, sums: list[Array]) -> tuple[list[Array], Array | None]:
+        if query.places is None or query.used is None:
+            return sums, None
+        if self.X.columns is not None:
+            return sums, np.append(query.places[self.X.columns], -1)
+        if query.coef.shape[1] == len(query.used):
+            return sums, None
+        return [each.compress(np.append(query.used, True), axis=-1) for each in sums], None
 
     def _with_gradients(
         self, queries: list[Query], raw: Array, centres: Array

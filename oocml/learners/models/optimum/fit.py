@@ -19,6 +19,7 @@ from oocml.engine.learner import Learner
 from oocml.engine.statistic import Summary
 from oocml.learners.base import Fit, FitContext, NoRoomForModel, PerRow
 from oocml.learners.models.optimum.derivatives import Derivatives
+from oocml.learners.models.optimum.hessians import HessianForm
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.matrix import as_matrix
 from oocml.learners.models.optimum.objective import ConvexObjective, TrainingData
@@ -166,7 +167,9 @@ class Optimum(Fit):
     def _summary(self, problem: Problem) -> Summary[Derivatives]:
         context, query = self.context, problem.query()
         # Parts save the folds from repeating steps and copies, but each needs sums of its own.
-        size = query.coef.size * (query.coef.size if query.form else 1)
+        size = query.coef.size * (
+            1 if query.form in (None, HessianForm.DIAGONAL) else query.coef.size
+        )
         in_parts = size <= _SMALL_SUMS or bool(context.before.training)
         return context.summarize(
             partial(Derivatives, query), context.fields, in_parts=in_parts, comes_again=True

@@ -212,6 +212,15 @@ class _Dataset(Indexed):
         with self._dataset() as dataset:
             yield lambda index: self._read(dataset, np.index_exp[index])
 
+    @contextmanager
+    def opened(self) -> Iterator[Fill]:
+        if self.n_axes != 1 or self.dtype.kind not in "iuf" or len(self.shape) != 1:
+            with super().opened() as fill:
+                yield fill
+            return
+        with self._dataset() as dataset:  # the long arrays of a sparse matrix, without a copy
+            yield lambda start, out: dataset.read_direct(out, np.s_[start : start + len(out)])
+
     def __repr__(self) -> str:
         return f"{self.label}{self.shape}"
 
