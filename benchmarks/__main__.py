@@ -22,6 +22,7 @@ NAMES = [
     "torch_mlp",
     "files",
     "soak",
+    "cluster",
 ]
 
 if __name__ == "__main__":

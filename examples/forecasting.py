@@ -22,7 +22,7 @@ def write_readings(path: Path, n_days: int) -> None:
     """Hourly loads that follow the day and the weekend. Each station has outages of its own."""
     rng, parts = np.random.default_rng(0), []
     times = pd.date_range("2024-03-01", periods=24 * n_days, freq="h", tz="Europe/Oslo")
-    weekend = np.asarray(times.dayofweek >= 5, float)
+    weekend = np.asarray(times.day_of_week >= 5, float)
     for number, station in enumerate(["north", "harbour", "airport"]):
         day = 60 * np.sin(2 * np.pi * (np.asarray(times.hour) + 3 * number) / 24)
         drift = pd.Series(rng.normal(0, 40, len(times))).ewm(alpha=0.1).mean().to_numpy()

@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from oocml.evaluation.subsampled import Subsampled
     from oocml.learners.registered import register_streaming_fit
     from oocml.learners.transformers.channels import ChannelScaler
+    from oocml.splitting.hashing import HashKFold
     from oocml.splitting.splitters import (
-        HashKFold,
         Holdout,
         KFold,
         StratifiedKFold,
@@ -83,6 +83,7 @@ __all__ = [
 
 # These import scikit-learn, which takes a second that a reader process should not have to spend.
 _ON_FIRST_USE = (
+    "splitting.hashing",
     "splitting.splitters",
     "splitting.walk_forward",
     "learners.registered",

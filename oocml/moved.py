@@ -67,6 +67,7 @@ MOVED = {
     "oocml.sources.tables.table:Columns": "oocml.sources.tables.table:TableColumns",
     "oocml.sources.tables.text:Text": "oocml.sources.tables.text.reader:TextReader",
     "oocml.sources.webdataset:Field": "oocml.sources.tables.webdataset:ShardField",
+    "oocml.splitting.splitters:HashKFold": "oocml.splitting.hashing:HashKFold",
     "oocml.views.windows:_drop_column": "oocml.views.window_starts:_drop_column",
     "oocml.views.mapped:Picked": "oocml.views.mapped:SelectedField",
 }

@@ -1,23 +1,27 @@
 """Runs on loky's processes and on a Dask cluster of this machine, against the same runs here."""
 
+import gc
 import os
 import signal
 import warnings
 from pathlib import Path
 
+import dask
 import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_array_equal, assert_equal
-from sklearn.linear_model import SGDClassifier
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from xgboost import XGBClassifier
 
 import oocml
 from examples import mixed_table
 from oocml.callbacks import Callback, EarlyStopping, History
-from oocml.engine import dispatch
+from oocml.engine import backends
 from tests.doubles import blobs, scaled_sgd, write_hdf5
 
 
@@ -25,6 +29,7 @@ from tests.doubles import blobs, scaled_sgd, write_hdf5
 def client():
     address = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
     with (
+        dask.config.set({"distributed.scheduler.work-stealing": False}),
         LocalCluster(n_workers=2, threads_per_worker=1, **address) as cluster,
         Client(cluster) as client,
     ):
@@ -74,11 +79,9 @@ def test_cross_validation_on_loky_equals_the_local_run(loader, monkeypatch):
                 return_estimator=True,
             )
 
-    sizes, pack = [], dispatch.DispatchedScan._pack
+    sizes, send = [], backends.Workers.send
     monkeypatch.setattr(
-        dispatch.DispatchedScan,
-        "_pack",
-        lambda *args: sizes.append(sum(map(len, p := pack(*args)))) or p,
+        backends.Workers, "send", lambda self, data: sizes.append(len(data)) or send(self, data)
     )
     here = run()
     boosted = oocml.cross_val_score_ooc(XGBClassifier(n_estimators=2, n_jobs=1), loader, cv=2)
@@ -149,3 +152,64 @@ def test_parquet_with_a_column_transformer_on_dask(client, tmp_path):
     assert tasks.data
     assert not [task["key"] for task in tasks.data if "transform" in task["key"]]
     assert wanted.min() > 0.7
+
+
+def noting_reads(loader, folder, kill_at=None):
+    """Each process notes the first row of what it reads. One dies, once, at the row `kill_at`."""
+    home = os.getpid()
+
+    def note(batch):
+        rows = batch["rows"]
+        if os.getpid() != home and len(rows) > 2:
+            if kill_at in rows and not (folder / "killed").exists():
+                (folder / "killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            with (folder / f"{os.getpid()}.rows").open("ab") as file:
+                file.write(rows.tobytes())
+        return batch["X"]
+
+    X = oocml.ObsView({"X": loader.data["X"], "rows": np.arange(loader.n_obs)}).map(note)
+    return oocml.DataLoader((X, loader.data["y"]), 200, memory="400kB")
+
+
+@pytest.mark.parametrize("model", [Ridge(), LogisticRegression()], ids=repr)
+def test_each_dask_worker_reads_its_own_shards_in_every_pass(client, loader, tmp_path, model):
+    client.wait_for_workers(2)
+    loader, fit = noting_reads(loader, tmp_path), oocml.Incremental(model)
+    wanted = fit.fit(loader).estimator_.coef_
+    with joblib.parallel_config(backend="dask"):
+        assert_array_equal(fit.fit(loader).estimator_.coef_, wanted)
+    first, second = (set(np.fromfile(each, int)) for each in tmp_path.glob("*.rows"))
+    assert not first & second
+    assert len(first) + len(second) == 6000
+    assert 2000 < len(first) < 4000
+
+
+def test_a_worker_killed_in_a_shard_changes_nothing(client, loader, tmp_path):
+    loader = noting_reads(loader, tmp_path, kill_at=3000)
+    fit = oocml.Incremental(make_pipeline(StandardScaler(), LogisticRegression()))
+    wanted = fit.fit(loader).predict_proba(loader)
+    with joblib.parallel_config(backend="dask"):
+        path = fit.fit(loader).predict_proba(loader, out=tmp_path / "out.npy")
+    assert (tmp_path / "killed").exists()
+    assert_array_equal(np.load(path), wanted)
+
+
+def test_a_fit_within_a_dask_task_does_not_wait_for_its_own_thread(client, loader):
+    def run():
+        return cross_val_score(oocml.Incremental(Ridge()), loader, loader.data["y"], cv=2, n_jobs=2)
+
+    with joblib.parallel_config(backend="sequential"):
+        wanted = run()
+    with joblib.parallel_config(backend="dask"):
+        assert_array_equal(run(), wanted)
+
+
+def test_data_in_memory_reaches_loky_as_one_file(tmp_path):
+    loader = oocml.DataLoader(blobs(20_000), memory="400kB", scratch=tmp_path)
+    model = make_pipeline(FunctionTransformer(np.tanh), LogisticRegression())
+    wanted = oocml.cross_val_score_ooc(model, loader, scoring="neg_log_loss")
+    with joblib.parallel_config(backend="loky", n_jobs=2):
+        assert_array_equal(oocml.cross_val_score_ooc(model, loader, scoring="neg_log_loss"), wanted)
+    gc.collect()
+    assert not list(tmp_path.iterdir())

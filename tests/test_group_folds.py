@@ -8,8 +8,8 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
 from oocml.sources.containers import as_source
 from oocml.splitting.folds import draw_folds
+from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Numbered
-from oocml.splitting.splitters import Population
 
 pytestmark = pytest.mark.filterwarnings("ignore:The least populated class")
 

@@ -30,7 +30,7 @@ from oocml.sources.containers import as_source
 from oocml.sources.record import ROLES, Record
 from oocml.sources.spec import abridge, find_key
 from oocml.sources.tables.table import TableColumns
-from oocml.splitting.splitters import Population
+from oocml.splitting.population import Population
 from oocml.views.mapped import pick
 from oocml.views.selection import Index, select
 from oocml.views.view import ObsView

@@ -1,160 +1,205 @@
-"""Serving a pass on the workers of a joblib back end, such as Dask's or loky's.
+"""Serving passes on the workers of a joblib back end, such as Dask's or loky's.
 
-The readers of a pass are dealt out in groups. Each group shares one scan on its worker and comes
-back changed. A task holds all that it needs, so a back end can repeat it if its worker dies.
+Statistics are dealt out by shards of rows, and merged here in the order of a local run. Readers
+that take their batches one after another are dealt out in groups, each with a pass of its own.
 """
 
 from __future__ import annotations
 
 import io
-import os
-import platform
-import threading
-import traceback
 import uuid
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
-from joblib.parallel import get_active_backend
-from sklearn.utils.parallel import Parallel, delayed
+import sklearn
 
-from oocml.engine import snapshots
+from oocml.engine import checkpoints, snapshots
+from oocml.engine.backends import Workers
+from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
-from oocml.engine.learner import Reader, Shared, Stage, Step
+from oocml.engine.errors import call, record_failure
+from oocml.engine.learner import Learner, Reader, Shared, Stage, Step
 from oocml.engine.progress import Progress
-from oocml.engine.scan import Scan
+from oocml.engine.scan import Scan, end_pass
+from oocml.engine.statistic import Accumulator
+from oocml.engine.worker import Reply, Setting, Task, WorkerFailure, serve_task, steps_in
 from oocml.loading.plan import Plan
-from oocml.pickling import WorkerTraceback, pickled_error
+from oocml.pickling import WorkerTraceback
 from oocml.splitting.rowsets import RowSet
 
-_IDLE_SECONDS = 120
+_Reader = TypeVar("_Reader", bound=Reader)
 
 
-def workers_asked_for(n_jobs: int | None) -> int:
-    """The workers of the back end that the caller has configured; 0 if there is none."""
-    backend, configured = get_active_backend(prefer="threads")
-    if getattr(backend, "uses_threads", False):
-        return 0
-    return int(backend.effective_n_jobs(n_jobs if n_jobs not in (None, -1) else configured or -1))
+@dataclass(frozen=True)
+class _Sent:
+    """Objects that a worker fetches once, however many of its tasks use them."""
+
+    objects: list[Any]
+    name: str
+    argument: Any
+
+    def has(self, objects: Iterable[Any]) -> bool:
+        return set(map(id, objects)) <= set(map(id, self.objects))
 
 
 class DispatchedScan(Scan):
+    """`row_sets` are those that most passes will ask for."""
+
     def __init__(
-        self, data: Dataset, plan: Plan, *, n_workers: int, n_threads: int, progress: Progress
+        self,
+        data: Dataset,
+        plan: Plan,
+        workers: Workers,
+        row_sets: Sequence[RowSet],
+        *,
+        n_threads: int,
+        progress: Progress,
     ) -> None:
         super().__init__(data, plan, n_threads=n_threads, progress=progress)
-        self.n_workers, self.name = n_workers, uuid.uuid4().hex
-        self.backend = get_active_backend()[0]
+        self.workers, self.row_sets = workers, row_sets
+        self.pause_after: float | None = None
+        self._setting: _Sent | None = None
+        self._steps: list[_Sent] = []  # those of the last pass
+        self._last_steps: list[_Sent] = []
 
-    def serve(self, readers: Sequence[Reader], at_rest: Any = lambda: None) -> None:
+    def run(self, learner: Learner, checkpoint: Checkpoint | None = None) -> None:
+        self.pause_after = checkpoints.INTERVAL_SECONDS if checkpoint else None
+        with ExitStack() as stack:
+            stack.callback(self.workers.cancel)
+            stack.enter_context(self.workers.waiting())
+            super().run(learner, checkpoint)
+
+    def serve(self, readers: Sequence[Reader], at_rest: Callable[[], None] = lambda: None) -> None:
         request = readers[0].asked
-        if request.stage is Stage.PEEK or any(reader.stays_here for reader in readers):
+        if request.stage is Stage.PEEK:
             super().serve(readers, at_rest)
             return
-        groups = _deal(readers, self.n_workers)
-        self.begin_pass(request, f" on {len(groups)} workers")
-        shared: list[list[Any]] = [[] for _ in groups]
-        tasks = [
-            delayed(_serve)(self.name, *self._pack(*each))
-            for each in zip(groups, shared, strict=True)
-        ]
-        try:
-            replies = Parallel(
-                max(2, self.n_workers), self.backend, batch_size=1, pre_dispatch="all"
-            )(tasks)
-        except _Failure as failure:
-            raise cloudpickle.loads(failure.args[0]) from WorkerTraceback(failure.args[1])
-        own_passes = 0
-        for group, known, reply in zip(groups, shared, replies, strict=True):
-            own_passes += _take_back(group, known, reply)
+        self.workers.refresh()
+        self._last_steps, self._steps = self._steps, []
+        if request.stage is Stage.PULL or any("X" in r.asked.fields_to_read for r in readers):
+            self.begin_pass(request, f" on {self.workers.count} workers")
+        is_in_order = request.stage in (Stage.STATISTICS, Stage.SCORING)
+        accumulators = [r for r in readers if isinstance(r, Accumulator) and is_in_order]
+        others = [r for r in readers if not (isinstance(r, Accumulator) and is_in_order)]
+        if accumulators:
+            self._serve_shards(accumulators, at_rest)
+        own_passes = self._serve_groups(others, at_rest) if others else 0
+        end_pass(accumulators)
         if request.stage is Stage.PULL:
             self.passes += own_passes - 1
         self.progress.reach(self.data.n)
 
-    def _pack(self, group: Sequence[Reader], shared: list[Any]) -> tuple[bytes, bytes]:
-        snapshots.dump(group, packed := io.BytesIO(), shared, adding=(RowSet, Shared))
-        return cloudpickle.dumps((self.data, self.plan, shared)), packed.getvalue()
+    def _serve_shards(
+        self, readers: Sequence[Accumulator[Any]], at_rest: Callable[[], None]
+    ) -> None:
+        workers = self.workers
+        n_shards = self.plan.n_shards(in_view_order=self.keeps_view_order(readers[0].asked))
+        # Where the shards are fewer than the workers, the readers are divided as well.
+        groups = _deal(readers, -(-workers.count // n_shards))
+        submits = [self._prepare([each.blank() for each in group]) for group in groups]
+        running: deque[tuple[int, list[Accumulator[Any]], Callable[[], Reply]]] = deque()
 
+        def merge_next() -> None:
+            shard, group, reply = running.popleft()
+            for reader, result in zip(group, reply().results, strict=True):
+                if reader.needs_rows and shard >= reader.next_shard:
+                    reader.seconds += result.seconds
+                    if result.error is not None:
+                        record_failure([reader], result.error)
+                    elif result.n_rows:
+                        call(reader, partial(reader.merge_shard, shard, *result[:2]))
+            self.progress.reach(self.data.n * (shard + 1) // n_shards)
+            at_rest()
 
-def _deal(readers: Sequence[Reader], n_workers: int) -> list[list[Reader]]:
-    """Equal groups, in which readers of the same rows and steps stay together where they can."""
-    alike: dict[Any, dict[Any, list[Reader]]] = {}
-    for reader in readers:
-        alike.setdefault(reader.asked.rows, {}).setdefault(reader.asked.steps, []).append(reader)
-    ordered = [reader for fold in alike.values() for each in fold.values() for reader in each]
-    places = np.array_split(np.arange(len(ordered)), min(n_workers, len(ordered)))
-    return [[ordered[place] for place in group] for group in places]
+        for shard in range(min(reader.next_shard for reader in readers), n_shards):
+            for number, (group, submit) in enumerate(zip(groups, submits, strict=True)):
+                if len(running) == workers.tasks_ahead * workers.count:
+                    merge_next()
+                if any(reader.needs_rows for reader in group):
+                    running.append((shard, group, submit(shard + number * n_shards, shard=shard)))
+        while running:
+            merge_next()
 
-
-def _take_back(group: Sequence[Reader], shared: list[Any], reply: bytes) -> int:
-    """Give the readers their new state; return the passes that they took."""
-    served, seconds, caught, passes = snapshots.load(io.BytesIO(reply), shared)
-    for reader, changed in zip(group, served, strict=True):
-        reader.follow(changed)
-    for step, spent in zip(_steps(shared), seconds, strict=True):
-        step.seconds += spent
-    for warning in caught:
-        warnings.warn(warning, stacklevel=2)
-    return int(passes)
-
-
-def _steps(shared: Sequence[Any]) -> list[Step]:
-    return [each for each in shared if isinstance(each, Step)]
-
-
-class _Failure(Exception):
-    """Carries an error home, whatever its class: joblib loses those that do not unpickle."""
-
-
-# On a worker: each run's staged copies, kept from one pass to the next until it seems over.
-_copies: dict[str, tuple[set[Any], threading.Timer]] = {}
-
-
-def _keep(run: str, copies: set[Any]) -> None:
-    if run in _copies:
-        _copies[run][1].cancel()
-    if copies:
-        timer = threading.Timer(_IDLE_SECONDS, _copies.pop, (run, None))
-        timer.daemon, _copies[run] = True, (copies, timer)
-        timer.start()
-
-
-def _serve(run: str, setting: bytes, packed: bytes) -> bytes:
-    try:
-        return _serve_group(run, setting, packed)
-    except Exception as error:
-        failure = _Failure(pickled_error(_naming_worker(error)), traceback.format_exc())
-    raise failure  # outside the handler, so that the error is not sent along as its context
-
-
-def _naming_worker(error: Exception) -> Exception:
-    worker = f"process {os.getpid()} on {platform.node()}"
-    if isinstance(error, FileNotFoundError):
-        return FileNotFoundError(
-            f"Every worker must see the data at the same path, but the worker {worker} does not: "
-            f"{error} Put the data on a shared disk, or open it by URL."
+    def _serve_groups(self, readers: Sequence[Reader], at_rest: Callable[[], None]) -> int:
+        """Returns the passes that the groups took."""
+        groups, passes = _deal(readers, self.workers.count), 0
+        running = deque(
+            (place, group, self._prepare(group)(place, pause_after=self.pause_after))
+            for place, group in enumerate(groups)
         )
-    error.add_note(f"Raised in the worker {worker}.")
-    return error
+        while running:
+            place, group, result = running.popleft()
+            reply, seen = result(), [reader.seen for reader in group]
+            for reader, served in zip(group, reply.results, strict=True):
+                reader.follow(served)
+            passes += reply.passes
+            if reply.is_paused and (left := [r for r in group if r.request is not None]):
+                has_moved = seen != [reader.seen for reader in group]
+                pause = self.pause_after if has_moved else None
+                running.append((place, left, self._prepare(left)(place, pause_after=pause)))
+            at_rest()
+        return passes
+
+    def _prepare(self, readers: Sequence[Reader]) -> Callable[..., Callable[[], Reply]]:
+        """Send what these readers need. Returns a function that submits a task for them."""
+        # A statistic's arguments are known here, so they need not come back with it.
+        makers = [reader.make for reader in readers if isinstance(reader, Accumulator)]
+        shared = [a for m in makers for a in m.args if hasattr(a, "__dict__") and not callable(a)]
+        snapshots.dump(readers, file := io.BytesIO(), shared, adding=(RowSet, Shared))
+        setting = self._setting = self._setting or self._send_setting()
+        lasting = [o for o in shared if isinstance(o, RowSet | Step) and not setting.has([o])]
+        steps = next((each for each in self._steps + self._last_steps if each.has(lasting)), None)
+        steps = steps or self._send(lasting, setting.objects)
+        self._steps += [] if any(each is steps for each in self._steps) else [steps]
+        own = self._send([shared, file.getvalue()], setting.objects + steps.objects)
+        names, arguments = zip(*((s.name, s.argument) for s in (setting, steps, own)), strict=True)
+
+        def submit(place: int, **options: Any) -> Callable[[], Reply]:
+            result = self.workers.submit(place, serve_task, [Task(names, **options), *arguments])
+            return partial(_receive, result, shared, arguments)
+
+        return submit
+
+    def _send_setting(self) -> _Sent:
+        filters = warnings.filters if any(each[0] == "error" for each in warnings.filters) else ()
+        setting = Setting(self.data, self.plan, sklearn.get_config(), list(filters))
+        return self._send([setting, *self.row_sets], [])
+
+    def _send(self, objects: list[Any], known: list[Any]) -> _Sent:
+        snapshots.dump(objects, file := io.BytesIO(), known)
+        return _Sent(objects, uuid.uuid4().hex, self.workers.send(file.getvalue()))
 
 
-def _serve_group(run: str, setting: bytes, packed: bytes) -> bytes:
-    with warnings.catch_warnings(record=True) as caught:
-        data, plan, shared = cloudpickle.loads(setting)
-        readers = snapshots.load(io.BytesIO(packed), shared)
-        for step in _steps(shared):
-            step.seconds = 0.0
-        scan = Scan(data, plan, n_threads=1, progress=Progress(False))
-        scan.outputs.is_on = False  # it would not outlast this pass
-        scan.copies |= _copies.get(run, (set(),))[0]
-        with scan.single_threaded():
-            scan.serve(readers)
-        _keep(run, scan.copies)
-    seconds = [step.seconds for step in _steps(shared)]
-    snapshots.dump(
-        (readers, seconds, [w.message for w in caught], scan.passes), reply := io.BytesIO(), shared
-    )
-    return reply.getvalue()
+def _receive(result: Callable[[], bytes], shared: list[Any], _arguments: Any) -> Reply:
+    """The arguments are only held, since they must last as long as the task."""
+    try:
+        reply: Reply = snapshots.load(io.BytesIO(result()), shared)
+    except WorkerFailure as failure:
+        raise cloudpickle.loads(failure.args[0]) from WorkerTraceback(failure.args[1])
+    for step, spent in zip(steps_in(shared), reply.step_seconds, strict=True):
+        step.seconds += spent
+    for warning in reply.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return reply
+
+
+def _deal(readers: Sequence[_Reader], n_groups: int) -> list[list[_Reader]]:
+    """Equal groups, in which readers of the same rows and steps stay together where they can.
+
+    Statistics that take a batch in one call always do, since that call decides their rounding.
+    """
+    alike: dict[Hashable, dict[Hashable, dict[Hashable, list[_Reader]]]] = {}
+    for reader in readers:
+        key = reader.statistic.group() if isinstance(reader, Accumulator) else None
+        after_steps = alike.setdefault(reader.asked.rows, {}).setdefault(reader.asked.steps, {})
+        after_steps.setdefault(reader if key is None else key, []).append(reader)
+    units = [unit for fold in alike.values() for each in fold.values() for unit in each.values()]
+    places = np.array_split(np.arange(len(units)), min(n_groups, len(units)))
+    return [[reader for place in group for reader in units[place]] for group in places]

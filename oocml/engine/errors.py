@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,16 @@ def record_failure(readers: Iterable[Reader], error: Exception) -> None:
         if not reader.tolerated or is_fatal(error):
             raise error
         reader.request, reader.error = None, error
+
+
+def call(reader: Reader, method: Callable[[], None]) -> None:
+    """Do work of one reader, whose time and failure it is."""
+    began = time.perf_counter()
+    try:
+        method()
+    except Exception as error:
+        record_failure([reader], error)
+    reader.seconds += time.perf_counter() - began
 
 
 def with_rows(error: Exception, batch: FoldBatch) -> Exception:

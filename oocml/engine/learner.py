@@ -142,7 +142,6 @@ class Reader(Learner, Consumer):
     seen = 0  # rows of the request so far; a pass starts from here
     seconds = 0.0
     tolerated = False  # its error is left for its owner, and the pass goes on
-    stays_here = False  # it writes to something of this process, so no worker can serve it
 
     def advance(self) -> None:
         if self.error is not None:

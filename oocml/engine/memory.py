@@ -17,7 +17,7 @@ _FIRST_ROWS = 2  # a row may grow to megabytes
 _MEASURED_ROWS = 64
 _LEAST_PIECE_BYTES = 1 << 20
 RUN = 4  # batches; longer runs would save little more, and leave threads waiting for the last
-_SHARD_BYTES = 3_600_000
+_SUMMARIZED_BYTES = 3_600_000
 
 
 class WorkingMemory:
@@ -56,9 +56,9 @@ class WorkingMemory:
         return max(1, int(self.piece_bytes / row_bytes)) if must_cut else len(batch.rows)
 
     @property
-    def batches_in_shard(self) -> int:
+    def batches_at_once(self) -> int:
         """Threads wait for each other after every call into NumPy, so small calls cost dearly."""
-        count = min(_SHARD_BYTES, self.budget.working_bytes // 6) // self.budget.batch_bytes
+        count = min(_SUMMARIZED_BYTES, self.budget.working_bytes // 6) // self.budget.batch_bytes
         return max(1, min(RUN, count)) if self.may_cut else 1
 
     def holds_run(self, step: Step) -> bool:

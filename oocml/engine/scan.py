@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -18,17 +17,18 @@ from threadpoolctl import ThreadpoolController
 from oocml.engine.batch import FoldBatch
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
-from oocml.engine.errors import record_failure
+from oocml.engine.errors import call
 from oocml.engine.learner import Learner, Reader, Request, Stage
 from oocml.engine.memory import WorkingMemory
 from oocml.engine.outputs import OutputCache
 from oocml.engine.progress import Progress
 from oocml.engine.pulling import GroupResources, Puller
 from oocml.engine.statistic import Accumulator, without_repeats
-from oocml.engine.stream import Buffer, ShardedStream, Stream, shared_outputs
+from oocml.engine.stream import Buffer, MergingStream, Stream, shared_outputs
 from oocml.engine.threads import Job, ThreadPool, openmp_threads, single_threaded_libraries
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
+from oocml.sources.base import Source
 from oocml.sources.staging.copies import Copy
 from oocml.splitting.rowsets import RowSet, Span
 
@@ -57,6 +57,8 @@ def warn_of_poor_mixing(plan: Plan, training: Sequence[RowSet]) -> None:
 
 class Scan:
     """Runs learners to their end."""
+
+    shard: int | None = None  # on a worker: the only one that a pass reads
 
     def __init__(self, data: Dataset, plan: Plan, *, n_threads: int, progress: Progress) -> None:
         self.data, self.plan = data, plan
@@ -110,6 +112,11 @@ class Scan:
         if readers[0].asked.stage is Stage.PULL:
             self._serve_pullers(readers, at_rest)
             return
+        self.feed(readers, at_rest)
+        end_pass(readers)
+
+    def feed(self, readers: Sequence[Reader], at_rest: Callable[[], None] = lambda: None) -> None:
+        """Give the readers their batches, without ending their pass."""
         budget = self.plan.budget
         size = min(self.n_threads, max(1, budget.working_bytes // (3 * budget.batch_bytes)))
         if any(step.needs_one_thread for reader in readers for step in reader.asked.steps):
@@ -124,9 +131,6 @@ class Scan:
                 pool.run(jobs)
                 jobs.clear()
                 at_rest()
-        for reader in readers:
-            if reader.request is not None:
-                _call(reader, reader.end_pass)
 
     def _serve_pullers(self, readers: Sequence[Reader], at_rest: Callable[[], None]) -> None:
         groups: dict[object, list[Reader]] = {}
@@ -137,7 +141,7 @@ class Scan:
             with closing(self.resources):
                 for reader in group:
                     assert isinstance(reader, Puller)
-                    _call(reader, partial(reader.pull, self))
+                    call(reader, partial(reader.pull, self))
                     at_rest()
 
     def head(self, request: Request) -> FoldBatch:
@@ -171,7 +175,7 @@ class Scan:
         """The work of a pass, a buffer at a time."""
         alike: dict[tuple[type[Stream], RowSet, int], list[Reader]] = {}
         for reader in readers:
-            kind = ShardedStream if isinstance(reader, Accumulator) else Stream
+            kind = MergingStream if isinstance(reader, Accumulator) else Stream
             alike.setdefault((kind, reader.asked.rows, reader.seen), []).append(reader)
         may_cut = self.data.loader._batch_size == "auto"
         memory = WorkingMemory(self.plan.budget, may_cut=may_cut, limit_threads=limit_threads)
@@ -191,15 +195,22 @@ class Scan:
                 del buffer
         yield [stream.last_job() for stream in streams]
 
+    def keeps_view_order(self, request: Request) -> bool:
+        return self.data.loader.shuffle is False and request.stage is not Stage.SCORING
+
     def _loads(self, request: Request) -> Iterator[Load]:
-        loader = self.data.loader
-        if loader.shuffle is False and request.stage is not Stage.SCORING:
-            return self.plan.in_view_order()
+        if self.keeps_view_order(request):
+            return self.plan.in_view_order(self.shard)
         if request.stage is Stage.TRAINING:
-            return self.plan.shuffled(loader.random_state, request.epoch)
-        if request.stage is Stage.SCORING:  # so that a buffer has work for every fold's thread
-            return self.plan.in_storage_order(self.plan.budget.n_streams)
-        return self.plan.in_storage_order()
+            return self.plan.shuffled(self.data.loader.random_state, request.epoch)
+        return self.plan.in_storage_order(self.shard)
+
+    def _stage(self, request: Request, source: Source, n_streams: int) -> None:
+        loader = self.data.loader
+        again = request.stage is Stage.STATISTICS or request.epoch > 0 or n_streams > 1
+        only = None if self.shard is None else (load.rows for load in self._loads(request))
+        shuffled = loader.shuffle is not False and only is None
+        loader._stage(source, self.plan, self.copies, shuffled=shuffled, again=again, only=only)
 
     def _buffers(
         self, request: Request, streams: Sequence[Stream]
@@ -228,9 +239,7 @@ class Scan:
         fields = sorted({name for stream in streams for name in stream.fields})
         source = self.data.source(fields)
         if request.stage in (Stage.STATISTICS, Stage.TRAINING):
-            again = request.stage is Stage.STATISTICS or request.epoch > 0 or len(streams) > 1
-            shuffled = loader.shuffle is not False
-            loader._stage(source, self.plan, self.copies, shuffled=shuffled, again=again)
+            self._stage(request, source, len(streams))
         loads = needed(self._loads(request))
         with closing(
             prefetch(
@@ -256,13 +265,10 @@ class _Queue(Reader):
         self.batches.append(batch)
 
 
-def _call(reader: Reader, method: Callable[[], None]) -> None:
-    began = time.perf_counter()
-    try:
-        method()
-    except Exception as error:
-        record_failure([reader], error)
-    reader.seconds += time.perf_counter() - began
+def end_pass(readers: Iterable[Reader]) -> None:
+    for reader in readers:
+        if reader.request is not None:
+            call(reader, reader.end_pass)
 
 
 def _turn(reader: Reader) -> tuple[Stage, int]:

@@ -89,7 +89,9 @@ class Spill:
         self.file: _ScratchFile | None = None
 
     def append(self, value: Any) -> None:
-        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        self._append_pickled(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+    def _append_pickled(self, data: bytes) -> None:
         self.size += len(data)
         if self.size > self.kept_bytes and self.file is None:
             folder = os.fspath(scratch_folder(self.folder))
@@ -99,6 +101,16 @@ class Spill:
     def extend(self, values: Iterable[Any]) -> None:
         for value in values:
             self.append(value)
+
+    def join(self, other: Spill) -> None:
+        """Append the values of a spill in the same folder. Those on disk are not copied."""
+        self.file = self.file or other.file
+        assert other.file in (None, self.file)
+        for entry in other.entries:
+            if isinstance(entry, slice):
+                self.entries.append(entry)
+            else:
+                self._append_pickled(entry)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spill, (self.folder, self.kept_bytes), None, iter(self)

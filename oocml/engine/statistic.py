@@ -14,8 +14,8 @@ from oocml.engine.learner import Consumer, Learner, Reader, Request
 class Statistic(Consumer, ABC):
     """A summary in which the order of the rows plays no part, other than in rounding.
 
-    The scan makes a new one for each shard of a pass, fills them on any threads, and merges them
-    in the order of the read plan.
+    The scan makes a new one for each batch and fills them on any threads. It merges them in order
+    into one for each shard of the read plan, here or on a worker, and those in order into one.
     """
 
     uses_scratch = False  # which does not outlast the process, so an interrupted pass starts again
@@ -41,6 +41,8 @@ class Accumulator(Reader, Generic[S]):
     """Gathers the statistic that `make` gives an empty one of."""
 
     is_thread_safe = True  # several of its statistics can be filled at once
+    next_shard = 0  # `statistic` and `seen` hold those before it, so a pass can resume from there
+    _open: tuple[int, S, int] | None = None  # a shard's number, and its statistic and rows so far
 
     def __init__(self, make: partial[S], request: Request | None) -> None:
         self.make, self.statistic = make, make()
@@ -56,14 +58,47 @@ class Accumulator(Reader, Generic[S]):
             return self
         return key
 
+    def blank(self) -> Accumulator[S]:
+        """One that asks for the same from the start, for a worker to fill from one shard."""
+        blank = Accumulator(self.make, self.request)
+        blank.tolerated = self.tolerated
+        return blank
+
+    def ask(self, request: Request | None) -> None:
+        super().ask(request)
+        self.next_shard, self._open = 0, None
+
+    def merge_batch(self, shard: int, statistic: S, n_rows: int) -> None:
+        if self._open and self._open[0] != shard:
+            self.end_shard()
+        _, merged, before = self._open or (shard, self.make(), 0)
+        merged.merge(statistic)
+        self._open = shard, merged, before + n_rows
+        if self.seen + before + n_rows == self.asked.rows.size:
+            self.end_shard()
+
+    def end_shard(self) -> None:
+        if opened := self._open:
+            self._open = None
+            self.merge_shard(*opened)
+
+    def merge_shard(self, shard: int, statistic: S, n_rows: int) -> None:
+        """The statistic is handed over."""
+        if self.seen:
+            self.statistic.merge(statistic)
+        else:
+            self.statistic = statistic
+        self.seen, self.next_shard = self.seen + n_rows, shard + 1
+
     def end_pass(self) -> None:
         self.statistic.compact()
         self.ask(None)
 
     def __getstate__(self) -> dict[str, Any]:
+        state = {**vars(self), "_open": None}
         if self.statistic.uses_scratch:
-            return {**vars(self), "statistic": self.make(), "seen": 0}
-        return vars(self)
+            state.update(statistic=self.make(), seen=0, next_shard=0)
+        return state
 
 
 def without_repeats(readers: Iterable[Reader]) -> dict[Reader, list[Reader]]:

@@ -14,8 +14,8 @@ import numpy as np
 
 from oocml.engine.batch import FoldBatch, LazyRows
 from oocml.engine.dataset import Dataset
-from oocml.engine.errors import record_failure, with_rows
-from oocml.engine.learner import Consumer, Reader, Stage, Step
+from oocml.engine.errors import call, record_failure, with_rows
+from oocml.engine.learner import Consumer, Reader, Step
 from oocml.engine.memory import RUN, WorkingMemory
 from oocml.engine.outputs import OutputCache
 from oocml.engine.sharing import SharedOutput
@@ -53,14 +53,13 @@ class Stream:
     ) -> None:
         self.readers, self.data, self.memory = readers, data, memory
         self.root = Node.of(readers)
-        self.root.use_cache(cache, memory, in_shards=isinstance(self, ShardedStream))
+        self.root.use_cache(cache, memory, is_merged=isinstance(self, MergingStream))
         requests = [reader.asked for reader in readers]
         self.rows, self.start = requests[0].rows, readers[0].seen
         self.steps = {step for request in requests for step in request.steps}
         self.fields = frozenset().union(*(request.fields_to_read for request in requests))
         self.fields -= {"X"} if self.root.is_skipped else set()
         self.stop = min(self.rows.size, max(request.stop or self.rows.size for request in requests))
-        self.carries = requests[0].stage is not Stage.SCORING  # a batch on to the next buffer
         self.batcher = Batcher(memory.budget.batch_size, lends=True)
         self.planned = 0  # rows in the loads that were claimed so far
 
@@ -129,7 +128,7 @@ class Stream:
             if reader.needs_rows
         )
         for positions in self._cuts(buffer.load, share, RUN if in_runs else 1):
-            if self.carries and len(positions) < self.batcher.batch_size:
+            if len(positions) < self.batcher.batch_size:
                 numbered = buffer.values, buffer.load.rows
                 yield from map(self._unpack, self.batcher.feed(numbered, positions))
             else:
@@ -178,8 +177,8 @@ class Stream:
                     _attempt([reader], rest, piece)
 
 
-class ShardedStream(Stream):
-    """Serves accumulators. Each batch is a shard, and none runs across the edge of a buffer."""
+class MergingStream(Stream):
+    """Serves accumulators. Batches are summarised side by side, and none spans two buffers."""
 
     readers: Sequence[Accumulator[Any]]
 
@@ -190,30 +189,35 @@ class ShardedStream(Stream):
         users: list[Any] = [*self.steps, *self.readers]
         self.is_thread_safe = all(each.is_thread_safe for each in users)
         self.numbers, self.n_merged, self.merging = count(), 0, threading.Lock()
-        self.unmerged: dict[int, tuple[FoldBatch, Consumers]] = {}
+        self.unmerged: dict[int, tuple[int, FoldBatch, Consumers]] = {}
 
     def jobs(self, buffer: Buffer, share: range) -> list[Job]:
-        cuts = self._cuts(buffer.load, share, self.memory.batches_in_shard)
-        shards = [self._shard(next(self.numbers), buffer, positions) for positions in cuts]
-        return (
-            shards if self.is_thread_safe else [chain.from_iterable(chain(s, [()]) for s in shards)]
-        )
+        cuts = self._cuts(buffer.load, share, self.memory.batches_at_once)
+        jobs = [self._summarize(next(self.numbers), buffer, positions) for positions in cuts]
+        return jobs if self.is_thread_safe else [chain.from_iterable(chain(j, [()]) for j in jobs)]
 
-    def _shard(self, number: int, buffer: Buffer, positions: Rows) -> Job:
+    def last_job(self) -> Job:
+        yield [partial(call, each, each.end_shard) for each in self.readers if each.needs_rows]
+
+    def _summarize(self, number: int, buffer: Buffer, positions: Rows) -> Job:
         batch = self._take(buffer, positions)
         statistics: Consumers = {each: each.make() for each in self.readers if each.needs_rows}
         yield from self._visit(self.root, batch, statistics)
         with self.merging:
-            self.unmerged[number] = FoldBatch(batch.rows, None, None, {}), statistics
+            self.unmerged[number] = (
+                buffer.load.shard,
+                FoldBatch(batch.rows, None, None, {}),
+                statistics,
+            )
             while self.n_merged in self.unmerged:
                 self._merge(*self.unmerged.pop(self.n_merged))
                 self.n_merged += 1
 
-    def _merge(self, shard: FoldBatch, statistics: Consumers) -> None:
+    def _merge(self, shard: int, batch: FoldBatch, statistics: Consumers) -> None:
         for reader in self.readers:
             if reader.needs_rows:
-                _attempt([reader], partial(reader.statistic.merge, statistics[reader]), shard)
-                reader.seen += len(shard.rows)
+                merge = partial(reader.merge_batch, shard, statistics[reader], len(batch.rows))
+                _attempt([reader], merge, batch)
 
 
 def shared_outputs(streams: Sequence[Stream]) -> dict[SharedOutput, Stream]:

@@ -49,12 +49,12 @@ class Node:
                 yield branch
                 yield from branch.stateless_nodes()
 
-    def use_cache(self, cache: OutputCache, memory: WorkingMemory, *, in_shards: bool) -> None:
+    def use_cache(self, cache: OutputCache, memory: WorkingMemory, *, is_merged: bool) -> None:
         for branch in self.branches.values():
-            branch.use_cache(cache, memory, in_shards=in_shards)
+            branch.use_cache(cache, memory, is_merged=is_merged)
         request = next(self.all_readers()).asked
-        # Every pass of statistics over the same rows cuts the same shards.
-        is_same_cut = in_shards and request.stage is Stage.STATISTICS
+        # Every pass of statistics over the same rows cuts the same batches.
+        is_same_cut = is_merged and request.stage is Stage.STATISTICS
         key = request.rows, self.path
         if self.path and all(
             step.is_repeatable or (step.is_deterministic and is_same_cut) for step in self.path

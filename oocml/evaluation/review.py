@@ -140,6 +140,7 @@ class Review:
         self.check_spill(estimator, scorers, tests)
         if not (replays and isinstance(classes, np.ndarray) and self.targets.n_outputs == 1):
             return
+        self.targets.count_ahead(tests)
         for number, rows in enumerate(tests):
             absent = self.targets.absent(rows)
             for replay in replays if absent else ():

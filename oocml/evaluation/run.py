@@ -14,9 +14,10 @@ import joblib
 from sklearn.base import is_classifier
 
 from oocml.arguments import check_choice, check_count, draw_seed
+from oocml.engine.backends import configured_workers
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
-from oocml.engine.dispatch import DispatchedScan, workers_asked_for
+from oocml.engine.dispatch import DispatchedScan
 from oocml.engine.learner import Learner
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
@@ -119,6 +120,7 @@ class Run:
             else check_count("epochs", epochs, also='"auto"')
         )
         self.passes = 0
+        self.row_sets: list[RowSet] = []  # both sides of every fold
         self.callbacks = check_callbacks(options.get("callbacks"))
         self.forward = loader.shuffle is False  # whether the rows' order is one of time
         self.by_clock = has_clock(loader._source, self.data.population.time)
@@ -136,6 +138,7 @@ class Run:
         timed = len(folds) > 1 or getattr(cv, "shuffle", None) is False
         self.forward = self.forward or (timed and runs_forward(folds))
         self.by_clock = isinstance(cv, WalkForward)
+        self.row_sets = [side for fold in folds for side in fold]
         return folds
 
     def contexts(
@@ -222,7 +225,7 @@ class Run:
             return
         which = "The extreme values of y"
         if are_classes and self.targets.n_outputs == 1:
-            labels = self.data.population.labels.values[poor].tolist()
+            labels = self.data.population.classes.values[poor].tolist()
             which = f"The classes {abridge([repr(label) for label in labels], 5)}"
         self.warn(
             f"{which} cannot be mixed well: their rows lie together in chunks that cannot be cut, "
@@ -231,6 +234,7 @@ class Run:
         )
 
     def _warn_of_absent_classes(self, numbers: Sequence[int], training: Sequence[RowSet]) -> None:
+        self.targets.count_ahead(training)
         lacking = [
             f"fold {number} lacks {abridge([repr(label) for label in absent], 5)}"
             for number, rows in zip(numbers, training, strict=True)
@@ -255,14 +259,9 @@ class Run:
     def execute(self, learner: Learner, *, checkpoint: Checkpoint | None = None) -> None:
         progress = Progress(self.progress)
         scan = Scan(self.data, self.plan, n_threads=self.n_threads, progress=progress)
-        if n_workers := workers_asked_for(self.n_jobs):
-            scan = DispatchedScan(
-                self.data,
-                self.plan,
-                n_workers=n_workers,
-                n_threads=self.n_threads,
-                progress=progress,
-            )
+        if workers := configured_workers(self.n_jobs, self.data.loader.scratch):
+            options: Any = {"n_threads": self.n_threads, "progress": progress}
+            scan = DispatchedScan(self.data, self.plan, workers, self.row_sets, **options)
         scan.run(learner, checkpoint)
         self.passes += scan.passes
 

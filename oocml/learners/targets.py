@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from oocml.engine.dataset import Dataset
 from oocml.loading.mixing import Strata
 from oocml.sources.base import blocks, load, scan
 from oocml.sources.batches import Rows, is_record, to_numpy
-from oocml.splitting.rowsets import RowSet
+from oocml.splitting.rowsets import RowSet, Span
 from oocml.views.labels import check_discrete, check_present
 
 _TAIL_LEVELS = 12
@@ -26,6 +26,7 @@ class Targets:
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
+        self._counted: dict[RowSet, list[Rows]] = {}
 
     @cached_property
     def n_outputs(self) -> int:
@@ -40,7 +41,7 @@ class Targets:
     @cached_property
     def per_output(self) -> list[NDArray[Any]]:
         if self.n_outputs == 1:
-            return [np.sort(self.data.population.labels.values)]
+            return [np.sort(self.data.population.classes.values)]
         found: list[Any] = []
         for rows, table in self._tables():
             check_present(table, rows, "y")
@@ -56,18 +57,34 @@ class Targets:
 
     def counts(self, within: RowSet) -> list[Rows]:
         """For each output, the rows of each class among some rows."""
-        counts = [np.zeros(len(classes), np.int64) for classes in self.per_output]
+        return self._counted.get(within) or self._count([within])[within]
+
+    def count_ahead(self, row_sets: Sequence[RowSet]) -> None:
+        """Find the `counts` of all these in one reading of y."""
+        self._counted |= self._count([rows for rows in row_sets if rows not in self._counted])
+
+    def _count(self, row_sets: Sequence[RowSet]) -> dict[RowSet, list[Rows]]:
         if self.n_outputs == 1:
-            labels = self.data.population.labels
-            for rows in blocks(self.data.n):
-                codes = labels.codes[rows[0] : rows[-1] + 1][within.places(rows)]
-                counts[0] += np.bincount(codes, minlength=len(labels.values))
-            return [counts[0][labels.values.argsort()]]
-        for rows, table in self._tables():
-            columns = table[within.places(rows)].T
-            for total, classes, column in zip(counts, self.per_output, columns, strict=True):
-                total += np.bincount(np.searchsorted(classes, column), minlength=len(classes))
-        return counts
+            order = self.data.population.classes.values.argsort()
+            return {rows: [each[order]] for rows, each in self._count_classes(row_sets).items()}
+        found = {each: [np.zeros(len(c), np.int64) for c in self.per_output] for each in row_sets}
+        for rows, table in self._tables() if found else ():
+            for within, counts in found.items():
+                columns = table[within.places(rows)].T
+                for total, classes, column in zip(counts, self.per_output, columns, strict=True):
+                    total += np.bincount(np.searchsorted(classes, column), minlength=len(classes))
+        return found
+
+    def _count_classes(self, row_sets: Sequence[RowSet]) -> dict[RowSet, Rows]:
+        population, totals = self.data.population, self.data.population.classes.counts
+        is_all = {each: isinstance(each, Span) and each.size == each.n for each in row_sets}
+        found = {each: totals * is_all[each] for each in row_sets}
+        unknown = [each for each in found if not is_all[each]]
+        for rows in blocks(self.data.n if unknown else 0):
+            codes = population.class_codes(rows)
+            for each in unknown:
+                found[each] += np.bincount(codes[each.places(rows)], minlength=len(totals))
+        return found
 
     def absent(self, within: RowSet) -> list[Any]:
         pairs = zip(self.per_output, self.counts(within), strict=True)
@@ -82,8 +99,9 @@ class Targets:
     def strata(self, *, are_classes: bool) -> Strata | None:
         """What the shuffle must spread over an epoch; None if y is neither classes nor numbers."""
         if are_classes and self.n_outputs == 1:
-            labels = self.data.population.labels
-            return Strata(lambda rows: labels.codes[rows, None], np.zeros(len(labels.values)))
+            population = self.data.population
+            least_rows = np.zeros(len(population.classes.values))
+            return Strata(lambda rows: population.class_codes(rows)[:, None], least_rows)
         spec = self.data.field("y").spec
         is_table = not is_record(spec) and None not in spec.shape
         return self._tails() if is_table and getattr(spec.dtype, "kind", "O") in "biuf" else None

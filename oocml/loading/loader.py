@@ -21,7 +21,7 @@ from oocml.loading.plan import Load, Plan
 from oocml.loading.prefetch import prefetch
 from oocml.loading.staging import stage, use_scratch
 from oocml.sources.base import Source
-from oocml.sources.batches import Batch, cut, leaves, n_rows
+from oocml.sources.batches import Batch, Rows, cut, leaves, n_rows
 from oocml.sources.containers import open_if_foreign
 from oocml.sources.spec import Spec
 from oocml.sources.staging.copies import Copy
@@ -251,7 +251,14 @@ class DataLoader:
         return max(1, min(_COPY_BYTES, budget.memory // 64) // budget.batch_bytes)
 
     def _stage(
-        self, source: Source, plan: Plan, held: set[Copy], *, shuffled: bool, again: bool
+        self,
+        source: Source,
+        plan: Plan,
+        held: set[Copy],
+        *,
+        shuffled: bool,
+        again: bool,
+        only: Iterable[Rows] | None = None,
     ) -> None:
         use_scratch(source, self.scratch)
         stage(
@@ -260,6 +267,7 @@ class DataLoader:
             block_rows=plan.copied_block_rows if shuffled else None,
             again=again,
             in_processes=self.worker_kind == "process" and self.num_workers > 0,
+            only=only,
         )
 
     def _collate(self, batch: Batch) -> Batch:

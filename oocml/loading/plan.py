@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -27,14 +29,16 @@ class Load:
 
     rows: Rows
     order: Rows | None = None
+    shard: int = 0  # the run of loads that it belongs to, which one worker can take
 
     def keep(self, wanted: Mask) -> Load:
         """Without the rows that nobody needs. The others keep their order."""
         if wanted.all():
             return self
         if self.order is None:
-            return Load(self.rows[wanted])
-        return Load(self.rows[wanted], (np.cumsum(wanted) - 1)[self.order[wanted[self.order]]])
+            return replace(self, rows=self.rows[wanted])
+        order = (np.cumsum(wanted) - 1)[self.order[wanted[self.order]]]
+        return replace(self, rows=self.rows[wanted], order=order)
 
 
 class Plan:
@@ -109,12 +113,20 @@ class Plan:
         edges[inner] = high
         return edges
 
-    def in_view_order(self) -> Iterator[Load]:
+    def in_view_order(self, shard: int | None = None) -> Iterator[Load]:
+        """The loads of one shard, or of all."""
         if self.layout.direction == 1:
-            return self.in_storage_order()
-        # The more scattered rows a buffer holds, the more of them share a read.
-        size = self._sequential_rows if self.layout.by_item else self.capacity
-        return map(Load, blocks(self.n, size))
+            yield from self.in_storage_order(shard)
+            return
+        size, edges = self._scattered_rows, self._view_shards
+        for number in range(len(edges) - 1) if shard is None else [shard]:
+            start, stop = edges[number : number + 2].tolist()
+            yield from (Load(start + rows, shard=number) for rows in blocks(stop - start, size))
+
+    @property
+    def _scattered_rows(self) -> int:
+        """The more scattered rows a buffer holds, the more of them share a read."""
+        return self._sequential_rows if self.layout.by_item else self.capacity
 
     @property
     def _sequential_rows(self) -> int:
@@ -124,19 +136,35 @@ class Plan:
         rows = max(_SEQUENTIAL_BYTES // (self.layout.row_bytes + 32), 4 * self.budget.batch_rows)
         return min(self.capacity, max(1, min(rows, self.capacity) // chunk) * chunk)
 
-    def in_storage_order(self, n_fronts: int = 1) -> Iterator[Load]:
-        """With several fronts, that many stretches of the storage advance side by side."""
-        chunk, size = self.layout.chunk_rows, self._sequential_rows
-        if self.needs_copy and n_fronts > 1:  # several folds have trained, so the copy is there
-            chunk = 1
-        n_fronts = max(1, min(n_fronts, size // max(chunk, self.budget.batch_rows)))
-        if n_fronts > 1:
-            size = size // n_fronts // chunk * chunk
-        n_buffers = -(-self.n // (size * n_fronts))
-        for number in range(n_buffers):
-            chosen = number + n_buffers * np.arange(n_fronts)
-            places = expand(self._edges(chosen, size), self._edges(chosen + 1, size))
-            yield Load(lookup(self._stored, places))
+    def in_storage_order(self, shard: int | None = None) -> Iterator[Load]:
+        """The loads of one shard, or of all."""
+        size, edges = self._sequential_rows, self._stored_shards
+        for number in range(len(edges) - 1) if shard is None else [shard]:
+            start, stop = edges[number : number + 2].tolist()
+            inner = self._edges(np.arange(start // size + 1, stop // size + 1), size)
+            for ends in pairwise(np.unique([start, *inner.clip(start, stop), stop]).tolist()):
+                yield Load(lookup(self._stored, np.arange(*ends)), shard=number)
+
+    def n_shards(self, *, in_view_order: bool) -> int:
+        is_stored = not in_view_order or self.layout.direction == 1
+        return len(self._stored_shards if is_stored else self._view_shards) - 1
+
+    def _shard_rows(self, buffer_rows: int) -> int:
+        """Both the shards' number and their size grow as the square root of the data's size. So
+        more data can keep more workers busy, and yet sends fewer summaries for each byte.
+        """
+        return buffer_rows * max(1, math.ceil(math.sqrt(self.n / buffer_rows) / 2))
+
+    @cached_property
+    def _stored_shards(self) -> Rows:
+        """Their edges. None cuts a stored chunk, which two workers would then both decode."""
+        buffer = self._sequential_rows
+        size = max(self._shard_rows(buffer), buffer * math.ceil(self.layout.chunk_rows / buffer))
+        return np.unique(self._edges(np.arange(math.ceil(self.n / size) + 1), size))
+
+    @cached_property
+    def _view_shards(self) -> Rows:
+        return np.append(np.arange(0, self.n, self._shard_rows(self._scattered_rows)), self.n)
 
     def _equal_stripes(self) -> Rows:
         """The first block of each stripe, and the number of blocks."""

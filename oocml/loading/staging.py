@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -25,13 +25,20 @@ def use_scratch(source: Source, scratch: str | os.PathLike[str] | None) -> None:
 
 
 def stage(
-    source: Source, held: set[Copy], *, block_rows: int | None, again: bool, in_processes: bool
+    source: Source,
+    held: set[Copy],
+    *,
+    block_rows: int | None,
+    again: bool,
+    in_processes: bool,
+    only: Iterable[Rows] | None = None,
 ) -> None:
     """Begin the copies that a pass needs, or that will repay their cost.
 
     A store whose chunks are larger than `block_rows` must have one. If the rows will be read
     `again`, any store of files gets one as long as there is room. The copy of a user's own array,
-    which they may change, serves only the run that has it in `held`.
+    which they may change, serves only the run that has it in `held`. A worker stages `only` the
+    rows of its shard.
     """
     chosen: dict[Store, bool] = {}
     for leaf in source.walk():
@@ -42,8 +49,9 @@ def stage(
             if required or store.cache or (store.files and (again or store.prefers_copy)):
                 chosen[store] = required or bool(store.cache)
     lacking = [store for store in chosen if store.copy_with(store.all_units) is None]
-    for store, units in _units_behind(source, lacking).items():
-        units = store.all_units if store.cache else units
+    needed = blocks(len(source)) if only is None else only
+    for store, units in _units_behind(source, needed, lacking).items():
+        units = store.all_units if store.cache and only is None else units
         if store.copy_with(units) is None and (copy := store.begin(units, required=chosen[store])):
             held.add(copy)
             is_brief = store.copy_bytes <= _BRIEF_BYTES * len(store.all_units)
@@ -51,10 +59,10 @@ def stage(
                 store.fill(units, required=chosen[store])
 
 
-def _units_behind(source: Source, stores: list[Store]) -> dict[Store, Rows]:
-    """The units that hold the source's rows: a slice of a large file needs few of them."""
+def _units_behind(source: Source, needed: Iterable[Rows], stores: list[Store]) -> dict[Store, Rows]:
+    """The units that hold these rows: a slice of a large file needs few of them."""
     used: dict[Store, Mask] = {store: np.zeros(len(store.all_units), bool) for store in stores}
-    for rows in blocks(len(source) if stores else 0):
+    for rows in needed if stores else ():
         for store, stored in _stored_rows(source, rows):
             if store in used:
                 used[store][store.units_of(np.sort(stored, kind="stable"))] = True

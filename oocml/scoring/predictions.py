@@ -12,9 +12,8 @@ import pandas as pd
 from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
-from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Reader, Request, Stage
 from oocml.scoring.fitted import Fitted
+from oocml.scoring.responses import ResponseReader, Responses
 from oocml.sources.batches import Batch, Rows, to_numpy
 from oocml.splitting.rowsets import RowSet
 from oocml.views.view import ObsView
@@ -118,17 +117,19 @@ class Predictions:
         return found[NAME] if NAME in found else list(found.values())
 
 
-class Predicting(Reader):
-    stays_here = True
+class Predicting(ResponseReader):
+    """Writes each response `into` its place as it arrives, so there is nothing to merge."""
 
     def __init__(
         self, fitted: Fitted, method: str, rows: RowSet, into: Predictions, fold: int | None = None
     ) -> None:
-        self.fitted, self.method, self.into, self.fold = fitted, method, into, fold
-        self.ask(Request(Stage.SCORING, rows, fitted.steps))
+        self.method, self.into, self.fold = method, into, fold
+        scratch = into.folder and into.folder.parent
+        super().__init__(partial(Responses, fitted, [method], None, scratch), rows, ["X"])
 
-    def working_bytes(self, few_rows: FoldBatch) -> float:
-        return self.fitted.working_bytes([self.method], few_rows.X)
+    def merge_batch(self, shard: int, statistic: Responses, n_rows: int) -> None:
+        self.merge_shard(shard, statistic, n_rows)
 
-    def consume(self, batch: FoldBatch) -> None:
-        self.into.write(batch.rows, self.fitted.respond(self.method, batch.X), self.fold)
+    def merge_shard(self, shard: int, statistic: Responses, n_rows: int) -> None:
+        for part in statistic:
+            self.into.write(part["rows"], part[self.method], self.fold)

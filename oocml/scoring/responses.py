@@ -2,20 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Hashable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, Self
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Reader, Request, Stage
+from oocml.engine.learner import Request, Stage
 from oocml.engine.scratch_arrays import Scratch
 from oocml.engine.spill import Spill
+from oocml.engine.statistic import Accumulator, Statistic
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import concat
 from oocml.splitting.rowsets import RowSet
 
 
-class KeptResponses(Reader):
-    """`kept` has a dict for each batch, with "rows", "y", any "weights", and each method."""
+class Responses(Statistic):
+    """A dict for each batch, with "rows", each method, and any "y" and "weights" that were read."""
+
+    uses_scratch = True
+
+    def __init__(
+        self, fitted: Fitted, methods: Collection[str], weights: str | None, scratch: Scratch
+    ) -> None:
+        self.fitted, self.methods, self.weights = fitted, methods, weights
+        self.added: list[dict[str, Any]] = []
+        self.merged = Spill(scratch)
+
+    def working_bytes(self, few_rows: FoldBatch) -> float:
+        return self.fitted.working_bytes(self.methods, few_rows.X)
+
+    def add(self, batch: FoldBatch) -> None:
+        part = {"rows": batch.rows, "y": batch.y, **self.fitted.responses(self.methods, batch.X)}
+        self.added.append(part | ({"weights": batch.floats(self.weights)} if self.weights else {}))
+
+    def merge(self, other: Self) -> None:
+        self.merged.join(other.merged)
+        self.merged.extend(other.added)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return chain(self.merged, self.added)
+
+
+class ResponseReader(Accumulator[Responses]):
+    def __init__(self, make: partial[Responses], rows: RowSet, fields: Collection[str]) -> None:
+        fitted: Fitted = make.args[0]
+        super().__init__(make, Request(Stage.SCORING, rows, fitted.steps, frozenset(fields)))
+        self.is_thread_safe = not fitted.writes_to_input
+
+    @property
+    def key(self) -> Hashable:
+        return self
+
+
+class KeptResponses(ResponseReader):
+    """Leaves `kept`, with the dicts of its `Responses`."""
+
+    kept: Spill
 
     def __init__(
         self,
@@ -25,21 +68,13 @@ class KeptResponses(Reader):
         weights: str | None,
         scratch: Scratch,
     ) -> None:
-        self.fitted, self.methods, self.weights, self.kept = (
-            fitted,
-            methods,
-            weights,
-            Spill(scratch),
-        )
-        fields = frozenset({"X", "y", *([weights] if weights else [])})
-        self.ask(Request(Stage.SCORING, rows, fitted.steps, fields))
+        self.methods = methods
+        fields = ["X", "y", *([weights] if weights else [])]
+        super().__init__(partial(Responses, fitted, methods, weights, scratch), rows, fields)
 
-    def working_bytes(self, few_rows: FoldBatch) -> float:
-        return self.fitted.working_bytes(self.methods, few_rows.X)
-
-    def consume(self, batch: FoldBatch) -> None:
-        part = {"rows": batch.rows, "y": batch.y, **self.fitted.responses(self.methods, batch.X)}
-        self.kept.append(part | ({"weights": batch.floats(self.weights)} if self.weights else {}))
+    def end_pass(self) -> None:
+        self.kept, self.statistic = self.statistic.merged, self.make()
+        self.ask(None)
 
     def gather(self) -> dict[str, Any]:
         return dict(concat(list(self.kept)))

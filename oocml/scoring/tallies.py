@@ -289,8 +289,8 @@ class Whole(Tally):
         self.added.append((batch.rows, y, batch.X, batch.weights))
 
     def merge(self, other: Self) -> None:
-        for part in other.parts():
-            self.spill.append(part)
+        self.spill.join(other.spill)
+        self.spill.extend(other.added)
 
     def parts(self) -> Iterator[Any]:
         return chain(self.spill, self.added)

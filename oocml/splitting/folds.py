@@ -14,8 +14,9 @@ from oocml.arguments import check_count
 from oocml.sources.base import Source, blocks, describe_rows, load
 from oocml.sources.batches import to_numpy
 from oocml.splitting import groups, purging, series, splitters
+from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Fold, RowSet, from_indices
-from oocml.splitting.splitters import Population, Splitter
+from oocml.splitting.splitters import Splitter
 from oocml.splitting.walk_forward import WalkForward
 from oocml.views.resampling import Resampled
 from oocml.views.selection import parse_index

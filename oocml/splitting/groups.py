@@ -13,8 +13,9 @@ from sklearn.utils import check_random_state
 
 from oocml.sources.base import blocks
 from oocml.sources.batches import Rows
+from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Fold, partition
-from oocml.splitting.splitters import Population, Shuffling
+from oocml.splitting.splitters import Shuffling
 from oocml.views.labels import Labels, read_labels
 
 MOST_SPLITS = 50  # stratifying holds n_splits² numbers for each class

@@ -39,6 +39,9 @@ def _is_partition(parts: Sequence[RowSet]) -> bool:
     n = parts[0].n
     if sum(part.size for part in parts) != n or any(part.size <= 0 for part in parts):
         return False
+    spans = sorted((part.start, part.stop) for part in parts if isinstance(part, Span))
+    if len(spans) == len(parts):
+        return all(first[1] == second[0] for first, second in pairwise(spans))
     numbered = [part for part in parts if isinstance(part, Numbered)]
     numbers = {part.number for part in numbered if part.number_of is numbered[0].number_of}
     if len(numbers) == len(parts):

@@ -8,7 +8,7 @@ import numpy as np
 
 from oocml.sources.base import Mask, Source, blocks
 from oocml.sources.batches import Rows
-from oocml.splitting.rowsets import Bits, Fold, RowSet, from_indices
+from oocml.splitting.rowsets import Bits, Fold, Others, RowSet, Span, from_indices
 from oocml.splitting.series import are_stacked, windows_in
 
 _LEAST_KEPT = 0.1
@@ -59,8 +59,14 @@ def _touches(source: Source, rows: Rows, marks: dict[Hashable, Mask]) -> Mask:
 
 def bounds(rows: RowSet) -> tuple[int, int]:
     """The first and the last row of a set that is not empty."""
-    ends = [members[[0, -1]] for block in blocks(rows.n) if len(members := block[rows.has(block)])]
-    return int(ends[0][0]), int(ends[-1][1])
+    if isinstance(rows, Span):
+        return rows.start, rows.stop - 1
+    if isinstance(rows, Others) and isinstance(gap := rows.excluded, Span):
+        return 0 if gap.start else gap.stop, (rows.n if gap.stop < rows.n else gap.start) - 1
+    first = next(found[0] for block in blocks(rows.n) if len(found := block[rows.has(block)]))
+    backwards = (rows.n - 1 - block for block in blocks(rows.n))
+    last = next(found[0] for block in backwards if len(found := block[rows.has(block)]))
+    return int(first), int(last)
 
 
 def runs_forward(folds: list[Fold]) -> bool:

@@ -6,59 +6,25 @@ import copy
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator, train_test_split
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import type_of_target
 
-from oocml.arguments import check_choice, check_count, draw_seed
-from oocml.loading.permutation import scramble
+from oocml.arguments import check_choice, check_count
 from oocml.sklearn_private import holdout_sizes
-from oocml.sources.base import Source, blocks, scan
-from oocml.sources.batches import Rows, is_record, to_numpy
+from oocml.sources.base import Source, blocks
+from oocml.sources.batches import Rows, is_record
 from oocml.sources.containers import as_source
 from oocml.sources.spec import find_key
+from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Fold, Others, Span, from_indices, partition
-from oocml.splitting.series import count_series, series_labels
-from oocml.views.labels import Labels, check_present, read_labels
+from oocml.views.labels import Labels
 from oocml.views.mapped import pick
-
-
-@dataclass
-class Population:
-    """All that a splitter may know of the data: its length, labels, groups and times."""
-
-    n: int
-    y: Source | None = None
-    groups: Source | None = None
-    time: Source | None = None
-    source: Source | None = None  # for the series and the times of windows
-
-    def grouped(self) -> Population:
-        """Without groups, the series of windows stand for them."""
-        if self.groups is not None or self.source is None or count_series(self.source) < 2:
-            return self
-        return replace(self, groups=series_labels(self.source))
-
-    @cached_property
-    def labels(self) -> Labels:
-        if self.y is None:
-            raise ValueError('This needs class labels. Pass y, or open the data with y="...".')
-        labels = read_labels(self.y, discrete=True)
-        if type_of_target(labels.values) not in ("binary", "multiclass"):
-            raise ValueError(
-                "Unknown label type: "
-                f"class labels must be all integers or all strings; got {labels.values[:5]!r}. "
-                "Convert them with view.map."
-            )
-        return labels
 
 
 class Splitter(BaseCrossValidator):
@@ -299,62 +265,3 @@ def _draw(n: int, n_train: int, n_test: int, labels: Labels | None, rng: Any) ->
 
 def _draw_again(draw: partial[list[Rows]], rng: Any, side: int) -> Rows:
     return draw(copy.deepcopy(rng))[side]
-
-
-class HashKFold(Splitter):
-    """Folds from a hash of each row's group, or of its number if there are no groups.
-
-    A row keeps its fold when rows are appended. Folds are of about, not exactly, equal size.
-
-    >>> groups = np.arange(100) % 10
-    >>> train, test = next(HashKFold(2).split(groups, groups=groups))
-    >>> set(groups[train]) & set(groups[test])
-    set()
-    """
-
-    uses_groups = True
-    __metadata_request__split = {"groups": True}  # noqa: RUF012
-
-    def __init__(self, n_splits: int = 5, *, random_state: Any = 0) -> None:
-        self.n_splits = check_count("n_splits", n_splits, least=2)
-        self.random_state = random_state
-
-    def _folds(self, population: Population) -> list[Fold]:
-        key = scramble(np.array([draw_seed(self.random_state)], np.uint64))
-        hashed = partial(_fold_by_hash, key, self.n_splits)
-        if population.groups is None:
-            folds = partition(population.n, self.n_splits, hashed)
-        else:
-            fold_of = np.empty(population.n, np.min_scalar_type(self.n_splits))
-            for rows, batch in scan(population.groups):
-                groups = to_numpy(batch).reshape(len(rows))
-                check_present(groups, rows, "groups")
-                fold_of[rows] = hashed(_as_words(groups))
-            folds = partition(population.n, self.n_splits, fold_of.take)
-        if not all(fold.test.size for fold in folds):
-            what = "rows" if population.groups is None else "groups"
-            raise ValueError(
-                f"There are too few {what} for HashKFold to fill {self.n_splits} folds. Use fewer "
-                f"folds, or {'KFold' if population.groups is None else 'GroupKFold'}."
-            )
-        return folds
-
-
-def _fold_by_hash(key: NDArray[np.uint64], n_splits: int, words: NDArray[Any]) -> Rows:
-    return (scramble(words.astype(np.uint64) ^ key) % np.uint64(n_splits)).astype(np.int64)
-
-
-def _as_words(groups: NDArray[Any]) -> NDArray[np.uint64]:
-    """64 bits for each group, the same whichever dtype holds it."""
-    if groups.dtype == object:
-        groups = pd.Series(groups).infer_objects().to_numpy()
-    if groups.dtype.kind == "f":
-        whole = (groups == np.floor(groups)) & (np.abs(groups) < 2**63)
-        as_integers = np.where(whole, groups, 0).astype(np.int64)
-        return np.where(whole, as_integers, groups.astype(np.float64).view(np.int64)).view(
-            np.uint64
-        )
-    if groups.dtype.kind in "biu":
-        return groups.astype(np.uint64)
-    words: NDArray[np.uint64] = pd.util.hash_array(groups.astype(str).astype(object))
-    return words

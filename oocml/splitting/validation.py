@@ -15,8 +15,8 @@ from oocml.sources.base import Source, blocks
 from oocml.sources.batches import Rows
 from oocml.splitting import purging, series
 from oocml.splitting.clock import Clock
+from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Bits, Fold, RowSet, Span
-from oocml.splitting.splitters import Population
 from oocml.splitting.subsets import Within, random_subsets
 from oocml.splitting.walk_forward import latest_by_clock
 from oocml.views.labels import Labels, read_labels

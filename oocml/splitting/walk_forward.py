@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,9 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.arguments import check_count
+from oocml.sources.base import Mask
+from oocml.sources.batches import Rows
 from oocml.splitting.clock import Clock
+from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Bits, Fold, RowSet, Span
-from oocml.splitting.splitters import Population, Splitter
+from oocml.splitting.splitters import Splitter
 from oocml.splitting.subsets import Within
 
 
@@ -79,13 +82,37 @@ class WalkForward(Splitter):
             size = clock.scale.span("test_size", self.test_size)
             latest = max(first.max() for _, first, _ in clock).item()
             return [latest - steps * size for steps in steps_back]
-        times = np.unique(np.concatenate([np.unique(first) for _, first, _ in clock]))
-        if not (count := len(times) // (self.n_splits + 1)):
+        distinct = _distinct_times(clock)
+        n_times = sum(map(len, distinct()))
+        if not (count := n_times // (self.n_splits + 1)):
             raise ValueError(
                 f"{self.n_splits} folds need {self.n_splits + 1} distinct times; the data has "
-                f"{len(times)}. Use fewer folds."
+                f"{n_times}. Use fewer folds."
             )
-        return [times[-1 - steps * count].item() for steps in steps_back]
+        places = n_times - 1 - count * np.array(steps_back)
+        edges: list[Any] = []
+        for times in distinct():
+            edges += times[places[(places >= 0) & (places < len(times))]].tolist()
+            places -= len(times)
+        return edges
+
+
+def _distinct_times(clock: Clock) -> Callable[[], Iterable[NDArray[Any]]]:
+    """Gives them in order, some at a time. Those of rows in time order are never all held."""
+
+    def in_order() -> Iterator[NDArray[Any]]:
+        before = None
+        for _, first, _ in clock:
+            yield first[np.r_[before is None or first[0] != before, first[1:] != first[:-1]]]
+            before = first[-1]
+
+    before = None
+    for _, first, _ in clock:
+        if (first[1:] < first[:-1]).any() or (before is not None and first[0] < before):
+            times = np.unique(np.concatenate([np.unique(first) for _, first, _ in clock]))
+            return lambda: [times]
+        before = first[-1]
+    return in_order
 
 
 def _rows_in(clock: Clock, periods: Sequence[tuple[Any, Any, bool]]) -> list[RowSet]:
@@ -93,22 +120,40 @@ def _rows_in(clock: Clock, periods: Sequence[tuple[Any, Any, bool]]) -> list[Row
 
     A period leaves out its start, which may be None, and includes its end.
     """
-    n = len(clock.source)
-    bits = np.zeros((len(periods), -(-n // 8)), np.uint8)
+    found = [_Members(len(clock.source)) for _ in periods]
     for rows, first, last in clock:
-        offset = rows[0] % 8
-        for own, (start, stop, is_whole) in zip(bits, periods, strict=True):
-            members = ((last if is_whole else first) <= stop) & (start is None or first > start)
-            packed = np.packbits(np.r_[np.zeros(offset, bool), members], bitorder="little")
-            own[rows[0] // 8 :][: len(packed)] |= packed
-    return [_compact(np.unpackbits(own, count=n, bitorder="little").view(bool)) for own in bits]
+        for members, (start, stop, is_whole) in zip(found, periods, strict=True):
+            members.add(
+                rows, ((last if is_whole else first) <= stop) & (start is None or first > start)
+            )
+    return [members.finish() for members in found]
 
 
-def _compact(members: NDArray[np.bool_]) -> RowSet:
-    """Rows in time order give spans, whose statistics folds can share."""
-    start, size = int(members.argmax()), int(np.count_nonzero(members))
-    is_span = members[start : start + size].all()
-    return Span(len(members), start, start + size) if is_span else Bits(members)
+class _Members:
+    """Collects a set from increasing rows. In time order it is a span, and takes no memory."""
+
+    def __init__(self, n: int) -> None:
+        self.n, self.start, self.stop = n, 0, 0
+        self.bits: NDArray[np.uint8] | None = None  # of the members after that span
+
+    def add(self, rows: Rows, are_members: Mask) -> None:
+        if not len(members := rows[are_members]):
+            return
+        if not self.stop:
+            self.start = self.stop = int(members[0])
+        if self.bits is None and members[-1] + 1 == self.stop + len(members):
+            self.stop += len(members)
+            return
+        self.bits = np.zeros(-(-self.n // 8), np.uint8) if self.bits is None else self.bits
+        packed = np.packbits(np.r_[np.zeros(rows[0] % 8, bool), are_members], bitorder="little")
+        self.bits[rows[0] // 8 :][: len(packed)] |= packed
+
+    def finish(self) -> RowSet:
+        if self.bits is None:
+            return Span(self.n, self.start, self.stop)
+        members = np.unpackbits(self.bits, count=self.n, bitorder="little").view(bool)
+        members[self.start : self.stop] = True
+        return Bits(members)
 
 
 def latest_by_clock(rows: RowSet, size: int, clock: Clock) -> Fold:

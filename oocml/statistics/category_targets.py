@@ -41,7 +41,7 @@ class CategoryTargets(Statistic):
     """For each slot: the count, and for each target the sum and the sum of squares.
 
     X holds slots, a column for each feature. The targets are y less `origin`, or an indicator for
-    each of the `classes`. A shard only notes its rows, since there may be millions of slots.
+    each of the `classes`. A batch only notes its rows, since there may be millions of slots.
     """
 
     def __init__(self, n_slots: int, classes: tuple[Any, ...], origin: float) -> None:

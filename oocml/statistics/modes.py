@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,11 +36,12 @@ class Modes:
                 counts[value] += n
 
     def merge(self, other: Modes) -> None:
-        assert not other.parts
-        for column, counts in other.counts.items():
-            self.size -= len(self.counts[column])
-            self.counts[column].update(counts)
-            self.size += len(self.counts[column])
+        # Another process hashes text differently, so its parts are not ours.
+        spilled = (entry for part in other.parts for entries in part for entry in entries)
+        for column, value, n in chain(other._entries(), spilled):
+            counts = self.counts[column]
+            self.size += value not in counts
+            counts[value] += n
             if self.size > self.limit:
                 self._spill()
 

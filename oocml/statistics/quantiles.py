@@ -64,6 +64,8 @@ class _Window:
         while self.stride < other.stride:
             self._thin()
         step = self.stride // other.stride
+        if step > 1 and len(other.kept) > 1:  # thinning its pieces alike would add up their errors
+            other.sketch()
         for values in filter(len, other.kept):
             self.kept.append(values[int(self.n_batches * _GOLDEN % 1 * step) :: step].copy())
             self.size += len(self.kept[-1])

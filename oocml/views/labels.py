@@ -40,13 +40,18 @@ def check_discrete(values: NDArray[Any]) -> None:
 
 
 def read_labels(
-    source: Source, role: str = "y", *, discrete: bool = False, with_missing: bool = False
+    source: Source,
+    role: str = "y",
+    *,
+    discrete: bool = False,
+    with_missing: bool = False,
+    with_codes: bool = True,
 ) -> Labels:
     import pandas as pd
 
     places: dict[Any, int] = {}
     found = []
-    codes = np.zeros(len(source), np.uint8)
+    codes = np.zeros(len(source) if with_codes else 0, np.uint8)
     counts = np.zeros(0, np.int64)
     for rows, batch in scan(source):
         values = to_numpy(batch)
@@ -67,11 +72,12 @@ def read_labels(
         known = np.fromiter(map(places.get, keys, repeat(-1)), np.int64)
         new = np.flatnonzero(known < 0)
         known[new] = len(places) + np.arange(len(new))
-        found.append(distinct[new])
+        found += [distinct[new]] if len(new) else []
         places.update(zip(map(keys.__getitem__, new.tolist()), known[new].tolist(), strict=True))
         if len(places) - 1 > np.iinfo(codes.dtype).max:
             codes = codes.astype(np.min_scalar_type(len(places) - 1))
-        codes[rows[0] : rows[-1] + 1] = known[local]
+        if with_codes:
+            codes[rows[0] : rows[-1] + 1] = known[local]
         counts = np.pad(counts, (0, len(places) - len(counts)))
         counts[known] += np.bincount(local)
     return Labels(np.concatenate(found) if found else np.zeros(0), codes, counts)

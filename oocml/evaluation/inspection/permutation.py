@@ -24,7 +24,7 @@ from oocml.splitting.rowsets import RowSet, Span
 from oocml.splitting.subsets import random_subsets
 
 _LEAST_BATCH_ROWS = 64
-_HELD_BYTES = 400  # for a row and a scoring, while shards of predictions wait to be spilled
+_HELD_BYTES = 400  # for a row and a scoring, while batches of predictions wait to be spilled
 
 
 class PermutedColumn(Step):

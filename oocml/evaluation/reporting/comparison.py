@@ -34,7 +34,7 @@ class Comparison(dict[str, CrossValidation]):
             return None
         scores = pd.concat({n: table.drop(columns="n") for n, table in tables.items()}, axis=1)
         scores = scores.swaplevel(axis=1).sort_index(axis=1, level=0, sort_remaining=False)
-        scores.insert(0, "n", next(iter(tables.values()))["n"])
+        scores.insert(0, ("n", ""), next(iter(tables.values()))["n"])
         return scores
 
     def _scores(self, metric: str | None) -> tuple[str, Any]:

@@ -19,7 +19,7 @@ from oocml.splitting.rowsets import RowSet
 from oocml.statistics.cross_products import CrossProducts, TargetCoding, as_table
 
 _LEAST_LIMIT = 256_000_000  # the matrices count as models, up to this or the run's memory
-_WORKING_MATRICES = 12  # of the shards in hand, or of a solver
+_WORKING_MATRICES = 12  # of the batches in hand, or of a solver
 
 
 class FoldProducts(Learner):
@@ -62,7 +62,7 @@ class FoldProducts(Learner):
     @property
     def bytes_needed(self) -> int:
         n_targets = len(self.coding.classes or ()) or self.run.data.n_outputs
-        n_matrices = self.run.n_folds * (1 + 2 * len(self.inner)) + _WORKING_MATRICES
+        n_matrices = self.run.n_folds * (2 + 3 * len(self.inner)) + _WORKING_MATRICES
         return 8 * (self.n_features + n_targets) ** 2 * n_matrices
 
     @property

@@ -44,7 +44,9 @@ class Hdf5(Catalog):
         self.file = flushed(file)
         self.has_vectors = not file.start(6).startswith(b"MATLAB")
 
-    def names(self) -> list[str]:
+    @cached_property
+    def _contents(self) -> tuple[list[str], bool]:
+        """The arrays' names, and whether anndata wrote them. Each opening costs a download."""
         found: list[str] = []
 
         def note(name: str, node: Any) -> None:
@@ -56,12 +58,15 @@ class Hdf5(Catalog):
 
         with open_hdf5(self.file) as root:
             root.visititems(note)
-        return found
+            return found, root.attrs.get("encoding-type") == "anndata"
+
+    def names(self) -> list[str]:
+        return self._contents[0]
 
     @property
     def usual_X(self) -> str | None:
-        with open_hdf5(self.file) as root:
-            return "X" if root.attrs.get("encoding-type") == "anndata" and "X" in root else None
+        names, is_anndata = self._contents
+        return "X" if is_anndata and "X" in names else None
 
     def get(self, name: str) -> Source | None:
         with open_hdf5(self.file) as root:

@@ -1,0 +1,70 @@
+"""All that a splitter may know of the data: its length, labels, groups and times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils.multiclass import type_of_target
+
+from oocml.sources.base import Source, load
+from oocml.sources.batches import Rows, to_numpy
+from oocml.splitting.series import count_series, series_labels
+from oocml.views.labels import Labels, read_labels
+
+# Up to this many rows, a byte is kept for each where that saves reading a field again.
+MOST_HELD_ROWS = 1 << 24
+
+
+@dataclass
+class Population:
+    n: int
+    y: Source | None = None
+    groups: Source | None = None
+    time: Source | None = None
+    source: Source | None = None  # for the series and the times of windows
+
+    @property
+    def is_large(self) -> bool:
+        return self.n > MOST_HELD_ROWS
+
+    def grouped(self) -> Population:
+        """Without groups, the series of windows stand for them."""
+        if self.groups is not None or self.source is None or count_series(self.source) < 2:
+            return self
+        return replace(self, groups=series_labels(self.source))
+
+    @cached_property
+    def labels(self) -> Labels:
+        """With every row's code, which only stratifying needs."""
+        return self._read_labels(with_codes=True)
+
+    @cached_property
+    def classes(self) -> Labels:
+        """The same; but of large data, without the codes."""
+        is_held = not self.is_large or "labels" in vars(self)
+        return self.labels if is_held else self._read_labels(with_codes=False)
+
+    def class_codes(self, rows: Rows) -> NDArray[Any]:
+        """Places in `classes.values`."""
+        if len(self.classes.codes):
+            return self.classes.codes.take(rows)
+        assert self.y is not None
+        y = to_numpy(load(self.y, rows)).reshape(-1)
+        return np.asarray(pd.Index(self.classes.values).get_indexer(y))
+
+    def _read_labels(self, *, with_codes: bool) -> Labels:
+        if self.y is None:
+            raise ValueError('This needs class labels. Pass y, or open the data with y="...".')
+        labels = read_labels(self.y, discrete=True, with_codes=with_codes)
+        if type_of_target(labels.values) not in ("binary", "multiclass"):
+            raise ValueError(
+                "Unknown label type: "
+                f"class labels must be all integers or all strings; got {labels.values[:5]!r}. "
+                "Convert them with view.map."
+            )
+        return labels
