@@ -35,7 +35,7 @@ class _Writer(cloudpickle.Pickler):
         if id(value) in self.tags:
             return (self.tags[id(value)],)
         name = value.__qualname__ if isinstance(value, type | FunctionType) else None
-        if name is not None and self.main.get(name) is value:
+        if name is not None and self.main.get(name) is value and value.__module__ == "__main__":
             return name
         if isinstance(value, self.adding) and id(value) not in self.places:
             self.places[id(value)] = len(self.known)
