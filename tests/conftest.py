@@ -8,8 +8,8 @@ from tests.containers import MATRIX
 SLOW_FILES = """
     any_estimator boosting checkpoints columns compiled distributed epochs exact_runs examples
     foreign_tables in_memory incremental inspection mixing optimum_runs public_files release_files
-    release_scores remote results staging together torch_estimators torch_evaluation type_drift
-    workers wrappers
+    release_scores remote results shards staging together torch_estimators torch_evaluation
+    type_drift workers wrappers
 """
 
 

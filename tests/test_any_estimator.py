@@ -43,7 +43,8 @@ def built_with_defaults():
     for _, kind in all_estimators(["classifier", "regressor"]):
         with suppress(TypeError), warnings.catch_warnings(action="ignore"):
             model = kind()
-            if kind is not SelfTrainingClassifier:  # its default of no estimator cannot be fitted
+            # Their default of no estimator cannot be fitted.
+            if kind is not SelfTrainingClassifier and "Chain" not in kind.__name__:
                 yield model
 
 
@@ -59,7 +60,7 @@ def data_for(model, n):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("model", built_with_defaults(), ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize("model", [*built_with_defaults()], ids=lambda model: type(model).__name__)
 def test_every_estimator_runs_or_is_refused_before_a_long_pass(model):
     X, y = data_for(model, 200)
     try:

@@ -61,6 +61,8 @@ def _many_slices(monkeypatch):
 
 @pytest.mark.parametrize("library", TABLES)
 def test_batches_are_frames_with_the_types_of_the_whole_table(library):
+    if library == "hugging face" and int(datasets.__version__.split(".")[0]) < 3:
+        pytest.skip("this version of datasets takes no categories")
     view = oocml.ObsView(TABLES[library](FRAME))
     expected = EXPECTED
     if library == "hugging face":  # it stores categories as text

@@ -34,6 +34,10 @@ from oocml.sources.staging import levels
 from oocml.sources.tables.parquet import Parquet
 from tests.doubles import Recording
 
+with_text_dtype = pytest.mark.skipif(
+    pd.__version__.startswith("2."), reason="pandas 2 holds text as objects"
+)
+
 
 def table(n, seed=0, levels=6):
     rng = np.random.default_rng(seed)
@@ -125,6 +129,7 @@ def everyday(numbers=("double", "single"), categories=("city", "kind")):
     return ColumnTransformer(branches, sparse_threshold=0)
 
 
+@with_text_dtype
 def test_the_everyday_transformer_takes_the_direct_path_and_still_refuses_infinity():
     step, X = Transform(everyday().fit(table(200))), table(50)
     transformed(step, X, np.arange(50))
@@ -141,6 +146,7 @@ def stored(tmp_path, monkeypatch):
     X, decoded, stream = table(900), set(), Parquet.stream
     y = (X["single"].fillna(0) + (X["city"] == "w1") > 0.3).to_numpy()
     X.assign(y=y).to_parquet(tmp_path / "table.parquet", row_group_size=200)
+    X = pd.read_parquet(tmp_path / "table.parquet", columns=list(X.columns))
 
     def recording(self, part, columns, spool=None):
         decoded.update(columns)
@@ -175,6 +181,7 @@ def test_dropped_columns_are_not_read_and_the_model_is_the_one_in_memory(stored,
         np.testing.assert_allclose(mine[0].transform(X), theirs[0].transform(X), atol=1e-5)
 
 
+@with_text_dtype
 def test_a_search_reads_the_columns_of_all_its_candidates(stored):
     X, y, view, decoded = stored
     model = make_pipeline(everyday(), GaussianNB())

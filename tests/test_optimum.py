@@ -29,6 +29,7 @@ from sklearn.svm import LinearSVC
 import oocml
 from oocml.learners.models.exact.products import FoldProducts
 from oocml.learners.registry import BY_CLASS
+from oocml.sklearn_private.versions import IS_1_8
 from oocml.sources.batches import nbytes
 from tests.objectives import objective
 
@@ -109,7 +110,7 @@ def check(model, X, y, *, weighted=False, scaler=None, times=3, slack=1e-7):
         scaler, ours = streamed(make_pipeline(scaler, model), X, y, weights, times)
         X = scaler.transform(X)
     theirs = in_memory(model, X, y, weights)
-    assert {**ours.get_params(), "random_state": 0} == {**model.get_params(), "random_state": 0}
+    np.testing.assert_equal(*({**each.get_params(), "random_state": 0} for each in (ours, model)))
     for name, value in learnt(theirs).items():
         if name not in ("rank_", "singular_"):
             found = getattr(ours, name)
@@ -216,7 +217,7 @@ def wide_least_squares(monkeypatch):
     ("model", "shape", "is_sparse"),
     [
         (Ridge(), (-1,), False),
-        (Ridge([1, 30], fit_intercept=False), (-1, 2), True),
+        (Ridge(np.array([1, 30]), fit_intercept=False), (-1, 2), True),
         (Ridge(positive=True), (-1,), True),
         (Lasso(0.01), (-1, 2), False),
         (ElasticNet(0.01, positive=True), (-1,), True),
@@ -258,6 +259,8 @@ def test_of_many_exact_fits_the_shortest_is_taken(wide_least_squares):
 )
 @pytest.mark.slow
 def test_logistic_regression_cv(options, n_classes):
+    if IS_1_8 and "scoring" in options and "solver" not in options:
+        pytest.skip("scikit-learn 1.8 gives a named scorer no weights")
     X = table(0, n=600, width=4)
     y = labels(X, n_classes) + 1
     # Where all coefficients are zero, saga stops before its intercept has settled.

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import (
     CountVectorizer,
     HashingVectorizer,
@@ -19,7 +20,7 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import cross_validate
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, Normalizer
+from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
 import oocml
 from oocml.engine import outputs, scan
@@ -178,3 +179,15 @@ def test_shared_tokens_give_the_vectorizers_own_output(kind, options, weighting,
         np.testing.assert_array_equal(ours.indices, theirs.indices)
         np.testing.assert_array_equal(ours.data, theirs.data)
     assert tokens.terms
+
+
+def test_a_pass_that_needs_nothing_but_kept_rows():
+    """The solver has X kept, and the trees then ask for X alone."""
+    X = pd.DataFrame(TERMS / 100).add_prefix("x")
+    columns = make_column_transformer((StandardScaler(), ["x0", "x1"]))
+    models = {
+        "solver": make_pipeline(columns, LogisticRegression()),
+        "trees": make_pipeline(columns, HistGradientBoostingClassifier(max_iter=3)),
+    }
+    found = oocml.compare_ooc(models, X, y, cv=2)["trees"]["test_score"]
+    np.testing.assert_array_equal(found, cross_validate(models["trees"], X, y, cv=2)["test_score"])

@@ -1,13 +1,20 @@
 """Seeded runs give the scores that they gave in the release."""
 
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from oocml.sklearn_private.versions import IS_1_8
 from tests.released import cases, stored
+
+PANDAS_2 = pd.__version__.startswith("2.")
 
 
 @pytest.mark.parametrize("name", cases.JOBS)
 def test_a_seeded_run_gives_the_released_scores(name):
+    is_older = {"weights and groups": IS_1_8, "columns": PANDAS_2, "text": PANDAS_2}
+    if is_older.get(name):
+        pytest.skip("the release too gives other scores with this version of a library")
     found, wanted = cases.job(name), stored("scores")[name]
     assert wanted
     for key, scores in wanted.items():

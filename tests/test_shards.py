@@ -300,7 +300,7 @@ def test_the_caller_holds_nothing_for_each_row(monkeypatch, name):
     monkeypatch.setattr(run, "configured_workers", lambda *_: InProcess(2))
     monkeypatch.setattr(InProcess, "finish", stop)
     peak(1000)  # imports
-    assert peak(3_000_000) - peak(1_000_000) < 2_000_000 / 8  # less than a bit for each row
+    assert peak(5_000_000) - peak(1_000_000) < 4_000_000 / 8  # less than a bit for each row
 
 
 def test_walk_forward_over_several_blocks_of_sorted_times():

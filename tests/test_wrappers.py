@@ -25,6 +25,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, StandardScaler, TargetEncoder
 
 import oocml
+from oocml.sklearn_private.versions import IS_1_8
 from tests.doubles import Recording, blobs
 
 N = 4000
@@ -44,6 +45,7 @@ TARGETS = {
     "amounts": np.c_[X[:, 0] + CODES, 100 * X[:, 1] + CODES],
 }
 SEEDED = KFold(3, shuffle=True, random_state=0)
+INNER_FOLDS = {"cv": 3, "random_state": 0} if IS_1_8 else {"cv": SEEDED}  # of TargetEncoder
 CLASSIFIERS = [
     ("a", Discriminant()),
     ("b", "drop"),
@@ -53,7 +55,7 @@ REGRESSORS = [("a", Ridge(1e4)), ("b", Lasso(0.1, tol=1e-12))]
 
 
 def encoded(last, **options):
-    columns = (TargetEncoder(cv=SEEDED, **options), ["town", "shop"]), ("passthrough", ["x0"])
+    columns = (TargetEncoder(**INNER_FOLDS, **options), ["town", "shop"]), ("passthrough", ["x0"])
     return make_pipeline(make_column_transformer(*columns), last)
 
 
@@ -108,7 +110,7 @@ CASES = [
     (encoded(RidgeClassifier()), TOWNS, "binary"),
     (encoded(RidgeClassifier(), smooth=3).set_output(transform="pandas"), TOWNS, "classes"),
     (encoded(CalibratedClassifierCV(RidgeClassifier(), cv=2)), TOWNS, "binary"),
-    (make_pipeline(TargetEncoder(cv=SEEDED), Ridge()), X.round(), "amount"),
+    (make_pipeline(TargetEncoder(**INNER_FOLDS), Ridge()), X.round(), "amount"),
     (make_pipeline(feature_selection.SelectKBest(k=3), Discriminant()), TABLE, "classes"),
     (
         make_pipeline(

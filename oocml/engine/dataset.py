@@ -31,6 +31,7 @@ from oocml.sources.record import ROLES, Record
 from oocml.sources.spec import abridge, find_key
 from oocml.sources.tables.table import TableColumns
 from oocml.splitting.population import Population
+from oocml.splitting.series import ByRow
 from oocml.views.mapped import pick
 from oocml.views.selection import Index, select
 from oocml.views.view import ObsView
@@ -135,7 +136,8 @@ class Dataset:
             source = self.loader._source
             source = source.with_codes() if "X" in inside and self.text_types else source
             parts[""] = source.only([self.keys[name] for name in inside]) if self.keys else source
-        return Record(parts)
+        # Where all that is wanted was kept from an earlier pass, the rows' numbers are enough.
+        return Record(parts or {"rows": ByRow(self.n, np.asarray)})
 
     def unpack(self, batch: Batch, rows: Rows, fields: Collection[str]) -> FoldBatch:
         inner = batch.get("")

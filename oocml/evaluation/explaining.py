@@ -41,10 +41,13 @@ class Explanation:
     warnings: list[str]
 
     def _facts(self) -> list[str]:
+        has_epochs = self.steps["fit"].eq("epochs").any()
+        path = f"Training takes the {'compiled' if self.accelerated else 'ordinary'} path."
+        epochs = f", epochs={self.epochs}" if has_epochs else ""
         return [
-            f"{self.n_folds} folds, epochs={self.epochs}: {self.passes} passes over the features, "
+            f"{self.n_folds} folds{epochs}: {self.passes} passes over the features, "
             f"scoring included, which read at most {format_bytes(self.bytes_read)}.",
-            f"Training takes the {'compiled' if self.accelerated else 'ordinary'} path.",
+            *([path] if has_epochs else []),
             f"Expected peak memory: {format_bytes(self.peak_memory)}, beside Python and models.",
             *held_per_row(self.steps),
             *(f"Warning: {warning}" for warning in self.warnings),

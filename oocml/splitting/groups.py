@@ -7,10 +7,10 @@ import math
 from abc import abstractmethod
 
 import numpy as np
-import sklearn
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
+from oocml.sklearn_private.versions import IS_1_8
 from oocml.sources.base import blocks
 from oocml.sources.batches import Rows
 from oocml.splitting.population import Population
@@ -19,7 +19,7 @@ from oocml.splitting.splitters import Shuffling
 from oocml.views.labels import Labels, read_labels
 
 MOST_SPLITS = 50  # stratifying holds n_splits² numbers for each class
-_SORTS_STABLY = not sklearn.__version__.startswith("1.8.")  # groups of one size, in GroupKFold
+_SORTS_STABLY = not IS_1_8  # groups of one size, in GroupKFold
 
 
 class _ByGroup(Shuffling):

@@ -75,7 +75,7 @@ class Comparison(dict[str, CrossValidation]):
         differences = {name: by_name[name] - by_name[table.index[0]] for name in table.index}
         ax = plots.fold_scores(differences, table.assign(mean=table["difference"]), ax)
         ax.axvline(0, color="0.7", linewidth=1, zorder=0)
-        ax.set_xlabel(f"{plots.plain(metric)}, less that of {plots.plain(table.index[0])}")
+        ax.set_xlabel(f"{plots.plain(metric)} minus that of {plots.plain(table.index[0])}")
         return ax
 
     def _repr_html_(self) -> str:

@@ -25,6 +25,7 @@ from oocml.learners.in_memory.tables import load_table, load_targets
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import record_forest_draws
+from oocml.sklearn_private.versions import IS_1_8
 from oocml.sources.batches import Batch, Rows, concat, is_sparse, take, to_numpy
 from oocml.splitting.rowsets import from_indices
 
@@ -33,6 +34,8 @@ class Bootstrap:
     """The positions among the training rows that scikit-learn draws for each tree."""
 
     def __init__(self, max_samples: float, n_rows: int, weights: NDArray[Any] | None) -> None:
+        # scikit-learn 1.8 draws all rows alike, and weights those that it has drawn.
+        self.factors, weights = (weights, None) if IS_1_8 else (None, weights)
         self.n_rows, self.weights = n_rows, weights
         self.n_draws = _n_draws(max_samples, n_rows if weights is None else weights.sum())
         if weights is not None:
@@ -61,7 +64,9 @@ class Bootstrap:
 
 
 def _n_draws(max_samples: float, total: float) -> int:
-    return int(max_samples if isinstance(max_samples, Integral) else max(1, max_samples * total))
+    if isinstance(max_samples, Integral):
+        return int(max_samples)
+    return max(1, round(max_samples * total) if IS_1_8 else int(max_samples * total))
 
 
 class Forest(InMemory):
@@ -126,7 +131,7 @@ class Forest(InMemory):
             return None
         table = load_targets(passes, self.asked)
         y, weights = to_numpy(table["y"]), _sample_weight(params_of(self.params, table))
-        if by_class == "balanced":
+        if by_class == "balanced" and not IS_1_8:
             by_class = [
                 dict(
                     zip(
@@ -175,6 +180,8 @@ class Forest(InMemory):
     def _grow(self, tree: Any, X: Batch, y: NDArray[Any], bootstrap: Bootstrap, held: Rows) -> None:
         drawn = held.searchsorted(bootstrap.draw(tree))
         weights: NDArray[Any] = np.bincount(drawn, minlength=len(y))
+        if bootstrap.factors is not None:
+            weights = weights * np.pad(bootstrap.factors[held], (0, len(y) - len(held)))
         if getattr(self.estimator, "class_weight", None) == "balanced_subsample":
             weights = weights * compute_sample_weight("balanced", y, indices=drawn)
         # A share is one of all the training rows, not of those at hand.

@@ -101,7 +101,11 @@ def group_pieces(file: int, pieces: Sequence[tuple[int, int]]) -> list[Part]:
 def small_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The same rows in slices of a few megabytes, none of them empty."""
     for batch in batches:
-        step = max(1, BATCH_BYTES * len(batch) // max(1, batch.nbytes))
+        try:
+            size = batch.nbytes
+        except pa.ArrowTypeError:  # older pyarrow cannot measure the string views of polars
+            size = batch.get_total_buffer_size()
+        step = max(1, BATCH_BYTES * len(batch) // max(1, size))
         for start in range(0, len(batch), step):
             yield batch.slice(start, step)
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import sklearn
 from scipy import linalg
 from sklearn.base import clone
 from sklearn.covariance import shrunk_covariance
 
 from oocml.learners.models.exact.least_squares import ROUNDING, LeastSquares, square_root
 from oocml.learners.models.exact.linear import copy_fitted
+from oocml.sklearn_private.versions import IS_1_8
 from oocml.statistics.scatter import Floats
 
 # Its solver "svd" divided the scatter by the rows less the classes, and now does by the rows.
-_LOST_PER_CLASS = int(sklearn.__version__.startswith("1.8."))
+_LOST_PER_CLASS = int(IS_1_8)
 
 
 def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> None:

@@ -34,22 +34,29 @@ def fit_elastic_net_cv(
     fit_linear(best, whole)
     copy_fitted(best, estimator)
     estimator.alpha_, estimator.mse_path_ = best.alpha, errors.squeeze()
-    has_several_grids = isinstance(estimator.alphas, numbers.Integral) and len(ratios) > 1
+    has_several_grids = isinstance(_asked(estimator), numbers.Integral) and len(ratios) > 1
     estimator.alphas_ = grids if has_several_grids else grids[0]
     if hasattr(estimator, "l1_ratio"):
         estimator.l1_ratio_ = best.l1_ratio
 
 
+def _asked(estimator: Any) -> Any:
+    """The alphas, or their number, which scikit-learn 1.8 may still have in `n_alphas`."""
+    if not (estimator.alphas is None or isinstance(estimator.alphas, str)):
+        return estimator.alphas
+    return 100 if isinstance(estimator.n_alphas, str) else estimator.n_alphas
+
+
 def _alphas(estimator: Any, whole: LeastSquares, l1_ratio: float) -> Floats:
     """In falling order. A number of them starts from the least that leaves no coefficient."""
-    if not isinstance(estimator.alphas, numbers.Integral):
-        return np.sort(estimator.alphas)[::-1]
+    if not isinstance(alphas := _asked(estimator), numbers.Integral):
+        return np.sort(alphas)[::-1]
     X, y = whole.stand_in(estimator.fit_intercept)
     slopes = y @ X / whole.weight
     largest = (slopes if estimator.positive else np.abs(slopes)).max() / l1_ratio
     if largest <= _LEAST_ALPHA:
-        return np.full(int(estimator.alphas), _LEAST_ALPHA)
-    return np.geomspace(largest, largest * estimator.eps, int(estimator.alphas))
+        return np.full(int(alphas), _LEAST_ALPHA)
+    return np.geomspace(largest, largest * estimator.eps, int(alphas))
 
 
 def _test_errors(
