@@ -3,8 +3,13 @@
 import resource
 from pathlib import Path
 
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
 from benchmarks import data, ours
 from benchmarks.harness import measure, table, target
+from oocml import cross_validate_ooc
 
 CAP = 10**9
 WIDTH = 25
@@ -13,7 +18,9 @@ WIDTH = 25
 def capped(path: Path) -> float:
     # This limits all writable memory, touched or not: an allocation past it fails.
     resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
-    return ours.cross_validate(path, "128MB", ["accuracy", "neg_log_loss"])
+    model = make_pipeline(StandardScaler(), LogisticRegression())
+    result = cross_validate_ooc(model, ours.loader(path), scoring=["accuracy", "neg_log_loss"])
+    return result["test_accuracy"].mean()
 
 
 def main(n: int = 100_000_000) -> None:
@@ -22,7 +29,7 @@ def main(n: int = 100_000_000) -> None:
         path = data.hdf5(rows, width=WIDTH)
         runs[rows] = path.stat().st_size, measure(capped, path)
     table(
-        "Five folds under a cap of 1 GB",
+        "Five folds of LogisticRegression under a cap of 1 GB",
         ["rows", "file", "time", "peak memory", "accuracy"],
         (
             [

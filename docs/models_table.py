@@ -21,7 +21,7 @@ WAYS = {
     "sampled": (", each with `max_samples`; `oocml.Subsampled`", "its own `fit`, on a sample"),
     "wrapper": ("", "scikit-learn's procedure, with each member fitted in its own way"),
 }
-NAMES = {"XGBModel": "XGBClassifier`, `XGBRegressor"}
+NAMES = {"XGBModel": "XGBClassifier`, `XGBRegressor", "NeuralNet": "skorch.NeuralNet"}
 
 
 def models_of(way: str) -> list[str]:
