@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder, StandardScaler
 
 from oocml import DataLoader, cross_validate_ooc
+from oocml.engine.spill import Spill
 from oocml.splitting.parts import cut_into_parts
 from oocml.splitting.rowsets import from_indices
 from oocml.statistics.counts import CategoryCounts
@@ -194,3 +195,14 @@ def test_parts_add_up_to_their_set_exactly(indices):
     for whole, parts in cuts.items():
         assert_array_equal(sum(part.count(rows).astype(int) for part in parts), whole.count(rows))
         assert sum(part.size for part in parts) == whole.size
+
+
+@pytest.mark.parametrize("is_one_file", [True, False])
+def test_spills_join_whichever_files_they_are_in(tmp_path, is_one_file):
+    """Two threads that spill at the same moment may each open a file."""
+    first, second = Spill(None, kept_bytes=40), Spill(None if is_one_file else tmp_path, 40)
+    first.extend(range(20))
+    second.extend(range(20, 40))
+    first.join(second)
+    first.append(40)
+    assert (list(first), list(second)) == ([*range(41)], [*range(20, 40)])

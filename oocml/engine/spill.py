@@ -103,14 +103,13 @@ class Spill:
             self.append(value)
 
     def join(self, other: Spill) -> None:
-        """Append the values of a spill in the same folder. Those on disk are not copied."""
+        """Append another's values. Those that lie in the same file are not copied."""
         self.file = self.file or other.file
-        assert other.file in (None, self.file)
         for entry in other.entries:
-            if isinstance(entry, slice):
+            if isinstance(entry, slice) and other.file is self.file:
                 self.entries.append(entry)
             else:
-                self._append_pickled(entry)
+                self._append_pickled(other._pickled(entry))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spill, (self.folder, self.kept_bytes), None, iter(self)
@@ -119,11 +118,13 @@ class Spill:
         return len(self.entries)
 
     def __getitem__(self, number: int) -> Any:
-        entry = self.entries[number]
-        if isinstance(entry, slice):
-            assert self.file is not None
-            entry = self.file.read(entry)
-        return pickle.loads(entry)
+        return pickle.loads(self._pickled(self.entries[number]))
+
+    def _pickled(self, entry: bytes | slice) -> bytes:
+        if isinstance(entry, bytes):
+            return entry
+        assert self.file is not None
+        return self.file.read(entry)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[number] for number in range(len(self)))
