@@ -35,7 +35,9 @@ class Bootstrap:
 
     def __init__(self, max_samples: float, n_rows: int, weights: NDArray[Any] | None) -> None:
         # scikit-learn 1.8 draws all rows alike, and weights those that it has drawn.
-        self.factors, weights = (weights, None) if IS_1_8 else (None, weights)
+        self.factors = weights if IS_1_8 else None
+        if IS_1_8:
+            weights = None
         self.n_rows, self.weights = n_rows, weights
         self.n_draws = _n_draws(max_samples, n_rows if weights is None else weights.sum())
         if weights is not None:
