@@ -10,10 +10,10 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from oocml.learners.models.optimum.losses import Array
+from oocml.learners.models.optimum.products import product
 from oocml.sources.batches import take, with_values
 
 WIDEST_MATRIX = 2048  # no features × features matrix is made for more
-_FEW_VECTORS = 4
 _FLOATS = [np.float64, np.float32]
 
 
@@ -73,14 +73,14 @@ class DesignMatrix:
         """Raw predictions (models, outputs, rows), from `coef` (models, outputs, columns)."""
         intercept = intercept[..., None] + coef @ (self.shift - centre)[..., None]
         flat = coef.reshape(intercept.size, -1).astype(self.dtype, copy=False)
-        raw: Array = np.ascontiguousarray(_product(self.X, flat)).reshape(*coef.shape[:2], -1)
+        raw: Array = np.ascontiguousarray(product(self.X, flat)).reshape(*coef.shape[:2], -1)
         raw += intercept.astype(self.dtype)
         return raw
 
     def transpose_matvec(self, values: Array, centre: Array) -> Array:
         """From (models, outputs, rows) to (models, outputs, columns and intercept)."""
         totals = values.sum(axis=-1, keepdims=True).astype(float)
-        sums = _product(self.transposed, values.reshape(totals.size, -1)).reshape(
+        sums = product(self.transposed, values.reshape(totals.size, -1)).reshape(
             *values.shape[:2], -1
         )
         return np.concatenate([sums + totals * (self.shift - centre)[:, None], totals], axis=-1)
@@ -93,18 +93,18 @@ class DesignMatrix:
             scaled *= root
             return (scaled.T @ scaled).astype(float)
         scaled = sparse.hstack([self.X[rows].multiply(root).tocsr(), sparse.csr_array(root)])
-        product: Array = (scaled.T @ scaled).toarray()
+        matrix: Array = (scaled.T @ scaled).toarray()
         offset = np.append(self.shift - centre, 0)
-        product += np.outer(offset, product[-1])
-        product += np.outer(product[:, -1], offset)
-        return product
+        matrix += np.outer(offset, matrix[-1])
+        matrix += np.outer(matrix[:, -1], offset)
+        return matrix
 
     def sandwich_diagonal(self, weights: Array, centre: Array) -> Array:
         """The diagonal of `sandwich` over all rows, for each output's weights."""
         offset, totals = self.shift - centre, weights.sum(axis=-1, keepdims=True)
-        squares = _product(self._squares, weights)
+        squares = product(self._squares, weights)
         if offset.any():
-            squares = squares + offset * (2 * _product(self.transposed, weights) + offset * totals)
+            squares = squares + offset * (2 * product(self.transposed, weights) + offset * totals)
         return np.hstack([np.maximum(squares, 0), totals], dtype=float)
 
     def dense(self, centre: Array, rows: Array) -> Array:
@@ -114,15 +114,6 @@ class DesignMatrix:
         np.add(X, (self.shift - centre).astype(self.dtype), out=out[:, :-1])
         out[:, -1] = 1
         return out
-
-
-def _product(X: Any, rows: Array) -> Array:
-    """X times each of the rows."""
-    if not sparse.issparse(X):
-        product: Array = rows @ X.T
-        return product
-    # SciPy is quicker with a few vectors one by one.
-    return np.array([X @ row for row in rows]) if len(rows) <= _FEW_VECTORS else (X @ rows.T).T
 
 
 def _shift_dense(X: Array) -> tuple[Array, Array]:

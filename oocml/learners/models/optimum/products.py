@@ -1,0 +1,42 @@
+"""A matrix times a few vectors, in the form that BLAS or SciPy computes soonest."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from oocml.learners.models.optimum.losses import Array
+
+_FEW_VECTORS = 4
+# OpenBLAS first copies the operands of a product with more multiplications than this. With few
+# vectors the copy takes longer than the arithmetic, so X is multiplied in blocks below that size.
+_SMALL_PRODUCT = 1_000_000
+_LEAST_BLOCK = 128
+
+
+def product(X: Any, vectors: Array) -> Array:
+    """X times each row of `vectors`, as the rows of the result."""
+    if sparse.issparse(X):
+        is_few = len(vectors) <= _FEW_VECTORS  # SciPy is quicker with those one by one
+        return np.array([X @ each for each in vectors]) if is_few else (X @ vectors.T).T
+    block = _SMALL_PRODUCT // (len(vectors) * min(X.shape))
+    if len(vectors) == 1 or block < _LEAST_BLOCK:
+        whole: Array = vectors @ X.T
+        return whole
+    return (_by_rows if X.shape[0] >= X.shape[1] else _by_columns)(X, vectors, block)
+
+
+def _by_rows(X: Array, vectors: Array, block: int) -> Array:
+    columns, stop = np.ascontiguousarray(vectors.T), len(X) - len(X) % block
+    blocks = X[:stop].reshape(-1, block, X.shape[1]) @ columns
+    return np.concatenate([blocks.reshape(stop, len(vectors)).T, (X[stop:] @ columns).T], axis=1)
+
+
+def _by_columns(X: Array, vectors: Array, block: int) -> Array:
+    rows, stop = X.T, X.shape[1] - X.shape[1] % block
+    pieces = vectors[:, :stop].reshape(len(vectors), -1, block).swapaxes(0, 1)
+    blocks = pieces @ rows[:stop].reshape(-1, block, len(X))
+    total: Array = blocks.sum(axis=0) + vectors[:, stop:] @ rows[stop:]
+    return total
