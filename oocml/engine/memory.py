@@ -17,7 +17,7 @@ _FIRST_ROWS = 2  # a row may grow to megabytes
 _MEASURED_ROWS = 64
 _LEAST_PIECE_BYTES = 1 << 20
 RUN = 4  # batches; longer runs would save little more, and leave threads waiting for the last
-_SUMMARIZED_BYTES = 3_600_000
+_SUMMARIZED_BYTES = 4 << 20
 
 
 class WorkingMemory:
