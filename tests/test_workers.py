@@ -191,3 +191,12 @@ def test_importing_oocml_imports_nothing_heavy():
         "import oocml, sys; assert not {'torch', 'sklearn', 'pandas', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_importing_allocates_nothing_in_arrow():
+    """Arrow's first allocation reserves 1 GB, so a run on HDF5 failed under `ulimit -d`."""
+    check = (
+        "import oocml, pyarrow; [getattr(oocml, name) for name in oocml.__all__]; "
+        "assert pyarrow.default_memory_pool().max_memory() == 0"
+    )
+    subprocess.run([sys.executable, "-c", check], check=True)

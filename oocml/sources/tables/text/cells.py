@@ -16,26 +16,11 @@ from oocml.sources.tables.density import Density
 from oocml.sources.tables.text import dates, numbers
 
 # Among numbers, dates and truth values. Among text, they are text.
-_MISSING = pa.array(
-    [
-        *(
-            "",
-            "na",
-            "n/a",
-            "n.a.",
-            "n.a",
-            "nan",
-            "-nan",
-            "nat",
-            "null",
-            "none",
-            "nil",
-            "<na>",
-            "missing",
-        ),
-        *("#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "\\n"),
-        *("?", ".", "..", "-", "--", "–", "—"),
-    ]
+# Not an Arrow array: Arrow's first allocation reserves 1 GB, which `ulimit -d` would count.
+_MISSING = (
+    *("", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "null", "none", "nil", "<na>"),
+    *("missing", "#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "\\n"),
+    *("?", ".", "..", "-", "--", "–", "—"),
 )
 WIDTHS = {f"{n} digits": n for n in range(2, 33)}  # each is the fact that all are that long
 _ALL = numbers.FACTS | dates.FACTS | {"truth", *WIDTHS}
@@ -44,7 +29,7 @@ _ALL = numbers.FACTS | dates.FACTS | {"truth", *WIDTHS}
 def _present(cells: pa.Array) -> pa.Array:
     """Trimmed, with a null for each spelling of a missing value."""
     cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(pc.ascii_lower(cells), _MISSING), None, cells)
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING)), None, cells)
 
 
 class Cell(NamedTuple):
