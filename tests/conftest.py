@@ -6,10 +6,10 @@ from tests.containers import MATRIX
 
 # These start processes, compile code or train many models.
 SLOW_FILES = """
-    any_estimator boosting checkpoints columns compiled distributed epochs exact_runs examples
-    foreign_tables in_memory incremental inspection mixing optimum_runs public_files release_files
-    release_scores remote results shards staging together torch_estimators torch_evaluation
-    type_drift workers wrappers
+    after_a_score any_estimator boosting checkpoints columns compiled distributed epochs exact_runs
+    examples foreign_tables in_memory incremental inspection mixed_tables mixing optimum_runs
+    output_cache pipelines public_files release_files release_scores remote results shards staging
+    together torch_estimators torch_evaluation torch_options type_drift workers wrappers
 """
 
 
