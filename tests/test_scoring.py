@@ -78,6 +78,18 @@ NEED_ALL_ROWS = (
 )
 
 
+def scorers_that_apply(fitted, X, y, **weights):
+    scorers, scores = {}, {}
+    for name, scorer in {**{n: get_scorer(n) for n in get_scorer_names()}, **EXTRA}.items():
+        try:
+            scores[name] = scorer(fitted, X, y, **weights)
+        except (ValueError, TypeError, AttributeError):
+            continue
+        scorers[name] = scorer
+    assert len(scorers) > 8
+    return scorers, scores
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
@@ -105,14 +117,7 @@ def test_every_scorer_equals_scikit_learns_on_the_whole_fold(kind, weighted, mon
     fitted = oocml.cross_validate_ooc(model, loader, scoring=lambda *_, **__: 0, **options)[
         "estimator"
     ][0]
-    scorers, expected = {}, {}
-    for name, scorer in {**{n: get_scorer(n) for n in get_scorer_names()}, **EXTRA}.items():
-        try:
-            expected[name] = scorer(fitted, X[test], y[test], **extra)
-        except (ValueError, TypeError, AttributeError):
-            continue
-        scorers[name] = scorer
-    assert len(scorers) > 8
+    scorers, expected = scorers_that_apply(fitted, X[test], y[test], **extra)
     spilled, score = [], tallies.Whole.score
     monkeypatch.setattr(
         tallies.Whole,

@@ -46,6 +46,7 @@ from oocml.loading.plan import Plan
 from oocml.sources.arrays.sliced import Sliced
 from oocml.splitting import population
 from tests.doubles import blobs, scaled_sgd, write_hdf5
+from tests.test_scoring import problem, scorers_that_apply
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cannot be mixed well|fitted on a sample)")
 
@@ -137,6 +138,26 @@ def test_results_equal_the_local_ones_to_the_last_bit(table, on_workers, name):
     workers = on_workers(2 + len(name) % 2 * 9)
     assert_equal(results(), wanted)
     assert {task.shard for task in workers.tasks} >= {0, 1, 2}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "multilabel", "regression", "clusters"])
+def test_every_scorer_gives_the_local_score(on_workers, kind):
+    model, X, y = problem(kind)
+    loader = oocml.DataLoader((X, y), memory="20kB")
+    scoring, _ = scorers_that_apply(oocml.Incremental(model, epochs=1).fit(loader).estimator_, X, y)
+
+    def scores():
+        options = {"cv": oocml.KFold(2, shuffle=True), "scoring": scoring, "epochs": 1}
+        found = oocml.cross_validate_ooc(model, loader, **options)
+        return {name: found[f"test_{name}"] for name in scoring}
+
+    wanted = scores()
+    workers = on_workers(2)
+    assert_equal(scores(), wanted)
+    assert np.isfinite(list(wanted.values())).sum() > 8
+    assert {task.shard for task in workers.tasks} >= {0, 1}
 
 
 @pytest.mark.parametrize("count", [1, 3, 40])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -54,9 +54,9 @@ _SKILLS = {"d2_brier_score", "d2_log_loss_score"}
 
 def choose_tally(
     replay: Replay, n_outputs: int, rows: RowSet, scratch: Any
-) -> tuple[Hashable, Callable[[], tallies.Tally]]:
-    """How to make the metric's tally, and a key that is equal where metrics can share one."""
-    name, method, own = replay.name, replay.method, object()
+) -> tuple[str | None, Callable[[], tallies.Tally]]:
+    """A key that is equal where metrics can share a tally, or else None, and how to make it."""
+    name, method = replay.name, replay.method
     predicts_labels = method == "predict" and replay.tags.estimator_type != "regressor"
     if predicts_labels and n_outputs == 1 and name in _FROM_PAIRS:
         return "pairs", partial(tallies.Pairs)
@@ -64,24 +64,24 @@ def choose_tally(
     if is_multilabel and name in _BY_LABEL and replay.option("average", None) != "samples":
         return "labels", partial(tallies.LabelCounts)
     if is_multilabel and name in _BY_ROW | _BY_LABEL and not _skips_rows(replay):
-        return own, partial(tallies.Mean, replay)
+        return None, partial(tallies.Mean, replay)
     if method == "predict":
         if name == "mean_absolute_error" and not replay.parts.options:
-            return own, partial(tallies.AbsoluteError, replay)
+            return None, partial(tallies.AbsoluteError, replay)
         if name in _MEAN_ERRORS or replay.parts.metric is all_outputs_right:
-            return own, partial(tallies.Mean, replay)
+            return None, partial(tallies.Mean, replay)
         if name == "root_mean_squared_log_error":
-            return own, partial(tallies.RootMean, replay)
+            return None, partial(tallies.RootMean, replay)
         if name in _FROM_MOMENTS:
             return "spread", partial(tallies.Spread)
         if name == "max_error":
-            return own, partial(tallies.Largest, replay)
+            return None, partial(tallies.Largest, replay)
     elif n_outputs == 1 and replay.classes is not None and name in _MEANS_OVER_CLASSES | _SKILLS:
         labelled = _with_every_class(replay)
         if name == "log_loss" and method == "predict_proba" and not replay.parts.options:
             return "log loss", partial(tallies.LogLoss, replay.altered(labels=replay.classes))
         if labelled is not None:
-            return own, partial(tallies.Skill if name in _SKILLS else tallies.Mean, labelled)
+            return None, partial(tallies.Skill if name in _SKILLS else tallies.Mean, labelled)
     is_binary = n_outputs == 1 and replay.classes is not None and len(replay.classes) == 2
     return method, partial(tallies.Ranking if is_binary else tallies.Whole, rows, scratch)
 

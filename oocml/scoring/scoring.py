@@ -102,7 +102,9 @@ class Scoring(Accumulator[Tallies], Puller):
                 except ValueError as error:
                     self.scores[name] = error
                     continue
-                key, make = choose_tally(replay, scorers.n_outputs, rows, scorers.scratch)
+                shared, make = choose_tally(replay, scorers.n_outputs, rows, scorers.scratch)
+                # Keys must compare by value, since tallies come back from workers as copies.
+                key = shared or ("scorer", name)
                 kinds[key], self.replays[name] = (replay.method, make), (key, replay)
         stage = Stage.SCORING if kinds or self.summed else Stage.PULL
         request = Request(stage, rows, fitted.steps, scorers.fields)
