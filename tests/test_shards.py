@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     RandomForestClassifier,
@@ -25,7 +26,13 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.linear_model import (
+    LogisticRegression,
+    Ridge,
+    RidgeClassifier,
+    RidgeClassifierCV,
+    RidgeCV,
+)
 from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -176,6 +183,24 @@ def test_any_number_of_workers_gives_one_search(on_workers, either_size, count, 
     wanted = results()
     on_workers(count)
     assert_equal(results(), wanted)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [RidgeCV()],
+        [RidgeClassifierCV()],
+        [LinearDiscriminantAnalysis()],
+        [LinearDiscriminantAnalysis(), GaussianNB()],
+    ],
+    ids=str,
+)
+def test_a_model_too_wide_for_its_matrices_comes_back_fitted(on_workers, steps):
+    X, y = np.random.default_rng(0).normal(size=(30, 3000)), np.arange(30) % 3
+    model = make_pipeline(StandardScaler(), *steps)
+    on_workers(2)
+    found = oocml.cross_val_score_ooc(model, X, y, cv=3)
+    assert_allclose(found, cross_val_score(model, X, y, cv=3), atol=1e-10)
 
 
 def test_modes_that_spill_on_a_worker_are_merged(on_workers):

@@ -78,6 +78,7 @@ class FromProducts(Fit):
 
     def proceed(self) -> Sequence[Learner]:
         if self.wide is not None:
+            self.estimator = self.wide.estimator  # a worker sends back another object
             return ()
         if self.products.is_too_wide:
             self.wide = self._fit_without_matrix()
