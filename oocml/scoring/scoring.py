@@ -89,7 +89,8 @@ class Scoring(Accumulator[Tallies], Puller):
         self.replays: dict[str, tuple[Hashable, Replay]] = {}
         self.summed: list[str] = []
         self.called: dict[str, Callable[..., Any]] = {}
-        kinds, classes = {}, getattr(fitted.estimator, "classes_", None)
+        kinds: dict[Hashable, tuple[str, Any]] = {}
+        classes = getattr(fitted.estimator, "classes_", None)
         for name, scorer in scorers.by_name.items():
             form = resolve(scorer, fitted.estimator)
             if isinstance(form, SummedScore):
