@@ -18,7 +18,7 @@ def unpickled(module, name):
     return pickle.loads(f"c{module}\n{name}\n.".encode())
 
 
-@pytest.mark.parametrize(("module", "names"), stored("pickled").items())
+@pytest.mark.parametrize(("module", "names"), stored("9944892", "pickled").items())
 def test_what_the_release_could_pickle_is_found(module, names):
     """Each of its modules of data, with their classes and the functions that views hold."""
     import_module(module)

@@ -1,9 +1,11 @@
 """The release's names, arguments, defaults and ways to extend it still work."""
 
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pkgutil import resolve_name
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_equal
 from oocml.sources.sliced import Sliced
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -14,7 +16,7 @@ from sklearn.preprocessing import KBinsDiscretizer
 
 import oocml
 from oocml.learners.base import Gathering
-from tests.released import cases, stored
+from tests.released import RELEASES, cases, stored
 
 
 def by_kind(arguments):
@@ -23,9 +25,12 @@ def by_kind(arguments):
     return arguments[:end], set(arguments[end:]) - {"*"}
 
 
-def test_names_arguments_and_defaults_are_kept():
+@pytest.mark.parametrize("release", RELEASES)
+def test_names_arguments_and_defaults_are_kept(release):
     """An argument may be added if it is optional and keyword-only."""
-    for name, released in stored("signatures").items():
+    for name, released in stored(release, "signatures").items():
+        if name.startswith("oocml.torch") and not find_spec("torch"):
+            continue
         value = resolve_name(name)
         if released is not None:
             positional, keywords = by_kind(cases.arguments(value))
@@ -38,7 +43,8 @@ def test_names_arguments_and_defaults_are_kept():
 def test_callbacks_are_told_what_they_were():
     class Noting:
         def on_batch_end(self, state):
-            self.missing = [name for name in stored("names")["state"] if not hasattr(state, name)]
+            names = [name for release in RELEASES for name in stored(release, "names")["state"]]
+            self.missing = [name for name in names if not hasattr(state, name)]
 
     model = oocml.Incremental(cases.sgd(), epochs=1, callbacks=[Noting()])
     assert model.fit(*cases.numbers(100, 4)[:2]).callbacks_[0].missing == []

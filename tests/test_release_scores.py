@@ -1,21 +1,26 @@
-"""Seeded runs give the scores that they gave in the release."""
+"""Seeded runs give the scores that they gave in the releases."""
+
+from functools import cache
 
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from oocml.sklearn_private.versions import IS_1_8
-from tests.released import cases, stored
+from tests.released import cases, of_each_release, stored
 
 PANDAS_2 = pd.__version__.startswith("2.")
 
 
-@pytest.mark.parametrize("name", cases.JOBS)
-def test_a_seeded_run_gives_the_released_scores(name):
+job = cache(cases.job)
+
+
+@pytest.mark.parametrize(("release", "name"), of_each_release("jobs"))
+def test_a_seeded_run_gives_the_released_scores(release, name):
     is_older = {"weights and groups": IS_1_8, "columns": PANDAS_2, "text": PANDAS_2}
     if is_older.get(name):
         pytest.skip("the release too gives other scores with this version of a library")
-    found, wanted = cases.job(name), stored("scores")[name]
+    found, wanted = job(name), stored(release, "scores")[name]
     assert wanted
     for key, scores in wanted.items():
         assert_allclose(found[key], scores, rtol=0, atol=1e-9, equal_nan=False, err_msg=key)

@@ -1,4 +1,4 @@
-"""What a release stored, and the means to open it in another folder. See `write.py`."""
+"""What the releases stored, and the means to open it in another folder. See `write.py`."""
 
 import hashlib
 import json
@@ -7,20 +7,28 @@ import shutil
 import tarfile
 import tempfile
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 from packaging.version import Version
 
-STORED = Path(__file__).parent / "9944892"
+RELEASES = ("9944892", "5c49ed6")
 WRITTEN_IN = Path("/tmp/oocml-released")
 MODIFIED = 1_700_000_000  # the time of every data file
-LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "zarr", "sklearn", "xgboost", "torch")
+LIBRARIES = "numpy scipy pandas pyarrow zarr sklearn xgboost lightgbm torch"
 
 
-def stored(name):
-    return json.loads((STORED / f"{name}.json").read_text())
+def folder_of(release):
+    return Path(__file__).parent / release
+
+
+def stored(release, name):
+    return json.loads((folder_of(release) / f"{name}.json").read_text())
+
+
+def of_each_release(kind):
+    """For `parametrize`: each release with each name of this kind that it stored."""
+    return [(release, name) for release in RELEASES for name in stored(release, "names")[kind]]
 
 
 def set_times(folder):
@@ -29,7 +37,7 @@ def set_times(folder):
 
 
 @contextmanager
-def unpacked():
+def unpacked(release):
     """The release's files in a new folder, as if it had written them there.
 
     Pickles and checkpoints hold absolute paths. The new folder's name is as long as the old one,
@@ -41,7 +49,7 @@ def unpacked():
     old, new = WRITTEN_IN.name.encode(), folder.name.encode()
     try:
         assert len(old) == len(new)
-        with tarfile.open(STORED / "files.tar.xz") as archive:
+        with tarfile.open(folder_of(release) / "files.tar.xz") as archive:
             for member in archive:
                 (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(archive.extractfile(member).read().replace(old, new))
@@ -72,9 +80,12 @@ def _move_zarr_view(folder):
         view.write_bytes(view.read_bytes().replace(old, new))
 
 
-def move_cache_entry(entry, path):
+def move_cache_entry(entry, path, release):
     """Give an entry the name that the release would give it for this copy of its file."""
-    version = [1, [(_origin(path, path), path.stat().st_ctime_ns)]]
+    version = [
+        {"9944892": 1, "5c49ed6": 2}[release],
+        [(_origin(path, path), path.stat().st_ctime_ns)],
+    ]
     reading = entry.name.rpartition("-")[2]
     entry.rename(
         entry.with_name(f"oocml-cache-{_digest([str(path)])}-{_digest(version)}-{reading}")
@@ -82,12 +93,12 @@ def move_cache_entry(entry, path):
 
 
 def version_of(library):
-    return Version(import_module(library).__version__).base_version
+    return Version(pytest.importorskip(library).__version__).base_version
 
 
-def needs(*libraries, exactly=False):
+def needs(release, *libraries, exactly=False):
     """Skip unless these libraries can read what they pickled then: an older version may not."""
     for library in libraries:
-        then, now = stored("versions")[library], version_of(library)
+        then, now = stored(release, "versions")[library], version_of(library)
         if now != then if exactly else Version(now) < Version(then):
-            pytest.skip(f"Stored with {library} {then}, not {now}. See tests/released/write.py.")
+            pytest.skip(f"Stored with {library} {then}, not {now}.")

@@ -1,6 +1,6 @@
 """The calls that a release made and that the tests repeat. Public API only.
 
-A change here needs the stored files written again. Nothing that is stored may hold a function or
+A case that a release has stored must stay as it is. Nothing that is stored may hold a function or
 class of the tests: a checkpoint's fingerprint would then depend on the version of Python.
 """
 
@@ -10,14 +10,29 @@ import re
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+)
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import SGDClassifier, SGDRegressor
+from sklearn.linear_model import (
+    LassoCV,
+    LogisticRegression,
+    PoissonRegressor,
+    Ridge,
+    RidgeClassifier,
+    SGDClassifier,
+    SGDRegressor,
+)
 from sklearn.model_selection import GroupKFold, ShuffleSplit
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import (
@@ -28,6 +43,7 @@ from sklearn.preprocessing import (
     QuantileTransformer,
     RobustScaler,
     StandardScaler,
+    TargetEncoder,
 )
 
 import oocml
@@ -62,6 +78,8 @@ def plain(batch):
         return {"frame": [[name, plain(column.to_numpy())] for name, column in batch.items()]}
     if isinstance(batch, pd.Series):
         return {"series": plain(batch.to_numpy())}
+    if isinstance(batch, np.ndarray) and batch.dtype.kind == "M":
+        return {"times": batch.astype("datetime64[s]").astype(str).tolist()}
     if sparse.issparse(batch):
         return {"sparse": plain(batch.toarray())}
     if isinstance(batch, np.ndarray):
@@ -76,6 +94,11 @@ def rows_of(view):
 def sgd(**options):
     """Its small steps do not amplify rounding."""
     return SGDClassifier(loss="log_loss", learning_rate="constant", eta0=0.002, **options)
+
+
+def logistic():
+    """Any solver that meets this tolerance gives the same scores."""
+    return LogisticRegression(tol=1e-10)
 
 
 def scaled(model):
@@ -107,7 +130,7 @@ STOPS = {
     "merged": ["statistics", "refit statistics"],
     "columns": ["statistics", "late training"],
     "text": ["statistics", "refit statistics"],
-    "sampled": ["statistics", "refit training"],
+    "sampled": ["pull", "refit training"],
     "bayes": ["training", "refit training"],
     "mlp": ["late training"],
     "xgboost": ["pull", "scoring", "refit pull"],
@@ -117,7 +140,19 @@ STOPS = {
     "randomized": ["refit training"],
     "failed": ["training", "refit training"],
     "crowded": ["late training"],  # its models take turns, as those too large for memory do
+    "ridge": ["statistics", "finished"],
+    "logistic": ["statistics", "scoring", "refit statistics"],
+    "histogram": ["pull", "refit pull"],
+    "lightgbm": ["pull", "refit pull"],
+    "forest": ["pull"],
+    "neighbours": ["refit pull"],
+    "subsampled": ["pull", "finished"],
+    "calibrated": ["scoring", "refit statistics"],
+    "stacked": ["scoring"],
+    "encoded": ["statistics", "refit statistics"],
 }
+# The same for the other functions that take a checkpoint, which were stopped in their last save.
+RUNS = ["cross-validation", "comparison", "predictions", "final fit"]
 
 
 def search(name, checkpoint=None):
@@ -162,13 +197,64 @@ def search(name, checkpoint=None):
         case "failed":  # one is refused at once, and one fails on its first batch
             candidates = [{"sgdclassifier__alpha": [1e-3, -1.0, 0.1]}]
             candidates += [{"sgdclassifier__class_weight": [{7: 2.0}]}]
+        case "ridge":
+            model, candidates = scaled(RidgeClassifier()), {"ridgeclassifier__alpha": [1.0, 100.0]}
+            options = {"scoring": "roc_auc"}
+        case "logistic":
+            model = scaled(logistic())
+            candidates = {"logisticregression__fit_intercept": [True, False]}
+        case "histogram":
+            model, candidates = HistGradientBoostingClassifier(max_iter=3), {"max_depth": [1, 2]}
+        case "lightgbm":
+            from lightgbm import LGBMClassifier
+
+            model = LGBMClassifier(n_estimators=3, n_jobs=1, verbose=-1)
+            candidates = {"max_depth": [1, 2]}
+        case "forest":
+            model, candidates = RandomForestClassifier(3, max_samples=50), {"max_depth": [1, 2]}
+        case "neighbours":
+            model, candidates = KNeighborsClassifier(), {"n_neighbors": [15, 25]}
+        case "subsampled":
+            model = oocml.Subsampled(KNeighborsClassifier(), n_rows=100)
+            candidates = {"estimator__n_neighbors": [15, 25]}
+        case "calibrated":
+            model = CalibratedClassifierCV(RidgeClassifier(), cv=2)
+            candidates = {"estimator__alpha": [1.0, 100.0]}
+        case "stacked":
+            members = [("ridge", RidgeClassifier()), ("bayes", GaussianNB())]
+            model, candidates = (
+                StackingClassifier(members, logistic(), cv=2),
+                {"passthrough": [False, True]},
+            )
+        case "encoded":
+            model = make_pipeline(make_column_transformer((TargetEncoder(), ["city"])), logistic())
+            candidates = {"logisticregression__fit_intercept": [True, False]}
     usual = {"cv": 2, "epochs": 2, "scoring": "neg_log_loss", "n_jobs": 1}
     return kind(model, candidates, checkpoint=checkpoint, **{**usual, **options})
 
 
+def run(name, folder, checkpoint=None):
+    """The numbers that one of the `RUNS` gives."""
+    loader, model = search_data("sgd", folder), scaled(logistic())
+    options = {"n_jobs": 1, "checkpoint": checkpoint}
+    scored = {"cv": 2, "scoring": "neg_log_loss", **options}
+    match name:
+        case "cross-validation":
+            result = oocml.cross_validate_ooc(model, loader, return_estimator=True, **scored)
+            return [*result["test_score"], *result["estimator"][0][-1].coef_[0]]
+        case "comparison":
+            models = {"logistic": model, "bayes": GaussianNB()}
+            return list(oocml.compare_ooc(models, loader, **scored).summary()["mean"])
+        case "predictions":
+            options["method"] = "predict_proba"
+            return oocml.cross_val_predict_ooc(model, loader, cv=2, **options)[:, 1].tolist()
+        case "final fit":
+            return oocml.Incremental(model, **options).fit(loader).estimator_[-1].coef_[0].tolist()
+
+
 def search_data(name, folder):
     """Each pass over it takes several buffers."""
-    if name in ("columns", "text"):
+    if name in ("columns", "text", "encoded"):
         X = "text" if name == "text" else ["a", "b", "city"]
         view = oocml.open(folder / "data/train.parquet", X=X, y="label")
         return oocml.DataLoader(view, batch_size=200, memory="200kB")
@@ -192,15 +278,19 @@ def cached_loader(name, folder):
     return oocml.DataLoader(view, batch_size=5)
 
 
-def responses(model):
-    """What a fitted model says of some rows."""
+def responses(model, folder=None):
+    """What a fitted model says of some rows; of a file's, if it was fitted on one with names."""
     X = numbers(600, 4)[0][:20]
+    if hasattr(model, "feature_names_in_"):
+        X = oocml.open(folder / "data/rows.csv", X=["a", "b", "city"])
     methods = [name for name in ("predict", "predict_proba") if hasattr(model, name)]
     return {name: np.asarray(getattr(model, name)(X)).tolist() for name in methods}
 
 
 def folds(splitter):
     X, y, _ = numbers(30, 4)
+    if isinstance(splitter, oocml.WalkForward):
+        X = oocml.ObsView({"X": X, "time": np.arange(30)})
     return [[np.asarray(side).tolist() for side in fold] for fold in splitter.split(X, y)]
 
 
@@ -233,6 +323,14 @@ JOBS = [
     "mlp",
     "halving",
     "learning curve",
+    "ridge",
+    "lasso path",
+    "logistic",
+    "poisson",
+    "histogram",
+    "forest",
+    "calibrated",
+    "walk forward",
 ]
 
 
@@ -281,6 +379,25 @@ def job(name):
                 sgd(), _loader((X, y)), train_sizes=[0.5, 1.0], **options
             )
             return {"train": curve[1].tolist(), "test": curve[2].tolist()}
+        case "ridge":
+            return _validate(scaled(Ridge()), (X, target), ["r2", "neg_mean_absolute_error"])
+        case "lasso path":
+            return _validate(LassoCV(alphas=5, cv=2, tol=1e-12), (X, target), "r2")
+        case "logistic":
+            return _validate(scaled(logistic()), (X, y))
+        case "poisson":
+            data = X, np.exp(target / 3).round()
+            return _validate(PoissonRegressor(alpha=0.01, tol=1e-10), data, "r2")
+        case "histogram":
+            return _validate(HistGradientBoostingClassifier(max_iter=3), (X, y), cv=2)
+        case "forest":
+            return _validate(RandomForestClassifier(3, max_samples=200, max_depth=3), (X, y))
+        case "calibrated":
+            model = CalibratedClassifierCV(RidgeClassifier(), cv=2)
+            return _validate(model, (X, y), cv=oocml.Holdout())
+        case "walk forward":
+            data = {"X": X, "y": target, "time": np.arange(len(y)) // 7}
+            return _validate(Ridge(), data, "r2", oocml.WalkForward(3, gap=2))
 
 
 def arguments(function):

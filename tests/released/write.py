@@ -1,12 +1,12 @@
-"""Has a release write the files that tests/test_release_*.py open.
+"""Has the newest release write the files that tests/test_release_*.py open.
 
-Run it from a checkout of the release, so that its oocml is the one imported:
+Add its commit to `RELEASES`, and run this from a checkout of it, so that its oocml is imported:
 
-    git worktree add ../release 9944892
+    git worktree add ../release 5c49ed6
     tests=$PWD/tests; cd ../release; PYTHONPATH=$tests python -m released.write
 
-Run it again after a change to `cases.py`, or when the tests skip for a library's version.
-It imports the release's internals inside functions, since pytest imports this file too.
+The files of earlier releases are never written again. It imports the release's internals inside
+functions, since pytest imports this file too.
 """
 
 import dataclasses
@@ -24,14 +24,20 @@ from unittest.mock import patch
 
 import h5py
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
 
 import oocml
 from oocml.callbacks import History
 
-from . import LIBRARIES, STORED, cases, set_times, version_of
+from . import LIBRARIES, RELEASES, cases, folder_of, set_times, version_of
 from . import WRITTEN_IN as FOLDER
 
+STORED = folder_of(RELEASES[-1])
 DATA = FOLDER / "data"
 X, y, target = cases.numbers(600, 4)
 ROWS = cases.table(12)
@@ -39,6 +45,7 @@ ROOM = 3500  # bytes, for some of the crowded search's models
 
 
 def write_data():
+    import anndata
     import zarr
 
     (DATA / "parts").mkdir(parents=True)
@@ -65,6 +72,19 @@ def write_data():
         for row in range(12):
             add(shard, f"{row}.txt", ROWS["text"][row].encode())
             add(shard, f"{row}.cls", str(y[row]).encode())
+    positive = sparse.csr_matrix(X[:12].clip(0))
+    with pd.option_context("future.infer_string", False):  # anndata does not write Arrow's text
+        cells = pd.DataFrame({"kind": pd.Categorical(ROWS["city"].tolist())}, list("abcdefghijkl"))
+        anndata.AnnData(positive, cells).write_h5ad(DATA / "cells.h5ad")
+    sparse.save_npz(DATA / "sparse.npz", positive)
+    dump_svmlight_file(positive, y[:12], str(DATA / "rows.svm"))
+    np.save(DATA / "fortran.npy", np.asfortranarray(X[:12]))
+    with h5py.File(DATA / "virtual.h5", "w") as file:
+        layout = h5py.VirtualLayout((12, 4), float)
+        layout[:] = h5py.VirtualSource("plain.h5", "X", (12, 4))
+        file.create_virtual_dataset("X", layout)
+    text = "Preise\n\nort;preis;tag\nKöln;1.234,5;31.01.2024\nZürich;2,5;01.02.2024\n"
+    (DATA / "excel.csv").write_text(text, encoding="cp1252")
     set_times(FOLDER)
 
 
@@ -83,6 +103,8 @@ def views():
 
     view, npy = arrays("plain.h5"), oocml.open(DATA / "rows.npy")
     loader = oocml.DataLoader(view, batch_size=5, shuffle=True, random_state=3)
+    days = pd.date_range("2024-03-25", periods=12, tz="Europe/Oslo")
+    timed = ROWS[["a", "b"]].assign(label=np.arange(12) // 6, day=days)
     return {
         "npy": npy,
         "npz": arrays("rows.npz"),
@@ -110,6 +132,19 @@ def views():
         "windowed": oocml.sliding_window(npy, 3, stride=2, horizon=1),
         "loader": loader,
         "subloader": loader[[9, 2, 4, 4, 0, 11]],
+        "h5ad": oocml.open(DATA / "cells.h5ad", y="obs/kind"),
+        "sparse npz": oocml.open(DATA / "sparse.npz"),
+        "svmlight": oocml.open(DATA / "rows.svm"),
+        "fortran": oocml.open(DATA / "fortran.npy"),
+        "virtual": oocml.open(DATA / "virtual.h5", X="X"),
+        "remote": oocml.open(f"local://{DATA}/rows.parquet", y="label"),
+        "arrow table": oocml.ObsView(pa.Table.from_pandas(ROWS)),
+        "dropped": oocml.open(DATA / "rows.parquet", y="label", drop="text"),
+        "categories": oocml.open(DATA / "rows.csv", dtype={"city": "category"}),
+        "windows 1252": oocml.open(DATA / "excel.csv"),
+        "timed windows": oocml.sliding_window(
+            timed, 2, horizon=1, target="a", series="label", time="day", known="b"
+        ),
     }
 
 
@@ -120,6 +155,7 @@ def splitters():
         "StratifiedKFold": oocml.StratifiedKFold(3),
         "TimeSeriesSplit": oocml.TimeSeriesSplit(3, gap=1),
         "HashKFold": oocml.HashKFold(3, random_state=2),
+        "WalkForward": oocml.WalkForward(3, test_size=4, gap=1),
     }
 
 
@@ -133,8 +169,14 @@ def models():
     )
     classifier = oocml.torch.TorchClassifier(module__hidden=4, device="cpu")
     regressor = oocml.torch.TorchRegressor(nn.Linear(4, 1), device="cpu")
+    csv = oocml.open(DATA / "rows.csv", X=["a", "b", "city"], y="label")
+    kinds = ["ridge", "logistic", "histogram", "forest", "subsampled", "calibrated", "stacked"]
     return {
         "incremental": incremental.fit(loader),
+        "from csv": oocml.Incremental(make_pipeline(cases.by_columns(), Ridge())).fit(csv),
+        "subsampled": oocml.Subsampled(cases.logistic(), n_rows=100, random_state=0).fit(loader),
+        "channels": oocml.Incremental(make_pipeline(oocml.ChannelScaler(), Ridge())).fit(loader),
+        **{f"search {name}": cases.search(name).fit(loader) for name in kinds},
         **{f"search {name}": cases.search(name).fit(loader) for name in searches},
         "search own score": cases.search("halving").set_params(scoring=None).fit(loader),
         "torch classifier": classifier.fit(X, y),
@@ -154,11 +196,13 @@ def write_pickles():
     (FOLDER / "pickles").mkdir()
     options = {"cv": 2, "epochs": 1, "return_estimator": True, "return_indices": True}
     result = oocml.cross_validate_ooc(cases.sgd(), X, y, callbacks=[History()], **options)
+    comparison = oocml.compare_ooc({"sgd": cases.sgd(), "logistic": cases.logistic()}, X, y, cv=2)
     return {
         "views": keep(views(), cases.rows_of),
         "splitters": keep(splitters(), cases.folds),
-        "models": keep(models(), cases.responses),
+        "models": keep(models(), lambda each: cases.responses(each, FOLDER)),
         **keep({"result": result}, lambda each: each.summary().to_numpy().tolist()),
+        **keep({"comparison": comparison}, lambda each: each.summary()["mean"].to_dict()),
     }
 
 
@@ -185,20 +229,20 @@ class Stopped(BaseException):
     pass
 
 
-def finished_folds(contest):
+def finished_folds(search):
     """The fit times of the folds that are finished, by their row in `cv_results_`."""
-    rows = {row: entry.outcomes for row, entry in enumerate(contest.entries)}
-    if not contest.rules.in_rounds:
-        rows |= {row: [t.outcome for t in trials] for row, trials in contest.trials.items()}
+    rows = {row: entry.outcomes for row, entry in enumerate(search.entries)}
+    if not search.plan.in_rounds:
+        rows |= {row: [t.outcome for t in trials] for row, trials in search.trials.items()}
     times = {row: [o.fit_time for o in each if o and o.scores] for row, each in rows.items()}
     return {row: each for row, each in times.items() if each}
 
 
 def write_checkpoint(name, stop):
-    """Stop a search between two buffers of a pass, or after XGBoost's first model."""
+    """Stop a search between two buffers of a pass, or after the first model that reads for itself."""
     from oocml.engine import checkpoints, scan
-    from oocml.evaluation.search import contest
-    from oocml.learners.base import Room
+    from oocml.evaluation.search import learner
+    from oocml.learners.base import ModelMemory
 
     run, serve, running = scan.Scan.run, scan.Scan.serve, []
 
@@ -211,7 +255,7 @@ def write_checkpoint(name, stop):
             save()
             when = "refit " if running[0].refit else "late " * bool(finished_folds(running[0]))
             midway = any(r.request and 0 < r.seen < r.request.rows.size for r in readers)
-            if when + stage == stop and (midway or stage == "pull"):
+            if when + stage == stop and (midway or stage != "training"):
                 raise Stopped
 
         stage = readers[0].request.stage.name.lower()
@@ -221,11 +265,28 @@ def write_checkpoint(name, stop):
         stack.enter_context(patch.object(checkpoints, "INTERVAL_SECONDS", 0))
         stack.enter_context(patch.multiple(scan.Scan, run=noting, serve=stopping))
         if name == "crowded":
-            stack.enter_context(patch.object(contest, "Room", lambda _: Room(ROOM)))
-        search = cases.search(name, FOLDER / f"checkpoints/{name}/{stop}")
-        search.fit(cases.search_data(name, FOLDER))
+            stack.enter_context(patch.object(learner, "ModelMemory", lambda _: ModelMemory(ROOM)))
+        stopped = cases.search(name, FOLDER / f"checkpoints/{name}/{stop}")
+        stopped.fit(cases.search_data(name, FOLDER))
         assert stop == "finished", f"The search {name!r} never came to {stop!r}."
     return finished_folds(running[0])
+
+
+def write_run(name):
+    """Stop another kind of run in its last pass but one."""
+    from oocml.engine.checkpoints import Checkpoint
+
+    save, states = Checkpoint.save, []
+
+    def keeping(self, learner):
+        save(self, learner)
+        states.append(self.path.read_bytes())
+
+    with patch.object(Checkpoint, "save", keeping):
+        answer = cases.run(name, FOLDER, folder := FOLDER / f"checkpoints/{name}/finished")
+    (earlier := folder.with_name("unfinished")).mkdir()
+    (earlier / "state").write_bytes(states[-2])
+    return answer
 
 
 def signatures():
@@ -259,6 +320,7 @@ def main():
             for stop in stops
         }
         answers = {**write_pickles(), **write_loader_files(), "finished": finished}
+        answers["runs"] = {name: write_run(name) for name in cases.RUNS}
         with tarfile.open(STORED / "files.tar.xz", "w:xz") as archive:
             add(archive, "answers.json", json.dumps(answers).encode())
             for path in sorted(filter(Path.is_file, FOLDER.rglob("*"))):
@@ -267,11 +329,13 @@ def main():
     finally:
         shutil.rmtree(FOLDER)
     state = [field.name for field in dataclasses.fields(oocml.callbacks.State)]
-    names = {kind: list(answers[kind]) for kind in ("views", "splitters", "models")}
+    names = {
+        kind: list(answers[kind]) for kind in ("views", "splitters", "models", "finished", "runs")
+    }
     for name, entries in {
-        "versions": {library: version_of(library) for library in LIBRARIES},
+        "versions": {library: version_of(library) for library in LIBRARIES.split()},
         "signatures": signatures(),
-        "names": {"state": [*state, "loss", "name"], **names},
+        "names": {"state": [*state, "loss", "name"], "jobs": cases.JOBS, **names},
         "scores": {name: cases.job(name) for name in cases.JOBS},
     }.items():
         lines = ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in entries.items())
