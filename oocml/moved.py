@@ -1,7 +1,7 @@
-"""Where released modules and names are now, so that old pickles and imports still load.
+"""Where the classes that a release pickled are now, so that its pickles still load.
 
-To move or rename something, add a row. Its key is the old address, and stays as it is when the
-thing moves again. An old name must not be given to something else in the same module.
+To move or rename one, add a row. Its key is the old address, and stays as it is when the class
+moves again. An old name must not be given to something else in the same module.
 """
 
 from __future__ import annotations
@@ -19,53 +19,25 @@ from typing import Any
 # "module:name": "module:name" is for one name, and wins over the row of its module.
 MOVED = {
     "oocml.evaluation.results": "oocml.evaluation.reporting.results",
-    "oocml.learners.strategies": "oocml.learners.registry",
-    "oocml.learners.tabulating": "oocml.learners.steps.distinct",
     "oocml.learners.torch_random": "oocml.learners.models.torch_random",
     "oocml.learners.watching": "oocml.learners.models.callbacks",
-    "oocml.sources.cache": "oocml.sources.staging.cache",
-    "oocml.sources.catalog": "oocml.sources.arrays.catalog",
     "oocml.sources.copies": "oocml.sources.staging.copies",
     "oocml.sources.disks": "oocml.sources.filesystem.disks",
     "oocml.sources.files": "oocml.sources.filesystem.files",
-    "oocml.sources.formats": "oocml.sources.filesystem.formats",
     "oocml.sources.hdf5": "oocml.sources.arrays.hdf5.datasets",
     "oocml.sources.hdf5_chunks": "oocml.sources.arrays.hdf5.chunks",
-    "oocml.sources.hdf5_files": "oocml.sources.arrays.hdf5.files",
-    "oocml.sources.hdf5_virtual": "oocml.sources.arrays.hdf5.virtual",
-    "oocml.sources.http": "oocml.sources.filesystem.http",
-    "oocml.sources.listing": "oocml.sources.filesystem.listing",
-    "oocml.sources.npy": "oocml.sources.arrays.npy",
     "oocml.sources.npz": "oocml.sources.arrays.npz",
-    "oocml.sources.packing": "oocml.sources.arrays.packing",
     "oocml.sources.raw": "oocml.sources.arrays.raw",
     "oocml.sources.remote": "oocml.sources.filesystem.remote",
-    "oocml.sources.scratch": "oocml.sources.staging.scratch",
     "oocml.sources.sliced": "oocml.sources.arrays.sliced",
-    "oocml.sources.spans": "oocml.sources.filesystem.spans",
-    "oocml.sources.table_formats": "oocml.sources.filesystem.table_formats",
-    "oocml.sources.tables.cells": "oocml.sources.tables.text.cells",
     "oocml.sources.tables.csv": "oocml.sources.tables.text.csv",
-    "oocml.sources.tables.dates": "oocml.sources.tables.text.dates",
     "oocml.sources.tables.dialect": "oocml.sources.tables.text.dialect",
-    "oocml.sources.tables.encoding": "oocml.sources.tables.text.encoding",
     "oocml.sources.tables.jsonl": "oocml.sources.tables.text.jsonl",
-    "oocml.sources.tables.lines": "oocml.sources.tables.text.lines",
-    "oocml.sources.tables.numbers": "oocml.sources.tables.text.numbers",
-    "oocml.sources.tables.training_types": "oocml.sources.tables.text.training_types",
     "oocml.sources.webdataset": "oocml.sources.tables.webdataset",
-    "oocml.sources.writers": "oocml.sources.tables.writers",
     "oocml.sources.zarr": "oocml.sources.arrays.zarr",
-    "oocml.learners.tabulating:_Tabulated": "oocml.learners.steps.distinct:_ByDistinctValues",
-    "oocml.loading.devices:Shipment": "oocml.loading.devices:Transfer",
-    "oocml.sources.cache:Entry": "oocml.sources.staging.cache:CacheEntry",
-    "oocml.sources.hdf5_virtual:Part": "oocml.sources.arrays.hdf5.virtual:SourceFile",
-    "oocml.sources.staging:Store": "oocml.sources.staging.store:Store",
-    "oocml.sources.tables.reader:Reader": "oocml.sources.tables.reader:TableReader",
     "oocml.sources.tables.spooled:_Kept": "oocml.sources.tables.spooled:_SpooledTable",
     "oocml.sources.tables.spooled:_KeptColumns": "oocml.sources.tables.spooled:_SpooledColumns",
     "oocml.sources.tables.table:Columns": "oocml.sources.tables.table:TableColumns",
-    "oocml.sources.tables.text:Text": "oocml.sources.tables.text.reader:TextReader",
     "oocml.sources.webdataset:Field": "oocml.sources.tables.webdataset:ShardField",
     "oocml.splitting.splitters:HashKFold": "oocml.splitting.hashing:HashKFold",
     "oocml.views.windows:_drop_column": "oocml.views.window_starts:_drop_column",

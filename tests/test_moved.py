@@ -1,10 +1,9 @@
-"""Old addresses of modules and names still lead to them."""
+"""The addresses in old pickles still lead to their classes."""
 
 import inspect
 import pickle
 import sys
 from importlib import import_module
-from pkgutil import resolve_name
 
 import pytest
 
@@ -20,27 +19,15 @@ def unpickled(module, name):
 
 @pytest.mark.parametrize(("module", "names"), stored("9944892", "pickled").items())
 def test_what_the_release_could_pickle_is_found(module, names):
-    """Each of its modules of data, with their classes and the functions that views hold."""
-    import_module(module)
     for name in names:
         renamed = moved.MOVED.get(f"{module}:{name}", name).rpartition(":")[2]
         assert unpickled(module, name).__name__ == renamed
 
 
-@pytest.mark.parametrize(("old", "new"), moved.MOVED.items())
-def test_each_row_leads_somewhere(old, new):
-    if ":" in old:
-        assert unpickled(*old.split(":")) is resolve_name(new)
-    else:
-        assert import_module(new).__file__
-        assert not hasattr(import_module(old), "__file__")
-
-
-def test_old_imports_give_the_same_objects():
-    from oocml.sources import sliced
-    from oocml.sources.tables.table import Columns
-
-    assert (sliced.Sliced, Columns) == (Sliced, table.TableColumns)
+def test_each_row_serves_a_pickle():
+    pickled = stored("9944892", "pickled")
+    addresses = {f"{module}:{name}" for module, names in pickled.items() for name in names}
+    assert moved.MOVED.keys() <= {*pickled, *addresses}
 
 
 def test_a_module_with_old_names_is_otherwise_ordinary():

@@ -1,21 +1,17 @@
 """The release's names, arguments, defaults and ways to extend it still work."""
 
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pkgutil import resolve_name
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
-from oocml.sources.sliced import Sliced
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import KBinsDiscretizer
 
 import oocml
-from oocml.learners.base import Gathering
 from tests.released import RELEASES, cases, stored
 
 
@@ -71,18 +67,6 @@ def test_the_text_options_keep_their_names(tmp_path):
     assert (row["0"], row.isna()["1"], row["2"].month, row["3"]) == (1.5, True, 2, "7")
 
 
-def test_a_source_as_contributing_showed_it():
-    class Squares(Sliced):
-        @contextmanager
-        def opened(self):
-            def fill(start, out):
-                out[:] = np.arange(start, start + len(out)) ** 2
-
-            yield fill
-
-    assert oocml.ObsView(Squares((10**9,), np.dtype(int)))[[3, 2]].load().tolist() == [9, 4]
-
-
 def assert_exact(transformer):
     """A sample would miss the extremes of these rows, which `memory` cannot hold."""
     X, y, _ = cases.numbers(3000, 4)
@@ -94,27 +78,6 @@ def assert_exact(transformer):
     )
     for fitted, (train, _) in zip(result["estimator"], KFold(3).split(X), strict=True):
         assert_equal(fitted[0].transform(X), transformer.fit(X[train]).transform(X))
-
-
-def test_a_learner_as_contributing_showed_it(monkeypatch):
-    from oocml.learners.strategies import BY_CLASS  # where CONTRIBUTING said to list it
-
-    class UniformBins(Gathering):
-        extremes = ()
-
-        @classmethod
-        def suits(cls, estimator):
-            return estimator.strategy == "uniform"
-
-        def consume(self, batch):
-            rows = np.vstack([*self.extremes, batch.X])
-            self.extremes = rows.min(axis=0), rows.max(axis=0)
-
-        def finish(self):
-            self.estimator.fit(np.array(self.extremes))
-
-    monkeypatch.setitem(BY_CLASS, KBinsDiscretizer, UniformBins)
-    assert_exact(KBinsDiscretizer(strategy="uniform", encode="ordinal"))
 
 
 def test_a_streaming_fit_as_the_docs_showed_it():
