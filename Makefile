@@ -3,10 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP_FLAGS ?= -c constraints.txt
 
-.PHONY: test quick lint demo bench docs oldest
+.PHONY: test quick lint demo bench docs newest oldest
 
 # OpenMP's idle threads spin by default, which starves the other test processes.
-test quick: export OMP_WAIT_POLICY = passive
+test quick newest: export OMP_WAIT_POLICY = passive
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal
@@ -20,8 +20,20 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-demo: $(VENV)/.core
-	$(BIN)/python examples/demo.py
+# With what a user's `pip install .` brings, so without the pins.
+demo:
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install -q --upgrade --upgrade-strategy eager -e .
+	.venv-demo/bin/python examples/demo.py
+
+# The tests again, on the newest Python at hand. The library's own dependencies go in first and are
+# then held, so that nothing which only the tests need can bring an older one.
+newest:
+	"$$(.ci/newest-python)" -m venv --clear .venv-newest
+	.venv-newest/bin/pip install -q -e .
+	.venv-newest/bin/pip freeze --exclude-editable > .venv-newest/held.txt
+	.venv-newest/bin/pip install -q -c .venv-newest/held.txt -e ".[test]"
+	.venv-newest/bin/pytest -q -n auto --dist worksteal
 
 # The tests again, on the oldest versions that pyproject.toml admits. Torch stays as pinned.
 oldest:
@@ -36,12 +48,8 @@ bench: $(VENV)/.bench
 docs: $(VENV)/.docs
 	$(BIN)/sphinx-build -q -W --keep-going docs build/docs
 
-$(VENV)/.core: pyproject.toml
+$(VENV)/.dev: pyproject.toml requirements-torch.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q $(PIP_FLAGS) -e .
-	touch $@
-
-$(VENV)/.dev: $(VENV)/.core requirements-torch.txt
 	$(BIN)/pip install -q $(PIP_FLAGS) -r requirements-torch.txt
 	$(BIN)/pip install -q $(PIP_FLAGS) -e ".[dev]"
 	touch $@

@@ -1,5 +1,7 @@
 """The names and the empty folder that docstring examples run with."""
 
+from importlib.util import find_spec
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -11,6 +13,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import oocml
+
+# `make newest` leaves out the libraries that are large or hold others back.
+NEEDED_BY = {
+    "torch": ["oocml/torch", "tests/networks.py", "tests/test_devices.py", "tests/test_torch_*"],
+    "moto": ["tests/test_remote.py"],
+}
+collect_ignore_glob = [
+    path for name, paths in NEEDED_BY.items() if not find_spec(name) for path in paths
+]
 
 settings.register_profile(
     "seeded",

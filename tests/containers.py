@@ -8,12 +8,19 @@ from collections import namedtuple
 import h5py
 import numpy as np
 import pandas as pd
-import torch
+import pytest
 import zarr
 from scipy import sparse
 
 import oocml
+from oocml.sources.batches import is_tensor
 from tests.doubles import Recording, write_hdf5
+
+try:
+    from torch import Tensor
+    from torch.utils.data import Dataset
+except ModuleNotFoundError:  # the tests of these containers are then skipped
+    Tensor, Dataset = None, object
 
 N = 103
 Pair = namedtuple("Pair", ["left", "right"])
@@ -21,12 +28,16 @@ IDS = np.arange(N)
 TABLE = np.stack([IDS, IDS * 2, IDS % 3], axis=1).astype(np.float32)
 
 
-class Pairs(torch.utils.data.Dataset):
+def tensor(values):
+    return pytest.importorskip("torch").tensor(values)
+
+
+class Pairs(Dataset):
     def __len__(self):
         return N
 
     def __getitem__(self, row):
-        return torch.tensor(TABLE[row]), int(row)
+        return tensor(TABLE[row]), int(row)
 
 
 class Batched(Pairs):
@@ -72,9 +83,9 @@ MATRIX = {
     "series": (lambda _: pd.Series(IDS, index=IDS[::-1], name="n"), [pd.Series]),
     "csr_matrix": (lambda _: sparse.csr_matrix(TABLE), [sparse.csr_matrix]),
     "coo_array": (lambda _: sparse.coo_array(TABLE), [sparse.csr_array]),
-    "tensor": (lambda _: torch.tensor(TABLE), [torch.Tensor]),
-    "sparse_tensor": (lambda _: torch.tensor(TABLE).to_sparse(), [torch.Tensor]),
-    "dataset": (lambda _: Pairs(), [torch.Tensor, np.ndarray]),
+    "tensor": (lambda _: tensor(TABLE), [Tensor]),
+    "sparse_tensor": (lambda _: tensor(TABLE).to_sparse(), [Tensor]),
+    "dataset": (lambda _: Pairs(), [Tensor, np.ndarray]),
     "getitems": (lambda _: Batched(), [np.ndarray, list]),
     "strings": (lambda _: [str(i) for i in IDS], [list]),
     "numbers": (lambda _: IDS.tolist(), [np.ndarray]),
@@ -114,7 +125,7 @@ def fields(batch):
 def _first_number(value):
     if sparse.issparse(value):
         value = value.toarray()
-    elif isinstance(value, torch.Tensor):
+    elif is_tensor(value):
         value = value.to_dense()
     return int(float(np.ravel(np.asarray(value, object))[0]))
 
@@ -129,7 +140,7 @@ def ids(batch):
     for field in fields(batch):
         if sparse.issparse(field):
             field = field.toarray()
-        elif isinstance(field, torch.Tensor):
+        elif is_tensor(field):
             field = field.to_dense()
         elif isinstance(field, pd.DataFrame | pd.Series):
             field = field.to_numpy()

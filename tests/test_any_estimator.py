@@ -7,9 +7,6 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
-from imblearn.over_sampling import SMOTE
-from imblearn.pipeline import make_pipeline as make_resampling_pipeline
-from imblearn.under_sampling import RandomUnderSampler
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import ensemble, model_selection
@@ -103,8 +100,6 @@ def test_every_estimator_runs_or_is_refused_before_a_long_pass(model):
             ),
             forest(ensemble.RandomForestRegressor, max_features=1),
         ),
-        make_resampling_pipeline(RandomUnderSampler(random_state=0), forest()),
-        make_resampling_pipeline(Binarizer(threshold=3), SMOTE(random_state=0), PCA(3), SVC()),
     ],
     ids=lambda model: re.sub(r"\W+", "-", repr(model))[:50],
 )
@@ -117,7 +112,14 @@ def test_the_in_memory_way_equals_scikit_learn(model):
         assert_allclose(ours[key], theirs[key], rtol=1e-12)
 
 
-def test_a_sampler_takes_parameters_but_no_weights():
+def test_samplers_equal_imbalanced_learn_and_take_no_weights():
+    imblearn = pytest.importorskip("imblearn")
+    make_resampling_pipeline, SMOTE = imblearn.pipeline.make_pipeline, imblearn.over_sampling.SMOTE
+    for steps in [
+        (imblearn.under_sampling.RandomUnderSampler(random_state=0), forest()),
+        (Binarizer(threshold=3), SMOTE(random_state=0), PCA(3), SVC()),
+    ]:
+        test_the_in_memory_way_equals_scikit_learn(make_resampling_pipeline(*steps))
     model = make_resampling_pipeline(StandardScaler(), SMOTE(random_state=0), LogisticRegression())
     fitted = oocml.Incremental(model).fit(X, y)
     assert fitted.steps_["fit"].tolist() == ["exact", "in memory"]

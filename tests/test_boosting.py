@@ -18,8 +18,6 @@ from xgboost import XGBClassifier
 
 import oocml
 from oocml.callbacks import EarlyStopping, History
-from oocml.learners.models.boosting import histogram
-from oocml.sklearn_private.histogram import agrees_with_fit
 from oocml.sources.staging import scratch
 from tests.doubles import Recording, blobs, our_threads
 
@@ -49,10 +47,6 @@ def fit(model, X, y, memory="200kB", **params):
     return (
         oocml.Incremental(model).fit(oocml.DataLoader((X, y), memory=memory), **params).estimator_
     )
-
-
-def test_the_private_methods_still_work_as_assumed():
-    assert agrees_with_fit()
 
 
 @pytest.mark.parametrize(
@@ -94,14 +88,6 @@ def test_histogram_boosting_draws_the_same_sample_for_its_bins(weighted, tmp_pat
     )
     assert_array_equal(*(each["estimator"][0].predict_proba(X) for each in (ours, theirs)))
     assert not list(tmp_path.iterdir())
-
-
-def test_histogram_boosting_is_fitted_in_memory_if_scikit_learn_differs(monkeypatch):
-    monkeypatch.setattr(histogram, "agrees_with_fit", lambda: False)
-    monkeypatch.setattr(histogram, "_can_use_bins", histogram._can_use_bins.__wrapped__)
-    with pytest.warns(UserWarning, match="works differently"):
-        result = oocml.cross_validate_ooc(Classifier(max_iter=2), *blobs(200), cv=2)
-    assert result.steps["fit"].tolist() == ["in memory"]
 
 
 def test_too_many_categories_get_scikit_learns_error():

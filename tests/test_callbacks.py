@@ -155,7 +155,7 @@ def test_what_is_no_list_of_callbacks_is_refused(callbacks):
 
 
 def test_torch_weights_are_the_same_for_callbacks_in_every_order(tmp_path):
-    import torch
+    torch = pytest.importorskip("torch")
 
     class Metric(Callback):
         def on_batch_end(self, state):
@@ -175,6 +175,7 @@ def test_torch_weights_are_the_same_for_callbacks_in_every_order(tmp_path):
 
 
 def test_early_stopping_restores_a_torch_model():
+    pytest.importorskip("torch")
     X, y = blobs(300)
     network = oocml.torch.TorchClassifier(lr=0.3)
     stopping = EarlyStopping(patience=2, scoring="neg_log_loss")

@@ -24,7 +24,7 @@ from sklearn.preprocessing import StandardScaler
 import oocml
 from oocml import DataLoader, cross_validate_ooc
 from oocml.engine import checkpoints
-from oocml.learners.compiled import choice, lanes, selfcheck
+from oocml.learners.compiled import choice, lanes
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.scorers import last_step
 from tests.doubles import blobs, scaled_sgd
@@ -38,7 +38,7 @@ SCHEDULES = ["constant", "optimal", "invscaling", "adaptive"]
 @pytest.fixture
 def fresh():
     """Forget what is decided, and said, once for a process."""
-    cached = (choice.warn_once, choice._has_numba, selfcheck._agrees)
+    cached = (choice.warn_once, choice._has_numba)
     for each in cached:
         each.cache_clear()
     yield
@@ -342,28 +342,6 @@ def test_the_path_follows_the_size(n, width, accelerate, expected, own_rows):
     result = cross_validate_ooc(SGDClassifier(), X, y, cv=2, epochs=1, accelerate=accelerate)
     assert result.accelerated is expected
     assert (sum(own_rows) < n) is expected
-
-
-def test_a_changed_rule_is_noticed(fresh, monkeypatch):
-    original = SGDClassifier.partial_fit
-
-    def changed(self, X, y, classes=None, sample_weight=None):
-        original(self, X, y, classes, sample_weight).coef_ *= 0.9999
-        return self
-
-    monkeypatch.setattr(SGDClassifier, "partial_fit", changed)
-    with pytest.warns(UserWarning, match="does not train as oocml's compiled path") as caught:
-        fast = run(SGDClassifier(), (X2, Y2), True, batch_size=500)
-    assert len([each for each in caught if "compiled" in str(each.message)]) == 1
-    assert not fast.accelerated
-    assert_array_equal(coefs(fast), coefs(run(SGDClassifier(), (X2, Y2), False, batch_size=500)))
-
-
-@pytest.mark.parametrize("kind", [SGDClassifier, SGDRegressor])
-def test_the_self_check_passes_for_every_loss(kind):
-    for number, loss in enumerate(kind.loss_functions):
-        options = {"penalty": PENALTIES[number % 4], "learning_rate": SCHEDULES[number % 3]}
-        assert selfcheck.agrees(kind(loss, average=number % 2 == 0, **options))
 
 
 def test_without_numba(fresh, monkeypatch):

@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -12,7 +13,7 @@ from nbclient import NotebookClient
 from PIL import Image
 
 import oocml
-from examples import boosted_trees, demo, fashion_mnist, forecasting, mixed_table
+from examples import boosted_trees, demo, fashion_mnist, mixed_table
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -22,8 +23,11 @@ PAGES = {
 }
 
 
+@pytest.mark.filterwarnings("error::FutureWarning", "error::DeprecationWarning")
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    if "import torch" in "".join(PAGES[page]):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "page.py").write_text("\n".join(PAGES[page]))
     assert runpy.run_path("page.py", run_name="__main__")["oocml"] is oocml
@@ -31,7 +35,7 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
 
 def test_every_public_name_has_an_example_and_is_in_the_reference():
     reference = (ROOT / "docs/reference.md").read_text()
-    for module in (oocml, oocml.callbacks, oocml.torch):
+    for module in (oocml, oocml.callbacks, *([oocml.torch] if find_spec("torch") else [])):
         for name in module.__all__:
             assert re.search(rf"\b{name}\b", reference), name
             assert ">>>" in getattr(module, name).__doc__, name
@@ -104,6 +108,9 @@ def test_the_notebook_of_the_whole_job(tmp_path, monkeypatch):
 
 
 def test_the_forecasts_beat_the_naive_one(tmp_path):
+    pytest.importorskip("torch")
+    from examples import forecasting
+
     summary, forecasts = forecasting.main(tmp_path, n_days=60, epochs=8)
     assert summary.index[-1] == "naive"
     assert forecasts["series"].nunique() == 3

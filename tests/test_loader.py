@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -141,6 +140,7 @@ def test_ready_made_chunks_pass_through():
 
 @pytest.mark.filterwarnings("ignore:Sparse CSR tensor")
 def test_sparse_rows_stay_sparse():
+    torch = pytest.importorskip("torch")
     tensor = torch.tensor(TABLE)
     data = (
         sparse.csc_array(TABLE),
@@ -156,6 +156,7 @@ def test_sparse_rows_stay_sparse():
 
 
 def test_collate_fn():
+    torch = pytest.importorskip("torch")
     assert list(DataLoader(list("abcd"), 2, collate_fn="".join)) == ["ab", "cd"]
     ragged = [{"X": torch.ones(n, 2), "ids": [7] * (n - 1), "y": n} for n in (1, 3)]
     (batch,) = DataLoader(ragged, collate_fn=partial(oocml.pad_collate, value=-1))

@@ -2,7 +2,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy import sparse, stats
 
 import oocml
@@ -97,5 +96,6 @@ def test_what_is_saved_opens_as_it_was(tmp_path, name):
     tokens, images = [np.array([1, 2]), np.array([3])], np.arange(12, dtype="u1").reshape(2, 2, 3)
     X, y = oocml.open(oocml.save((frame, tokens), tmp_path / name), y="y").load()
     assert (plain(X), [each.tolist() for each in y]) == (plain(frame), [[1, 2], [3]])
+    torch = pytest.importorskip("torch")
     saved = oocml.open(oocml.save(torch.tensor(images), tmp_path / name))
     np.testing.assert_array_equal(saved.load(), images, strict=True)

@@ -11,7 +11,6 @@ import joblib
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -34,13 +33,14 @@ class Interrupt(Callback):
 
 
 def forecaster(hidden=8):
-    layers = torch.nn
+    layers = pytest.importorskip("torch").nn
     return layers.Sequential(
         layers.Flatten(), layers.Linear(12, hidden), layers.Dropout(0.2), layers.Linear(hidden, 1)
     )
 
 
 def test_windows_with_torch_in_a_resumed_search(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
     np.save(tmp_path / "series.npy", np.sin(np.arange(3000) / 7)[:, None])
     windows = oocml.sliding_window(oocml.open(tmp_path / "series.npy"), 12, horizon=1, target=0)
     loader = oocml.DataLoader(windows, 64, memory="300kB")
@@ -69,6 +69,7 @@ def test_windows_with_torch_in_a_resumed_search(tmp_path, monkeypatch):
 
 
 def test_a_nested_halving_search_on_processes():
+    pytest.importorskip("torch")
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 4)).astype(np.float32)
     search = oocml.HalvingGridSearchCV(

@@ -3,7 +3,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -125,6 +124,7 @@ def test_nothing_loads_by_accident():
 
 
 def test_views_are_datasets_for_torch():
+    torch = pytest.importorskip("torch")
     loader = torch.utils.data.DataLoader(ObsView((TABLE, IDS))[::-1], batch_size=50)
     assert torch.cat([y for _, y in loader]).tolist() == IDS[::-1].tolist()
 

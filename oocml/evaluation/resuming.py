@@ -13,7 +13,8 @@ from oocml.engine.learner import Learner, Together
 from oocml.evaluation import fingerprints
 from oocml.evaluation.run import Run
 from oocml.evaluation.trial import Outcome, Trial
-from oocml.learners.compiled.choice import accelerates, compiles, is_large
+from oocml.learners.compiled.choice import compiles, is_large
+from oocml.learners.outline import accelerates
 from oocml.splitting.rowsets import Fold
 
 _Learner = TypeVar("_Learner", bound=Learner)

@@ -25,10 +25,10 @@ from oocml.evaluation.narrowing import narrow
 from oocml.evaluation.review import Review, WarnOnce
 from oocml.evaluation.sizing import sizes_of
 from oocml.learners.base import FitContext, PerRow
-from oocml.learners.compiled.choice import accelerates
+from oocml.learners.compiled.choice import check_accelerate
 from oocml.learners.fold import RunContext, TrainingFold, training_folds
 from oocml.learners.models.callbacks import check_callbacks, hand_back
-from oocml.learners.outline import Outline
+from oocml.learners.outline import Outline, accelerates
 from oocml.learners.registry import check_estimator, choose
 from oocml.learners.targets import Targets
 from oocml.loading.loader import DataLoader
@@ -98,6 +98,7 @@ class Run:
         self.accelerate = options.get("accelerate", "auto")
         self.progress = options.get("progress", "auto")
         check_choice("accelerate", self.accelerate, ("auto", True, False))
+        check_accelerate(self.accelerate)
         check_choice("progress", self.progress, ("auto", True, False))
         check_aligned([X, y, groups, time])  # before X is staged
         loader = as_loader(X, self.seed)

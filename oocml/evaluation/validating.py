@@ -21,7 +21,7 @@ from oocml.evaluation.trial import (
     report_failures,
     score_array,
 )
-from oocml.learners.compiled.choice import accelerates
+from oocml.learners.outline import accelerates
 from oocml.scoring.scoring import Scorers
 from oocml.scoring.segments import Segments, replays_for_segments
 from oocml.sources.containers import as_source

@@ -6,8 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from oocml.engine.dataset import Dataset
 from oocml.learners.base import Fit, join_path, takes_weights
+from oocml.learners.compiled.choice import compiles, is_covered
+from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.registry import choose
+from oocml.scoring.scorers import last_step
 from oocml.sklearn_private import check_parameters
 
 
@@ -67,3 +71,10 @@ def outline(
     warnings = list(fit.review(estimator, params))
     passes = fit.passes(estimator, epochs, [part.passes for part in parts])
     return Outline(path, estimator, fit, passes, parts, warnings)
+
+
+def accelerates(estimator: Any, data: Dataset, accelerate: bool | str) -> bool:
+    """Whether the kernel trains this model, or the one that ends this Pipeline."""
+    model = last_step(estimator)
+    is_linear = is_covered(model) and choose(model, last=True) is LinearTraining
+    return is_linear and compiles(data, accelerate)

@@ -46,7 +46,8 @@ def register_streaming_fit(transformer_class: type) -> Callable[[_Class], _Class
             raise TypeError(
                 f"A streaming fit is a class with update(X, y) and finish(); got {fit_class!r}."
             )
-        BY_CLASS[transformer_class] = type("Registered", (_Registered,), {"kind": fit_class})
+        attributes = {"kind": fit_class, "__module__": fit_class.__module__}
+        BY_CLASS[transformer_class] = type("Registered", (_Registered,), attributes)
         return fit_class
 
     return register

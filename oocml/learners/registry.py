@@ -41,9 +41,10 @@ from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
 from oocml.learners.models.optimum.glm import GeneralizedLinear
 from oocml.learners.models.optimum.logistic_cv import LogisticPath
 from oocml.learners.models.sgd import LinearTraining
+from oocml.learners.parameters import is_from_library, unknown_parameters
 from oocml.learners.transformers.encoding import Encoding
 from oocml.learners.transformers.imputing import Imputing
-from oocml.learners.transformers.own_fit import OwnFit
+from oocml.learners.transformers.own_fit import OwnFit, UnsampledOwnFit
 from oocml.learners.transformers.pca import PrincipalComponents
 from oocml.learners.transformers.scalers import Scaling
 from oocml.learners.transformers.selection import UnivariateSelection
@@ -51,9 +52,11 @@ from oocml.learners.transformers.spread import RobustScaling, VarianceSelection
 from oocml.learners.transformers.stateless import Frozen, Stateless
 from oocml.learners.transformers.target_encoding import TargetEncoding
 from oocml.learners.transformers.text import TermWeighting, Vectorizing
+from oocml.learners.verification import is_verified
 from oocml.learners.wrappers import decisions, ensembles, targets
 from oocml.learners.wrappers.multilabel import OneVsRestTraining
 from oocml.learners.wrappers.selection import ModelSelecting
+from oocml.sklearn_private import has_callbacks
 
 # A class of an optional library stands as its dotted name. oocml's own estimators, which lie above
 # this package, name their fit in `_fit_class`. Of several fits, the first that suits is taken.
@@ -127,6 +130,9 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     text.TfidfVectorizer: Vectorizing,
 }
 
+# These leave the learning to the estimator's own methods, which follow any new version.
+_WITH_OWN_METHODS = (Frozen, OneVsRestTraining, Resampling, Stateless, Training)
+
 
 def check_estimator(estimator: Any) -> None:
     refuse_bare_module(estimator)
@@ -150,6 +156,29 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
             f"Every step before the last must have a transform method; {type(estimator).__name__} "
             f"has none. {remedy}"
         )
+    is_transformer = transforms and not (last and hasattr(estimator, "predict"))
+    fit, owner = _streamed_fit(estimator)
+    if fit is None:
+        return OwnFit if is_transformer else InMemory
+    if has_callbacks(estimator):
+        raise ValueError(
+            f"scikit-learn's callbacks follow an estimator's own fit, which this "
+            f"{type(estimator).__name__} does not get, since it is streamed. Remove them with "
+            "set_callbacks(), and pass progress=True or oocml's callbacks= to the run."
+        )
+    # Whoever wrote a class, or registered a fit for it, answers for its parameters.
+    if owner and is_from_library(owner) and fit.__module__.startswith("oocml."):
+        if unknown_parameters(estimator):
+            return UnsampledOwnFit if is_transformer else InMemory
+        if fit not in _WITH_OWN_METHODS and not is_verified(fit, estimator):
+            if issubclass(fit, Training):
+                return Training
+            return UnsampledOwnFit if is_transformer else InMemory
+    return fit
+
+
+def _streamed_fit(estimator: Any) -> tuple[type[Fit] | None, type | None]:
+    """The first fit that suits it, and the class whose `fit` that stands for."""
     has_own_fit = has_exact_parent = False
     for base in type(estimator).__mro__:
         name = f"{base.__module__}.{base.__name__}"
@@ -157,12 +186,13 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
         fits: tuple[type[Fit], ...] = found if isinstance(found, tuple) else (found,)
         for fit in fits:
             if (fit.covers_subclasses or not has_own_fit) and fit.suits(estimator):
-                return fit
+                return fit, base
             has_exact_parent |= fit.method in ("exact", "optimum")
         has_own_fit |= bool(vars(base).keys() & {"fit", "fit_transform"})
-    if transforms and not get_tags(estimator).requires_fit:
-        return Stateless
+    if hasattr(estimator, "transform") and not get_tags(estimator).requires_fit:
+        return Stateless, None
     # A scaler's subclass has its parent's partial_fit, which knows nothing of its own fit.
     if hasattr(estimator, "partial_fit") and not has_exact_parent:
-        return Training
-    return OwnFit if transforms and not (last and hasattr(estimator, "predict")) else InMemory
+        owners = (base for base in type(estimator).__mro__ if "partial_fit" in vars(base))
+        return Training, next(owners, None)
+    return None, None

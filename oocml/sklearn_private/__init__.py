@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sklearn.calibration import _fit_calibrator
 from sklearn.metrics import get_scorer
 from sklearn.model_selection._split import _validate_shuffle_split
-from sklearn.utils._array_api import get_namespace
 
 
 class ScorerParts(NamedTuple):
@@ -39,6 +37,11 @@ def check_parameters(estimator: Any) -> None:
         estimator, "_parameter_constraints"
     ):
         estimator._validate_params()
+
+
+def has_callbacks(estimator: Any) -> bool:
+    """Whether scikit-learn's `set_callbacks` has given it any."""
+    return "_skl_callbacks" in vars(estimator)
 
 
 def fit_encoder_with_counts(
@@ -105,9 +108,12 @@ def record_forest_draws(forest: Any, n_rows: int, n_draws: int, weights: Any) ->
     forest._n_samples, forest._n_samples_bootstrap, forest._sample_weight = n_rows, n_draws, weights
 
 
-def fit_calibrator(
-    model: Any, responses: Any, y: Any, classes: Any, method: str, weights: Any
-) -> Any:
-    """An entry of `calibrated_classifiers_`. Two classes have one column of responses."""
-    xp, _ = get_namespace(responses)
-    return _fit_calibrator(model, responses, y, classes, method, xp=xp, sample_weight=weights)
+def encode_categories(forest: Any, X: Any) -> Any:
+    """X as the trees of a fitted forest with categorical features take it."""
+    return forest._preprocess_X(X, reset=False)
+
+
+def grow_on_categories(forest: Any, tree: Any, X: Any, y: Any, weights: Any) -> None:
+    """Fit a tree on rows from `encode_categories`, which its own `fit` would encode again."""
+    missing = tree._compute_missing_values_in_feature_mask(X)
+    tree._fit(X, y, weights, False, missing, categorical_counts=forest._categorical_counts)

@@ -1,8 +1,7 @@
 """Histogram boosting's own `fit`, on rows that it never holds.
 
 That `fit` reads X in two private methods alone: one converts it, and one bins it. Between them it
-only splits rows off for validation, so row numbers can stand for X. `agrees_with_fit` tells whether
-all this still holds.
+only splits rows off for validation, so row numbers can stand for X.
 """
 
 from __future__ import annotations
@@ -14,8 +13,6 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import clone
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 BIN_SAMPLE_ROWS = 200_000
 
@@ -142,48 +139,3 @@ class BinnedFit:
             setattr(so_far, name, copy.copy(getattr(so_far, name)))
         is_stopped = self.after_round(so_far)
         return is_stopped or (self.stops_itself and self.own._should_stop(model, scores))
-
-
-@dataclass
-class _RowsInMemory:
-    X: NDArray[Any]
-
-    def read(
-        self, convert: Callable[[Any], NDArray[Any]], positions: Positions | None = None
-    ) -> Callable[[Positions], NDArray[Any]]:
-        converted = convert(self.X)
-        return lambda chosen: np.asfortranarray(converted[chosen])
-
-
-class _WithSmallSample(HistGradientBoostingClassifier):
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_bin_mapper":
-            value.subsample = 100
-        super().__setattr__(name, value)
-
-
-def agrees_with_fit() -> bool:
-    """Both ways, on a few rows with gaps, categories, weights, a sample and early stopping."""
-    random = np.random.default_rng(0)
-    X = np.c_[random.normal(size=300), random.integers(4, size=300)]
-    y, weights = X.sum(axis=1) + random.normal(size=300) > 1, random.random(300)
-    X[::7, 0] = np.nan
-    model = _WithSmallSample(
-        max_iter=2, categorical_features=[1], early_stopping=True, random_state=0
-    )
-    rounds: list[Any] = []
-
-    def after_round(so_far: Any) -> bool:
-        rounds.append(so_far.predict_proba(X))
-        return False
-
-    try:
-        BinnedFit(ours := clone(model), _RowsInMemory(X), lambda _, make: make(), after_round).run(
-            X, y, weights
-        )
-        expected = model.fit(X, y, weights).predict_proba(X)
-        return len(rounds) == 2 and np.array_equal(
-            [rounds[1], ours.predict_proba(X)], [expected] * 2
-        )
-    except Exception:
-        return False

@@ -239,7 +239,7 @@ def finished_folds(search):
 
 
 def write_checkpoint(name, stop):
-    """Stop a search between two buffers of a pass, or after the first model that reads for itself."""
+    """Stop a search between two buffers of a pass, or after a model that reads for itself."""
     from oocml.engine import checkpoints, scan
     from oocml.evaluation.search import learner
     from oocml.learners.base import ModelMemory

@@ -28,9 +28,8 @@ from oocml.evaluation.search.schedules import Bracket
 from oocml.evaluation.search.table import deciding_metric
 from oocml.evaluation.streaming import Streaming
 from oocml.evaluation.trial import TrialOptions, check_error_score
-from oocml.learners.compiled.choice import accelerates
 from oocml.learners.models.boosting.fit import Boosting
-from oocml.learners.outline import outline
+from oocml.learners.outline import accelerates, outline
 from oocml.learners.registry import check_estimator, choose
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.lazy_model import RESPONSES

@@ -9,12 +9,10 @@ from functools import cache
 from numbers import Integral
 from typing import Any
 
-import sklearn
 from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
 
 from oocml.engine.dataset import Dataset
 from oocml.extras import require
-from oocml.scoring.scorers import last_step
 
 # Loading compiled code takes about half a second, which smaller data would not repay.
 LARGE_ROWS, LARGE_BYTES = 100_000, 32_000_000
@@ -23,25 +21,10 @@ _LONG_RUN = 50  # times the least large data, over all folds and epochs: several
 _SCHEDULES = ("constant", "optimal", "invscaling", "adaptive")
 
 
-def accelerates(estimator: Any, data: Dataset, accelerate: bool | str) -> bool:
-    """Whether the kernel trains this model, or the one that ends this Pipeline.
-
-    Raises if `accelerate` is True and numba is not installed.
-    """
+def check_accelerate(accelerate: bool | str) -> None:
+    """Raises if it is True and numba is not installed."""
     if accelerate is True:
         _load_numba()
-    model = last_step(estimator)
-    if not (is_covered(model) and compiles(data, accelerate)):
-        return False
-    from oocml.learners.compiled.selfcheck import agrees
-
-    if not (is_right := agrees(model)):
-        warn_once(
-            f"{type(model).__name__} of scikit-learn {sklearn.__version__} does not train as "
-            "oocml's compiled path does, so its own, slower partial_fit is used. Upgrade oocml, or "
-            "pass accelerate=False to silence this."
-        )
-    return is_right
 
 
 def is_large(data: Dataset, accelerate: bool | str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from sklearn.base import is_classifier, is_clusterer, is_regressor
 
+from oocml.learners.parameters import describe_unknown
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 
@@ -45,12 +46,15 @@ def too_large(estimator: Any, size: Size, memory: int) -> TooLargeForMemory:
             f"give it bootstrap=True and max_samples={n_rows:_} or less"
             f"{' without oob_score' if estimator.oob_score else ''}, a sample for each tree"
         )
-    if instead := _streamed_model(estimator):
+    if unknown := describe_unknown(estimator):
+        remedies.append("leave that at its default")
+    elif instead := _streamed_model(estimator):
         remedies.append(f"use {instead}")
     return TooLargeForMemory(
-        f"{' '.join(repr(estimator).split()):.200} has no streamed fit, so its {size.n_rows:,} "
-        f"training rows must fit in memory={format_bytes(memory)!r}, and they need about "
-        f"{format_bytes(size.needed_bytes)}. You can {'; '.join(remedies[:-1])}; or {remedies[-1]}."
+        f"{' '.join(repr(estimator).split()):.200} has no streamed fit"
+        f"{unknown and f' with {unknown}'}, so its {size.n_rows:,} training rows must fit in "
+        f"memory={format_bytes(memory)!r}, and they need about {format_bytes(size.needed_bytes)}. "
+        f"You can {'; '.join(remedies[:-1])}; or {remedies[-1]}."
     )
 
 

@@ -7,10 +7,11 @@ from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from oocml.engine.learner import Request
 from oocml.engine.pulling import Passes
-from oocml.sources.batches import Batch, Rows, concat, duplicate, nbytes, take
+from oocml.sources.batches import Batch, Rows, concat, duplicate, is_frame, nbytes, take
 
 
 def places_of(wanted: Rows, arrived: Rows) -> Rows:
@@ -44,3 +45,20 @@ def load_targets(passes: Passes, request: Request) -> dict[str, Batch]:
     """The same without X, which is not read."""
     steps = tuple(step for step in request.steps if step.changes_y)
     return load_table(passes, replace(request, steps=steps, fields=request.fields - {"X"}))
+
+
+def with_all_categories(
+    passes: Passes, request: Request, examples: Batch, columns: Rows, most_rows: float = np.inf
+) -> Batch:
+    """These rows, with others added until they hold every value of the given columns."""
+    if not len(columns):
+        return examples
+    with closing(passes.batches(request)) as batches:
+        for batch in batches:
+            X = concat([examples, batch.X])
+            table = X if is_frame(X) else pd.DataFrame(X)
+            is_new = [~table.iloc[:, column].duplicated().to_numpy() for column in columns]
+            examples = take(X, np.flatnonzero(np.any(is_new, axis=0)))
+            if len(examples) > most_rows:
+                break
+    return examples

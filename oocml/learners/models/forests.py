@@ -15,18 +15,17 @@ from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 from sklearn.utils.parallel import Parallel, delayed
 
-from oocml.engine.batch import FoldBatch
 from oocml.engine.pulling import Passes
 from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import FitContext, params_of
 from oocml.learners.estimators import replacing
 from oocml.learners.in_memory.fit import InMemory
-from oocml.learners.in_memory.tables import load_table, load_targets
+from oocml.learners.in_memory.tables import load_table, load_targets, with_all_categories
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
-from oocml.sklearn_private import record_forest_draws
-from oocml.sklearn_private.versions import IS_1_8
-from oocml.sources.batches import Batch, Rows, concat, is_sparse, take, to_numpy
+from oocml.sklearn_private import encode_categories, grow_on_categories, record_forest_draws
+from oocml.sklearn_private.versions import FORESTS_DRAW_BY_WEIGHT
+from oocml.sources.batches import Batch, Rows, concat, is_sparse, n_rows, take, to_numpy
 from oocml.splitting.rowsets import from_indices
 
 
@@ -34,10 +33,7 @@ class Bootstrap:
     """The positions among the training rows that scikit-learn draws for each tree."""
 
     def __init__(self, max_samples: float, n_rows: int, weights: NDArray[Any] | None) -> None:
-        # scikit-learn 1.8 draws all rows alike, and weights those that it has drawn.
-        self.factors = weights if IS_1_8 else None
-        if IS_1_8:
-            weights = None
+        self.factors, weights = (None, weights) if FORESTS_DRAW_BY_WEIGHT else (weights, None)
         self.n_rows, self.weights = n_rows, weights
         self.n_draws = _n_draws(max_samples, n_rows if weights is None else weights.sum())
         if weights is not None:
@@ -68,7 +64,9 @@ class Bootstrap:
 def _n_draws(max_samples: float, total: float) -> int:
     if isinstance(max_samples, Integral):
         return int(max_samples)
-    return max(1, round(max_samples * total) if IS_1_8 else int(max_samples * total))
+    return max(
+        1, int(max_samples * total) if FORESTS_DRAW_BY_WEIGHT else round(max_samples * total)
+    )
 
 
 class Forest(InMemory):
@@ -84,7 +82,7 @@ class Forest(InMemory):
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:
-        return bool(estimator.bootstrap and estimator.max_samples and not estimator.oob_score)
+        return bool(estimator.bootstrap and estimator.max_samples)
 
     @classmethod
     def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch = None) -> None:
@@ -115,7 +113,10 @@ class Forest(InMemory):
         bootstrap = Bootstrap(forest.max_samples, rows.size, self._weights(passes))
         size = Size.of(head, rows.size)
         self.check_size(forest, size, self.memory)
-        self._make_trees(head)
+        self._make_trees(take(head.X, slice(1)), head.y)
+        if self._has_categories:
+            columns = np.flatnonzero(forest.is_categorical_)
+            self._make_trees(with_all_categories(passes, self.asked, head.X, columns), head.y)
         threads = Parallel(forest.n_jobs or passes.n_threads, backend="threading")
         for trees, positions in bootstrap.groups(forest.estimators_, size.rows_within(self.memory)):
             drawn = replace(self.asked, rows=from_indices(rows.n, rows.at(positions)))
@@ -133,7 +134,7 @@ class Forest(InMemory):
             return None
         table = load_targets(passes, self.asked)
         y, weights = to_numpy(table["y"]), _sample_weight(params_of(self.params, table))
-        if by_class == "balanced" and not IS_1_8:
+        if by_class == "balanced" and FORESTS_DRAW_BY_WEIGHT:
             by_class = [
                 dict(
                     zip(
@@ -152,20 +153,25 @@ class Forest(InMemory):
         )
         return found
 
-    def _make_trees(self, head: FoldBatch) -> None:
+    @property
+    def _has_categories(self) -> bool:
+        return getattr(self.estimator, "is_categorical_", None) is not None
+
+    def _make_trees(self, examples: Batch, targets: Any) -> None:
         """A fit on a few stand-in rows gives the forest its attributes, and each tree its seed."""
-        assert head.y is not None
-        n = 2 * max(map(len, self.classes), default=1)
-        y = np.ones((n, head.y[:1].size))
+        n = max(n_rows(examples), 2 * max(map(len, self.classes), default=1))
+        y = np.ones((n, targets[:1].size))
         if self.classes:
             y = np.column_stack([np.resize(each, n) for each in self.classes])
-        forest, X = self.estimator, take(head.X, np.zeros(n, int))
-        with replacing(forest, max_samples=1, class_weight=None, n_jobs=None):
+        forest, X = self.estimator, take(examples, np.arange(n) % n_rows(examples))
+        with replacing(forest, max_samples=1, class_weight=None, n_jobs=None, warm_start=False):
             forest.fit(X, y[:, 0] if y.shape[1] == 1 else y)
 
     def _as_trees_take(self, table: dict[str, Batch]) -> tuple[Batch, NDArray[Any]]:
         """X as float32, and classes as numbers. Rows at the end show every class to every tree."""
-        X = check_array(table.pop("X"), "csr", dtype=np.float32, ensure_all_finite=False)
+        X = table.pop("X")
+        X = encode_categories(self.estimator, X) if self._has_categories else X
+        X = check_array(X, "csr", dtype=np.float32, ensure_all_finite=False)
         y = to_numpy(table["y"]).reshape(X.shape[0], -1)
         if self.classes:
             n = max(map(len, self.classes))
@@ -193,7 +199,10 @@ class Forest(InMemory):
             if not isinstance(share := getattr(tree, name), Integral)
         }
         with replacing(tree, **counts):
-            tree.fit(X, y, sample_weight=weights)
+            if self._has_categories:
+                grow_on_categories(self.estimator, tree, X, y, weights.astype(float))
+            else:
+                tree.fit(X, y, sample_weight=weights)
 
 
 def _sample_weight(params: Mapping[str, Any]) -> NDArray[Any] | None:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import validate_data
 
 from oocml.engine.batch import FoldBatch, LazyRows
 from oocml.learners.base import FitContext, PerRow
-from oocml.learners.compiled.choice import accelerates, hint_at_numba, is_covered, is_large
+from oocml.learners.compiled.choice import compiles, hint_at_numba, is_covered, is_large
 from oocml.learners.models.epochs import Trainer, Training
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.fitted import Fitted
@@ -31,7 +31,7 @@ class LinearTraining(Training):
     def make_trainer(self, model: Any, context: FitContext) -> Trainer:
         run = context.fold.run
         self.is_large = is_large(run.data, run.accelerate)
-        if accelerates(model, run.data, run.accelerate):
+        if compiles(run.data, run.accelerate):
             return CompiledTrainer(model, context)
         hint_at_numba(model, run.data, run.accelerate, self.epochs * run.n_folds)
         return Trainer(model, context)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 from oocml.engine.learner import Learner
 from oocml.engine.pulling import Passes
@@ -61,6 +61,7 @@ class OwnFit(Fit):
     method = "in memory or sampled"
     depends_on_size = True
     can_pause = False
+    when_too_large: ClassVar[type[Fit]] = Sampled
     chosen: Fit | None = None
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
@@ -87,7 +88,7 @@ class OwnFit(Fit):
         if isinstance(done, Peek) and not done.size.surely_exceeds(context.fold.run.budget.memory):
             self.chosen = InMemoryTransformer(self.estimator, context)
         elif isinstance(done, Peek) or getattr(done, "is_too_large", False):
-            self.chosen = Sampled(self.estimator, context)
+            self.chosen = self.when_too_large(self.estimator, context)
         else:
             self.estimator = self.final.estimator  # a worker sends back another object
             return ()
@@ -106,3 +107,18 @@ class OwnFit(Fit):
 
     def time_spent(self) -> float:
         return self.final.time_spent()
+
+
+class UnsampledOwnFit(OwnFit):
+    """For a transformer whose exact fit cannot be trusted. Rows that do not fit are refused."""
+
+    method = InMemory.method
+    when_too_large = InMemory
+
+    @classmethod
+    def method_at(cls, size: Size | None, memory: int) -> str:
+        return cls.method
+
+    @classmethod
+    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch) -> None:
+        InMemory.check_size(estimator, size, memory)

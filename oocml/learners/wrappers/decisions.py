@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import check_scoring, make_scorer
 from sklearn.model_selection import StratifiedShuffleSplit
@@ -21,8 +22,9 @@ from oocml.learners.estimators import replacing
 from oocml.learners.wrappers.base import Wrapping, check_one_label, is_prefit
 from oocml.scoring.fitted import with_all_classes
 from oocml.scoring.scorers import first_method
-from oocml.sklearn_private import fit_calibrator, scorer_parts
-from oocml.sources.batches import concat
+from oocml.sklearn_private import scorer_parts
+from oocml.sklearn_private.versions import CALIBRATED_RESPONSES
+from oocml.sources.batches import concat, take
 from oocml.splitting.folds import count_folds
 
 
@@ -91,9 +93,7 @@ class Calibrating(OnInnerFolds):
 
     @classmethod
     def response_method(cls, estimator: Any) -> str:
-        return first_method(
-            cls.parts(estimator, True)[0][1], ["decision_function", "predict_proba"]
-        )
+        return first_method(cls.parts(estimator, True)[0][1], CALIBRATED_RESPONSES)
 
     def finish(self) -> None:
         wrapper = self.estimator
@@ -109,14 +109,20 @@ class Calibrating(OnInnerFolds):
         self.copy_feature_names(calibrated[0].estimator)
 
     def _calibrated(self, fit: Fit, rows: Mapping[str, Any]) -> Any:
-        wrapper, y = self.estimator, rows["y"].ravel()
-        response = rows[self.response_method(wrapper)].reshape(len(y), -1)
-        if len(fit.estimator.classes_) == 2:
-            response = response[:, -1:]
-        if wrapper.method == "temperature":
-            y = np.searchsorted(wrapper.classes_, y)
-        weights = rows["weights"].astype(response.dtype) if "weights" in rows else None
-        return fit_calibrator(fit.estimator, response, y, wrapper.classes_, wrapper.method, weights)
+        """scikit-learn's own `fit` calibrates, on the responses in place of X."""
+        wrapper, method = self.estimator, self.response_method(self.estimator)
+        # The first rows are for training, which does nothing. They show it every class.
+        n_classes, n_rows = len(wrapper.classes_), len(rows["y"])
+        padded = take(dict(rows), np.r_[np.zeros(n_classes, int), :n_rows])
+        y = np.concatenate([wrapper.classes_, rows["y"].ravel()])
+        cv = [(np.arange(n_classes), n_classes + np.arange(n_rows))]
+        echo = _Echo(fit.estimator.classes_, method)
+        own = CalibratedClassifierCV(echo, method=wrapper.method, cv=cv, ensemble=True)
+        with config_context(enable_metadata_routing=False):
+            own.fit(padded[method], y, padded.get("weights"))
+        (calibrated,) = own.calibrated_classifiers_
+        calibrated.estimator = fit.estimator
+        return calibrated
 
 
 def _check_binary(fit: Wrapping) -> None:
@@ -197,10 +203,12 @@ class TunedThreshold(OnInnerFolds):
 class _Echo(ClassifierMixin, BaseEstimator):
     """A classifier whose response is X itself."""
 
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+
     def __init__(self, classes: Any, method: str) -> None:
         self.classes, self.method = classes, method
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self.classes_ = self.classes
         return self
 

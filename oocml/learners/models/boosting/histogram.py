@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import sklearn
 from numpy.typing import NDArray
 
 from oocml.engine.batch import FoldBatch
@@ -19,12 +16,12 @@ from oocml.engine.learner import Request
 from oocml.engine.pulling import Passes
 from oocml.engine.scratch_arrays import Scratch, empty_columns
 from oocml.learners.base import params_of
-from oocml.learners.in_memory.tables import load_targets, places_of
+from oocml.learners.in_memory.tables import load_targets, places_of, with_all_categories
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
 from oocml.learners.models.boosting.pages import pages
 from oocml.learners.sizes import Size
-from oocml.sklearn_private.histogram import BIN_SAMPLE_ROWS, BinnedFit, agrees_with_fit
-from oocml.sources.batches import Batch, Rows, concat, is_frame, take
+from oocml.sklearn_private.histogram import BIN_SAMPLE_ROWS, BinnedFit
+from oocml.sources.batches import Batch, Rows
 from oocml.splitting.rowsets import from_indices
 
 _BIN_OPTIONS = (
@@ -39,10 +36,6 @@ _BIN_OPTIONS = (
 
 class HistogramBoosting(Boosting):
     rounds_parameter = "max_iter"
-
-    @classmethod
-    def suits(cls, estimator: Any) -> bool:
-        return _can_use_bins()
 
     @classmethod
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
@@ -69,17 +62,9 @@ class HistogramBoosting(Boosting):
         fit.run(examples, targets["y"], params_of(self.params, targets).get("sample_weight"))
 
     def _with_all_categories(self, passes: Passes, fit: BinnedFit, examples: Batch) -> Batch:
-        """A few rows that hold every value of each categorical column."""
-        if len(columns := fit.categorical_columns(examples)):
-            with closing(pages(passes, self.asked)) as read:
-                for page in read:
-                    X = concat([examples, page["X"]])
-                    table = X if is_frame(X) else pd.DataFrame(X)
-                    is_new = [~table.iloc[:, n].duplicated().to_numpy() for n in columns]
-                    examples = take(X, np.flatnonzero(np.any(is_new, axis=0)))
-                    if len(examples) > len(columns) * 256:  # too many, as scikit-learn will say
-                        break
-        return examples
+        columns = fit.categorical_columns(examples)
+        most = len(columns) * 256  # more are too many, as scikit-learn will say
+        return with_all_categories(passes, self.asked, examples, columns, most)
 
 
 class _TrainingRows:
@@ -119,14 +104,3 @@ class _TrainingRows:
         ):  # so that files are read in order
             source.take(places, out=target, mode="clip")
         return chosen
-
-
-@cache
-def _can_use_bins() -> bool:
-    if not (agrees := agrees_with_fit()):
-        warnings.warn(
-            f"Histogram boosting works differently in scikit-learn {sklearn.__version__}, so its "
-            "training rows must fit in memory. Upgrade oocml, or use LightGBM or XGBoost.",
-            stacklevel=2,
-        )
-    return agrees

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -17,6 +16,7 @@ from oocml.learners.models.optimum.survey import SurveyPlan, class_boosts
 from oocml.learners.models.optimum.targets import TargetClasses
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.fitted import Fitted
+from oocml.sklearn_private.versions import intercept_scaling, logistic_penalty
 
 _NEVER = -1e30  # the intercept of a class that the training rows lack
 
@@ -67,7 +67,7 @@ class Classifier(Optimum):
         return replace(
             objective,
             penalty=replace(objective.penalty, on_intercept=True),
-            bias=objective.bias * self.estimator.intercept_scaling,
+            bias=objective.bias * intercept_scaling(self.estimator),
             tol=objective.tol * min(share, 1 - share),
         )
 
@@ -89,12 +89,9 @@ class Classifier(Optimum):
 class Logistic(Classifier):
     def objectives(self, totals: Array) -> list[ConvexObjective]:
         model, is_binary = self.estimator, len(totals) == 2
-        penalty = getattr(model, "penalty", "deprecated")
-        C = np.inf if penalty is None else model.C
-        l1_ratio = {"l1": 1, "l2": 0}.get(penalty, model.l1_ratio or 0)
         loss = Binomial() if is_binary else Multinomial(len(totals))
         labels = self.labels(self.class_weights(totals), 1 if is_binary else None)
-        objective = self.objective(loss, labels, totals, C, l1_ratio)
+        objective = self.objective(loss, labels, totals, *logistic_penalty(model))
         return [self.as_liblinear(objective, 1) if model.solver == "liblinear" else objective]
 
     def finish(self) -> None:
@@ -105,16 +102,12 @@ class Logistic(Classifier):
         if solver.penalty.is_zero and solver.best.value < least:
             self.context.fold.run.warn(
                 "The classes are separable, so LogisticRegression without a penalty has no "
-                "optimum, and the size of its coefficients is arbitrary. Use a finite C.",
+                "optimum, and the size of its coefficients is arbitrary. Give it a penalty.",
                 ConvergenceWarning,
             )
 
 
 class SupportVectors(Classifier):
-    @classmethod
-    def suits(cls, estimator: Any) -> bool:
-        return bool(estimator.loss == "squared_hinge" and estimator.multi_class == "ovr")
-
     def objectives(self, totals: Array) -> list[ConvexObjective]:
         weights, numbers = self.class_weights(totals), np.arange(len(totals))
         if len(totals) == 2:

@@ -13,6 +13,7 @@ from oocml.learners.models.optimum.objective import ConvexObjective
 from oocml.learners.models.optimum.penalty import Penalty
 from oocml.learners.models.optimum.survey import SurveyPlan
 from oocml.learners.models.optimum.targets import TargetColumn
+from oocml.sklearn_private.versions import glm_l1_ratio
 
 
 class GeneralizedLinear(Optimum):
@@ -31,7 +32,8 @@ class GeneralizedLinear(Optimum):
     def objectives(self, totals: Array) -> list[ConvexObjective]:
         model, (power, has_log_link) = self.estimator, _family(self.estimator)
         loss = Tweedie(power=power) if has_log_link else Squared()
-        penalty, bias = Penalty(l2=model.alpha), float(model.fit_intercept)
+        l1_ratio, bias = glm_l1_ratio(model), float(model.fit_intercept)
+        penalty = Penalty(model.alpha * l1_ratio, model.alpha * (1 - l1_ratio))
         return [
             ConvexObjective(
                 loss, TargetColumn(), totals.sum(), penalty, bias, model.tol, model.max_iter

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer, make_scorer
 
 from oocml.engine.learner import Learner
@@ -18,8 +17,10 @@ from oocml.learners.models.optimum.classifiers import Logistic
 from oocml.learners.models.optimum.losses import Array
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.sklearn_private import scorer_parts
+from oocml.sklearn_private.versions import LogisticGrid, intercept_scaling, logistic_regression
 
 _SHARED_OPTIONS = ("class_weight", "dual", "fit_intercept", "max_iter", "solver", "tol")
+_SHARED_ATTRIBUTES = {"classes_", "feature_names_in_", "n_features_in_", "solver_"}
 
 
 class LogisticPath(Fit):
@@ -31,25 +32,19 @@ class LogisticPath(Fit):
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         self.context, self.scorings = context, list[Scoring]()
-        given = estimator.Cs
-        self.Cs = (
-            np.logspace(-4, 4, given) if isinstance(given, numbers.Integral) else np.array(given)
-        )
-        self.l1_ratios = None if isinstance(estimator.l1_ratios, str) else estimator.l1_ratios
-        fixed = {"l1": 1.0, "l2": 0.0}.get(getattr(estimator, "penalty", ""))
-        listed = [0.0] if self.l1_ratios is None else self.l1_ratios
-        self.penalties = [(C, each if fixed is None else fixed) for C in self.Cs for each in listed]
+        self.grid = LogisticGrid(estimator)
+        penalties = self.grid.penalties
         inner = context.fold.split(estimator.cv or 5, stratify=True)
         self.tests = [test for _, test in inner]
-        self.paths = [self._fits(replace(context, fold=fold), self.penalties) for fold, _ in inner]
-        self.refits = self._fits(context, self.penalties if estimator.refit else self.penalties[:1])
+        self.paths = [self._fits(replace(context, fold=fold), penalties) for fold, _ in inner]
+        self.refits = self._fits(context, penalties if estimator.refit else penalties[:1])
         self.is_surveyed = False
         self.waiting = [survey for fit in self._all_fits for survey in fit.waiting]
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:
         """scikit-learn would scale the intercept in the folds, but not in the refit."""
-        return bool(estimator.solver != "liblinear" or estimator.intercept_scaling == 1)
+        return bool(estimator.solver != "liblinear" or intercept_scaling(estimator) == 1)
 
     @classmethod
     def inner_folds(cls, estimator: Any) -> int:
@@ -75,7 +70,7 @@ class LogisticPath(Fit):
 
     def _fits(self, context: FitContext, penalties: list[tuple[float, float]]) -> list[Logistic]:
         options = {name: getattr(self.estimator, name) for name in _SHARED_OPTIONS}
-        models = [LogisticRegression(C=C, l1_ratio=ratio, **options) for C, ratio in penalties]
+        models = [logistic_regression(C, l1_ratio=ratio, **options) for C, ratio in penalties]
         return [Logistic(model, replace(context, memory=None)) for model in models]
 
     def proceed(self) -> Sequence[Learner]:
@@ -134,37 +129,30 @@ class LogisticPath(Fit):
         else:
             best = scores.argmax(axis=1)
             weights = paths[np.arange(len(paths)), best].mean(axis=0)
-        fitted = vars(self.refits[0].estimator)
-        vars(model).update(
-            {k: v for k, v in fitted.items() if k.endswith("_in_") or k == "classes_"}
-        )
+        # A solver that is chosen automatically must suit the largest L1 penalty.
+        fitted = vars(max((fit.estimator for fit in self.paths[0]), key=lambda each: each.l1_ratio))
+        vars(model).update({name: fitted[name] for name in fitted.keys() & _SHARED_ATTRIBUTES})
         model.coef_ = weights[:, : model.n_features_in_]
         model.intercept_ = weights[:, -1] if model.fit_intercept else np.zeros(len(weights))
-        model.Cs_, model.l1_ratios_ = (
-            self.Cs,
-            np.array([None] if self.l1_ratios is None else self.l1_ratios),
-        )
-        model.C_, model.l1_ratio_ = np.array(self.penalties)[best].mean(axis=0).tolist()
-        shape = len(paths), len(self.Cs), -1
+        self.grid.record(model, best)
+        shape = len(paths), len(self.grid.strengths), -1
         n_iter = np.array([[fit.estimator.n_iter_[0] for fit in path] for path in self.paths])
         by_ratio = (
             scores.reshape(shape),
             n_iter.reshape(shape),
             paths.reshape(*shape, *weights.shape),
         )
-        if getattr(model, "use_legacy_attributes", False):
+        if self.grid.has_legacy_attributes:
             self._set_legacy_attributes(*by_ratio)
         else:
             model.scores_, model.n_iter_, model.coefs_paths_ = (a.swapaxes(1, 2) for a in by_ratio)
 
     def _set_legacy_attributes(self, scores: Array, n_iter: Array, paths: Array) -> None:
         """Each is repeated for every class, and has no axis for `l1_ratios` that were not given."""
-        model, l1_ratio = self.estimator, self.estimator.l1_ratio_
+        model = self.estimator
         classes = model.classes_[-len(model.coef_) :]
-        if self.l1_ratios is None:
+        if self.grid.l1_ratios is None:
             scores, n_iter, paths = scores[:, :, 0], n_iter[:, :, 0], paths[:, :, 0]
-            l1_ratio = None if model.refit else 0.0
-        model.C_, model.l1_ratio_ = np.full(len(classes), model.C_), np.full(len(classes), l1_ratio)
         model.scores_, model.n_iter_ = dict.fromkeys(classes, scores), n_iter[None]
         model.coefs_paths_ = dict(zip(classes, np.moveaxis(paths, -2, 0), strict=True))
 

@@ -1,0 +1,209 @@
+"""Holds a streamed fit against the estimator's own `fit`, under a version that was never tested.
+
+A parameter that a fit understands may change its meaning, and private API may move. So a stand-in
+with the same choices as the user's estimator is fitted both ways on a few generated rows.
+"""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import config_context
+from sklearn.base import RegressorMixin, clone, is_regressor
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
+
+from oocml.engine.dataset import Dataset
+from oocml.engine.progress import Progress
+from oocml.engine.scan import Scan, plan_for
+from oocml.learners.base import Fit, FitContext
+from oocml.learners.fold import RunContext, TrainingFold
+from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.models.epochs import Training
+from oocml.learners.parameters import is_from_library
+from oocml.learners.targets import Targets
+from oocml.learners.transformers.own_fit import OwnFit
+from oocml.loading.loader import DataLoader
+from oocml.scoring.fitted import Fitted
+from oocml.sklearn_private.versions import untested_version
+from oocml.sources.batches import to_numpy
+from oocml.splitting.rowsets import Span
+
+_N_ROWS, _BATCH_SIZE, _N_ROUNDS = 120, 30, 3
+_TOLERANCE = 1e-3  # "saga" comes no nearer than this to its optimum
+_RESPONSES = ("predict", "predict_proba", "decision_function")
+# The stand-in takes these from the user's estimator, and every parameter that is True or False.
+_CHOICES = """class_weight criterion drop learning_rate link loss method norm penalty power
+    score_func solver strategy voting"""
+# The user's own numbers may amplify rounding or need more rows. These do not, and they differ from
+# the defaults, so that a new meaning shows.
+_NUMBERS = {
+    "C": 0.5,
+    "alpha": 0.05,
+    "categorical_features": [3],
+    "epsilon": 0.4,
+    "eta0": 0.03,
+    "k": 2,
+    "max_iter": 10_000,
+    "max_samples": 0.5,
+    "n_components": 1,
+    "n_estimators": _N_ROUNDS,
+    "percentile": 50,
+    "random_state": 3,
+    "tol": 1e-10,
+}
+
+Choices = tuple[tuple[str, Any], ...]
+Rows = dict[str, Any]
+
+
+def is_verified(fit: type[Fit], estimator: Any) -> bool:
+    """Whether this fit can be trusted with the versions that are installed."""
+    kind = next(filter(is_from_library, type(estimator).__mro__))
+    version = untested_version(kind)
+    return version is None or _agrees(fit, kind, _choices(estimator), version)
+
+
+def _choices(estimator: Any) -> Choices:
+    choices = {}
+    for name, value in estimator.get_params(deep=False).items():
+        if name == "l1_ratio" and value is not None:
+            choices[name] = 0.3 if 0 < value < 1 else value
+        elif name == "average":
+            choices[name] = 2 * _BATCH_SIZE if value else False
+        elif _is_choice(name, value):
+            choices[name] = value
+    return tuple(choices.items())
+
+
+def _is_choice(name: str, value: Any) -> bool:
+    if name in _CHOICES.split():
+        return isinstance(value, str | None) or name in ("power", "score_func")
+    return isinstance(value, bool) and name != "verbose"
+
+
+@cache
+def _agrees(fit: type[Fit], kind: type, choices: Choices, version: str) -> bool:
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            config_context(enable_metadata_routing=False, transform_output="default"),
+        ):
+            # Some choices need parameters or data that the stand-in does not have.
+            outcomes = list(_compare(fit, kind, choices)) or list(_compare(fit, kind, ()))
+        problem = "" if outcomes and all(outcomes) else "gives other results than"
+    except Exception as error:
+        problem = f"raises {error!r:.200}, unlike"
+    if problem:
+        warnings.warn(
+            f"oocml was not tested with {version}, and there its fast fit of {kind.__name__} "
+            f"{problem} the estimator's own. So that one is used, which is slower and may need all "
+            "training rows in memory. Upgrade oocml.",
+            stacklevel=2,
+        )
+    return not problem
+
+
+def _compare(fit: type[Fit], kind: type, choices: Choices) -> Iterator[bool]:
+    """For each table that the estimator's own fit takes, whether both fits respond alike."""
+    stand_in = _stand_in(fit, kind, choices)
+    for rows in _tables(stand_in):
+        try:
+            expected = _own_responses(fit, stand_in, rows)
+        except (ValueError, TypeError, NotImplementedError):
+            continue
+        found = _responses(_streamed(fit, stand_in, rows).fitted(), rows["X"])
+        yield all(
+            np.shape(ours) == np.shape(own)
+            and np.allclose(ours, own, _TOLERANCE, _TOLERANCE, equal_nan=True)
+            for ours, own in zip(found, expected, strict=True)
+        )
+
+
+def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
+    member = Ridge() if issubclass(kind, RegressorMixin) else LogisticRegression(tol=1e-10)
+    members = {
+        "estimator": member,
+        "estimators": [("one", member), ("two", clone(member).set_params(fit_intercept=False))],
+        "steps": [("scaler", StandardScaler()), ("model", member)],
+        "transformer": StandardScaler(),
+        "transformer_list": [("scaler", StandardScaler())],
+        "transformers": [("scaler", StandardScaler(), [0, 2])],
+    }
+    takes = inspect.signature(kind).parameters
+    stand_in = kind(**{name: value for name, value in members.items() if name in takes})
+    own = stand_in.get_params(deep=False)
+    wanted = {**_NUMBERS, **dict(choices), fit.rounds_parameter: _N_ROUNDS}
+    return stand_in.set_params(
+        **{k: v for k, v in wanted.items() if k in own and str(own[k]) != "deprecated"}
+    )
+
+
+def _tables(estimator: Any) -> Iterator[Rows]:
+    """Dense rows of two classes, and then sparse and weighted rows of three, as far as it goes."""
+    random, tags = np.random.RandomState(0), get_tags(estimator)
+    for is_second in (False, True):
+        X: Any = np.c_[random.gamma(2, size=(_N_ROWS, 2)), random.randint(4, size=(_N_ROWS, 2))]
+        signal = X @ [0.3, -0.2, 0.1, 0.1] + random.normal(0, 0.4, _N_ROWS)
+        cuts = np.quantile(signal, [0.3, 0.6] if is_second else [0.4])
+        y = np.exp(signal / 2) if is_regressor(estimator) else np.digitize(signal, cuts)
+        if not tags.target_tags.single_output:
+            y = np.c_[y, y[::-1]]
+        if not tags.input_tags.two_d_array:
+            X = np.array([" ".join(f"word{value:.0f}" for value in row) for row in X], object)
+        elif is_second:
+            X = sparse.csr_matrix(X) if tags.input_tags.sparse else X
+        elif tags.input_tags.allow_nan:
+            X[::7, 0] = np.nan
+        is_weighted = is_second and "sample_weight" in inspect.signature(estimator.fit).parameters
+        weights = {"sample_weight": random.uniform(0.5, 2, _N_ROWS)} if is_weighted else {}
+        yield {"X": X, "y": y, **weights}
+
+
+def _own_responses(fit: type[Fit], estimator: Any, rows: Rows) -> list[Any]:
+    if issubclass(fit, Training):  # which stands for `partial_fit`, not for `fit`
+        model = _streamed(Training, estimator, rows).estimator
+    else:
+        weights = {name: rows[name] for name in rows.keys() - {"X", "y"}}
+        model = clone(estimator).fit(rows["X"], rows["y"], **weights)
+    return _responses(Fitted(model, (), model, writes_to_input=True), rows["X"])
+
+
+def _responses(fitted: Fitted, X: Any) -> list[Any]:
+    for step in fitted.steps:
+        X = step(X)
+    methods = [name for name in _RESPONSES if hasattr(fitted.model, name)] or ["transform"]
+    return [to_numpy(each) for each in fitted.responses(methods, X).values()]
+
+
+def _streamed(fit: type[Fit], estimator: Any, rows: Rows) -> Fit:
+    """Fit a copy as on large data. Its members get their own `fit`, so that it alone is tried."""
+
+    def choose(part: Any, last: bool) -> type[Fit]:
+        return fit if type(part) is type(estimator) else InMemory if last else OwnFit
+
+    data, everything = Dataset(DataLoader(rows, _BATCH_SIZE, num_workers=0), {}), Span(_N_ROWS)
+    plan = plan_for(data, [everything])
+    run = RunContext(
+        data,
+        Targets(data),
+        plan.budget,
+        epochs=2,
+        chose_epochs=False,
+        seed=0,
+        n_folds=1,
+        accelerate=True,
+        warn=lambda *_: None,
+        callbacks=(),
+        choose=choose,
+    )
+    learner = FitContext(TrainingFold(run, everything, (0,))).start(estimator)
+    Scan(data, plan, n_threads=1, progress=Progress(False)).run(learner)
+    return learner
