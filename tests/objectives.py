@@ -24,7 +24,8 @@ def class_weights(model, y, weights):
 
 
 def with_intercept(model):
-    intercept = np.broadcast_to(model.intercept_, len(model.coef_)) / model.intercept_scaling
+    scaling = 1 if model.intercept_scaling == "deprecated" else model.intercept_scaling
+    intercept = np.broadcast_to(model.intercept_, len(model.coef_)) / scaling
     return np.column_stack([model.coef_, intercept])
 
 
@@ -34,7 +35,8 @@ def logistic(model, X, y, weights):
     scores = np.column_stack([0 * scores, scores]) if scores.shape[1] == 1 else scores
     loss = weights @ (logsumexp(scores, axis=1) - scores[np.arange(len(y)), codes])
     coef = with_intercept(model) if model.solver == "liblinear" else model.coef_
-    return (loss + elastic_net(coef, model.l1_ratio) / model.C) / weights.sum()
+    alpha = model.alpha if model.C == "deprecated" else 1 / model.C
+    return (loss + alpha * elastic_net(coef, model.l1_ratio)) / weights.sum()
 
 
 def squared_hinge(model, X, y, weights):
@@ -52,7 +54,7 @@ def deviance(model, X, y, weights):
     is_identity = power == 0 and model.link != "log"
     mean = raw(model, X)[:, 0] if is_identity else np.exp(raw(model, X)[:, 0])
     loss = mean_tweedie_deviance(y, mean, power=power, sample_weight=weights) / 2
-    return loss + model.alpha * elastic_net(model.coef_, 0)
+    return loss + model.alpha * elastic_net(model.coef_, getattr(model, "l1_ratio", 0))
 
 
 def least_squares(model, X, y, weights):

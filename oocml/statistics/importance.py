@@ -28,6 +28,8 @@ def rarity(X: Any) -> Floats:
     shares = X - ones @ X / len(X)
     shares *= shares
     totals = ones @ shares
+    if X.dtype == np.float32 and np.isinf(totals).any():  # the squares have overflowed
+        return rarity(X.astype(float))
     shares /= np.where(totals > 0, totals, 1)
     return np.asarray(np.einsum("ij,ij->i", shares, shares), float)
 

@@ -53,7 +53,7 @@ class Coordinates:
         # Single precision is twice as fast. It needs a penalty to hold collinear columns still.
         is_far = ((mean - self.centre) ** 2 > 1e3 * variance).any()
         is_lenient = objective.tol >= 1e-5 and not (objective.is_relative or penalty.is_zero)
-        is_single = survey.sample.X.dtype == np.float32 and is_lenient and not (is_sparse or is_far)
+        is_single = is_lenient and not (is_sparse or is_far) and survey.sample.is_single
         self.dtype = np.dtype(np.float32 if is_single else np.float64)
         self.rounding = 2.5e-7 if is_single else 2e-14
 

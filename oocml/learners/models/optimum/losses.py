@@ -22,6 +22,10 @@ class Loss(ABC):
     n_outputs: int = 1
     reach: ClassVar[float] = 3  # the change in a raw prediction that may alter its curvature much
 
+    @property
+    def is_convex(self) -> bool:
+        return True
+
     @abstractmethod
     def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
         """The loss, with one output, and its gradient. May overwrite `raw`."""
@@ -118,6 +122,10 @@ class Tweedie(Loss):
     """Half the deviance with a log link, less what depends on y alone. 1 is Poisson, 2 is gamma."""
 
     power: float = 1.0
+
+    @property
+    def is_convex(self) -> bool:
+        return 1 <= self.power <= 2
 
     def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
         high, low = 2 - self.power, 1 - self.power

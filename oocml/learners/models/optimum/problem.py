@@ -12,7 +12,7 @@ from oocml.learners.models.optimum.hessians import HessianForm
 from oocml.learners.models.optimum.lbfgs import LBFGS
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.objective import ConvexObjective, TrainingData
-from oocml.learners.models.optimum.solver import Solver, Stopping
+from oocml.learners.models.optimum.solver import Fallback, Solver, Stopping
 from oocml.learners.models.optimum.start import SampleProblem
 
 _HESSIAN_ROWS = 100  # for each row of the matrix; twice as many each time
@@ -21,8 +21,6 @@ _VECTORS = 14  # that a problem and its statistics hold, beside the curvature
 
 class Problem:
     """Until `solver.done`, gather `Derivatives(query())` over the rows and `tell` it those."""
-
-    fallback: Array | None = None  # where to start again if the sample has misled
 
     def __init__(self, objective: ConvexObjective, data: TrainingData) -> None:
         self.objective, self.coordinates = objective, Coordinates(objective, data)
@@ -38,14 +36,12 @@ class Problem:
         on_sample = SampleProblem(self.coordinates, data.survey.sample)
         model = on_sample.bfgs() if form is HessianForm.FULL else LBFGS(objective.penalty, n_pairs)
         if on_sample.is_worth_solving():
-            self.solver = self._solver(on_sample.minimum(), model)
+            self.solver = self._solver(on_sample.minimum(), model, on_sample.fallback)
             # A small sample's Hessian would cost more passes than a better one costs time.
             if n_outputs > 1 or len(data.survey.sample.y) >= _HESSIAN_ROWS / 2 * side:
                 self.solver.set_hessian(on_sample.hessian(self.solver.point))
-            self.fallback = on_sample.constant
-            self.highest_loss = on_sample.constant_loss + abs(on_sample.constant_loss) + 1
         else:
-            self.solver = self._solver(on_sample.constant, model)
+            self.solver = self._solver(on_sample.constant, model, None)
 
     def query(self) -> Query:
         point, with_hessian = self.solver.point, self.solver.wants_hessian
@@ -53,18 +49,14 @@ class Problem:
 
     def tell(self, sums: Derivatives) -> None:
         loss, gradient, hessian = self.coordinates.derivatives(sums, self.objective.total_weight)
-        if self.fallback is not None and not loss <= self.highest_loss:
-            self.solver = self._solver(self.fallback, self.solver.model)
-        else:
-            self.solver.tell(loss, gradient, hessian)
-        self.fallback = None
+        self.solver.tell(loss, gradient, hessian)
         if hessian:
             self.hessian_rate = min(1, 2 * self.hessian_rate)
 
     def coefficients(self) -> tuple[Array, Array]:
         return self.coordinates.coefficients(self.solver.point)
 
-    def _solver(self, start: Array, model: BFGS | LBFGS) -> Solver:
+    def _solver(self, start: Array, model: BFGS | LBFGS, fallback: Fallback | None) -> Solver:
         objective = self.objective
         stopping = Stopping(
             objective.tol,
@@ -74,4 +66,4 @@ class Problem:
             means=self.coordinates.means,
             is_relative=objective.is_relative,
         )
-        return Solver(start, model, stopping)
+        return Solver(start, model, stopping, fallback)

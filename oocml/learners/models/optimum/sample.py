@@ -11,6 +11,9 @@ from scipy import sparse
 
 from oocml.engine.batch import FoldBatch
 from oocml.learners.models.optimum.losses import Array
+from oocml.statistics.importance import rarity
+
+_LARGEST_SINGLE = 1e12  # beyond this, sums of squares may overflow in single precision
 
 
 class ColumnMoments(NamedTuple):
@@ -33,15 +36,27 @@ class WeightedSample:
         return FoldBatch(self.rows, self.X, self.y, {"sample_weight": self.weights})
 
     def thinned(self, every: int) -> WeightedSample:
-        fields = self.rows, self.X, self.y, self.weights
-        return self if every == 1 else WeightedSample(*(each[::every].copy() for each in fields))
+        return self if every == 1 else self._take(np.arange(0, len(self.y), every))
+
+    def without_outliers(self) -> WeightedSample:
+        """Less the tenth of its rows that have the most extreme values."""
+        order = np.argsort(np.nan_to_num(rarity(self.X)), kind="stable")
+        return self._take(np.sort(order[: len(order) - len(order) // 10]))
+
+    def _take(self, places: Array) -> WeightedSample:
+        return WeightedSample(*(each[places] for each in (self.rows, self.X, self.y, self.weights)))
+
+    @cached_property
+    def is_single(self) -> bool:
+        """Whether X is in single precision, and can be computed with in it."""
+        return bool(self.X.dtype == np.float32 and abs(self.X).max() < _LARGEST_SINGLE)
 
     @cached_property
     def moments(self) -> ColumnMoments:
         X, weights = self.X, self.weights if self.weights.any() else np.ones(len(self.y))
         shares = weights / weights.sum()
         if not sparse.issparse(X):
-            return _dense_moments(X, shares.astype(X.dtype))
+            return _dense_moments(X, shares.astype(X.dtype) if self.is_single else shares)
         mean = shares @ X
         moments = ColumnMoments(mean, shares @ X.astype(float) ** 2 - mean**2, shares @ abs(X))
         far = np.flatnonzero(mean**2 > moments.variance)  # there the difference has lost digits

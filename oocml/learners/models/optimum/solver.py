@@ -31,6 +31,14 @@ class Iterate:
     gradient: Array  # of all but the L1 term
 
 
+@dataclass(frozen=True)
+class Fallback:
+    """Where to start again if the loss at the first point is above `highest_loss`."""
+
+    point: Array
+    highest_loss: float
+
+
 class Solver:
     """Minimises a mean loss plus a penalty.
 
@@ -39,7 +47,10 @@ class Solver:
 
     best: Iterate
 
-    def __init__(self, start: Array, model: BFGS | LBFGS, stopping: Stopping) -> None:
+    def __init__(
+        self, start: Array, model: BFGS | LBFGS, stopping: Stopping, fallback: Fallback | None
+    ) -> None:
+        self.fallback = fallback
         self.point, self.model, self.penalty, self.stopping = start, model, model.penalty, stopping
         self.wants_hessian, self.done, self.converged = True, False, False
         self.tol, self.n_passes, self.n_stalls = stopping.tol, 0, 0
@@ -50,6 +61,11 @@ class Solver:
         self.wants_hessian = False
 
     def tell(self, loss: float, gradient: Array, hessian: list[Array]) -> None:
+        is_finite = all(np.isfinite(each).all() for each in (loss, gradient, *hessian))
+        fallback, self.fallback = self.fallback, None
+        if fallback is not None and not (is_finite and loss <= fallback.highest_loss):
+            self.point, self.wants_hessian = fallback.point, True
+            return
         self.n_passes += 1
         point, penalty = self.point, self.penalty
         value = loss + penalty.value(point)
@@ -57,7 +73,7 @@ class Solver:
         if self.n_passes == 1:
             self.first_value = value
             self.tol *= np.abs(gradient).max() if self.stopping.is_relative else 1
-        elif not self._is_lower(trial):
+        elif not (is_finite and self._is_lower(trial)):
             self._backtrack(trial)
             return
         self._learn_curvature(trial, hessian)
@@ -82,7 +98,7 @@ class Solver:
 
     def _is_lower(self, trial: Iterate) -> bool:
         allowed = 1e-4 * min(0, self._slope(trial.point)) + self._noise
-        return trial.value - self.best.value <= allowed and bool(np.isfinite(trial.gradient).all())
+        return trial.value - self.best.value <= allowed
 
     def _backtrack(self, trial: Iterate) -> None:
         slope = self._slope(trial.point)

@@ -12,7 +12,7 @@ from oocml.learners.models.optimum.derivatives import Derivatives
 from oocml.learners.models.optimum.hessians import HessianForm
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.sample import WeightedSample
-from oocml.learners.models.optimum.solver import Solver, Stopping
+from oocml.learners.models.optimum.solver import Fallback, Solver, Stopping
 
 _LEAST_ROWS = 4  # for each coefficient; fewer give a worse start than none
 _FEW_STEPS, _MOST_STEPS = 4, 20
@@ -31,7 +31,9 @@ class SampleProblem:
             self.constant[:, -1] = objective.loss.link(y @ shares) / objective.bias
         raw = np.repeat(self.constant[:, -1:] * objective.bias, len(shares), axis=1)
         self.curvature = (objective.loss.curvature(raw, y) @ shares).mean()
-        self.constant_loss = (objective.loss.with_gradient(raw, y)[0] @ shares).item()
+        loss = (objective.loss.with_gradient(raw, y)[0] @ shares).item()
+        # One extreme value among the rows that a start has not seen can make its loss overflow.
+        self.fallback = Fallback(self.constant, loss + abs(loss) + 1)
 
     def bfgs(self) -> BFGS:
         coordinates, (_, variance, deviation) = self.coordinates, self.sample.moments
@@ -47,12 +49,25 @@ class SampleProblem:
         )
 
     def minimum(self) -> Array:
+        found = self._minimum_from_constant()
+        if self.coordinates.objective.loss.is_convex:
+            return found
+        # An extreme value can make a local minimum beside the constant model, so try without them.
+        usual = SampleProblem(self.coordinates, self.sample.without_outliers())
+        other = self._descend(usual._minimum_from_constant(), usual.bfgs(), every=1)
+        return min(found, other, key=self._value)
+
+    def _minimum_from_constant(self) -> Array:
         """The long first steps use an eighth of the rows."""
         point = self.constant
         model = self.bfgs()
         for every in filter(self.is_worth_solving, [8, 1]):
             point = self._descend(point, model, every)
         return point
+
+    def _value(self, point: Array) -> float:
+        loss = self._derivatives(point, self.sample, 1, with_hessian=False)[0]
+        return loss + self.coordinates.objective.penalty.value(point)
 
     def hessian(self, point: Array) -> list[Array]:
         return self._derivatives(point, self.sample, 1, with_hessian=True)[2]
@@ -63,13 +78,14 @@ class SampleProblem:
         # A weak prior keeps a sample that is separable, or nearly, from sending the start far off.
         variances = np.append(self.sample.moments.variance, 0) * coordinates.units**2
         prior = variances * self.curvature * error / 2
-        solver = Solver(
-            start, model, Stopping(np.inf, error / 4, _MOST_STEPS, coordinates.rounding)
-        )
+        stopping = Stopping(np.inf, error / 4, _MOST_STEPS, coordinates.rounding)
+        solver = Solver(start, model, stopping, None if start is self.constant else self.fallback)
+        has_hessian = start is not self.constant and hasattr(model, "matrix")
         while not solver.done:
             # The Hessian from fewer rows is usually good enough for the few steps that remain.
-            solver.wants_hessian &= start is self.constant or solver.n_passes >= _FEW_STEPS
             point = solver.point
+            has_hessian &= point is not self.constant
+            solver.wants_hessian &= not has_hessian or solver.n_passes >= _FEW_STEPS
             loss, gradient, hessian = self._derivatives(point, sample, every, solver.wants_hessian)
             if hessian:
                 hessian[0][np.diag_indices(point.size)] += np.tile(prior, len(point))
