@@ -3,30 +3,50 @@
 from __future__ import annotations
 
 import os
-import uuid
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from oocml.sources.staging import scratch
 
 
 @contextmanager
-def written_atomically(path: Path) -> Iterator[Path]:
+def written_atomically(path: Path, mode: int | None = None) -> Iterator[Path]:
     """A temporary path to write to, which replaces `path` if the block ends without an error.
+
+    Unless it is given a `mode`, the file has the permissions of the one that it replaces.
 
     >>> with written_atomically(Path("a.txt")) as temporary:
     ...     _ = temporary.write_text("whole")
     >>> Path("a.txt").read_text()
     'whole'
     """
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
-    try:
-        yield temporary
-        flush_to_disk(temporary)
+    path = path.resolve()  # a link stays one, and leads to the new file
+    with scratch.temporary_folder(path.parent, part_of=path.name) as folder:
+        yield (temporary := folder / "file")
+        scratch.flush_to_disk(temporary)
+        if mode is not None:
+            temporary.chmod(mode)
+        elif path.exists():
+            if hasattr(os, "chown"):
+                with suppress(OSError):  # only its members may give a file to a group
+                    os.chown(temporary, -1, path.stat().st_gid)
+            shutil.copymode(path, temporary)
         temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
-def flush_to_disk(path: Path) -> None:
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
+def check_writable(path: Path, purpose: str) -> None:
+    """Raise now what would go wrong at the end, and what a rename would override."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"{purpose} needs the folder {path.parent} to exist. Create it.")
+    if path.is_dir():
+        raise IsADirectoryError(
+            f"{purpose} writes a file, but {path} is a folder. Name a new file."
+        )
+    for place in (path, path.resolve().parent):
+        if place.exists() and not os.access(place, os.W_OK):
+            raise PermissionError(
+                f"{purpose} cannot write to {place}, which is read-only. Name another place, or "
+                "change its permissions."
+            )

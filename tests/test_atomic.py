@@ -23,3 +23,11 @@ def test_the_file_changes_only_at_the_end(tmp_path):
         temporary.write_text("new")
         assert path.read_text() == "old"
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "new")
+
+
+def test_a_link_leads_to_the_new_file(tmp_path):
+    (target := tmp_path / "a.txt").write_text("old")
+    (link := tmp_path / "latest.txt").symlink_to(target)
+    with written_atomically(link) as temporary:
+        temporary.write_text("new")
+    assert (link.is_symlink(), target.read_text()) == (True, "new")

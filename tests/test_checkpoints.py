@@ -64,7 +64,7 @@ def die_and_resume(path):
                 file.truncate(file.tell() // 2)
             else:
                 file.flush()
-                Path(file.name).replace(Path(file.name).with_name("state"))
+                Path(file.name).replace(Path(file.name).parents[1] / "state")
             os.kill(os.getpid(), signal.SIGKILL)
 
     def in_child(folder):

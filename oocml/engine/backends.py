@@ -5,13 +5,11 @@ The back end does the scheduling, and repeats the task of a worker that dies if 
 
 from __future__ import annotations
 
-import tempfile
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +18,7 @@ from joblib.parallel import get_active_backend
 
 from oocml.engine.scratch_arrays import Scratch
 from oocml.engine.spill import naming_scratch, scratch_folder
+from oocml.sources.staging.scratch import temporary_folder
 
 _INLINE_BYTES = 32 << 10  # too few to be worth a file
 
@@ -46,10 +45,9 @@ class Workers:
         if len(data) <= _INLINE_BYTES:
             return data
         folder = scratch_folder(self.scratch)
-        with naming_scratch(folder):
-            own = tempfile.TemporaryDirectory(prefix="oocml-sent-", dir=folder)
-            (path := Path(own.name, "data")).write_bytes(data)
-        weakref.finalize(mapped := np.memmap(path, np.uint8, "r"), own.cleanup)
+        with naming_scratch(folder), ExitStack() as stack:
+            (path := stack.enter_context(temporary_folder(folder)) / "data").write_bytes(data)
+            weakref.finalize(mapped := np.memmap(path, np.uint8, "r"), stack.pop_all().close)
         return mapped
 
     def submit(

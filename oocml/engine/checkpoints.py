@@ -15,6 +15,7 @@ from __future__ import annotations
 import json
 import os
 import pickle
+import shutil
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -29,6 +30,7 @@ from oocml.engine import snapshots
 VERSION = 2
 LAYOUT = 3  # raise it when a learner's attributes change, so that unfinished fits start again
 INTERVAL_SECONDS = 60.0
+_MODE = 0o600  # learners hold rows, such as samples, which others may have no right to read
 _MOST_SAVING = 0.1  # of the time within a pass
 
 
@@ -49,7 +51,7 @@ class Checkpoint:
         self._due = 0.0
 
     def __enter__(self) -> Self:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
         self._lock = FileLock(self.folder / "lock", timeout=0)
         try:
             self._lock.acquire()
@@ -59,8 +61,9 @@ class Checkpoint:
                 "other run, or name another folder."
             ) from None
         try:
-            for unfinished in self.folder.glob(".state.*.part"):  # of a run that was killed
-                unfinished.unlink()
+            # A run that was killed may have been on another host, which a sweep cannot judge.
+            for unfinished in self.folder.glob(".state.*.part"):
+                (shutil.rmtree if unfinished.is_dir() else os.remove)(unfinished)
             if self.path.exists():
                 with self.path.open("rb") as file:
                     self.saved = self._read_header(file)
@@ -138,7 +141,7 @@ class Checkpoint:
         began, (scores, objects) = time.monotonic(), learner.results()
         header = {"oocml checkpoint": VERSION, "layout": LAYOUT, "fingerprint": self.fingerprint}
         try:
-            with written_atomically(self.path) as partial, partial.open("wb") as file:
+            with written_atomically(self.path, _MODE) as partial, partial.open("wb") as file:
                 file.write(f"{json.dumps(header)}\n{json.dumps(scores)}\n".encode())
                 snapshots.dump(objects, file, [], by_name=True)
                 snapshots.dump(learner, file, self.known, by_name=True, tagged=True)

@@ -23,6 +23,7 @@ from oocml.engine.memory import WorkingMemory
 from oocml.engine.outputs import OutputCache
 from oocml.engine.progress import Progress
 from oocml.engine.pulling import GroupResources, Puller
+from oocml.engine.spill import scratch_folder
 from oocml.engine.statistic import Accumulator, without_repeats
 from oocml.engine.stream import Buffer, MergingStream, Stream, shared_outputs
 from oocml.engine.threads import Job, ThreadPool, openmp_threads, single_threaded_libraries
@@ -30,6 +31,7 @@ from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
 from oocml.sources.base import Source
 from oocml.sources.staging.copies import Copy
+from oocml.sources.staging.scratch import sweep
 from oocml.splitting.rowsets import RowSet, Span
 
 _MOST_BLOCKS = 4096
@@ -87,6 +89,7 @@ class Scan:
         self.progress.begin(label, self.data.n)
 
     def run(self, learner: Learner, checkpoint: Checkpoint | None = None) -> None:
+        sweep(scratch_folder(self.data.loader.scratch))  # even if this run needs no scratch
         with closing(self.progress), self.single_threaded():
             self._run(learner, checkpoint)
 

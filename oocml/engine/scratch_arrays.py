@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 import os
 import tempfile
-from pathlib import Path
 from typing import IO, Any
 
 import joblib
@@ -17,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from oocml.engine.spill import naming_scratch, scratch_folder
 from oocml.sources.batches import Batch, nbytes
+from oocml.sources.staging.scratch import temporary_folder
 
 _SMALL_BYTES = 1 << 20  # not worth a file
 
@@ -67,7 +67,7 @@ def in_scratch(batch: Batch, scratch: Scratch) -> Batch:
         return batch
     with (
         naming_scratch(parent := scratch_folder(scratch)),
-        tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder,
+        temporary_folder(parent) as folder,
     ):
-        joblib.dump(batch, path := Path(folder, "rows"))
+        joblib.dump(batch, path := folder / "rows")
         return joblib.load(path, mmap_mode="r")

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from oocml.atomic import flush_to_disk
 from oocml.sources.filesystem.files import DataFile, digest
 from oocml.sources.staging.copies import VERSION
+from oocml.sources.staging.scratch import flush_to_disk
 
 
 def key_of(files: Sequence[DataFile], reading: Any) -> str:

@@ -7,16 +7,20 @@ import errno
 import hashlib
 import os
 import platform
+import re
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
 # A lock tells nothing of a process on another host that shares the disk.
 _PREFIX = f"oocml-{hashlib.sha256(platform.node().encode()).hexdigest()[:8]}-"
-_own: dict[tuple[int, Path], tuple[Path, BaseFileLock]] = {}
+_NAME = re.compile(rf"{_PREFIX}\w+|\..*\.{_PREFIX}\w+\.part")
+_locks: dict[Path, BaseFileLock] = {}  # of the folders that this process uses
+_lasting: dict[tuple[int, Path], Path] = {}  # the folder of a process in each scratch
 
 
 def check_folder(name: str, folder: str | os.PathLike[str]) -> Path:
@@ -49,33 +53,68 @@ def is_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
+def flush_to_disk(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def temporary_folder(parent: Path, *, part_of: str | None = None) -> Iterator[Path]:
+    """A folder for the length of a block, which only its owner can enter.
+
+    One for an unfinished file is hidden, and is named after the file that it is `part_of`.
+    """
+    prefix, suffix = (_PREFIX, "") if part_of is None else (f".{part_of[:50]}.{_PREFIX}", ".part")
+    folder, owner = _locked_folder(parent, prefix, suffix), os.getpid()
+    try:
+        yield folder
+    finally:
+        remove(folder, owner)
+
+
 def new_folder(scratch: Path) -> Path:
-    """An empty folder that lasts no longer than this process."""
+    """An empty folder that lasts no longer than this process. All of these share one lock."""
     key = os.getpid(), scratch
-    if key not in _own or not _own[key][0].is_dir():
-        sweep(scratch)
-        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=scratch))
-        lock = FileLock(folder / "new", timeout=0, thread_local=False)
-        with suppress(OSError, NotImplementedError):  # without locks, nothing is swept
-            lock.acquire()
-            (folder / "new").rename(folder / "lock")  # only now can a sweep find it
-        _own[key] = folder, lock
-        atexit.register(remove, folder, os.getpid(), lock)
-    return Path(tempfile.mkdtemp(dir=_own[key][0]))
+    if key not in _lasting or not _lasting[key].is_dir():
+        _lasting[key] = _locked_folder(scratch, _PREFIX)
+        atexit.register(remove, _lasting[key], os.getpid())
+    return Path(tempfile.mkdtemp(dir=_lasting[key]))
 
 
-def remove(folder: Path, owner: int, lock: BaseFileLock | None = None) -> None:
+def _locked_folder(parent: Path, prefix: str, suffix: str = "") -> Path:
+    sweep(parent)
+    folder = Path(tempfile.mkdtemp(suffix, prefix, parent.absolute()))
+    _locks[folder] = lock = FileLock(folder / "new", timeout=0, thread_local=False)
+    with suppress(OSError, NotImplementedError):  # without locks, nothing is swept
+        lock.acquire()
+        (folder / "new").rename(folder / "lock")  # only now can a sweep find it
+    return folder
+
+
+def remove(folder: Path, owner: int) -> None:
     if os.getpid() == owner:  # a fork inherits its parent's finalizers
-        if lock is not None:
+        if lock := _locks.pop(folder, None):
             lock.release()
-        shutil.rmtree(folder, ignore_errors=True)
+        _delete(folder)
+
+
+def _delete(folder: Path) -> None:
+    """The lock goes last, so that a sweep still finds the rest if this is killed."""
+    with suppress(OSError):
+        for entry in set(folder.iterdir()) - {folder / "lock"}:
+            if entry.is_dir():
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                entry.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def sweep(scratch: Path) -> None:
     """Remove the folders whose process is gone: the system has freed their locks."""
-    own = {folder for folder, _ in list(_own.values())}
-    for folder in set(scratch.glob(f"{_PREFIX}*")) - own:
-        with suppress(OSError, NotImplementedError):
-            if (folder / "lock").exists():  # or FileLock would create it
-                with FileLock(folder / "lock", timeout=0):
-                    shutil.rmtree(folder)
+    for folder in scratch.absolute().glob(f"*{_PREFIX}*"):
+        if _NAME.fullmatch(folder.name) and folder not in _locks:
+            with suppress(OSError, NotImplementedError):
+                # FileLock would create a lock that is not there.
+                if not folder.is_symlink() and (folder / "lock").exists():
+                    with FileLock(folder / "lock", timeout=0):
+                        _delete(folder)
