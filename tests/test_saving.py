@@ -1,8 +1,13 @@
+import decimal
+
+import dask.dataframe as dd
+import duckdb
 import h5py
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow.dataset as ds
 import pytest
-import torch
 from scipy import sparse, stats
 
 import oocml
@@ -30,6 +35,7 @@ def test_parquet_is_what_pandas_reads(tmp_path):
 
 def test_hdf5_is_what_h5py_reads(tmp_path):
     data = predictions()
+    data["label"] = np.where(pd.isna(data["label"]), "", data["label"])
     with h5py.File(oocml.save(data, tmp_path / "a.h5")) as file:
         np.testing.assert_array_equal(file["proba"], data["proba"])
         assert file["label"].asstr()[-4:].tolist() == ["", "é", "", "longer"]
@@ -42,7 +48,9 @@ def test_npy_is_what_numpy_reads(tmp_path):
         np.testing.assert_array_equal(
             np.load(oocml.save(array, tmp_path / "a.npy")), array, strict=True
         )
-    labels = np.load(oocml.save(data["label"], tmp_path / "a.npy"))
+    labels = np.load(
+        oocml.save(np.where(pd.isna(data["label"]), "", data["label"]), tmp_path / "a.npy")
+    )
     assert labels[-4:].tolist() == ["", "é", "", "longer"]
 
 
@@ -94,8 +102,97 @@ def test_what_cannot_be_saved(tmp_path, data, name, message):
 def test_what_is_saved_opens_as_it_was(tmp_path, name):
     frame = pd.DataFrame({"n": np.int8([1, 2]), "text": ["é", "b"], "x": [0.5, np.nan]})
     frame["day"] = pd.to_datetime(["2024-01-02", None])
+    torch = pytest.importorskip("torch")
     tokens, images = [np.array([1, 2]), np.array([3])], np.arange(12, dtype="u1").reshape(2, 2, 3)
     X, y = oocml.open(oocml.save((frame, tokens), tmp_path / name), y="y").load()
     assert (plain(X), [each.tolist() for each in y]) == (plain(frame), [[1, 2], [3]])
     saved = oocml.open(oocml.save(torch.tensor(images), tmp_path / name))
     np.testing.assert_array_equal(saved.load(), images, strict=True)
+
+
+EVERYWHERE, PARQUET, NOWHERE = (".parquet", ".h5"), (".parquet",), ()
+COLUMNS = {
+    "categories": (pd.Categorical(["b", None, "a"], ["z", "b", "a"], ordered=True), PARQUET),
+    "zoned times": (pd.date_range("2024-03-30", periods=3, tz="Europe/Oslo"), PARQUET),
+    "missing text": (["a", None, ""], PARQUET),
+    "missing booleans": (pd.array([True, None, False]), PARQUET),
+    "large integers, one missing": (pd.array([2**60 + 1, None, 3], "Int64"), PARQUET),
+    "large integers": (pd.array([2**60 + 1, 2, 3], "Int64"), EVERYWHERE),
+    "booleans": (pd.array([True, False, True]), EVERYWHERE),
+    "durations": (pd.to_timedelta([1, 2, 3], "D"), EVERYWHERE),
+    "periods": (pd.period_range("2024-01", periods=3, freq="M"), NOWHERE),
+    "intervals": (pd.interval_range(0, 3), NOWHERE),
+    "categories of numbers": (pd.Categorical([3, 1, 3]), NOWHERE),
+    "decimals": ([decimal.Decimal("0.10")] * 3, NOWHERE),
+}
+
+
+@pytest.mark.parametrize("suffix", EVERYWHERE)
+@pytest.mark.parametrize("name", COLUMNS)
+def test_a_column_opens_as_it_was_or_is_refused(tmp_path, name, suffix):
+    values, formats = COLUMNS[name]
+    frame, path = pd.DataFrame({"x": 0.5, name: values}), tmp_path / f"a{suffix}"
+    if suffix not in formats:
+        with pytest.raises(TypeError, match=f"'{name}'.*view.map"):
+            oocml.save(frame, path)
+        assert not list(tmp_path.iterdir())
+        return
+    found = oocml.open(oocml.save(frame, path)).load()
+    pd.testing.assert_frame_equal(found.convert_dtypes(), frame.convert_dtypes())
+    assert found[name].dtype.kind == frame[name].dtype.kind
+
+
+def test_categories_keep_their_order_through_batches_and_a_shuffle(tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "_HELD_BYTES", 200_000)
+    kinds = pd.Categorical(np.where(np.arange(N) < N - 2, "b", "a"), ["unused", "b", "a"])
+    frame = pd.DataFrame({"n": np.arange(N), "kind": kinds})
+    found = oocml.open(oocml.save(frame, tmp_path / "a.parquet", shuffle=True)).load()
+    pd.testing.assert_frame_equal(found.sort_values("n", ignore_index=True), frame)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        np.ma.array([1, 2], mask=[False, True]),
+        pd.DataFrame({"id": [2**60 + 1], "x": [0.5]}),
+        pd.Series(COLUMNS["zoned times"][0]),
+        pd.Series(COLUMNS["periods"][0]),
+        np.array(["a"] * N + [None], object),
+    ],
+)
+def test_what_an_array_would_lose_is_refused(tmp_path, data):
+    with pytest.raises(TypeError, match=r"view\.map|would round"):
+        oocml.save(data, tmp_path / "a.npy")
+
+
+READERS = {
+    "open": lambda folder: oocml.open(folder / ".." / "d" / "c.parquet")[:1],
+    "a folder": oocml.open,
+    "polars": lambda folder: pl.scan_parquet(folder / "c.parquet").head(1),
+    "polars, a folder": lambda folder: oocml.from_batches(pl.scan_parquet(folder)),
+    "duckdb": lambda folder: duckdb.connect().sql(f"FROM '{folder}/*.parquet' LIMIT 1"),
+    "dask": lambda folder: dd.read_parquet(folder).assign(m=1),
+    "arrow": ds.dataset,
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_table_is_not_saved_over_its_source(tmp_path, reader):
+    (folder := tmp_path / "d").mkdir()
+    for path in (tmp_path / "other.parquet", *(folder / f"{name}.parquet" for name in "abc")):
+        pd.DataFrame({"n": [1, 2]}).to_parquet(path)
+    with pytest.raises(ValueError, match="being read"):
+        oocml.save(READERS[reader](folder), folder / "c.parquet")
+    assert len(pd.read_parquet(folder)) == 6
+    oocml.save(READERS[reader](folder), tmp_path / "other.parquet")
+
+
+def test_an_array_is_not_saved_over_its_source(tmp_path):
+    data = {"X": np.eye(4), "y": np.arange(4), "other": np.ones(4)}
+    path, array = oocml.save(data, tmp_path / "d.h5"), oocml.save(data["X"], tmp_path / "X.npy")
+    with pytest.raises(ValueError, match="being read"):
+        oocml.save(oocml.open(path, X="X", y="y")[:2], path)
+    with h5py.File(path, "r+") as file, pytest.raises(ValueError, match="being read"):
+        oocml.save(file["X"], path)
+    with pytest.raises(ValueError, match="being read"):
+        oocml.save(np.load(array, mmap_mode="r")[:2], array)

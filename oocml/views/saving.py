@@ -13,10 +13,11 @@ from typing import IO, Any
 import numpy as np
 
 from oocml.arguments import check_choice
-from oocml.atomic import written_atomically
+from oocml.atomic import check_writable, written_atomically
 from oocml.sources.base import Source, load, scan
 from oocml.sources.batches import Batch, concat, n_rows, nbytes, take
 from oocml.sources.containers import as_source
+from oocml.sources.inputs import check_not_read, files_behind
 
 _HELD_BYTES = 32 << 20  # a bucket of this size is shuffled in memory
 _MOST_BUCKETS = 64
@@ -35,26 +36,28 @@ def save(view: Any, path: str | os.PathLike[str], *, shuffle: bool = False) -> P
         A view, or any container that `ObsView` takes.
     path
         Its suffix chooses the format. `.h5` and `.hdf5` get a dataset for each field, and
-        `.parquet` a column for each field or column. `.npy` holds one array. Parquet alone can
-        mark text as missing; the others get the empty string. HDF5 alone holds sparse rows.
+        `.parquet` a column for each field or column. `.npy` holds one array. Parquet alone holds
+        categories, time zones and missing text, and HDF5 alone sparse rows. A column that would
+        not open as it was is refused, and so is a file that the view reads.
     shuffle
         Write the rows in a uniformly random order, the same each time. While it runs, this takes
         as much disk again beside `path`.
     """
-    from oocml.sources.tables.writers import WRITERS
+    from oocml.sources.tables.writers import WRITERS, reopening
 
     check_choice("shuffle", shuffle, (False, True))
-    source, path = as_source(view), Path(path).expanduser()
-    if path.suffix.lower() not in WRITERS:
+    path = Path(path).expanduser()
+    if (suffix := path.suffix.lower()) not in WRITERS:
         raise ValueError(f"save writes {', '.join(WRITERS)} files; got {path.name!r}. Rename it.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"save needs the folder {path.parent} to exist. Create it.")
-    batches = _batches(source)
+    check_writable(path, "save")
+    source = as_source(view)
+    check_not_read(path, files_behind([source]), "save")
+    batches = reopening(_batches(source), source, suffix)
     if shuffle and len(source):
         size = len(source) * source.layout.batch_bytes
         batches = _shuffled(batches, size, np.random.default_rng(0), path.parent)
     with written_atomically(path) as temporary:
-        WRITERS[path.suffix.lower()](temporary, source, batches)
+        WRITERS[suffix](temporary, source, batches)
     return path
 
 

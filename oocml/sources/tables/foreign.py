@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from oocml.sources.base import Source
+from oocml.sources.inputs import files_of_query
 from oocml.sources.libraries import is_dask, is_foreign_column, is_from, is_held_table
 from oocml.sources.staging import scratch
 from oocml.sources.tables.columns import check_distinct, is_list, plain_type
@@ -60,9 +63,11 @@ def _held(
 def _staged(data: Any, roles: Mapping[str, Any], place: Path) -> dict[str, Source]:
     if is_dask(data) and data.ndim == 1:
         data, roles = data.to_frame("values"), {"X": "values", **roles}
+    if is_dask(data):  # all of it is computed before its first batch comes
+        assign(roles, list(map(str, data.columns)), (), type(data).__name__)
     with Spool.folder_in(place) as folder:
         spool = Spool(folder, place)
-        for batch in small_batches(_stream(data)):
+        for batch in small_batches(_stream(data, folder)):
             if spool.names is None:  # a wrong name is refused before the long read
                 assign(roles, batch.schema.names, (), type(data).__name__)
             spool.add(batch)
@@ -71,16 +76,16 @@ def _staged(data: Any, roles: Mapping[str, Any], place: Path) -> dict[str, Sourc
                 f"A table needs rows, but this {type(data).__name__} gave none. If it is a stream "
                 "that was read before, make a new one, and keep oocml.ObsView(stream) for reuse."
             )
-        return spool.finish(roles)
+        return spool.finish(roles, files_of_query(data))
 
 
-def _stream(data: Any) -> Iterator[pa.RecordBatch]:
+def _stream(data: Any, folder: Path) -> Iterator[pa.RecordBatch]:
     if is_from(data, "polars", "LazyFrame"):
         for frame in data.collect_batches(chunk_size=_STREAM_ROWS):
             yield from pa.table(frame).to_batches()
     elif is_dask(data):
-        for part in data.to_delayed():
-            yield from pa.Table.from_pandas(part.compute(), preserve_index=False).to_batches()
+        for table in _partitions(data, folder):
+            yield from table.to_batches()
     elif is_from(data, "duckdb", "DuckDBPyRelation"):
         yield from data.to_arrow_reader(_STREAM_ROWS)
     elif is_from(data, "pyarrow", "Dataset"):
@@ -92,3 +97,31 @@ def _stream(data: Any) -> Iterator[pa.RecordBatch]:
         yield from data.to_batches()
     else:
         yield from pa.RecordBatchReader.from_stream(data)
+
+
+def _partitions(frame: Any, folder: Path) -> Iterator[pa.Table]:
+    """From one run of a Dask graph. Those of several runs of a random one do not fit together."""
+    dask = importlib.import_module("dask")
+    parts = frame.to_delayed()
+    client = getattr(dask.base.get_scheduler(collections=parts), "__self__", None)
+    if is_from(client, "distributed", "Client"):  # whose workers may not see the folder
+        futures = deque(client.compute(parts))  # type: ignore[union-attr]
+        while futures:
+            yield _from_pandas(futures.popleft().result())
+        return
+    paths = [folder / f"partition-{number}.arrow" for number in range(len(parts))]
+    dask.compute(*map(dask.delayed(_write_partition), parts, paths))
+    for path in paths:
+        with pa.OSFile(str(path)) as file:
+            yield pa.ipc.open_file(file).read_all()
+        path.unlink()
+
+
+def _write_partition(part: Any, path: Path) -> None:
+    table = _from_pandas(part)
+    with pa.ipc.new_file(str(path), table.schema) as writer:
+        writer.write_table(table)
+
+
+def _from_pandas(part: Any) -> pa.Table:
+    return pa.Table.from_pandas(part, preserve_index=False)

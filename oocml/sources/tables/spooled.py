@@ -14,6 +14,7 @@ import pyarrow as pa
 from oocml.sources.base import Layout, Places, Source
 from oocml.sources.batches import Batch, Rows, is_arrow, is_sparse
 from oocml.sources.filesystem.files import LocalFile
+from oocml.sources.inputs import FileId
 from oocml.sources.record import ROLES
 from oocml.sources.staging import scratch
 from oocml.sources.staging.copies import OwnCopy
@@ -105,11 +106,13 @@ class Spool:
             writer.write_table(pa.Table.from_batches(self.held).combine_chunks())
         self.held, self.held_bytes = [], 0
 
-    def finish(self, roles: Mapping[str, Any]) -> dict[str, Source]:
+    def finish(
+        self, roles: Mapping[str, Any], read_from: frozenset[FileId] = frozenset()
+    ) -> dict[str, Source]:
         self._flush()
         share = [role for role in ROLES if role in roles or role == "X"]
         table = _SpooledTable(Ipc([LocalFile.at(path) for path in self.paths]), roles, share, {})
-        table.files, table.scratch = (), self.place
+        table.files, table.scratch, table.read_from = (), self.place, read_from
         # A column that came as plain text in some batch has values that were not collected.
         table.categories = {k: v for k, v in self.categories.items() if v.n_rows == self.n_rows}
         table.copy = table.begin(table.all_units, required=True)
@@ -124,6 +127,7 @@ class _SpooledTable(Table):
     """It has no files, only its copy, which lasts as long as a view of it in the first process."""
 
     copy: OwnCopy | None = None
+    read_from: frozenset[FileId] = frozenset()  # by the query that gave the rows
     categories: Mapping[str, Categories]
 
     def _category_types(self, columns: Mapping[str, Column]) -> dict[str, Any]:
@@ -149,6 +153,11 @@ class _SpooledTable(Table):
 
 class _SpooledColumns(TableColumns):
     store = None
+    table: _SpooledTable
+
+    @property
+    def read_from(self) -> frozenset[FileId]:
+        return self.table.read_from
 
     @cached_property
     def layout(self) -> Layout:

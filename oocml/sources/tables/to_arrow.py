@@ -33,7 +33,9 @@ def named_leaves(batch: Batch, name: str = "") -> Iterator[tuple[str, Any]]:
         yield from named_leaves(batch[key], f"{name}/{label}" if name else str(label))
 
 
-def arrow_columns(name: str, leaf: Any) -> Iterator[tuple[str, pa.Array]]:
+def arrow_columns(
+    name: str, leaf: Any, *, with_categories: bool = False
+) -> Iterator[tuple[str, pa.Array]]:
     """A DataFrame's columns under their own names; any other leaf as one column."""
     if isinstance(leaf, np.ndarray) and leaf.dtype.names:
         parts = [(field, leaf[field]) for field in leaf.dtype.names]
@@ -41,12 +43,14 @@ def arrow_columns(name: str, leaf: Any) -> Iterator[tuple[str, pa.Array]]:
         parts = list(leaf.items()) if is_frame(leaf) else [(name, leaf)]
     for label, values in parts:
         try:
-            yield str(label), arrow_array(values)
+            array = arrow_array(values)
         except (pa.ArrowException, OverflowError) as error:
             raise TypeError(
                 f"A stored column holds numbers, text, dates or lists, all of one type, but "
                 f"{label!r} does not ({error}). Convert it with view.map."
             ) from None
+        is_decoded = pa.types.is_dictionary(array.type) and not with_categories
+        yield str(label), array.dictionary_decode() if is_decoded else array
 
 
 def arrow_array(values: Any) -> pa.Array:
@@ -65,9 +69,7 @@ def arrow_array(values: Any) -> pa.Array:
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
     # NaN among objects marks a missing value; among floats it is a value like any other.
     array = pa.array(values, from_pandas=getattr(values.dtype, "kind", "O") != "f" or None)
-    if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks()
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
 def _plain(value: Any) -> Any:

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from oocml.sources.base import Source, scan
 from oocml.sources.batches import Batch, is_frame, is_record, is_sparse, is_tensor, n_rows, to_numpy
-from oocml.sources.tables.columns import check_distinct, common_type
+from oocml.sources.tables.columns import (
+    EXACT_IN_FLOAT,
+    check_distinct,
+    common_type,
+    innermost,
+    is_categorical,
+)
 from oocml.sources.tables.to_arrow import arrow_columns, named_leaves
 
 _GROUP_BYTES = 16 << 20
@@ -30,12 +36,12 @@ _check_distinct = partial(
 class _Types:
     """The Arrow type of each column, which a batch of missing values or empty lists cannot tell."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, *, with_categories: bool = False) -> None:
+        self.source, self.with_categories = source, with_categories
         self.known: dict[tuple[str, str], pa.DataType] = {}
 
     def columns(self, name: str, leaf: Any) -> Iterable[tuple[str, pa.Array]]:
-        for label, array in arrow_columns(name, leaf):
+        for label, array in arrow_columns(name, leaf, with_categories=self.with_categories):
             if (name, label) not in self.known:
                 self.known[name, label] = self._find(name, label, array.type)
             try:
@@ -54,6 +60,18 @@ class _Types:
                 break
         return seen
 
+    @cached_property
+    def with_missing(self) -> set[tuple[str, str]]:
+        """The columns that have a missing value in any batch."""
+        return {
+            (name, str(label))
+            for _, batch in scan(self.source)
+            for name, leaf in named_leaves(batch)
+            if not (is_sparse(leaf) or is_tensor(leaf))
+            for label, values in (leaf.items() if is_frame(leaf) else [(name, leaf)])
+            if np.any(pd.isna(pd.Series(values) if isinstance(values, list) else values))
+        }
+
 
 def _is_unknown(kind: pa.DataType) -> bool:
     return _is_unknown(kind.value_type) if hasattr(kind, "value_type") else kind == pa.null()
@@ -62,7 +80,7 @@ def _is_unknown(kind: pa.DataType) -> bool:
 def write_parquet(
     path: Path, source: Source, batches: Iterable[Batch], notes: Mapping[str, str] | None = None
 ) -> None:
-    types, writer = _Types(source), None
+    types, writer = _Types(source, with_categories=True), None
     held: list[pa.Table] = []
     with ExitStack() as stack:
         for batch in batches:
@@ -91,20 +109,39 @@ def _has_few_values(kind: pa.DataType) -> bool:
 def _plain_array(name: str, leaf: Any, types: _Types) -> NDArray[Any]:
     """A leaf as numbers, or as objects that are all text, all bytes or all 1-D arrays."""
     dtype = getattr(leaf, "dtype", None)
+    if np.ma.isMaskedArray(leaf) and leaf.mask.any():
+        raise _cannot_hold(name, "masked values", "fill them")
     is_dense = hasattr(leaf, "__array__") and isinstance(dtype, np.dtype)
     if is_tensor(leaf) or (is_dense and dtype is not None and dtype.kind in "biufcMmV"):
         return to_numpy(leaf)
     shape = leaf.shape if isinstance(leaf, np.ndarray) else (n_rows(leaf),)
-    ((_, array),) = types.columns(name, leaf.reshape(-1) if len(shape) > 1 else leaf)
+    ((label, array),) = types.columns(name, leaf.reshape(-1) if len(shape) > 1 else leaf)
     kind = array.type
-    if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-        array = pc.fill_null(array, "")
-    elif pa.types.is_timestamp(kind):
-        array = array.cast(pa.timestamp(kind.unit))
-    elif pa.types.is_integer(kind) or kind in (pa.bool_(), pa.null()):
-        array = array.cast(pa.float64())  # a later batch may hold missing values
+    if isinstance(kind, pa.BaseExtensionType):
+        raise _cannot_hold(label, f"values of type {kind.extension_name}", "convert them to text")
+    if getattr(kind, "tz", None):
+        raise _cannot_hold(label, "times with a zone", "remove the zone")
+    if kind in (pa.string(), pa.large_string()) and array.null_count:
+        raise _cannot_hold(label, "missing text", "fill it in")
+    is_whole = pa.types.is_integer(kind) or kind in (pa.bool_(), pa.null())
+    if is_whole and (name, label) in types.with_missing:
+        if kind == pa.bool_():
+            raise _cannot_hold(label, "booleans with missing values", "convert them to floats")
+        try:
+            array = array.cast(pa.float64())  # as they open from Parquet
+        except pa.ArrowInvalid:
+            raise _cannot_hold(label, "large integers with missing values", "fill it in") from None
+    elif pa.types.is_date(kind):
+        array = array.cast(pa.timestamp("ms"))
     values: NDArray[Any] = array.to_numpy(zero_copy_only=False).reshape(shape)
     return values
+
+
+def _cannot_hold(label: str, what: str, remedy: str) -> TypeError:
+    return TypeError(
+        f"HDF5 and .npy files cannot hold {what}, which {label!r} has. Write a .parquet file, or "
+        f"{remedy} with view.map."
+    )
 
 
 def _hdf5_dtype(name: str, values: NDArray[Any]) -> np.dtype[Any]:
@@ -141,7 +178,8 @@ def _hdf5_array(name: str, leaf: Any, types: _Types) -> NDArray[Any]:
 
 
 def _is_objects(column: Any) -> bool:
-    return not isinstance(column.dtype, np.dtype) or column.dtype.kind == "O"
+    dtype = getattr(column, "dtype", None)
+    return not isinstance(dtype, np.dtype) or dtype.kind == "O"
 
 
 def write_hdf5(
@@ -206,6 +244,12 @@ def write_npy(path: Path, source: Source, batches: Iterable[Batch]) -> None:
 
 def _npy_array(leaf: Any, types: _Types) -> NDArray[Any]:
     values = leaf.to_numpy() if is_frame(leaf) else _plain_array("X", leaf, types)
+    for label, column in leaf.items() if is_frame(leaf) and values.dtype.kind == "f" else ():
+        if column.dtype.kind in "iu" and (column.astype(float).abs() >= EXACT_IN_FLOAT).any():
+            raise TypeError(
+                f"A .npy file holds one type, and floats would round the integers in {label!r}. "
+                "Write a .parquet or .h5 file."
+            )
     if not values.dtype.hasobject:
         return values
     if is_frame(leaf) or not all(isinstance(value, str) for value in values.flat):
@@ -214,6 +258,37 @@ def _npy_array(leaf: Any, types: _Types) -> NDArray[Any]:
             "columns of several types. Save it as Parquet."
         )
     return values.astype(str)
+
+
+def reopening(batches: Iterable[Batch], source: Source, suffix: str) -> Iterator[Batch]:
+    """The same batches, unless the file would hold a column that `open` gives in another type."""
+    for number, batch in enumerate(batches):
+        for name, leaf in () if number else named_leaves(batch):
+            # Arrow lacks some of NumPy's types, but those all open as they were.
+            if is_frame(leaf):
+                leaf = leaf.loc[:, [_is_objects(column) for _, column in leaf.items()]]
+            elif not (isinstance(leaf, list | pd.Series | np.ndarray) and _is_objects(leaf)):
+                continue
+            # A lone column opens as an array of its values, whether or not they were categories.
+            for label, array in _Types(source, with_categories=is_frame(leaf)).columns(name, leaf):
+                _check_reopens(label, innermost(array.type), suffix)
+        yield batch
+
+
+def _check_reopens(label: str, kind: pa.DataType, suffix: str) -> None:
+    if is_categorical(kind):
+        if suffix != ".parquet":
+            raise _cannot_hold(label, "categories", "convert them to text")
+    elif (
+        pa.types.is_dictionary(kind)
+        or pa.types.is_decimal(kind)
+        or isinstance(kind, pa.BaseExtensionType)
+    ):
+        what = f"categories of {kind.value_type}" if pa.types.is_dictionary(kind) else kind
+        raise TypeError(
+            f"What is saved must open as it was, but {label!r} holds {what}, which would not. "
+            "Convert it to text, numbers, times or categories of text, with view.map."
+        )
 
 
 WRITERS: dict[str, Callable[[Path, Source, Iterable[Batch]], None]] = {

@@ -1,0 +1,80 @@
+"""The local files that data is read from, so that no output replaces one."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from oocml.sources.base import Source
+from oocml.sources.libraries import is_dask, is_from
+
+# The inode, size and time of writing. They are the same by whatever path a file is reached, and
+# differ for a new file that gets the inode of a deleted one.
+FileId: TypeAlias = tuple[int, int, int]
+
+
+def check_not_read(path: Path, files: frozenset[FileId], purpose: str) -> None:
+    if _ids([path]) & files:
+        raise ValueError(
+            f"{purpose} would replace {path}, which is being read or which the model was fitted "
+            "on. Name a new file."
+        )
+
+
+def files_behind(sources: Iterable[Source]) -> frozenset[FileId]:
+    leaves = [node for source in sources for node in source.walk() if not node.children]
+    staged: Iterable[Iterable[FileId]] = (getattr(leaf, "read_from", ()) for leaf in leaves)
+    return _ids({path for leaf in leaves for path in _paths_of_leaf(leaf)}).union(*staged)
+
+
+def _paths_of_leaf(leaf: Any) -> Iterator[str]:
+    if origin := leaf.origin:
+        yield from (file["path"] for file in origin["files"])
+    # These are read through the user's own handle.
+    elif is_from(getattr(leaf, "dataset", None), "h5py", "Dataset"):
+        yield leaf.dataset.file.filename
+    elif is_from(getattr(leaf, "array", None), "numpy", "memmap") and leaf.array.filename:
+        yield leaf.array.filename
+
+
+def files_of_query(query: Any) -> frozenset[FileId]:
+    """The files that another library's query or dataset names."""
+    if is_from(query, "pyarrow", "FileSystemDataset"):
+        return _ids(query.files)
+    if is_from(query, "polars", "LazyFrame"):
+        return _ids(_scanned(query.explain(optimized=False)))
+    named: list[Any] = []
+    if is_from(query, "duckdb", "DuckDBPyRelation"):
+        named = [text for _, text in re.findall(r"""(['"])(.*?)\1""", query.sql_query())]
+        named = [text for text in named if Path(text).suffix]  # not any text, such as '/'
+    elif is_dask(query):
+        for path in (getattr(step, "path", None) for step in query.expr.walk()):
+            named += path if isinstance(path, list | tuple) else [path]
+    paths = [str(each) for each in named if isinstance(each, str | Path)]
+    patterns = [pattern for path in paths for pattern in (path, f"{path}/**")]
+    return _ids(file for each in patterns for file in glob.glob(each, recursive=True))  # noqa: PTH207
+
+
+def _scanned(plan: str) -> Iterator[str | Path]:
+    """Of many files, a polars plan names the first. A folder or a glob has the others after it."""
+    for names, n_more in re.findall(
+        r"SCAN \[(.*?)(?:, \.\.\. (\d+) other sources)?\]$", plan, re.M
+    ):
+        yield from names.split(", ")
+        if n_more:
+            first = Path(names)
+            later = (file for file in first.parent.glob(f"*{first.suffix}") if file > first)
+            yield from sorted(later)[: int(n_more)]
+
+
+def _ids(paths: Iterable[str | Path]) -> frozenset[FileId]:
+    found = set()
+    for path in paths:
+        with suppress(OSError, ValueError):  # a URL, or a file that is not there
+            status = Path(path).stat()
+            found.add((status.st_ino, status.st_size, status.st_mtime_ns))
+    return frozenset(found)
