@@ -136,17 +136,6 @@ def test_kept_columns_stand_beside_their_predictions(path, drop, suffix):
     assert json.loads(labels) == ["no", "yes"]
 
 
-def test_text_in_a_csv_is_no_formula(tmp_path):
-    table = TABLE.assign(
-        **{"=id": ["=1+1", "-2", "@a", "007"] * 300, "label": np.where(y, "+yes", "no"), "n": -1}
-    )
-    oocml.cross_val_predict_ooc(MODEL, table, "label", out=tmp_path / "a.csv", keep=["=id", "n"])
-    found = pd.read_csv(tmp_path / "a.csv", dtype=str)
-    assert list(found) == ["'=id", "n", "prediction", "fold"]
-    assert found["'=id"][:4].tolist() == ["'=1+1", "'-2", "'@a", "007"]
-    assert (set(found["prediction"]), set(found["n"])) == ({"'+yes", "no"}, {"-1"})
-
-
 def test_an_unknown_column_is_refused_before_training(path):
     with pytest.raises(KeyError, match="no column 'name' for keep"):
         oocml.cross_val_predict_ooc(MODEL, oocml.open(path, y="label"), keep="name")

@@ -1,9 +1,11 @@
 """The tables of polars, pyarrow, DuckDB, Hugging Face and Dask."""
 
 import pickle
+from contextlib import nullcontext
 
 import dask.dataframe as dd
 import datasets
+import distributed
 import duckdb
 import numpy as np
 import pandas as pd
@@ -161,3 +163,42 @@ def test_a_loader_stages_in_its_own_scratch(tmp_path):
     loader = oocml.DataLoader(pl.from_pandas(NUMBERS).lazy(), scratch=tmp_path)
     assert list(tmp_path.rglob("X"))
     assert loader.n_obs == N
+
+
+@pytest.mark.parametrize("library", QUERIES)
+def test_predictions_for_a_query_need_a_column_to_be_matched_by(library):
+    query = QUERIES[library](NUMBERS)
+    model = oocml.Incremental(GaussianNB()).fit(NUMBERS, "label")
+    for call in (
+        lambda: model.predict(query),
+        lambda: model.predict_proba(oocml.DataLoader(query), keep=[]),
+        lambda: oocml.cross_val_predict_ooc(GaussianNB(), query, "label"),
+    ):
+        with pytest.raises(ValueError, match="any order.*keep=.*from_batches"):
+            call()
+    found, view = model.predict(query, keep="a"), oocml.from_batches(query)
+    assert found["prediction"].tolist() == model.estimator_.predict(found[["a"]]).tolist()
+    assert model.predict(view).tolist() == model.estimator_.predict(view.load()[["a"]]).tolist()
+
+
+def test_a_staged_table_keeps_the_columns_that_have_a_role():
+    view = oocml.from_batches(pl.from_pandas(NUMBERS.assign(id=1)).lazy(), X=["a"], y="label")
+    model = oocml.Incremental(GaussianNB()).fit(view)
+    assert model.predict(view, keep="label")["label"].tolist() == NUMBERS["label"].tolist()
+    with pytest.raises(ValueError, match="Keep it in X"):
+        model.predict(view, keep="id")
+
+
+def _with_random_key(part):
+    return part.assign(key=RNG.integers(1000, size=len(part)))
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_dask_graph_runs_once(on_cluster):
+    frame = dd.from_pandas(pd.DataFrame({"n": np.arange(800)}), npartitions=4)
+    frame = frame.map_partitions(_with_random_key, meta={"n": int, "key": int})
+    address = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
+    options = {"processes": False, "n_workers": 1, "protocol": "tcp://", **address}
+    with distributed.Client(**options) if on_cluster else nullcontext():
+        found = oocml.ObsView(frame.shuffle("key")).load()
+    assert sorted(found["n"]) == list(range(800))

@@ -7,7 +7,8 @@ from typing import Any, Unpack
 
 from oocml.arguments import check_choice
 from oocml.engine.learner import Together
-from oocml.evaluation.destination import Keep, Out, deliver, kept_columns
+from oocml.evaluation.destination import Destination, Out
+from oocml.evaluation.kept import Keep, kept_columns
 from oocml.evaluation.resuming import execute
 from oocml.evaluation.run import Run, RunOptions
 from oocml.scoring.fitted import with_all_classes
@@ -30,6 +31,7 @@ def cross_val_predict_ooc(
     method: str = "predict",
     out: Out = None,
     keep: Keep = None,
+    escape_formulas: bool | None = None,
     purge: bool = True,
     **run: Unpack[RunOptions],
 ) -> Any:
@@ -53,11 +55,16 @@ def cross_val_predict_ooc(
     out
         A `.npy`, `.h5`, `.parquet` or `.csv` file to stream to, which appears only once it is
         complete. All but the first also hold each row's `fold`, or -1. The path is then returned.
+        A file that is there already is replaced only if it holds predictions.
     keep
         Names of columns to put beside the predictions, even if X lacks them. Without `out`, the
         result is then a DataFrame. "time" gives each forecast's series and target times.
+    escape_formulas
+        For text in a `.csv` file that a spreadsheet would run, such as `=1+1`. True puts an
+        apostrophe before it, and False leaves it as it is. By default it is refused.
     """
     check_choice("method", method, RESPONSES)
+    destination = Destination(X, out, keep, escape_formulas)
     session = Run(X, y, groups, params, run, time=time)
     session.review(estimator)
     if not responds(estimator, method):
@@ -67,6 +74,7 @@ def cross_val_predict_ooc(
         )
     folds = session.folds(cv, estimator, purge)
     _check_tested_once(folds)
+    classes = session.review.classes_of(estimator)
 
     def predict(into: Predictions) -> None:
         contexts = session.contexts([fold.train for fold in folds], estimator)
@@ -74,9 +82,11 @@ def cross_val_predict_ooc(
         fits = execute(session, fits, folds, {"the function": "cross_val_predict_ooc"})
         session.hand_back(estimator, [fit.final.callbacks for fit in fits])
         models = [fit.fitted() for fit in fits]
-        if (classes := session.review.classes_of(estimator)) is not None:
-            into.labels = column_labels(method, classes)
-            models = [with_all_classes(each, classes) for each in models]
+        if classes is not None:
+            by_output = isinstance(getattr(models[0].estimator, "classes_", None), list)
+            known = session.targets.per_output if by_output else classes
+            into.labels = column_labels(method, known)
+            models = [with_all_classes(each, known) for each in models]
         session.execute(
             Together(
                 Predicting(models[number], method, fold.test, into, number)
@@ -84,12 +94,11 @@ def cross_val_predict_ooc(
             )
         )
 
-    return deliver(
-        predict,
-        session.data,
-        out,
-        kept_columns(session.given_source, keep, session.data.population.time),
-    )
+    label = y if isinstance(y, str) else None
+    kept = kept_columns(session.given_source, keep, session.data.population.time, label)
+    if classes is not None and method == "predict":
+        destination.check_labels(session.targets.per_output)
+    return destination.deliver(predict, session.data, kept)
 
 
 def _check_tested_once(folds: Sequence[Fold]) -> None:

@@ -13,9 +13,11 @@ from pandas.api import types as dtypes
 
 from oocml.engine.dataset import Dataset
 from oocml.loading.loader import DataLoader
+from oocml.sources.arrays.svmlight import Numbering, numbering_of
 from oocml.sources.base import Source, load, scan
 from oocml.sources.batches import is_frame, is_record
 from oocml.sources.containers import as_source
+from oocml.sources.inputs import FileId, files_behind
 from oocml.sources.libraries import check_aligned, is_foreign
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, find_key
@@ -45,10 +47,12 @@ class Schema:
     categories: dict[Hashable, pd.CategoricalDtype]
     was_mapped: bool  # if so, `stored` and `given` may differ
     named: dict[str, str] | None = None  # the columns that were named for roles, and left X
+    numbering: Numbering | None = None  # of the columns of svmlight files
+    files: frozenset[FileId] = frozenset()  # of the training data, which `out` must not replace
 
     @classmethod
     def of(cls, data: Dataset) -> Schema | None:
-        """None where nothing has columns."""
+        """None where nothing has columns or comes from a file."""
         X, stored = data.full.field("X"), TrainingTypes()
         sources = [X, data.field("y")] if "y" in data else [X]
         for leaf in (leaf for source in sources for leaf in source.walk()):
@@ -62,9 +66,11 @@ class Schema:
             name: dtype for name, dtype in _dtypes(X).items() if given.get(name) == names.CATEGORIES
         }
         named = next((node.named for node in X.walk() if isinstance(node, WithoutRoles)), None)
-        if not (stored.types or given or named):
+        files = files_behind([data.full.whole, *data.given.values()])
+        numbering = numbering_of([X])
+        if not (stored.types or given or named or files or numbering):
             return None
-        return cls(stored, given, categories, _is_mapped(X), named)
+        return cls(stored, given, categories, _is_mapped(X), named, numbering, files)
 
     def conform(self, data: Any) -> Any:
         """X, alone or with its roles, as in training. A loader stays one, as does a DataFrame."""
@@ -98,7 +104,7 @@ class Schema:
         return self.conform(_like(data, source)), given["y"], given["sample_weight"]
 
     def reread(self, source: Source) -> Source:
-        return reread(source, self._reading(_is_mapped(source)))
+        return reread(source, self._reading(_is_mapped(source)), self.numbering)
 
     def _reading(self, is_mapped: bool) -> TrainingTypes:
         """A map may change types, so those stored hold only if both have one or neither has."""

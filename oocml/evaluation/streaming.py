@@ -14,7 +14,8 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from oocml.evaluation.destination import Keep, Out, deliver, kept_columns
+from oocml.evaluation.destination import Destination, Out
+from oocml.evaluation.kept import Keep, kept_columns
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.schema import Schema
 from oocml.learners.steps.transform import Transform, step_by_step
@@ -66,55 +67,69 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         return step_by_step(self._inner)
 
-    def _respond(self, method: str, X: Any, out: Out, keep: Keep) -> Any:
+    def _respond(
+        self, method: str, X: Any, out: Out, keep: Keep, escape_formulas: bool | None
+    ) -> Any:
+        fitted, destination = self._fitted(), Destination(X, out, keep, escape_formulas)
+        classes = getattr(fitted.estimator, "classes_", None)
+        if classes is not None and method == "predict":
+            destination.check_labels(classes if isinstance(classes, list) else [classes])
         X = open_if_foreign(X)
-        fitted, session = (
-            self._fitted(),
-            self._run(self._conform(X), None, None, {}, checkpoint=None),
-        )
+        session = self._run(self._conform(X), None, None, {}, checkpoint=None)
 
         def predict(into: Predictions) -> None:
-            into.labels = column_labels(method, getattr(fitted.estimator, "classes_", None))
+            into.labels = column_labels(method, classes)
             session.apply(Predicting(fitted, method, Span(session.data.n), into))
 
         time = session.data.population.time
-        named = self._schema.named if self._schema else None
-        if keep is not None and time is None and named and "time" in named:  # it has left X
+        named = (self._schema and self._schema.named) or {}
+        if keep is not None and time is None and "time" in named:  # it has left X
             with suppress(KeyError):
                 time = named_column(self._as_stored(X), named["time"], "time")[1]
-        kept = None if keep is None else kept_columns(self._as_stored(X), keep, time)
-        return deliver(predict, session.data, out, kept)
+        kept = {} if keep is None else kept_columns(self._as_stored(X), keep, time, named.get("y"))
+        trained_on = self._schema.files if self._schema else frozenset()
+        return destination.deliver(predict, session.data, kept, trained_on)
 
     def _as_stored(self, X: Any) -> Source:
         """Its columns in the types of training, before any is dropped."""
         return as_source(X) if self._schema is None else self._schema.reread(as_source(X))
 
     @available_if(inner_has("predict"))
-    def predict(self, X: Any, *, out: Out = None, keep: Keep = None) -> Any:
+    def predict(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
         """Predictions in the view's order. `out` names a file to stream them to, and `keep` columns
-        to put beside them, as in `cross_val_predict_ooc`.
+        to put beside them. These and `escape_formulas` are as in `cross_val_predict_ooc`.
         """
-        return self._respond("predict", X, out, keep)
+        return self._respond("predict", X, out, keep, escape_formulas)
 
     @available_if(inner_has("predict_proba"))
-    def predict_proba(self, X: Any, *, out: Out = None, keep: Keep = None) -> Any:
+    def predict_proba(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
         """Class probabilities, given as `predict` gives labels."""
-        return self._respond("predict_proba", X, out, keep)
+        return self._respond("predict_proba", X, out, keep, escape_formulas)
 
     @available_if(inner_has("predict_log_proba"))
-    def predict_log_proba(self, X: Any, *, out: Out = None, keep: Keep = None) -> Any:
+    def predict_log_proba(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
         """Logarithms of class probabilities, given as `predict` gives labels."""
-        return self._respond("predict_log_proba", X, out, keep)
+        return self._respond("predict_log_proba", X, out, keep, escape_formulas)
 
     @available_if(inner_has("decision_function"))
-    def decision_function(self, X: Any, *, out: Out = None, keep: Keep = None) -> Any:
+    def decision_function(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
         """Decision values, given as `predict` gives labels."""
-        return self._respond("decision_function", X, out, keep)
+        return self._respond("decision_function", X, out, keep, escape_formulas)
 
     @available_if(inner_has("score_samples"))
-    def score_samples(self, X: Any, *, out: Out = None, keep: Keep = None) -> Any:
+    def score_samples(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
         """Each row's score, given as `predict` gives labels."""
-        return self._respond("score_samples", X, out, keep)
+        return self._respond("score_samples", X, out, keep, escape_formulas)
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         fitted = self._fitted()

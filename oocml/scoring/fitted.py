@@ -62,20 +62,36 @@ class _WithAllClasses(Fitted):
         response, own = super().respond(method, X), self.estimator.classes_
         if method == "predict":
             return response
-        if method == "decision_function" and len(own) <= 2:
-            raise ValueError(
-                f"A fold's model knows only the classes {own.tolist()}, so its decision values "
-                "cannot be matched with those of the others. Use a stratified splitter."
-            )
-        never = 0 if method == "predict_proba" else np.finfo(response.dtype).min
-        spread = np.full((len(response), len(self.classes)), never, response.dtype)
-        spread[:, np.searchsorted(self.classes, own)] = response[:, : len(own)]
-        return spread
+        if not isinstance(own, list):
+            return _with_all_columns(method, response, own, self.classes)
+        if not isinstance(response, list):  # a chain of classifiers gives a column for each output
+            return response
+        outputs = zip(response, own, self.classes, strict=True)
+        return [_with_all_columns(method, *output) for output in outputs]
+
+
+def _with_all_columns(method: str, response: Any, own: Any, classes: Any) -> Any:
+    if len(own) == len(classes):
+        return response
+    if method == "decision_function" and len(own) <= 2:
+        raise ValueError(
+            f"A fold's model knows only the classes {own.tolist()}, so its decision values "
+            "cannot be matched with those of the others. Use a stratified splitter."
+        )
+    never = 0 if method == "predict_proba" else np.finfo(response.dtype).min
+    spread = np.full((len(response), len(classes)), never, response.dtype)
+    spread[:, np.searchsorted(classes, own)] = response[:, : len(own)]
+    return spread
 
 
 def with_all_classes(fitted: Fitted, classes: Any) -> Fitted:
-    """A model whose training rows lacked a class gets a column for it, which it never predicts."""
+    """A model whose training rows lacked a class gets a column for it, which it never predicts.
+
+    For a model that has a list of classes for each output, `classes` is such a list too.
+    """
     own = getattr(fitted.estimator, "classes_", None)
-    if classes is None or not isinstance(own, np.ndarray) or len(own) >= len(classes):
-        return fitted
-    return _WithAllClasses(**vars(fitted), classes=classes)
+    if isinstance(own, list) and isinstance(classes, list):
+        lacks_one = sum(map(np.size, own)) < sum(map(np.size, classes))
+    else:
+        lacks_one = isinstance(own, np.ndarray) and classes is not None and len(own) < len(classes)
+    return _WithAllClasses(**vars(fitted), classes=classes) if lacks_one else fitted

@@ -21,12 +21,15 @@ def concat(views: Iterable[Any]) -> ObsView:
     >>> concat([np.array([1, 2]), np.array([3])])[::-1].load()
     array([3, 2, 1])
     """
+    from oocml.sources.arrays.svmlight import check_one_first_index  # it imports SciPy
+
     if hasattr(views, "shape"):
         raise TypeError("concat takes a list of views, as in concat([first, second]); got one.")
     parts = [ObsView(view) for view in views]
     if not parts:
         raise ValueError("concat needs at least one view; got none.")
     joined = Concatenated([as_source(part) for part in parts])
+    check_one_first_index(joined.parts)
     if joined.has_header:
         _ = joined.spec  # refuse a mismatch now, where that costs no read
     return parts[0]._derive(joined, all(part._converts for part in parts))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from oocml.sources.arrays.svmlight import Numbering, Svmlight
 from oocml.sources.base import Source
 from oocml.sources.batches import map_leaves
 from oocml.sources.tables.table import Table, TableColumns
@@ -14,7 +15,7 @@ from oocml.sources.tables.text.reader import TextReader
 from oocml.sources.tables.text.training_types import TrainingTypes
 
 
-def reread(source: Source, trained: TrainingTypes) -> Source:
+def reread(source: Source, trained: TrainingTypes, numbering: Numbering | None = None) -> Source:
     """The source itself where nothing would change, so that its copy in scratch still serves."""
     tables: dict[Table, Table] = {}
     for leaf in source.walk():
@@ -24,17 +25,18 @@ def reread(source: Source, trained: TrainingTypes) -> Source:
                 tables[old] = Table(new, old.roles, old.share, old.partitions)
                 tables[old].scratch, tables[old].cache = old.scratch, old.cache
 
-    def swap(leaf: Source) -> Source:
-        if isinstance(leaf, TableColumns) and leaf.table in tables:
-            return TableColumns(tables[leaf.table], leaf.role, leaf.some)
-        return leaf
+    def swap(node: Source) -> Source:
+        if isinstance(node, TableColumns) and node.table in tables:
+            return TableColumns(tables[node.table], node.role, node.some)
+        return node.like(numbering) if numbering and isinstance(node, Svmlight) else node
 
-    return _with_leaves(source, swap) if tables else source
+    is_changed = any(swap(node) is not node for node in source.walk())
+    return _with_leaves(source, swap) if is_changed else source
 
 
 def _with_leaves(source: Source, swap: Callable[[Source], Source]) -> Source:
     """A copy of each source above the leaves, without what it had worked out from the old ones."""
-    if not source.children:
+    if not source.children or isinstance(source, Svmlight):
         return swap(source)
 
     def rebuilt(value: Any) -> Any:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.datasets import load_svmlight_file
 
 from oocml.sources.arrays.csr import Csr
 from oocml.sources.arrays.sliced import Sliced
@@ -27,6 +26,8 @@ _ENTRY = np.dtype([("data", np.float64), ("indices", np.int32)])
 
 def _blocks(file: DataFile, *, query_id: bool = False) -> Generator[Any, None, None]:
     """X, y and perhaps the query ids of some lines at a time. Indices are as they were written."""
+    from sklearn.datasets import load_svmlight_file  # which is slow to import
+
     with decompressed(file) as stream:
         n_lines, rest = 0, stream.read(3).removeprefix(b"\xef\xbb\xbf")
         while text := rest + (more := stream.read(_BLOCK_BYTES)):
@@ -70,21 +71,86 @@ def open_svmlight(
         )
     surveys = [_Survey.of(file, with_queries="groups" in roles) for file in files]
     indices = [index for survey in surveys for index in survey.indices] or [0]
+    least, greatest = min(indices), max(indices)
     zero_based = options.get("zero_based", "auto")
-    first = int(min(indices) > 0 if zero_based == "auto" else not zero_based)
-    width = options.get("n_features") or max(indices) + 1 - first
-    if not first <= min(indices) <= max(indices) < width + first:
+    first = int(least > 0 if zero_based == "auto" else not zero_based)
+    width = options.get("n_features") or greatest + 1 - first
+    if not first <= least <= greatest < width + first:
         raise ValueError(
-            f"The indices run from {min(indices)} to {max(indices):,}, which {width:,} features "
+            f"The indices run from {least} to {greatest:,}, which {width:,} features "
             f"from {first} on cannot hold. Correct n_features or zero_based."
         )
     opened = []
     for file, survey in zip(files, surveys, strict=True):
         indptr = np.r_[0, survey.lengths.cumsum()]
-        X = Csr((Entries(file, int(indptr[-1]), first),), InMemory(indptr), width, file.name)
+        X = Svmlight((Entries(file, int(indptr[-1]), first),), InMemory(indptr), width, file.name)
+        X.indices = (min(survey.indices), max(survey.indices)) if survey.indices else ()
+        X.guessed_first, X.guessed_width = zero_based == "auto", not options.get("n_features")
         groups = {"groups": InMemory(survey.queries)} if "groups" in roles else {}
         opened.append({"X": X, "y": InMemory(survey.labels), **groups})
     return opened
+
+
+class Numbering(NamedTuple):
+    """Which index stands for which column. A file does not say, and may lack any column."""
+
+    first: int
+    width: int
+
+
+class Svmlight(Csr):
+    """A file's rows, which know how much of their numbering was a guess."""
+
+    entries: tuple[Entries]
+    indices: tuple[int, ...]  # the least and the greatest in the file
+    guessed_first: bool
+    guessed_width: bool
+
+    @property
+    def numbering(self) -> Numbering:
+        return Numbering(self.entries[0].first_index, self.shape[1])
+
+    def like(self, trained: Numbering) -> Svmlight:
+        """With a model's numbering in place of any guess; this one, if that changes nothing."""
+        first = trained.first if self.guessed_first else self.numbering.first
+        width = trained.width if self.guessed_width else self.numbering.width
+        if (first, width) == self.numbering:
+            return self
+        if outside := [index for index in self.indices if not first <= index < first + width]:
+            raise ValueError(
+                f"The model's {width:,} features have the indices from {first} on, but "
+                f"{self.label} has the index {outside[0]:,}. Open the training file with the "
+                "n_features and zero_based that hold for both, and fit the model again."
+            )
+        (old,) = self.entries
+        entries = Entries(old.file, len(old), first)
+        entries.scratch, entries.cache = old.scratch, old.cache
+        rows = Svmlight((entries,), self.indptr, width, self.label)
+        rows.indices, rows.guessed_first, rows.guessed_width = self.indices, False, False
+        return rows
+
+
+def numbering_of(sources: Iterable[Source]) -> Numbering | None:
+    """That of the svmlight files behind these, if they have one."""
+    found = {each.numbering for each in _files_in(sources)}
+    return found.pop() if len(found) == 1 else None
+
+
+def check_one_first_index(parts: Iterable[Source]) -> None:
+    """Refuse to join files whose columns may be shifted against each other."""
+    files = _files_in(parts)
+    if len({each.numbering.first for each in files}) > 1:
+        for each in files:
+            if each.guessed_first and each.numbering.first:
+                raise ValueError(
+                    f"svmlight files that are joined must count their indices alike, but one has "
+                    f"the index 0 and {each.label} does not. Open them together, as a list, or "
+                    "pass zero_based= for each."
+                )
+
+
+def _files_in(sources: Iterable[Source]) -> list[Svmlight]:
+    return [node for source in sources for node in source.walk() if isinstance(node, Svmlight)]
 
 
 class Entries(Sliced):

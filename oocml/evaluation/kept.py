@@ -1,0 +1,111 @@
+"""The columns that `keep` puts beside predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from oocml.scoring.predictions import NAME
+from oocml.sources.base import Source, load, scan
+from oocml.sources.tables.roles import as_list
+from oocml.sources.tables.table import Table, TableColumns
+from oocml.sources.tables.text.csv import Csv
+from oocml.sources.tables.text.training_types import TEXT, family
+from oocml.splitting.clock import Clock, has_clock
+from oocml.views.columns import columns_of, features
+from oocml.views.mapped import Mapped
+from oocml.views.named_columns import named_column, proper_name, stored_column
+
+Keep: TypeAlias = Hashable | Sequence[Hashable] | None
+
+
+def as_names(keep: Any) -> list[Any]:
+    return [] if keep is None else list(keep) if pd.api.types.is_list_like(keep) else [keep]
+
+
+def kept_columns(
+    source: Source, keep: Keep, time: Source | None, label: str | None
+) -> dict[str, Source]:
+    """`label` names the column of y, which keeps its type so that it compares with predictions."""
+    asked = as_names(keep)
+    is_timed = "time" in asked and has_clock(source, time)
+    names = [n if n == "time" and is_timed else proper_name(source, n, "keep") for n in asked]
+    texts = _as_text(
+        features(source)[0], [n for n in names if not (n == "time" and is_timed)], label
+    )
+    kept: dict[str, Source] = {}
+    for name in names:
+        if name == "time" and is_timed:
+            kept |= Clock(source, time).columns()
+        elif name in texts:
+            kept[str(name)] = _typed_unless_changed(source, name, texts[name])
+        else:
+            kept[str(name)] = named_column(source, name, "keep")[1]
+    for name in kept:
+        if name == "fold" or name.startswith(NAME):
+            raise ValueError(
+                f"The predictions have columns named fold and {NAME}, so {name!r} cannot be kept "
+                "beside them. Rename it with view.map."
+            )
+    return kept
+
+
+def _as_text(X: Source, names: Sequence[Any], label: str | None) -> dict[Any, Source]:
+    """The cells of those columns that come from CSV files, and whose types were guessed."""
+    leaves = [node for node in X.walk() if not node.children]
+    tables = {leaf.table: leaf.table.reader for leaf in leaves if isinstance(leaf, TableColumns)}
+    readers = {table: reader for table, reader in tables.items() if isinstance(reader, Csv)}
+    guessed = [
+        name
+        for name in names
+        if str(name).casefold() != (label or "").casefold()
+        and all(name in reader.names for reader in readers.values())
+        and any(_is_guessed(name, table, reader) for table, reader in readers.items())
+    ]
+    if not guessed or len(readers) < len(tables):
+        return {}
+    as_text = {}
+    for table, reader in readers.items():
+        options = {**reader.options, "dtype": dict.fromkeys(guessed, str)}
+        as_text[table] = Table(
+            Csv(reader.files, options, reader.expected), {"X": guessed}, ["X"], {}
+        )
+        as_text[table].scratch, as_text[table].cache = table.scratch, table.cache
+        as_text[table].reader.cache = reader.cache
+    try:
+        return {name: stored_column(X, name, as_text) for name in guessed}
+    except ValueError:  # its rows are not the files' rows, as with windows
+        return {}
+
+
+def _is_guessed(name: str, table: Table, reader: Csv) -> bool:
+    """Whether its cells are converted, although it is not y and has no `dtype` of the user's."""
+    dtype = reader.options.get("dtype", {})
+    if isinstance(dtype, str) or name.casefold() in map(str.casefold, dtype):
+        return False
+    is_text = family(reader.as_read().types.get(name)) == TEXT
+    is_as_written = is_text and name not in {*reader.survey.problems, *reader.trained.digits}
+    return not is_as_written and name not in as_list(table.assigned.get("y", []))
+
+
+def _typed_unless_changed(source: Source, name: Any, text: Source) -> Source:
+    """Numbers and dates if they all print as they were written, and otherwise the text."""
+    X = features(source)[0]
+    if name in columns_of(X) and any(isinstance(node, Mapped) for node in X.walk()):
+        mapped, stored = named_column(source, name, "keep")[1], stored_column(X, name)
+        if not _print_alike(mapped, stored):  # the user's own values
+            return mapped
+    with suppress(ValueError):  # its cells may have no type in common
+        if _print_alike(typed := named_column(source, name, "keep")[1], text):
+            return typed
+    return text
+
+
+def _print_alike(first: Source, second: Source) -> bool:
+    def printed(values: pd.Series) -> list[str]:
+        return list(values.astype(str).where(values.notna(), ""))
+
+    return all(printed(batch) == printed(load(second, rows)) for rows, batch in scan(first))
