@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
-import tempfile
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +22,7 @@ from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_ro
 from oocml.learners.models.boosting.pages import MappedPage, pages
 from oocml.learners.sizes import Size
 from oocml.sources.batches import is_frame
+from oocml.sources.staging.scratch import temporary_folder
 
 _INPUTS = {"sample_weight": "weight", "base_margin": "base_margin"}
 _BIN_OPTIONS = ("max_bin", "missing", "enable_categorical", "feature_types", "feature_weights")
@@ -130,10 +129,8 @@ class XGBoost(Boosting):
 
         cache = None
         if not fits:
-            folder = tempfile.TemporaryDirectory(
-                prefix="oocml-xgboost-", dir=scratch_folder(self.scratch)
-            )
-            cache = str(Path(passes.resources.enter_context(folder), "cache"))
+            folder = temporary_folder(scratch_folder(self.scratch))
+            cache = str(passes.resources.enter_context(folder) / "cache")
         with closing(_feeder(xgboost, read, inputs, cache)) as feeder:
             return (xgboost.QuantileDMatrix if fits else xgboost.ExtMemQuantileDMatrix)(
                 feeder,
