@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oocml.sources.libraries import is_from
 from oocml.sources.tables.density import Density
 
 MOST_COLUMNS = 100_000
 EXACT_IN_FLOAT = 2**53
+DIGITS_IN_FLOAT = 15
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Column:
     nbytes: int = 0  # of all its rows
     categories: Any = None  # its pandas dtype, if it was stored as categories
     density: Density = Density()  # noqa: RUF009
+    bounds: Sequence[int] = ()  # of its decimals, if it has any
 
     @classmethod
     def of(cls, array: pa.Array, *, repeats: float = 1) -> Column:
@@ -39,7 +42,27 @@ class Column:
         )
         nbytes = int(plain.nbytes * repeats)
         has_missing = values.null_count > 0
-        return cls(plain.type, has_missing, is_large, shape, nbytes, density=Density.of(plain))
+        found = cls(plain.type, has_missing, is_large, shape, nbytes, density=Density.of(plain))
+        if pa.types.is_decimal(plain.type):
+            return found.within(*pc.min_max(plain).as_py().values())
+        return found
+
+    def within(self, *decimals: Any) -> Column:
+        """With the bounds of these values, of which any may be None."""
+        return replace(self, bounds=_bounds([int(each) for each in decimals if each is not None]))
+
+    def without_decimals(self) -> Column:
+        """Decimals become floats. Those that are too large for that, such as ids, stay exact."""
+        if not pa.types.is_decimal(self.type):
+            return self
+        low, high = self.bounds or (0, 0)
+        if not (self.is_large or is_beyond_float(low, high)):
+            return replace(self, type=pa.float64())
+        if self.type.scale <= 0 and low >= -(2**63) and high < 2**63:
+            return replace(self, type=pa.int64(), is_large=True)
+        if self.type.scale <= 0 and low >= 0 and high < 2**64:
+            return replace(self, type=pa.uint64(), is_large=True)
+        return self
 
     def join(self, other: Column) -> Column:
         """Raises an `ArrowException` for types that have nothing in common."""
@@ -50,10 +73,15 @@ class Column:
             self.shape if self.shape == other.shape else None,
             self.nbytes + other.nbytes,
             density=self.density.then(other.density),
+            bounds=_bounds([*self.bounds, *other.bounds]),
         )
 
 
 ABSENT = Column(pa.null(), has_missing=True)
+
+
+def _bounds(values: Sequence[int]) -> Sequence[int]:
+    return (min(values), max(values)) if values else ()
 
 
 def joined(name: str, known: Column | None, found: Column, where: object) -> Column:
@@ -104,14 +132,21 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     if kind in (pa.binary(), pa.binary_view()):
         return pa.large_binary()
     if pa.types.is_decimal(kind):
-        return pa.float64()
+        return pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else kind
     if pa.types.is_date(kind):
         return pa.timestamp("ms")
     if is_list(kind):
-        return pa.large_list(plain_type(kind.value_type))
+        return pa.large_list(_plain_inner_type(kind.value_type))
     if pa.types.is_struct(kind):
-        return pa.struct([(field.name, plain_type(field.type)) for field in kind])
+        return pa.struct([(field.name, _plain_inner_type(field.type)) for field in kind])
     return kind
+
+
+def _plain_inner_type(kind: pa.DataType) -> pa.DataType:
+    """Inside a list or a struct, the type of a decimal cannot depend on its values."""
+    if not pa.types.is_decimal(plain := plain_type(kind)):
+        return plain
+    return pa.int64() if plain.scale == 0 and plain.precision > DIGITS_IN_FLOAT else pa.float64()
 
 
 def as_plain(array: pa.Array) -> pa.Array:
@@ -156,6 +191,19 @@ def check_distinct(names: Sequence[str], what: object, remedy: str = "Rename or 
         raise ValueError(
             f"Columns need names of their own, but {twice!r} occurs twice in {what}. {remedy}."
         )
+
+
+def check_no_objects(data: Any) -> None:
+    """polars hands Arrow the addresses of its Python objects, in place of their values."""
+    if is_from(data, "polars", "Series"):
+        data = data.to_frame()
+    if is_from(data, "polars", "DataFrame", "LazyFrame"):
+        for name, dtype in data.collect_schema().items():
+            if str(dtype) == "Object":
+                raise TypeError(
+                    f"A column holds numbers, text, dates or lists, but {name!r} has polars' dtype "
+                    "Object. Drop it, or convert it with map_elements and a return_dtype."
+                )
 
 
 def no_rows(schema: pa.Schema) -> pa.RecordBatch:

@@ -48,11 +48,12 @@ class Form:
     """A frame of some columns; or, if `is_single`, the values of one."""
 
     def __init__(self, columns: Mapping[str, Column], is_single: bool) -> None:
-        self.columns, self.is_single = dict(columns), is_single
+        self.columns = {name: column.without_decimals() for name, column in columns.items()}
+        self.is_single = is_single
         self.shape: tuple[int, ...] = ()
         self.blocks: dict[np.dtype[Any], list[str]] = {}
         loose = {}
-        for name, column in columns.items():
+        for name, column in self.columns.items():
             dtype = _fixed_dtype(column)
             if dtype is None or (is_list(column.type) and not (is_single and column.shape)):
                 loose[name] = column.type

@@ -73,7 +73,7 @@ class _Summary:
         groups = [groups[number] for number in self.filled]
         self.n_rows = sum(group.num_rows for group in groups)
         self.columns: dict[str, Column] = {}
-        self.uncounted: set[str] = set()  # integers or bools without a count of missing values
+        self.uncounted: set[str] = set()  # those of which the statistics tell too little
         self.lengths: dict[str, set[float]] = {}  # the mean of a list column in each row group
         # The bytes a row, and the number, of a column's densest large row group.
         self.large: dict[str, tuple[float, int]] = {}
@@ -89,7 +89,7 @@ class _Summary:
         column = self.columns[field.name]
         sizes = [sum(chunk.total_uncompressed_size for chunk in each) for each in chunks]
         column = replace(column, nbytes=sum(sizes))
-        if not pa.types.is_primitive(column.type):
+        if not (pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)):
             for number, group, size in zip(self.filled, groups, sizes, strict=True):
                 density = column.density.then(Density(0, group.num_rows, size))
                 column = replace(column, density=density)
@@ -108,6 +108,15 @@ class _Summary:
                 self.uncounted.add(field.name)
             if kind.bit_width == 64 and any(map(_may_be_large, stats)):
                 column = replace(column, is_large=True)
+        elif pa.types.is_decimal(kind):
+            stats = [chunk.statistics for chunk in firsts]
+            if all(each is not None and each.has_null_count and each.has_min_max for each in stats):
+                column = replace(column, has_missing=any(each.null_count for each in stats))
+                column = column.within(*(end for each in stats for end in (each.min, each.max)))
+            elif kind.precision - kind.scale > facts.DIGITS_IN_FLOAT:
+                self.uncounted.add(field.name)
+            else:
+                column = replace(column, has_missing=True)
         self.columns[field.name] = column
 
 
@@ -175,7 +184,8 @@ class Parquet(SchemaReader):
     def _sampled(self, name: str, column: Column) -> Column:
         """With what only rows can tell: the shape of lists, and the size of repeated text."""
         part = next((p for p in self.parts if name in self._summaries[p.file].columns), None)
-        if pa.types.is_primitive(column.type) or column.type == pa.null() or part is None:
+        is_fixed = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
+        if is_fixed or column.type == pa.null() or part is None:
             return column
         with _opened(self.files[part.file], f"in row group {part.pieces[0]}") as parquet:
             batch = next(parquet.iter_batches(_SAMPLE, part.pieces, [name], use_threads=False))
