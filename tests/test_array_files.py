@@ -2,7 +2,6 @@ import ctypes
 import json
 import os
 import pickle
-import re
 
 import h5py
 import hdf5plugin
@@ -290,45 +289,6 @@ def test_plugin_filters_are_loaded_in_a_worker_too(tmp_path):
     path = write_hdf5(tmp_path / "a.h5", {"chunks": (8, 3), **hdf5plugin.Zstd()}, X=TABLE)
     (batch,) = oocml.DataLoader(oocml.open(path), worker_kind="process")
     np.testing.assert_array_equal(batch, TABLE)
-
-
-PACKED = {"scale_factor": 0.5, "add_offset": 10}
-NETCDF_FILL = np.float32(9.96921e36)
-
-
-@pytest.mark.parametrize(
-    ("form", "attributes", "fill", "expected"),
-    [
-        ("nc", {**PACKED, "_FillValue": np.int16([-9])}, np.int16(-9), [11, np.nan]),
-        ("nc", PACKED, np.int16(-32767), [11, np.nan]),
-        ("nc", {"add_offset": np.int32([300])}, np.uint8(4), [302, 304]),
-        ("nc", {"missing_value": np.float32([-0.1, 2])}, np.float32(-0.1), [np.nan, np.nan]),
-        ("nc", {}, NETCDF_FILL, [2, np.nan]),
-        (2, {**PACKED, "_ARRAY_DIMENSIONS": ["t"]}, np.int16(-9), [11, np.nan]),
-        (3, {"_FillValue": "AAAAAAAAIsA="}, np.float32(-9), [2, np.nan]),
-    ],
-)
-def test_packed_values_give_a_warning_whose_map_unpacks(tmp_path, form, attributes, fill, expected):
-    path, values = tmp_path / "a", np.array([2, fill], fill.dtype)
-    if form == "nc":
-        with h5py.File(path, "w") as file:
-            file.create_dataset("t", data=values, fillvalue=fill).attrs.update(attributes)
-    else:
-        zarr.create_array(
-            path, data=values, fill_value=fill, attributes=attributes, zarr_format=form
-        )
-    with pytest.warns(UserWarning, match=next(iter(attributes), "_FillValue")) as caught:
-        view = oocml.open(path)
-    remedy = re.search(r"use (view.*), with on=", str(caught[0].message))[1]
-    np.testing.assert_array_equal(eval(remedy, {"view": view, "np": np}).load(), expected)
-
-
-@pytest.mark.filterwarnings("error")
-def test_attributes_that_change_nothing_give_no_warning(tmp_path):
-    with h5py.File(tmp_path / "a.nc", "w") as file:
-        file.create_dataset("X", data=TABLE).attrs.update(_FillValue=np.nan, scale_factor=1.0)
-        file.create_dataset("y", data=IDS, dtype="i4", fillvalue=-2147483647)
-    oocml.open(tmp_path / "a.nc", y="y")
 
 
 def test_records_are_tables(tmp_path):

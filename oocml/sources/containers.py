@@ -11,11 +11,12 @@ from typing import Any, cast
 import numpy as np
 
 from oocml.sources.arrays.npy import from_memmap
+from oocml.sources.arrays.packing import unpacked
 from oocml.sources.arrays.sliced import ArrayLike
 from oocml.sources.base import Source
 from oocml.sources.batches import is_pandas, is_record, is_sparse, is_tensor, keys, rebuild
 from oocml.sources.items import Items
-from oocml.sources.libraries import check_aligned, is_foreign, is_query
+from oocml.sources.libraries import check_aligned, is_foreign, is_from, is_query
 from oocml.sources.memory import InMemory
 from oocml.sources.record import Record
 
@@ -63,6 +64,8 @@ def as_source(data: Any) -> Source:
         return open_group(
             data.group, cast(Any, as_source), f"AnnData:{data.group.name.lstrip('/')}"
         )
+    if is_from(data, "zarr", "Array"):
+        return unpacked(ArrayLike(data), data.attrs, data.metadata.fill_value)
     return _foreign(data)
 
 

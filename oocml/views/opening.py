@@ -8,8 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from oocml.arguments import check_choice
 from oocml.sources.arrays import npy
 from oocml.sources.arrays.catalog import Catalog
+from oocml.sources.arrays.packing import with_one_dtype
 from oocml.sources.base import Source
 from oocml.sources.filesystem import listing
 from oocml.sources.filesystem.files import DataFile
@@ -26,13 +28,14 @@ if TYPE_CHECKING:  # it imports pyarrow
     from oocml.sources.tables.reader import TableReader
 
 _TABLES = ("Parquet", "Arrow", "CSV", "JSON Lines")
-_TEXT_OPTIONS = ("encoding", "dayfirst", "na_values", "dtype")
+_TEXT_OPTIONS = ("encoding", "decimal", "dayfirst", "na_values", "dtype")
 _OPTIONS = {
-    "CSV": ("sep", "header", "skip_rows", "escape", "quoted", "decimal", *_TEXT_OPTIONS),
+    "CSV": ("sep", "header", "skip_rows", "escape", "quoted", *_TEXT_OPTIONS),
     "JSON Lines": _TEXT_OPTIONS,
     "WebDataset": ("decode",),
     "svmlight": ("n_features", "zero_based"),
-    **dict.fromkeys(("HDF5", "Zarr", ".npz"), ("table",)),
+    **dict.fromkeys(("HDF5", "Zarr"), ("table", "mask_and_scale")),
+    ".npz": ("table",),
 }
 _PANDAS_NAMES = {"delimiter": "sep", "skiprows": "skip_rows", "usecols": "X", "columns": "X"}
 
@@ -64,8 +67,8 @@ def open(  # noqa: A001
     ----------
     path
         A file, a folder, a glob, a URL that fsspec knows, or a list of those. The formats are
-        Parquet, Arrow, CSV, JSON Lines, HDF5 (with `.h5ad`), Zarr, `.npy`, `.npz`, svmlight and
-        WebDataset.
+        Parquet, Arrow, CSV, JSON Lines, HDF5 (with netCDF4 and `.h5ad`), Zarr, `.npy`, `.npz`,
+        svmlight and WebDataset.
     X, y, sample_weight, groups, time
         The dataset, field or columns that play each role. One column gives an array, and a list
         of them a DataFrame. X is by default what the others leave. With X alone an observation is
@@ -79,10 +82,11 @@ def open(  # noqa: A001
     storage_options
         Credentials and settings for a URL's file system.
     **format_options
-        For CSV: `sep`, `header`, `skip_rows`, `escape`, `quoted` and `decimal`. For CSV and JSON
-        Lines: `encoding`, `dayfirst`, `na_values` and `dtype`. All are found from the file unless
-        given. For a dataset of records: `table`. For WebDataset: `decode`. For svmlight:
-        `n_features` and `zero_based`.
+        For CSV: `sep`, `header`, `skip_rows`, `escape` and `quoted`. For CSV and JSON Lines:
+        `decimal`, `dayfirst`, `na_values` and `dtype`. All are found from the file unless given.
+        Text that is not Unicode needs its `encoding`. For a dataset of records: `table`. For HDF5,
+        netCDF4 and Zarr: `mask_and_scale=False` gives packed values as they are stored. For
+        WebDataset: `decode`. For svmlight: `n_features` and `zero_based`.
     """
     given = zip(ROLES, (X, y, sample_weight, groups, time), strict=True)
     roles = {role: name for role, name in given if name is not None}
@@ -165,14 +169,14 @@ def _table_reader(
     return parquet.Parquet(files) if kind == "Parquet" else ipc.Ipc(files)
 
 
-def _catalog(kind: str, what: Any) -> Catalog:
+def _catalog(kind: str, what: Any, mask_and_scale: bool) -> Catalog:
     if kind == "HDF5":
         from oocml.sources.arrays.hdf5.datasets import Hdf5
 
-        return Hdf5(what)
+        return Hdf5(what, mask_and_scale)
     from oocml.sources.arrays import npz, zarr
 
-    return zarr.Zarr(*what) if kind == "Zarr" else npz.Npz(what)
+    return zarr.Zarr(what.disk, what.path, mask_and_scale) if kind == "Zarr" else npz.Npz(what)
 
 
 def _open_arrays(
@@ -185,8 +189,11 @@ def _open_arrays(
 
         opened = open_svmlight(_files(found), roles, options)
     else:
-        table = options.get("table")
-        opened = [open_catalog(_catalog(kind, each.what), roles, table) for each in found]
+        table, unpacks = options.get("table"), options.get("mask_and_scale", True)
+        check_choice("mask_and_scale", unpacks, (True, False))
+        opened = [open_catalog(_catalog(kind, each.what, unpacks), roles, table) for each in found]
+        by_role = {role: with_one_dtype([each[role] for each in opened]) for role in opened[0]}
+        opened = [{role: each[n] for role, each in by_role.items()} for n in range(len(opened))]
     for fields in opened:
         Record(fields)  # lengths must agree in each file, not only in the sum
         for role, source in fields.items() if len(opened) > 1 and len(fields["X"]) else ():

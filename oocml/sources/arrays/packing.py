@@ -1,39 +1,102 @@
-"""The attributes by which netCDF and xarray say that stored values are packed or missing."""
+"""Values that netCDF or xarray has packed, or marked as missing, as xarray unpacks them."""
 
 from __future__ import annotations
 
 import base64
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-# netCDF marks missing values with these where no attribute names another.
-_DEFAULT_FILLS = (9.969209968386869e36, -32767, 65535, -2147483647, 4294967295)
+from oocml.sources.base import Derived, Layout, Source
+from oocml.sources.batches import Batch, Rows
+from oocml.sources.spec import Field
+
+_NETCDF_FILL = 9.969209968386869e36  # what floats that were never written are read as
+_EXACT_IN_FLOAT = 2**53
 
 
-def warn_if_packed(name: str, attributes: Mapping[str, Any], fill_value: Any) -> None:
+@dataclass(frozen=True)
+class Packing:
+    scale: float = 1
+    offset: float = 0
+    missing: tuple[float, ...] = ()
+    is_unsigned: bool = False  # netCDF 3 had to store such integers as signed ones
+
+
+class Unpacked(Derived):
+    def __init__(self, stored: Source, packing: Packing, dtype: np.dtype[Any]) -> None:
+        super().__init__(stored)
+        self.packing, self.dtype = packing, dtype
+
+    def read(self, rows: Rows) -> Batch:
+        stored, packing = self.base.read(rows), self.packing
+        is_missing = np.zeros(stored.shape, bool)
+        for marker in packing.missing:  # a Python float is compared in the precision of the array
+            is_missing |= stored == marker
+        if packing.is_unsigned:
+            stored = stored.view(f"u{stored.itemsize}")
+        values = stored.astype(self.dtype, copy=False)
+        if self.dtype.kind != "f":
+            return values
+        values[is_missing] = np.nan
+        is_whole = stored.dtype.kind != "f" and (packing.scale, packing.offset) == (1, 0)
+        if is_whole and stored.itemsize == 8 and (np.abs(values) >= _EXACT_IN_FLOAT).any():
+            raise ValueError(
+                f"{self!r} has a fill value, which makes it float64, but that would round its "
+                "integers. Open it with mask_and_scale=False."
+            )
+        values *= packing.scale
+        values += packing.offset
+        return values
+
+    @property
+    def spec(self) -> Field:
+        return Field(np.ndarray, self.dtype, self.base.spec.shape)
+
+    @property
+    def layout(self) -> Layout:
+        """A read holds the stored values, their mask and the unpacked values at once."""
+        stored, size = self.base.layout, self.base.spec.dtype.itemsize
+        row_bytes = stored.row_bytes * (size + 1 + self.dtype.itemsize) // size
+        return replace(stored, row_bytes=row_bytes)
+
+    def __repr__(self) -> str:
+        return repr(self.base)
+
+
+def unpacked(stored: Source, attributes: Mapping[str, Any], fill_value: Any) -> Source:
     """`fill_value` is that of the storage, in which parts that were never written are read."""
-    names = ("scale_factor", "add_offset", "_FillValue", "missing_value")
-    found = {key: _numbers(attributes[key]) for key in names if key in attributes}
-    if "_FillValue" not in found and (fill := _numbers(fill_value)):
-        is_default = fill[0] in (_DEFAULT_FILLS if found else _DEFAULT_FILLS[:1])
-        if is_default or "_ARRAY_DIMENSIONS" in attributes:  # as xarray writes Zarr 2
-            found["_FillValue"] = fill
-    (scale, *_), (offset, *_) = found.get(names[0]) or [1], found.get(names[1]) or [0]
-    unpacked = "v" if (scale, offset) == (1, 0) else f"v * {float(scale)} + {float(offset)}"
-    if missing := [*found.get(names[2], ()), *found.get(names[3], ())]:
-        unpacked = f"np.where(np.isin(v, {missing}), np.nan, {unpacked})"
-    if unpacked != "v":
-        listed = ", ".join(f"{key}={value[0]}" for key, value in found.items() if value)
-        # No file is named, so that files which agree give one warning.
-        warnings.warn(
-            f"Values are read as they are stored, but {name!r} has {listed}. To apply them, use "
-            f'view.map(lambda v: {unpacked}), with on="X" or on="y" if the view has both. Open '
-            "files in which they differ apart.",
-            stacklevel=2,
-        )
+    dtype = stored.spec.dtype
+    if dtype.kind not in "iuf":
+        return stored
+    fill = _numbers(fill_value)
+    is_zarr_2 = "_ARRAY_DIMENSIONS" in attributes  # where xarray keeps _FillValue as the storage's
+    missing = _numbers(attributes.get("_FillValue", fill * (is_zarr_2 or fill == [_NETCDF_FILL])))
+    packing = Packing(
+        (_numbers(attributes.get("scale_factor")) or [1])[0],
+        (_numbers(attributes.get("add_offset")) or [0])[0],
+        (*missing, *_numbers(attributes.get("missing_value"))),
+        dtype.kind == "i" and attributes.get("_Unsigned") in ("true", b"true"),
+    )
+    if packing == Packing():
+        return stored
+    if packing == Packing(is_unsigned=True):
+        return Unpacked(stored, packing, np.dtype(f"u{dtype.itemsize}"))
+    factors = [attributes[name] for name in ("scale_factor", "add_offset") if name in attributes]
+    kinds = [np.asarray(factor).dtype for factor in factors if _numbers(factor)]
+    return Unpacked(stored, packing, np.result_type(np.float32, dtype, *kinds))
+
+
+def with_one_dtype(files: Sequence[Source]) -> Sequence[Source]:
+    """One variable in several files, of which some may be packed in another way or not at all."""
+    is_packed = any(isinstance(each, Unpacked) for each in files)
+    if not is_packed or any(each.spec.dtype.kind not in "iuf" for each in files):
+        return files
+    dtype = np.result_type(*(each.spec.dtype for each in files))
+    parts = [(e.base, e.packing) if isinstance(e, Unpacked) else (e, Packing()) for e in files]
+    return [Unpacked(stored, packing, dtype) for stored, packing in parts]
 
 
 def _numbers(value: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oocml.sizes import format_bytes
 from oocml.sources.base import Layout, Source
 from oocml.sources.batches import Batch, Rows, is_increasing
 from oocml.sources.filesystem.spans import Fill, as_bytes, fill_rows, read_into
@@ -99,7 +100,7 @@ class Sliced(Source, Store):
         span = max(1, min(chunk, _HELD_BYTES // row_bytes))
 
         def read(piece: tuple[int, int]) -> None:
-            with self.opened() as fill:
+            with self._room_for_chunk(), self.opened() as fill:
                 some = slice(*piece)
                 fill_rows(fill, rows[some], batch[some], row_bytes, span)
 
@@ -110,6 +111,23 @@ class Sliced(Source, Store):
                 edges = [*firsts[:: self._unit_rows // chunk].tolist(), len(rows)]
         list(in_threads(read, itertools.pairwise(edges)))
         return batch
+
+    @contextmanager
+    def _room_for_chunk(self) -> Iterator[None]:
+        """Blame a lack of memory on large chunks. HDF5 itself would call the file corrupt."""
+        size = math.prod(self.chunks) * self.dtype.itemsize
+        if size <= _HELD_BYTES:
+            yield
+            return
+        try:
+            np.empty(size, np.uint8)  # which costs nothing, as its pages are never touched
+            yield
+        except MemoryError as error:
+            raise MemoryError(
+                f"A chunk is decoded whole, but those of {self!r} have the shape {self.chunks} and "
+                f"take {format_bytes(size)}, which does not fit in memory. Write it again with "
+                "chunks of a few megabytes, as with h5repack -l CHUNK= on a larger machine."
+            ) from error
 
     def _read_copied(self, rows: Rows, copy: Copy) -> Any:
         if not self.is_text:
@@ -132,7 +150,10 @@ class Sliced(Source, Store):
         return len(self) * self.layout.row_bytes
 
     def decode(self, unit: int, copy: OwnCopy) -> Iterator[None]:
-        start, stop = self.units[unit : unit + 2].tolist()
+        with self._room_for_chunk():
+            yield from self._decode(*self.units[unit : unit + 2].tolist(), copy=copy)
+
+    def _decode(self, start: int, stop: int, *, copy: OwnCopy) -> Iterator[None]:
         is_split = self.chunks[1:] != self.shape[1:]
         if is_split and (stop - start) * self.layout.row_bytes > _HELD_BYTES:
             yield from self._decode_by_chunk(start, stop, copy)

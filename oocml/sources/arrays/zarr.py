@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+import posixpath
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from oocml.extras import require
 from oocml.sources.arrays.catalog import Catalog
-from oocml.sources.arrays.packing import warn_if_packed
-from oocml.sources.arrays.sliced import ArrayLike, Sliced
+from oocml.sources.arrays.hdf5.anndata import Labelled
+from oocml.sources.arrays.packing import unpacked
+from oocml.sources.arrays.sliced import ArrayLike
+from oocml.sources.base import Source
 from oocml.sources.filesystem.disks import Disk, Folder
 from oocml.sources.filesystem.files import is_fault_of_file
 
@@ -18,8 +21,8 @@ T = TypeVar("T")
 
 
 class Zarr(Catalog):
-    def __init__(self, disk: Disk, path: str) -> None:
-        self.disk, self.path = disk, path
+    def __init__(self, disk: Disk, path: str, mask_and_scale: bool) -> None:
+        self.disk, self.path, self.mask_and_scale = disk, path, mask_and_scale
         zarr = require("zarr", "zarr", "Reading Zarr")
         self.root = self._ask(lambda: zarr.open(mode="r", **disk.zarr_arguments(path)))
         self.is_array = hasattr(self.root, "shape")
@@ -39,14 +42,20 @@ class Zarr(Catalog):
         members = self._ask(lambda: self.root.members(max_depth=None))
         return sorted(name for name, node in members if hasattr(node, "shape"))
 
-    def get(self, name: str) -> Sliced | None:
+    def get(self, name: str) -> Source | None:
         if self.is_array:
             array = None if name else self.root
         else:
             array = self._ask(lambda: self.root.get(name))
-        if not hasattr(array, "shape"):
+        if array is None or not hasattr(array, "shape"):
             return None
-        return ZarrArray(array, Folder.at(self.disk, f"{self.path}/{name}".rstrip("/")))
+        stored = ZarrArray(array, Folder.at(self.disk, f"{self.path}/{name}".rstrip("/")))
+        if str(labels := array.attrs.get("categories")).startswith("__categories/"):  # anndata 0.7
+            categories = self.get(posixpath.join(posixpath.dirname(name), labels))
+            return stored if categories is None else Labelled.of(stored, categories, repr(stored))
+        if not self.mask_and_scale:
+            return stored
+        return unpacked(stored, array.attrs, array.metadata.fill_value)
 
     def __str__(self) -> str:
         return self.disk.show(self.path)
@@ -62,7 +71,6 @@ class ZarrArray(ArrayLike):
             )
         if not array.shape:
             raise ValueError(f"{folder} is a single value. Name an array with an axis of rows.")
-        warn_if_packed(folder.name, array.attrs, array.metadata.fill_value)
         super().__init__(array)
         self.stored, self.files = folder, (folder,)
 

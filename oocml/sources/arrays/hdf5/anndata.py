@@ -33,9 +33,7 @@ def open_group(group: Any, as_array: Callable[[Any], Sliced], label: str) -> Sou
     if encoding == "categorical":
         node = group["categories"]
         categories = open_group(node, as_array, label) if encoding_of(node) else as_array(node)
-        return Labelled(
-            as_array(group["codes"]), categories.read(np.arange(len(categories))), label
-        )
+        return Labelled.of(as_array(group["codes"]), categories, label)
     return Nullable(as_array(group["values"]), as_array(group["mask"]), label)
 
 
@@ -45,6 +43,11 @@ class Labelled(Derived):
     def __init__(self, codes: Sliced, labels: Any, label: str) -> None:
         super().__init__(codes)
         self.labels, self.label = labels, label
+
+    @classmethod
+    def of(cls, codes: Sliced, categories: Source, label: str) -> Labelled:
+        labels = categories.read(np.arange(len(categories)))
+        return cls(codes, labels.astype(object) if labels.dtype.kind in "TU" else labels, label)
 
     def read(self, rows: Rows) -> Batch:
         codes = self.base.read(rows)

@@ -23,7 +23,7 @@ _PIPELINES = {
     for size in range(4)
     for kept in itertools.combinations(order, size)
 }
-_ENTRY = np.dtype([("offset", "i8"), ("size", "u4"), ("skipped", "u4")])
+_ENTRY = np.dtype([("offset", "i8"), ("size", "i8"), ("skipped", "u4")])
 
 
 def filters_of(dataset: h5py.Dataset) -> tuple[int, ...]:

@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 
 from oocml.extras import require
 from oocml.sources.arrays.catalog import Catalog
-from oocml.sources.arrays.hdf5.anndata import encoding_of, open_group
+from oocml.sources.arrays.hdf5.anndata import Labelled, encoding_of, open_group
 from oocml.sources.arrays.hdf5.chunks import Chunks, can_decode, filters_of, is_plain
 from oocml.sources.arrays.hdf5.files import buffered, flushed, open_hdf5
 from oocml.sources.arrays.hdf5.virtual import check_descriptors, source_files, too_many_files
-from oocml.sources.arrays.packing import warn_if_packed
+from oocml.sources.arrays.packing import unpacked
 from oocml.sources.arrays.raw import FortranArray, RawArray
 from oocml.sources.arrays.sliced import UNIT_BYTES, Indexed, Sliced
 from oocml.sources.base import Source
@@ -40,8 +40,8 @@ _MATLAB_NUMBERS = {
 
 
 class Hdf5(Catalog):
-    def __init__(self, file: DataFile) -> None:
-        self.file = flushed(file)
+    def __init__(self, file: DataFile, mask_and_scale: bool) -> None:
+        self.file, self.mask_and_scale = flushed(file), mask_and_scale
         self.has_vectors = not file.start(6).startswith(b"MATLAB")
 
     @cached_property
@@ -53,12 +53,14 @@ class Hdf5(Catalog):
             self._refuse_pandas(node)
             is_part = bool(found) and name.startswith(f"{found[-1]}/")  # of a sparse matrix, say
             is_array = isinstance(node, h5py.Dataset) or encoding_of(node)
-            if is_array and not is_part and not name.startswith("#"):  # MATLAB's own
+            is_internal = name.startswith("#") or "/__categories/" in name  # MATLAB's, anndata's
+            if is_array and not is_part and not is_internal:
                 found.append(name)
 
         with open_hdf5(self.file) as root:
             root.visititems(note)
-            return found, root.attrs.get("encoding-type") == "anndata"
+            is_anndata = root.attrs.get("encoding-type") == "anndata"
+            return found, is_anndata or ("obs" in root and "var" in root)
 
     def names(self) -> list[str]:
         return self._contents[0]
@@ -82,7 +84,14 @@ class Hdf5(Catalog):
                 self._refuse_pandas(node.parent)
             if isinstance(node, h5py.Group) and encoding_of(node):
                 return open_group(node, self._open, f"{self.file.name}:{name}")
-            return self._open(node) if isinstance(node, h5py.Dataset) else None
+            if not isinstance(node, h5py.Dataset):
+                return None
+            stored = self._open(node)
+            if isinstance(labels := node.attrs.get("categories"), h5py.Reference):  # anndata 0.7
+                return Labelled.of(
+                    stored, self._open(node.file[labels]), f"{self.file.name}:{name}"
+                )
+            return _unpacked(stored, node) if self.mask_and_scale else stored
 
     def _open(self, dataset: h5py.Dataset) -> Sliced:
         # Behind an external link it is another file.
@@ -102,13 +111,13 @@ class Hdf5(Catalog):
         return str(self.file)
 
 
-def from_dataset(dataset: h5py.Dataset) -> Sliced:
+def from_dataset(dataset: h5py.Dataset) -> Source:
     """A dataset that the user holds open. One in a read-only file on disk is read by its path."""
     file = dataset.file
     is_as_opened = "MATLAB_class" not in dataset.attrs and not dataset.external
     if file.mode == "r" and _is_at_its_path(file) and dataset.name and is_as_opened:
-        return _by_path(dataset, LocalFile.at(file.filename))
-    return OpenDataset(dataset)
+        return _unpacked(_by_path(dataset, LocalFile.at(file.filename)), dataset)
+    return _unpacked(OpenDataset(dataset), dataset)
 
 
 def _is_at_its_path(file: h5py.File) -> bool:
@@ -124,7 +133,6 @@ def _is_at_its_path(file: h5py.File) -> bool:
 def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
     label = f"{file.name}:{dataset.name.lstrip('/')}"
     _check_readable(dataset, label)
-    _warn_if_packed(dataset)
     is_matlab = "MATLAB_class" in dataset.attrs
     offset = dataset.id.get_offset()
     is_raw = (
@@ -175,11 +183,10 @@ def _check_readable(dataset: h5py.Dataset, label: str) -> None:
     _load_filters(filters_of(dataset), label)
 
 
-def _warn_if_packed(dataset: h5py.Dataset) -> None:
-    if dataset.dtype.kind in "iuf":
-        has_fill = dataset.id.get_create_plist().fill_value_defined()  # or asking for it raises
-        fill_value = dataset.fillvalue if has_fill else None
-        warn_if_packed((dataset.name or "").lstrip("/"), dataset.attrs, fill_value)
+def _unpacked(stored: Sliced, dataset: h5py.Dataset) -> Source:
+    is_float = dataset.dtype.kind == "f"
+    has_fill = is_float and dataset.id.get_create_plist().fill_value_defined()  # or asking raises
+    return unpacked(stored, dataset.attrs, dataset.fillvalue if has_fill else None)
 
 
 def _load_filters(filters: tuple[int, ...], label: str) -> None:
@@ -347,7 +354,6 @@ class OpenDataset(_Dataset):
     def __init__(self, dataset: h5py.Dataset) -> None:
         name = (dataset.name or "").lstrip("/")
         super().__init__(dataset, f"{Path(dataset.file.filename).name}:{name}")
-        _warn_if_packed(dataset)
         self.dataset = dataset
         if dataset.is_virtual and _is_at_its_path(dataset.file):
             list(
