@@ -46,7 +46,11 @@ def test_a_table_with_deleted_rows_is_refused_however_it_is_reached(root, kind):
     for path in ("", "/t", "/t/data/k=1", "/t/data/*/*.parquet", "/**/*.parquet", "/*", "/t/*"):
         with pytest.raises(ValueError, match=f"lake/t is a table in the {kind}.*own library"):
             oocml.open(f"{root}/lake{path}")
-    assert oocml.open([f"{root}/lake/t/data/k=1/new.parquet"], X="a").load().tolist() == [1]
+    write(f"{root}/plain.parquet", parquet(3))
+    files = [f"{root}/lake/t/data/k=1/{name}.parquet" for name in ("old", "new")]
+    for named in (files, files[0], [f"{root}/plain.parquet", files[1]]):
+        with pytest.raises(ValueError, match=f"lake/t is a table in the {kind}.*own library"):
+            oocml.open(named)
 
 
 def test_folders_beside_a_table_are_read(tmp_path):

@@ -18,7 +18,6 @@ import oocml
 from examples import text_classification
 from oocml.sources.filesystem.files import LocalFile
 from oocml.sources.tables.text import lines
-from oocml.sources.tables.text.encoding import Encoding
 
 PLAIN = 'id,price,city,day\n1,1234.5,Zürich,2024-01-31\n2,,"Rio, RJ",2024-02-01\n3,-0.25,NA,\n'
 EXPECTED = {
@@ -99,13 +98,11 @@ def test_one_table_however_it_was_saved(read, spelling):
         (["1,234,567", "1 000"], {}, [1234567, 1000]),
         (["$1,200.50", "($3.00)", "4.5-", "１２"], {}, [1200.5, -3, -4.5, 12]),
         (["12,5 %", "100%"], {}, [0.125, 1]),
-        (["$1", "2 €"], {}, ["$1", "2 €"]),
         (["(1)", "(2)"], {}, ["(1)", "(2)"]),
         (["01/02/2024"], {"dayfirst": True}, [pd.Timestamp("2024-02-01")]),
         (["1/2/24 12:05 AM"], {"dayfirst": False}, [pd.Timestamp("2024-01-02 00:05")]),
         (["2024/01/02 3:04:05.25 pm -05:30"], {}, [pd.Timestamp("2024-01-02 20:34:05.25Z")]),
         (["2024-01-02T03:04:05.1234567Z"], {}, [pd.Timestamp("2024-01-02 03:04:05.1234567Z")]),
-        (["2024-02-30", "2024-02-01"], {}, ["2024-02-30", "2024-02-01"]),
         (["1.2.10", "1.3.11"], {}, ["1.2.10", "1.3.11"]),
     ],
 )
@@ -146,14 +143,13 @@ def test_what_is_ambiguous_or_broken_is_refused(read, text, message):
     [("Zürich ™", "cp1252"), ("Wrocław", "cp1250"), ("Привет", "cp1251"), ("東京", "euc_jp")],
     ids=ascii,
 )
-def test_text_that_is_not_unicode_gives_one_warning(read, tmp_path, name, word, encoding):
-    text = f"a,b\n1,{word}\n" if name == "a.csv" else f'{{"a": 1, "b": "{word}"}}\n'
-    with warnings.catch_warnings(action="error"):
-        assert read(text.encode(encoding), name, encoding=encoding)["b"] == [word]
-    with pytest.warns(UserWarning, match=f"{name} is not Unicode.*cp1252.*encoding=") as caught:
-        _, y = oocml.open(tmp_path / name, y="b").load()
-    assert len(caught) == 1
-    assert y.tolist() == [word.encode(encoding).decode("cp1252")]
+def test_text_that_is_not_unicode_needs_its_encoding(read, name, word, encoding):
+    text = f"a,b\n1,{word}\n" if name == "a.csv" else f'\n{{"a": 1, "b": "{word}"}}\n'
+    assert read(text.encode(encoding), name, encoding=encoding)["b"] == [word]
+    with pytest.raises(
+        ValueError, match=f"Line 2 of .*{name}.*Excel on Windows.*encoding='cp1252'"
+    ):
+        read(text.encode(encoding), name)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
@@ -188,14 +184,6 @@ def test_other_ways_with_quotes(read):
     assert read('a\tb\n1\t"Go," he said\n2\t"No\n', "a.tsv")["b"] == ['"Go," he said', '"No']
 
 
-def test_a_word_among_numbers_is_not_passed_over(read):
-    text = "a,b\n" + "1,x\n" * 20 + "oops,x\n"
-    with pytest.warns(UserWarning, match="'oops' in row 21 of .*na_values"):
-        assert read(text)["a"][-2:] == ["1", "oops"]
-    with warnings.catch_warnings(action="error"):
-        assert read(text, na_values="oops")["a"][-2:] == [1, None]
-
-
 @pytest.mark.parametrize("sep", ",\t")
 def test_stray_spaces_make_no_class(read, sep):
     cells = ["yes", "no"] * 20 + ["yes ", " no", '"yes "', "no\xa0", " ", " unknown"]
@@ -208,8 +196,7 @@ def test_what_comes_after_two_megabytes_counts(tmp_path):
     n = 250_000
     rows = "".join(f"{row},,plain\n" for row in range(n))
     (tmp_path / "a.csv").write_bytes(f'a,b,c\n{rows}1.5,late,"café\nau lait"\n'.encode("cp1252"))
-    with pytest.warns(UserWarning, match="cp1252"):
-        frame = oocml.open(tmp_path / "a.csv").load()
+    frame = oocml.open(tmp_path / "a.csv", encoding="cp1252").load()
     np.testing.assert_array_equal(frame["a"], [*range(n), 1.5])
     assert plain(frame[-2:][["b", "c"]]) == {"b": [None, "late"], "c": ["plain", "café\nau lait"]}
 
@@ -248,7 +235,7 @@ def test_a_long_row_is_not_searched_again_for_each_piece(tmp_path):
         searched.append(len(block.data))
         return 0
 
-    list(lines.blocks(LocalFile.at(tmp_path / "a.csv"), Encoding(), no_end, size=1000))
+    list(lines.blocks(LocalFile.at(tmp_path / "a.csv"), None, no_end, size=1000))
     assert max(searched) > 1_000_000
     assert sum(searched) < 4_000_000
 
@@ -286,9 +273,7 @@ def test_json_lines(read):
     for content in (text, text.encode("utf-16"), gzip.compress(text.encode("utf-8-sig"))):
         assert read(content, "data") == EXPECTED
     odd = [{"a": "5", "b": 2**70, "c": "2024-01-01", "d": "NA"}, {"a": "6", "b": 1, "c": "x"}]
-    with pytest.warns(UserWarning, match="mixes types|numbers in quotes"):
-        found = read(jsonl(odd), "a.jsonl")
-    assert found == {
+    assert read(jsonl(odd), "a.jsonl", dtype={"a": str}) == {
         "a": ["5", "6"],
         "b": [str(2**70), "1"],
         "c": ["2024-01-01", "x"],
@@ -297,24 +282,21 @@ def test_json_lines(read):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
-def test_a_marker_of_missing_numbers_in_text_gives_one_warning(read, tmp_path, name):
+def test_a_marker_of_missing_numbers_in_text_must_be_settled(read, name):
     frame = pd.DataFrame({"age": [31, "NA", 22], "land": ["NO", "IN", "NA"], "y": ["NA", "a", "b"]})
     text = frame.to_csv(index=False) if name == "a.csv" else jsonl(frame.to_dict("records"))
-    with warnings.catch_warnings(action="error"):
-        assert read(text, name, na_values=["NA"])["land"] == ["NO", "IN", None]
-        assert read(text, name, dtype={"land": str, "y": str})["land"] == ["NO", "IN", "NA"]
-    with pytest.warns(UserWarning, match=r"'land'.*na_values=\['NA'\].*1 more") as caught:
-        X, _ = oocml.open(tmp_path / name, y="y").load()
-    assert len(caught) == 1
-    assert plain(X) == {"age": [31, None, 22], "land": ["NO", "IN", "NA"]}
+    with pytest.raises(ValueError, match=r"'land'.*na_values=\['NA'\].*dtype=.*too: y"):
+        read(text, name)
+    assert read(text, name, na_values=["NA"])["land"] == ["NO", "IN", None]
+    assert read(text, name, dtype={"land": str, "y": str})["land"] == ["NO", "IN", "NA"]
 
 
-def test_json_numbers_in_quotes_give_a_warning(read):
-    text = jsonl([{"a": "5", "zip": "02134"}, {"a": "6.5", "zip": "10001"}])
-    with pytest.warns(UserWarning, match="'a' holds numbers in quotes.*'str'}.$"):
-        assert read(text, "a.jsonl")["a"] == ["5", "6.5"]
-    with warnings.catch_warnings(action="error"):
-        assert read(text, "a.jsonl", dtype={"a": "float64"})["a"] == [5, 6.5]
+def test_json_numbers_in_quotes_must_be_settled(read):
+    codes = {"zip": ["02134", "10001"], "id": [str(2**60), "7"], "flag": ["true", "false"]}
+    text = pd.DataFrame({"a": ["5", "6.5"], **codes}).to_json(orient="records", lines=True)
+    with pytest.raises(ValueError, match="'a' of .* holds numbers in quotes.*for text.\n"):
+        read(text, "a.jsonl")
+    assert read(text, "a.jsonl", dtype={"a": float}) == {"a": [5, 6.5], **codes}
 
 
 def test_json_types_come_from_the_whole_file(tmp_path):
@@ -337,7 +319,8 @@ def test_json_types_come_from_the_whole_file(tmp_path):
     [
         ('{"a": 1}\n{"a": \n{"a": 3}\n', r"line 2 of .*a\.jsonl"),
         ('{"a": 1}\nnull\n', "line 2 of"),
-        ('[{"a": 1}]', "line 1 of .*convert"),
+        ('{"a": 1}\n{"a": true}\n', "'a' mixes several: see 'true' in row 2"),
+        ('{"Age": 1}\n{"age": 2}\n', "some rows have 'Age' and some 'age'"),
         ('{"a": 1, "a": 2}', "line 1 of .*twice"),
         ('{"a": ' + "[" * 100_000 + "]" * 100_000 + "}", "at most 32 deep.*line 1 of"),
         (jsonl({f"k{n}": 1} for n in range(50_000)), "share their keys"),

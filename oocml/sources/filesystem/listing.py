@@ -42,12 +42,26 @@ def find(given: Any, storage_options: Mapping[str, Any] | None) -> list[Found]:
         raise ValueError("open needs at least one path; got an empty list.")
     places = [_locate(os.fspath(path), storage_options) for path in paths]
     is_list = not isinstance(given, str | os.PathLike)
+    expanded = [(disk, path, _expand(disk, path)) for disk, path in places]
+    _refuse_named_tables([(disk, path) for disk, path, found in expanded if len(found) == 1])
     # Of listed files, any folder that is named like a partition counts.
     return [
         Found(each.what, [*posixpath.dirname(path).split("/") * is_list, *each.folders])
-        for disk, path in places
-        for each in _expand(disk, path)
+        for _, path, found in expanded
+        for each in found
     ]
+
+
+def _refuse_named_tables(places: Sequence[tuple[Disk, str]]) -> None:
+    """Files that are named one by one may belong to a table too. A web server cannot tell."""
+    folders: dict[Any, tuple[Disk, list[str]]] = {}
+    for disk, path in places:
+        if format_by_name(path) == "Parquet" and not isinstance(disk, HttpDisk):
+            key = None if disk.is_local else disk, path.partition("/")[0]
+            folders.setdefault(key, (disk, []))[1].append(posixpath.dirname(path))
+    for disk, paths in folders.values():
+        base = posixpath.commonpath(paths)
+        refuse_tables(disk, base, {path.removeprefix(base).strip("/") for path in paths})
 
 
 def _locate(path: str, options: Mapping[str, Any] | None) -> tuple[Disk, str]:

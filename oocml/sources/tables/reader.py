@@ -63,6 +63,9 @@ class TableReader(ABC):
     @abstractmethod
     def describe(self, names: Sequence[str]) -> dict[str, Column]: ...
 
+    def check_spelling(self, names: Sequence[str]) -> None:  # noqa: B027
+        """Refuse those of these columns that some of the files spell in another way."""
+
     def with_density(self, name: str, column: Column) -> Column:
         """With the size of its longest rows, if finding that takes a read."""
         return column
@@ -120,6 +123,18 @@ class SchemaReader(TableReader):
     @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for schema in self._schemas for name in schema.names))
+
+    def check_spelling(self, names: Sequence[str]) -> None:
+        spellings: dict[str, list[str]] = {}
+        for name in self.names:
+            spellings.setdefault(name.strip().casefold(), []).append(name)
+        for alike in (spellings[name.strip().casefold()] for name in names):
+            if len(alike) > 1 and not any(set(alike) <= set(s.names) for s in self._schemas):
+                raise ValueError(
+                    f"A column has one spelling, but some files have {alike[0]!r} and others "
+                    f"{alike[1]!r}. Open them apart, rename the column with view.map, and join "
+                    "them with concat."
+                )
 
     @property
     def hidden(self) -> Collection[str]:

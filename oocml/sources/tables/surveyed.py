@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from oocml.sources.spec import abridge
 from oocml.sources.staging import scratch
 from oocml.sources.staging.cache import CacheEntry, key_of
 from oocml.sources.tables.columns import ABSENT, Column, check_width, joined
@@ -88,7 +89,7 @@ class Surveyed(TableReader):
         return "survey" in vars(self)
 
     def describe(self, names: Sequence[str]) -> dict[str, Column]:
-        for name in names:
-            if problem := self.survey.problems.get(name):
-                raise ValueError(problem)
+        if faulty := [name for name in names if name in self.survey.problems]:
+            others = f" These columns are refused too: {abridge(faulty[1:])}." * (len(faulty) > 1)
+            raise ValueError(self.survey.problems[faulty[0]] + others)
         return {name: self.survey.columns[name] for name in names}

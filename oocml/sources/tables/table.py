@@ -82,7 +82,8 @@ class Table(Store):
         """The forms without the sizes of long rows, which columns that go unused never need."""
         forms, stored = {}, set(self.reader.names)
         used = dict.fromkeys(name for role in self.share for name in as_list(self.assigned[role]))
-        found = self.reader.describe([name for name in used if name in stored])
+        self.reader.check_spelling(wanted := [name for name in used if name in stored])
+        found = self.reader.describe(wanted)
         for role in self.share:
             names = as_list(self.assigned[role])
             columns = {name: found.get(name) or self._describe_partition(name) for name in names}

@@ -1,17 +1,15 @@
-"""The type of a column of text cells: what all of them allow, over the whole table."""
+"""What the text cells of a column allow, over the whole table; and their values."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oocml.sources.tables.columns import Column
 from oocml.sources.tables.density import Density
 from oocml.sources.tables.text import dates, numbers
 
@@ -24,6 +22,9 @@ _MISSING = (
 )
 WIDTHS = {f"{n} digits": n for n in range(2, 33)}  # each is the fact that all are that long
 _ALL = numbers.FACTS | dates.FACTS | {"truth", *WIDTHS}
+FEW_WORDS = 3
+_MANY_VALUES = 10
+_SAMPLE_CELLS = 256  # of a block, among which different words and values are counted
 
 
 def _present(cells: pa.Array) -> pa.Array:
@@ -51,190 +52,141 @@ class Evidence:
     has_missing: bool = False
     nbytes: int = 0
     sample: Cell | None = None  # one whose reading may be in doubt
-    word: Cell | None = None  # the first that is no number
+    word: Cell | None = None  # the first that is unlike its numbers or dates
     markers: frozenset[str] = frozenset()  # its spellings of a missing value, such as NA
     density: Density = field(default_factory=Density)
+    n_dates: int = 0
+    words: frozenset[str] = frozenset()  # some different ones; more than FEW_WORDS if it has them
+    is_varied: bool = False  # it has many different numbers or dates
+    against: Mapping[str, Cell] = field(default_factory=dict)  # one that rules a reading out
+    sums: Mapping[str, numbers.Sum] = field(default_factory=dict)  # by the mark before decimals
 
     @classmethod
     def of(cls, cells: pa.Array) -> Evidence:
+        found = cls(has_missing=cells.null_count > 0, nbytes=cells.nbytes)
         present = cells.drop_null() if cells.null_count else cells
-        facts, usable = numbers.plain_facts(present) if len(present) else None, cells
-        markers, density = frozenset[str](), Density()
-        if facts is not None:
-            facts |= numbers.CURRENCIES
-        else:
-            usable, density = _present(cells), Density.of(cells)
-            present = usable.drop_null()
-            if usable.null_count > cells.null_count:
-                spelt = pc.utf8_trim_whitespace(cells.filter(usable.is_null()).unique())
-                markers = frozenset(filter(None, spelt.to_pylist()))
-            facts = _facts(present) if len(present) else None
-        n, nbytes = len(present), cells.nbytes
-        found = cls(has_missing=n < len(cells), nbytes=nbytes, markers=markers, density=density)
-        if facts is None:  # no cell has a value
+        if plain := found._with_plain_numbers(present):
+            return plain
+        usable = _present(cells)
+        found = replace(found, has_missing=usable.null_count > 0, density=Density.of(cells))
+        if usable.null_count > cells.null_count:
+            spelt = pc.utf8_trim_whitespace(cells.filter(usable.is_null()).unique())
+            found = replace(found, markers=frozenset(filter(None, spelt.to_pylist())))
+        if not len(present := usable.drop_null()):
             return found
+        return (
+            found._with_plain_numbers(present)
+            or found._with_formatted_numbers(usable, present)
+            or found._with_other_cells(usable, present)
+        )
+
+    def _with_plain_numbers(self, present: pa.Array) -> Evidence | None:
+        values = numbers.plain_values(present) if len(present) else None
+        if values is None or not (facts := numbers.plain_facts(present, values)):
+            return None
+        sums = {mark: numbers.Sum.of(values) for mark in ".," if f"real{mark}" in facts}
+        return self._with_numbers(present, facts | numbers.CURRENCIES, sums)
+
+    def _with_formatted_numbers(self, usable: pa.Array, present: pa.Array) -> Evidence | None:
+        if not numbers.facts(numbers.unformatted(present[:4])):
+            return None
+        bare = numbers.unformatted(present)
+        if not (facts := numbers.facts(bare)):
+            return None
+        marks = [mark for mark in ".," if f"real{mark}" in facts]
+        sums = {m: numbers.Sum.of(numbers.convert(bare, m, pa.float64()).to_numpy()) for m in marks}
+        found = self._with_numbers(present, facts | numbers.currency_facts(present), sums)
+        if len(marks) == 2 and facts >= {"whole.", "whole,"}:
+            return found
+        if len(marks) == 2:
+            return replace(found, sample=_first(usable, pc.match_substring_regex(usable, "[.,]")))
+        tries = (_against(some, _fitting_marks(some)) for some in (usable[:_SAMPLE_CELLS], usable))
+        return replace(found, against=next(filter(None, tries), {}))
+
+    def _with_numbers(
+        self, present: pa.Array, facts: set[str], sums: Mapping[str, numbers.Sum]
+    ) -> Evidence:
         if "whole." in facts:
             shortest, longest = pc.min_max(pc.binary_length(present)).as_py().values()
             facts |= {f"{longest} digits"} if shortest == longest else set()
-        found = replace(found, facts=frozenset(facts), n_present=n, n_numbers=n)
-        if not facts & {"real.", "real,"}:
-            is_number = pc.match_substring_regex(numbers.unformatted(usable), numbers.ANY_NUMBER)
-            word = _first(usable, pc.invert(is_number))
-            found = replace(found, n_numbers=is_number.true_count, word=word, sample=word)
-        elif facts >= {"real.", "real,"} and not facts >= {"whole.", "whole,"}:
-            found = replace(found, sample=_first(usable, pc.match_substring_regex(usable, "[.,]")))
-        return found
+        n, is_varied = len(present), _is_varied(present)
+        return replace(
+            self, facts=frozenset(facts), n_present=n, n_numbers=n, is_varied=is_varied, sums=sums
+        )
+
+    def _with_other_cells(self, usable: pa.Array, present: pa.Array) -> Evidence:
+        """Dates, truth values, words, or a mixture of those and numbers."""
+        n, facts = len(present), dates.facts(present)
+        found = replace(self, facts=frozenset(facts), n_present=n)
+        if facts:
+            if "one date" not in facts:
+                found = replace(found, sample=_first(usable, usable.is_valid()))
+            is_settled = facts >= {"day first", "month first"} and facts & {"local", "zoned"}
+            against = {} if is_settled else _against(usable, dates.fitting(usable))
+            return replace(found, n_dates=n, is_varied=_is_varied(present), against=against)
+        if numbers.all_match(present, "(?i)^(true|false)$"):
+            found = replace(found, facts=frozenset({"truth"}))
+        fitting = _fitting_marks(usable)
+        is_number = pc.or_(*fitting.values())
+        is_date = pc.match_substring_regex(usable, dates.PATTERN)
+        is_value = is_number if is_number.true_count >= is_date.true_count else is_date
+        words = usable.filter(pc.invert(is_value))[:_SAMPLE_CELLS].unique()[: FEW_WORDS + 1]
+        return replace(
+            found,
+            n_numbers=is_number.true_count,
+            n_dates=is_date.true_count,
+            word=_first(usable, pc.invert(is_value)),
+            words=frozenset(word[:100] for word in words.to_pylist()),
+            is_varied=_is_varied(usable.filter(is_value)),
+            against={} if len(words) else _against(usable, fitting),
+        )
 
     def then(self, later: Evidence, n_before: int = 0, file: str = "") -> Evidence:
         """With that of later cells, which follow `n_before` rows of a file."""
 
-        def placed(cell: Cell | None) -> Cell | None:
-            return cell and Cell(cell.text, cell.row + n_before, cell.file or file)
+        def placed(cell: Cell) -> Cell:
+            return Cell(cell.text, cell.row + n_before, cell.file or file)
 
+        if self.n_present and later.n_present:
+            sums = {m: s.plus(later.sums[m]) for m, s in self.sums.items() if m in later.sums}
+        else:
+            sums = dict(self.sums or later.sums)
         return Evidence(
             self.facts & later.facts,
             self.n_present + later.n_present,
             self.n_numbers + later.n_numbers,
             self.has_missing or later.has_missing,
             self.nbytes + later.nbytes,
-            self.sample or placed(later.sample),
-            self.word or placed(later.word),
+            self.sample or (later.sample and placed(later.sample)),
+            self.word or (later.word and placed(later.word)),
             self.markers | later.markers,
             self.density.then(later.density),
+            self.n_dates + later.n_dates,
+            self.words if len(self.words) > FEW_WORDS else self.words | later.words,
+            self.is_varied or later.is_varied,
+            {**{fact: placed(cell) for fact, cell in later.against.items()}, **self.against},
+            sums,
         )
 
 
-def _facts(cells: pa.Array) -> set[str]:
-    if found := numbers.plain_facts(cells):
-        return found | numbers.CURRENCIES
-    if numbers.facts(numbers.unformatted(cells[:4])) and (
-        found := numbers.facts(numbers.unformatted(cells))
-    ):
-        return found | numbers.currency_facts(cells)
-    return dates.facts(cells) or (
-        {"truth"} if numbers.all_match(cells, "(?i)^(true|false)$") else set()
-    )
+def _is_varied(values: pa.Array) -> bool:
+    return len(values[:_SAMPLE_CELLS].unique()) >= _MANY_VALUES
+
+
+def _fitting_marks(cells: pa.Array) -> dict[str, pa.Array]:
+    """Which cells are numbers with a decimal point, and which with a decimal comma."""
+    bare = numbers.unformatted(cells)
+    return {f"real{m}": pc.match_substring_regex(bare, real) for m, real in numbers.REAL.items()}
+
+
+def _against(cells: pa.Array, fitting: Mapping[str, pa.Array]) -> dict[str, Cell]:
+    firsts = {fact: _first(cells, pc.invert(fits)) for fact, fits in fitting.items()}
+    return {fact: cell for fact, cell in firsts.items() if cell}
 
 
 def _first(cells: pa.Array, chosen: pa.Array) -> Cell | None:
     row = pc.index(chosen, True).as_py()
     return None if row < 0 else Cell(cells[row].as_py()[:100], row + 1)
-
-
-def _proven(columns: Iterable[Evidence], options: Mapping[Any, str]) -> set[Any]:
-    """The options for which some column allows that one alone."""
-    allowed = [[key for key, fact in options.items() if fact in each.facts] for each in columns]
-    return {keys[0] for keys in allowed if len(keys) == 1}
-
-
-@dataclass
-class Conventions:
-    """How a table writes numbers and dates: as the user says, or else as its columns prove."""
-
-    decimal: str | None = None
-    dayfirst: bool | None = None
-    sep: str = ","
-    proven_orders: set[bool] = field(default_factory=set)
-
-    def learn(self, columns: Iterable[Evidence]) -> None:
-        columns = list(columns)
-        marks = _proven(columns, {".": "real.", ",": "real,"})
-        if self.decimal is None and marks:
-            self.decimal = marks.pop() if len(marks) == 1 else "," if self.sep == ";" else "."
-        self.proven_orders = _proven(columns, {True: "day first", False: "month first"})
-
-    def decide(self, name: str, seen: Evidence, dtype: Any = None) -> tuple[Column, str]:
-        """The column, and how `convert` reads its cells."""
-        column = Column(
-            pa.large_string(), seen.has_missing, nbytes=seen.nbytes, density=seen.density
-        )
-        text = column, "text"
-        if dtype == "str":
-            return text
-        if not seen.n_present:
-            return Column(pa.float64() if dtype is None else _arrow(name, dtype, seen), True), "."
-        mark = self._mark(name, seen) if dtype or "unpadded" in seen.facts else None
-        is_whole = f"whole{mark}" in seen.facts
-        if dtype is not None:
-            if mark is None or (np.dtype(dtype).kind != "f" and not is_whole):
-                raise ValueError(
-                    f"dtype asks for {dtype} in the column {name!r}, but it holds "
-                    f"{seen.word or 'other numbers'}. Add a missing value's spelling to na_values, "
-                    "or choose another dtype."
-                )
-            return Column(
-                _arrow(name, dtype, seen), seen.has_missing, "small" not in seen.facts
-            ), mark
-        if mark is not None and (not is_whole or "int64" in seen.facts):
-            kind = pa.int64() if is_whole else pa.float64()
-            return Column(kind, seen.has_missing, "small" not in seen.facts), mark
-        if "truth" in seen.facts:
-            return Column(pa.bool_(), seen.has_missing), "truth"
-        if seen.facts & {"local", "zoned"} and (order := self._order(name, seen)):
-            unit = "us" if "microseconds" in seen.facts else "ns"
-            kind = pa.timestamp(unit, "UTC" if "zoned" in seen.facts else None)
-            return Column(kind, seen.has_missing, nbytes=8 * seen.n_present), order
-        return text
-
-    def _mark(self, name: str, seen: Evidence) -> str | None:
-        marks = [mark for mark in ".," if f"real{mark}" in seen.facts]
-        if not marks or not seen.facts & numbers.CURRENCIES:
-            return None
-        if self.decimal:
-            return self.decimal if self.decimal in marks else None
-        if seen.sample is None or ("." in seen.sample.text and self.sep != ";"):
-            return "."
-        raise ValueError(
-            f"Nothing tells whether the mark in {seen.sample} (column {name!r}) stands before "
-            "decimals or between thousands. Pass decimal='.' or decimal=','."
-        )
-
-    def _order(self, name: str, seen: Evidence) -> str | None:
-        orders = [order for order in ("day first", "month first") if order in seen.facts]
-        if len(orders) < 2 or "one date" in seen.facts:
-            asked = {True: "day first", False: "month first"}.get(self.dayfirst)  # type: ignore[arg-type]
-            if orders and asked and asked not in orders:
-                raise ValueError(
-                    f"dayfirst={self.dayfirst} does not fit the column {name!r}, whose dates can "
-                    f"only be read with the {orders[0]}. Leave dayfirst out."
-                )
-            return orders[0] if orders else None
-        if self.dayfirst is None and len(self.proven_orders) != 1:
-            raise ValueError(
-                f"Nothing tells whether the day or the month comes first in {seen.sample} (column "
-                f"{name!r}). Pass dayfirst=True or dayfirst=False."
-            )
-        day_first = min(self.proven_orders) if self.dayfirst is None else self.dayfirst
-        return "day first" if day_first else "month first"
-
-
-def _arrow(name: str, dtype: Any, seen: Evidence) -> pa.DataType:
-    if seen.has_missing and np.dtype(dtype).kind != "f":
-        raise ValueError(
-            f"The column {name!r} has missing values, which {dtype} cannot hold. Use a float."
-        )
-    return pa.from_numpy_dtype(np.dtype(dtype))
-
-
-def mostly_numbers(name: str, seen: Evidence) -> str | None:
-    """The warning for a column that a few of its cells have turned into text."""
-    if seen.n_numbers < 0.75 * seen.n_present or "unpadded" in seen.facts or seen.word is None:
-        return None
-    return (
-        f"The column {name!r} is mostly numbers, but is read as text because of {seen.word}. If "
-        f"that marks a missing value, pass na_values=[{seen.word.text[:40]!r}]; if the column is "
-        f"text, pass dtype={{{name!r}: str}}."
-    )
-
-
-def kept_as_text(name: str, markers: Iterable[str]) -> str:
-    """The warning for a column of text that holds what other columns write for a missing value."""
-    listed = sorted(markers)
-    return (
-        f"{listed[0]!r} marks a missing value among this table's numbers or dates, but stays text "
-        f"in the column {name!r}. If it is missing there too, pass na_values={listed}; if it is "
-        f"text, pass dtype={{{name!r}: str}}."
-    )
 
 
 def convert(cells: pa.Array, how: str, kind: pa.DataType) -> pa.Array:

@@ -9,8 +9,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,14 +25,26 @@ from oocml.sources.tables.reader import Part
 from oocml.sources.tables.surveyed import Survey
 from oocml.sources.tables.text import lines
 from oocml.sources.tables.text.cells import Evidence
+from oocml.sources.tables.text.conventions import FileGroups
 from oocml.sources.tables.text.dialect import Dialect, sniff
-from oocml.sources.tables.text.encoding import Encoding
 from oocml.sources.tables.text.lines import Block
 from oocml.sources.tables.text.reader import Arrays, TextReader
+from oocml.sources.tables.text.stray_quotes import cell_of_rows
+from oocml.sources.tables.text.totals import FOOTER_ROWS, Row, total_row
 from oocml.sources.threads import in_threads
 
 DIALECT_OPTIONS = ("sep", "header", "skip_rows", "escape", "quoted")
 _HEAD_BYTES = 128 << 10
+
+
+class _Observed(NamedTuple):
+    """What a block holds."""
+
+    n_rows: int
+    seen: list[Evidence]
+    first: pa.RecordBatch  # its first row, and its last few
+    last: pa.RecordBatch
+    header: int | None  # a row that repeats the header, from 0
 
 
 class Csv(TextReader):
@@ -54,10 +67,13 @@ class Csv(TextReader):
             file = self.files[number]
             head = self._head(file, self._encoding(number))
             given = {name: self.options[name] for name in DIALECT_OPTIONS if name in self.options}
-            self._dialects[number] = sniff(file, head, self.expected, **given)
+            found = sniff(file, head, self.expected, **given)
+            if number:
+                found = replace(found, names=_spelt_as(self.names, found.names))
+            self._dialects[number] = found
         return self._dialects[number]
 
-    def _head(self, file: DataFile, encoding: Encoding) -> bytes:
+    def _head(self, file: DataFile, encoding: str | None) -> bytes:
         head, skipped = b"", self.options.get("skip_rows", 0)
         with closing(lines.blocks(file, encoding, skip_lines=skipped, size=_HEAD_BYTES)) as blocks:
             for block in blocks:
@@ -78,11 +94,13 @@ class Csv(TextReader):
             name for name in unnamed if name == "Unnamed: 0" or name in self.survey.notes["empty"]
         ]
 
-    def _blocks(self, number: int, encoding: Encoding) -> Generator[Block, None, None]:
+    def _blocks(self, number: int) -> Generator[Block, None, None]:
         file, dialect = self.files[number], self._dialect(number)
         size = lines.block_bytes(len(dialect.names))
         cut = partial(dialect.cut, file)
-        return lines.blocks(file, encoding, cut, skip_lines=dialect.skip_lines, size=size)
+        return lines.blocks(
+            file, self._encoding(number), cut, skip_lines=dialect.skip_lines, size=size
+        )
 
     def _cells(self, number: int, block: Block, numbers: Mapping[str, pa.DataType]) -> Arrays:
         """The block's cells as text, with a null for an empty one. Blank rows are left out.
@@ -140,51 +158,116 @@ class Csv(TextReader):
             f"Every row must have the {row.expected_columns} fields of the header, but line "
             f"{block.line_at(start):,} of {self.files[number]} has {row.actual_columns}: "
             f"{row.text[:60]!r}. Correct it; or, if the file was misjudged, pass sep= (found: "
-            f"{self._dialect(number).sep!r}) or skip_rows=."
+            f"{self._dialect(number).sep!r}), skip_rows=, or quoted=False if it quotes nothing."
         )
 
-    def _survey_file(self, number: int, encoding: Encoding) -> tuple[int, dict[str, Evidence]]:
-        def observe(block: Block) -> tuple[int, list[Evidence]]:
-            columns = list(self._cells(number, block, {}).values())
-            return len(columns[0]), list(map(Evidence.of, columns))
+    def _observe(self, number: int, block: Block) -> _Observed:
+        cells = self._cells(number, block, {})
+        columns, rows = list(cells.values()), pa.record_batch(cells)
+        may_span = b'"' in block.data and lines.count_lines(block.data) > len(rows)
+        if may_span and "quoted" not in self.options:
+            self._check_quotes(number, block, columns)
+        seen, last = list(map(Evidence.of, columns)), rows[max(0, len(rows) - FOOTER_ROWS) :]
+        return _Observed(len(rows), seen, rows[:1], last, _header_row(cells))
 
+    def _check_quotes(self, number: int, block: Block, columns: list[pa.Array]) -> None:
+        if cell := cell_of_rows(columns, self._dialect(number).sep):
+            start = re.escape(cell[:200].encode()).replace(b'"', b'"+')
+            found = re.search(rb'"\s*' + start, block.data)
+            raise ValueError(
+                f"A quote in line {block.line_at(found.start() if found else 0):,} of "
+                f"{self.files[number]} opens a cell of {len(cell.splitlines()):,} lines, which "
+                f"look like rows of the table: {cell[:60]!r}. If the file quotes nothing, pass "
+                "quoted=False. If those lines are one cell, pass quoted=True."
+            )
+
+    def _survey_file(self, number: int, survey: Survey) -> dict[str, Evidence]:
+        """Add one file's rows to the survey."""
         names, file = self._dialect(number).names, str(self.files[number])
         n_rows, seen = 0, [Evidence()] * len(names)
-        with closing(self._blocks(number, encoding)) as blocks:
-            for count, found in in_threads(observe, blocks):
-                seen = [old.then(new, n_rows, file) for old, new in zip(seen, found, strict=True)]
-                n_rows += count
-        return n_rows, dict(zip(names, seen, strict=True))
+        ends: list[pa.RecordBatch] = []  # its first row, and the last rows of its last blocks
+        with closing(self._blocks(number)) as blocks:
+            for block in in_threads(partial(self._observe, number), blocks):
+                pairs = zip(seen, block.seen, strict=True)
+                seen = [old.then(new, n_rows, file) for old, new in pairs]
+                if block.header is not None:
+                    survey.notes.setdefault(
+                        "header", f"row {n_rows + block.header + 1:,} of {file}"
+                    )
+                if block.n_rows:
+                    ends = [ends[0] if ends else block.first, *ends[1:][-1:], block.last]
+                n_rows += block.n_rows
+        if n_rows:
+            survey.parts.append(Part(number, n_rows))
+            first, last = _as_rows(ends[:1])[0], _as_rows(ends[1:])[-FOOTER_ROWS:]
+            if total := total_row(first, last, n_rows, seen):
+                raise ValueError(
+                    f"Every row must be an observation, but row {total[0]:,} of {file} holds the "
+                    f"sums of the others: {abridge([cell or '' for cell in total[1]], 5)}. Delete "
+                    "that row."
+                )
+        return dict(zip(names, seen, strict=True))
 
     def _read_through(self) -> Survey:
         for number, file in enumerate(self.files):
             if odd := set(self._dialect(number).names) ^ set(self.names):
                 raise ValueError(
                     f"All files must have the same columns, but {file} and {self.files[0]} differ "
-                    f"in {abridge(sorted(odd), 5)}. Open them apart, and join them with concat."
+                    f"in {abridge(sorted(odd), 5)}. Correct the header; or open them apart, name "
+                    "the columns that they share with X=, and join them with concat."
                 )
-        survey, seen = Survey(notes={"encodings": []}), dict.fromkeys(self.names, Evidence())
+        survey, seen, groups = Survey(), dict.fromkeys(self.names, Evidence()), FileGroups()
         for number in range(len(self.files)):
-            n_rows, found = self._survey_file(number, encoding := self._encoding(number))
+            found = self._survey_file(number, survey)
             seen = {name: evidence.then(found[name]) for name, evidence in seen.items()}
-            survey.notes["encodings"].append(encoding.name)
-            survey.parts += [Part(number, n_rows)] * (n_rows > 0)
+            groups.add(found, self._dialect(number).sep)
         survey.notes["empty"] = [name for name, each in seen.items() if not each.n_present]
-        self._decide(survey, seen, self._dialect(0).sep)
+        self._decide(survey, seen, groups)
+        if where := survey.notes.pop("header", None):
+            for name in seen.keys() - self._asked(self.names).keys():
+                survey.problems[name] = (
+                    f"A file has one header, but {name!r} in {where} repeats it. Delete that row, "
+                    "as na_values would leave it without values; or, if it is data, pass dtype=str."
+                )
         return survey
 
     def _values(self, number: int, block: Block, columns: Mapping[str, Column]) -> Arrays:
         is_as_written = not (self._dialect(number).is_spaced or "na_values" in self.options)
+        hows = self._hows(number)
         numbers = {
             name: column.type
             for name, column in columns.items()
-            if is_as_written and self.survey.notes["how"][name] == "." and not column.has_missing
+            if is_as_written and hows[name] == "." and not column.has_missing
         }
         cells, text = self._cells(number, block, numbers), pa.large_string()
         # Numbers and dates are trimmed as they are converted, and only where they need it.
         return cells | {
             name: _trimmed(cells[name]) for name in columns if columns[name].type == text
         }
+
+
+def _spelt_as(known: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+    """These names, with those that differ from a known one only in case spelt like it."""
+    given, expected = set(names), set(known)
+    lacking = {name.casefold(): name for name in known if name not in given}
+    return tuple(name if name in expected else lacking.pop(name.casefold(), name) for name in names)
+
+
+def _as_rows(batches: Sequence[pa.RecordBatch]) -> list[Row]:
+    return [row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True)]
+
+
+def _header_row(cells: Arrays) -> int | None:
+    """The first row whose cells are the names of their columns, as when files were joined."""
+    named = {name: column for name, column in cells.items() if not name.startswith("Unnamed: ")}
+    if len(named) < 2 or all(map(str.isdecimal, named)):
+        return None
+    is_header = True
+    for name, column in named.items():
+        is_name = pc.equal(pc.utf8_trim(column, " \ufeff"), name)
+        if not (is_header := pc.and_(is_header, is_name)).true_count:
+            return None
+    return int(pc.index(is_header, True).as_py())
 
 
 def _trimmed(cells: pa.Array, missing: Collection[str] = ()) -> pa.Array:

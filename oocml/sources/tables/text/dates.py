@@ -17,7 +17,7 @@ from oocml.sources.tables.text.numbers import all_match
 FACTS = frozenset({"day first", "month first", "one date", "zoned", "local", "microseconds"})
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
-_PATTERN = (
+PATTERN = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<date>\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
     rf"|(?:{_DAY}[-/. ]+{_MONTH}|{_MONTH}[-/ ]{_DAY})[-/, ]+(?:\d{{4}}|\d\d))"
@@ -51,9 +51,9 @@ def facts(cells: pa.Array) -> set[str]:
                 for some in (cells[:4], cells):
                     some.cast(pa.timestamp("us", zone))
                 return set(FACTS - {"local", "zoned"}) | {fact}
-    if not all_match(cells, _PATTERN):
+    if not all_match(cells, PATTERN):
         return set()
-    parts = pc.extract_regex(cells, _PATTERN)
+    parts = pc.extract_regex(cells, PATTERN)
     by_day, by_month = (_days(parts.field("date"), day_first) for day_first in (True, False))
     zones = pc.binary_length(parts.field("zone")).to_numpy()
     holds = {
@@ -67,11 +67,25 @@ def facts(cells: pa.Array) -> set[str]:
     return {fact for fact, is_true in holds.items() if is_true}
 
 
+def fitting(cells: pa.Array) -> dict[str, pa.Array]:
+    """Which cells each fact is true of. All of them match the pattern or are missing."""
+    parts = pc.extract_regex(cells.fill_null("2000-01-01"), PATTERN)
+    is_missing = cells.is_null().to_numpy(zero_copy_only=False)
+    has_zone = pc.binary_length(parts.field("zone")).to_numpy() > 0
+    fits = {
+        "day first": ~np.isnat(_days(parts.field("date"), True)),
+        "month first": ~np.isnat(_days(parts.field("date"), False)),
+        "zoned": has_zone,
+        "local": ~has_zone,
+    }
+    return {fact: pa.array(each, mask=is_missing) for fact, each in fits.items()}
+
+
 def convert(cells: pa.Array, day_first: bool, kind: pa.DataType) -> pa.Array:
     if all_match(cells[:4], _ISO):
         with suppress(pa.ArrowInvalid):
             return cells.cast(kind)
-    parts = pc.extract_regex(cells.fill_null("2000-01-01"), _PATTERN)
+    parts = pc.extract_regex(cells.fill_null("2000-01-01"), PATTERN)
 
     def number(text: pa.Array, width: int = 0) -> Any:
         padded = pc.utf8_lpad(pc.utf8_rpad(text, width, "0"), 1, "0")

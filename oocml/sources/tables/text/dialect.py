@@ -111,7 +111,7 @@ def _width(rows: list[_Row]) -> tuple[int, int]:
     return (count, width) if count and is_usual else (0, 1)
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell) or _DATE.fullmatch(cell))
 
 
@@ -119,9 +119,9 @@ def _heads_numbers(row: _Row, body: list[_Row]) -> bool:
     """Whether it has a word above a column of numbers or dates, as only a header would."""
     for number, cell in enumerate(row.cells[:200]):
         is_missing = cell.casefold() in ("", "na", "nan", "null", "n/a", "?")
-        if not is_missing and not _is_value(cell):
+        if not is_missing and not is_value(cell):
             below = [each.cells[number] for each in body[:20] if number < len(each.cells)]
-            if 2 * sum(map(_is_value, below)) > sum(map(bool, below)):
+            if 2 * sum(map(is_value, below)) > sum(map(bool, below)):
                 return True
     return False
 
@@ -130,7 +130,7 @@ def _first_of_table(rows: list[_Row], width: int) -> int:
     """The number of the first row under any title."""
     reach = max((row.reach for row in rows[1:] if len(row.cells) == width), default=width)
     for number, row in enumerate(rows[:_MOST_TITLE_ROWS] if width > 1 else ()):
-        is_lone = row.reach == 1 and (len(row.cells) != width or not _is_value(row.cells[0]))
+        is_lone = row.reach == 1 and (len(row.cells) != width or not is_value(row.cells[0]))
         is_note = is_lone or (row.cells[0].startswith("#") and len(row.cells) != width)
         if is_note and number + 1 < len(rows) and (reach > 1 or len(row.cells) != width):
             continue
@@ -139,7 +139,7 @@ def _first_of_table(rows: list[_Row], width: int) -> int:
         # A row of another width is a title only if a header plainly follows.
         later = range(number + 1, min(len(rows), _MOST_TITLE_ROWS))
         first = next((n for n in later if reach <= rows[n].reach <= width), None)
-        if first is None or any(map(_is_value, rows[first].cells)):
+        if first is None or any(map(is_value, rows[first].cells)):
             return number
         is_apart = rows[first].last_line > rows[first - 1].last_line + 1
         return first if is_apart or _heads_numbers(rows[first], rows[first + 1 :]) else number
@@ -147,8 +147,8 @@ def _first_of_table(rows: list[_Row], width: int) -> int:
 
 
 def _is_header(file: DataFile, row: _Row, body: list[_Row], wanted: Collection[str]) -> bool:
-    values = [cell for cell in row.cells if _is_value(cell)]
-    words = {cell.casefold() for cell in row.cells if not _is_value(cell)}
+    values = [cell for cell in row.cells if is_value(cell)]
+    words = {cell.casefold() for cell in row.cells if not is_value(cell)}
     if not values or not body or words & set(wanted) or _heads_numbers(row, body):
         return True
     if len(values) > 1 and values == list(map(str, range(len(values)))):  # as pandas numbers them

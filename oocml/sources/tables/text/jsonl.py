@@ -8,6 +8,7 @@ from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from oocml.sources.tables.reader import Part
 from oocml.sources.tables.surveyed import Survey
 from oocml.sources.tables.text import lines, numbers
 from oocml.sources.tables.text.cells import Evidence
-from oocml.sources.tables.text.encoding import Encoding
+from oocml.sources.tables.text.conventions import FileGroups
 from oocml.sources.tables.text.lines import Block
 from oocml.sources.tables.text.reader import Arrays, TextReader
 from oocml.sources.threads import in_threads
@@ -30,6 +31,40 @@ MOST_DEPTH = 32
 _MOST_CELLS_A_BYTE = 20  # rows times distinct keys, against the size of the text
 _STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*"')
 _NO_OBJECT = re.compile(rb"\n[ \t]*+[^{\s]")
+# How pandas and web services put a table into one object; and any object that might hold one.
+_TABLE = re.compile(
+    rb'\A\s*\{\s*"[^"]*":\s*\{\s*"\d+":|"(data|records|rows|results)":\s*\[\s*[\[{]'
+)
+_MAY_BE_TABLE = re.compile(rb'\A\s*\{\s*"[^"]*"\s*:\s*[\[{]|"\s*:\s*\[\s*[\[{]')
+_CONVERT = (
+    "Convert a JSON document to JSON Lines, as with jq -c '.[]' for an array, jq -c '.data[]' for "
+    "one under a key, or pandas' to_json(path, orient='records', lines=True)."
+)
+
+
+def _check_not_document(file: DataFile, text: bytes, is_whole: bool, is_alone: bool) -> None:
+    """`text` is the start of a file, or all of it. A document on one line would be one row."""
+    text, hint = text.strip(), ""
+    if text.startswith(b"["):
+        what = "a JSON array"
+    elif re.match(rb"\{\s*[\r\n]", text):
+        what = "a JSON document over several lines"
+    elif not is_whole or b"\n" in text or b"\r" in text:
+        return
+    elif _TABLE.search(text):
+        what = "one JSON document that holds a table"
+    elif (
+        is_alone
+        and not re.search(r"(?i)\.(jsonl|ndjson)", file.name)
+        and _MAY_BE_TABLE.search(text)
+    ):
+        what, hint = "one JSON document", " If it is a single row, give it the suffix .jsonl."
+    else:
+        return
+    raise ValueError(
+        f"JSON Lines has an object for each row, on a line of its own, but {file} is {what}. "
+        f"{_CONVERT}{hint}"
+    )
 
 
 def _check_limits(file: DataFile, block: Block) -> None:
@@ -104,7 +139,7 @@ def _parse_slowly(file: DataFile, block: Block) -> tuple[Arrays, set[str]]:
                 raise ValueError(
                     f"Each line must hold one JSON object, but line {number:,} of {file} does not "
                     f"({getattr(error, 'msg', error)}): {line[:60].decode(errors='replace')!r}. "
-                    "Correct it; or convert a JSON document to lines, as with jq -c '.[]'."
+                    "Correct it."
                 ) from None
     columns, mixed = {}, set()
     for name in dict.fromkeys(name for row in rows.values() for name in row) or [""]:
@@ -145,12 +180,23 @@ def _evidence(array: pa.Array) -> Evidence:
 class JsonLines(TextReader):
     @cached_property
     def first_names(self) -> list[str]:
-        with closing(lines.blocks(self.files[0], self._encoding(0), size=64 << 10)) as blocks:
+        with closing(self._blocks(0, 64 << 10)) as blocks:
             return list(_parse(self.files[0], next(blocks, Block(b"\n", 1)))[0])
 
-    def _blocks(self, number: int, encoding: Encoding) -> Generator[Block, None, None]:
-        size = min(2 << 20, lines.block_bytes(len(self.first_names)))
-        return lines.blocks(self.files[number], encoding, size=size)
+    def _blocks(self, number: int, size: int = 0) -> Generator[Block, None, None]:
+        file, size = (
+            self.files[number],
+            size or min(2 << 20, lines.block_bytes(len(self.first_names))),
+        )
+        remedy = f"It may be a JSON array or another whole document. {_CONVERT}"
+        found = lines.blocks(file, self._encoding(number), size=size, if_too_long=remedy)
+        with closing(found):
+            start = list(islice(found, 2))
+            if not self.has_header():
+                text = b"".join(block.data for block in start)
+                _check_not_document(file, text, len(start) < 2, len(self.files) == 1)
+            yield from start
+            yield from found
 
     def _columns(self, file: DataFile, block: Block) -> tuple[Arrays, set[str]]:
         columns, mixed = _parse(file, block)
@@ -161,14 +207,14 @@ class JsonLines(TextReader):
                     columns[name] = pc.if_else(is_missing, None, array)
         return columns, mixed
 
-    def _survey_file(self, number: int, encoding: Encoding) -> tuple[int, _Seen]:
+    def _survey_file(self, number: int) -> tuple[int, _Seen]:
         def observe(block: Block) -> tuple[int, _Seen]:
             columns, mixed = self._columns(file, block)
             where = f"the lines from {block.line:,} of {file}"
             return len(next(iter(columns.values()))), _Seen.of(columns, mixed, where)
 
         file, n_rows, seen = self.files[number], 0, _Seen()
-        with closing(self._blocks(number, encoding)) as blocks:
+        with closing(self._blocks(number)) as blocks:
             for count, found in in_threads(observe, blocks):
                 if count:
                     seen.extend(found, n_rows, str(file))
@@ -176,46 +222,42 @@ class JsonLines(TextReader):
         return n_rows, seen
 
     def _read_through(self) -> Survey:
-        seen, parts, encodings = _Seen(), [], []
+        seen, parts, groups = _Seen(), [], FileGroups()
         for number, file in enumerate(self.files):
-            n_rows, found = self._survey_file(number, encoding := self._encoding(number))
-            encodings.append(encoding.name)
+            n_rows, found = self._survey_file(number)
+            groups.add(found.cells)
             if n_rows:
                 seen.extend(found, 0, str(file))
                 parts.append(Part(number, n_rows))
         if not parts:
             raise ValueError(f"{self.files[0]} is empty: it has no line of JSON. Write it again.")
-        survey = replace(seen.nested, parts=parts, notes={"encodings": encodings})
+        survey = replace(seen.nested, parts=parts, notes={})
         survey.columns.pop("", None)
-        cells, dtypes = {}, self.trained.types | self._dtypes(list(survey.columns))
+        cells = {}
         for name, column in survey.columns.items():
             evidence = seen.cells[name]
-            if column.type != pa.null():
-                if evidence.n_present:
-                    survey.problems[name] = (
-                        f"A column has one type, but {name!r} in {self.files[0]} holds "
-                        f"{column.type} and also {evidence.word or 'single numbers'}. Write it "
-                        "with one type, or leave it out by naming the columns of X."
-                    )
-            elif name in seen.typed or name in dtypes or not seen.cells[name].nbytes:
+            if column.type == pa.null():
                 cells[name] = evidence
-            else:  # what is in quotes throughout is text, if it is no date
-                facts = evidence.facts if evidence.n_present else frozenset()
-                facts -= (numbers.FACTS - {"unpadded"}) | {"truth"}
-                cells[name] = replace(evidence, facts=facts, n_numbers=0, n_present=1)
-        self._decide(survey, cells)
-        for name in seen.typed & cells.keys() - dtypes.keys():
-            if survey.notes["how"][name] == "text" and (word := cells[name].word):
-                survey.notes["warn"][name] = (
-                    f"The column {name!r} mixes types, and is read as text because of {word}. If "
-                    f"that marks a missing value, pass na_values=; if not, dtype={ {name: 'str'} }."
+            elif evidence.n_present:
+                survey.problems[name] = (
+                    f"A column has one type, but {name!r} in {self.files[0]} holds "
+                    f"{column.type} and also {evidence.word or 'single numbers'}. Write it "
+                    "with one type, or leave it out by naming the columns of X."
                 )
-        for name in cells.keys() - seen.typed - dtypes.keys():
-            if seen.cells[name].n_present and seen.cells[name].facts >= {"real.", "unpadded"}:
-                survey.notes["warn"][name] = (
-                    f"The column {name!r} holds numbers in quotes, and is read as text. Pass "
-                    f"dtype={ {name: 'float64'} } for numbers, or dtype={ {name: 'str'} }."
+        settled = self.trained.types | self._dtypes(list(survey.columns))
+        unsettled = {name: each for name, each in cells.items() if name not in settled}
+        quoted = {name: each for name, each in unsettled.items() if name not in seen.typed}
+        self._decide(survey, cells, groups, [name for name in quoted if _is_text(quoted[name])])
+        for name, evidence in unsettled.items():
+            is_text = survey.notes["how"][name] == "text"
+            if name not in quoted and is_text and (evidence.word or evidence.n_dates):
+                survey.problems.setdefault(name, _mixed_types(name, evidence))
+            elif name in quoted and _are_numbers(evidence) and not _is_text(evidence):
+                survey.problems[name] = (
+                    f"The column {name!r} of {self.files[0]} holds numbers in quotes. Pass "
+                    f"dtype={{{name!r}: float}} for numbers, or dtype={{{name!r}: str}} for text."
                 )
+        survey.problems |= _respelt_keys(unsettled, sum(part.n_rows for part in parts))
         return survey
 
     def _values(self, number: int, block: Block, columns: Mapping[str, Column]) -> Arrays:
@@ -227,6 +269,38 @@ class JsonLines(TextReader):
             elif not is_number(found[name].type) or columns[name].type == pa.large_string():
                 found[name] = found[name].cast(pa.string())
         return found
+
+
+def _are_numbers(seen: Evidence) -> bool:
+    return bool(seen.n_present and seen.facts & {"real.", "real,"} and "unpadded" in seen.facts)
+
+
+def _is_text(quoted: Evidence) -> bool:
+    """Whether strings that might be converted are words, or ids that a number would round."""
+    if not quoted.n_present:
+        return bool(quoted.nbytes)
+    return "truth" in quoted.facts or ("whole." in quoted.facts and "small" not in quoted.facts)
+
+
+def _mixed_types(name: str, seen: Evidence) -> str:
+    where = f": see {seen.word}" if seen.word else ""
+    return (
+        f"A column has one type, but {name!r} mixes several{where}. If a word marks "
+        f"a missing value, pass na_values=. If the column is text, pass dtype={{{name!r}: str}}."
+    )
+
+
+def _respelt_keys(columns: Mapping[str, Evidence], n_rows: int) -> dict[str, str]:
+    """The problems of keys that differ only in case, and that may never be in one row."""
+    problems, first_spelling = {}, dict[str, str]()
+    for name, seen in columns.items():
+        other = first_spelling.setdefault(name.strip().casefold(), name)
+        if other != name and seen.n_present + columns[other].n_present <= n_rows:
+            problems[name] = problems[other] = (
+                f"A key has one spelling, but some rows have {other!r} and some {name!r}. Write "
+                "them alike; or, if they are two columns, give both a dtype."
+            )
+    return problems
 
 
 class _Seen:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 import re
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -13,7 +14,6 @@ import numpy as np
 
 from oocml.sources.filesystem.compression import decompressed
 from oocml.sources.filesystem.files import DataFile
-from oocml.sources.tables.text.encoding import SAMPLE_BYTES, Encoding, detect
 
 MOST_RECORD_BYTES = 64 << 20
 
@@ -46,11 +46,12 @@ def block_bytes(n_columns: int) -> int:
 
 def blocks(
     file: DataFile,
-    encoding: Encoding,
+    encoding: str | None,
     cut: Callable[[Block, bool], int] = last_line_end,
     *,
     skip_lines: int = 0,
     size: int,
+    if_too_long: str = "Look there for a quote that is never closed.",
 ) -> Generator[Block, None, None]:
     """`cut` says where the last whole record of some text ends."""
     rest, line = b"", 1
@@ -76,26 +77,23 @@ def blocks(
             if len(rest) > MOST_RECORD_BYTES:
                 raise ValueError(
                     f"A row has at most {MOST_RECORD_BYTES >> 20} MiB, but the one at line "
-                    f"{line:,} of {file} is longer. Look there for a quote that is never closed."
+                    f"{line:,} of {file} is longer. {if_too_long}"
                 )
 
 
 def _pieces(
-    file: DataFile, encoding: Encoding, size: int
+    file: DataFile, encoding: str | None, size: int
 ) -> Generator[tuple[bytes, bool], None, None]:
     """The text, and whether it ends here. No piece ends between a CR and its LF."""
-    decoder, line, carried = codecs.getincrementaldecoder(encoding.name or "utf-8")(), 1, b""
     with decompressed(file) as stream:
-        raw, is_first = stream.read(size), True
+        raw, is_first, line, carried = stream.read(size), True, 1, b""
+        # Despite its module, this tells the forms of Unicode apart in any text.
+        encoding = codecs.lookup(encoding or json.detect_encoding(raw)).name.removesuffix("-sig")
+        decoder = codecs.getincrementaldecoder(encoding)()
         while raw:
-            if not encoding.name and (not raw.isascii() or (is_first and 0 in raw)):
-                start = int(np.argmax(np.frombuffer(raw, np.uint8) > 127)) * (0 not in raw)
-                raw += stream.read(SAMPLE_BYTES + 4)
-                encoding.name = detect(raw[max(0, start - 1024) :])
-                decoder = codecs.getincrementaldecoder(encoding.name)()
             following, piece = stream.read(size), raw
-            is_utf8 = codecs.lookup(encoding.name or "utf-8").name == "utf-8"
-            if not (is_utf8 and raw.isascii() and not decoder.getstate()[0]):
+            is_ascii = raw.isascii() and not decoder.getstate()[0]
+            if encoding != "utf-8" or not (is_ascii or 0 in raw):  # zeros are refused below
                 try:
                     piece = decoder.decode(raw, not following).encode()
                 except UnicodeError as error:
@@ -113,10 +111,11 @@ def _pieces(
             raw, is_first, line = following, False, line + count_lines(piece)
 
 
-def _undecodable(file: DataFile, encoding: Encoding, error: Any, line: int) -> ValueError:
+def _undecodable(file: DataFile, encoding: str, error: Any, line: int) -> ValueError:
     data, start = getattr(error, "object", b""), getattr(error, "start", 0)
     return ValueError(
-        f"Line {Block(data, line).line_at(start):,} of {file} is not {encoding.name}: it holds "
-        f"{data[max(0, start - 10) : start + 10]!r}. Name its encoding, as in encoding='cp1251', "
-        "or write the file again if it is corrupt."
+        f"Line {Block(data, line).line_at(start):,} of {file} is not {encoding}: it holds "
+        f"{data[max(0, start - 10) : start + 10]!r}. Name the file's encoding: Excel on Windows "
+        "writes encoding='cp1252' in Western Europe and the Americas, 'cp1250' in Central Europe "
+        "and 'cp1251' for Cyrillic. If only that line is damaged, correct it."
     )

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from oocml.sources.tables.columns import EXACT_IN_FLOAT
 
@@ -30,10 +32,21 @@ def _pattern(mark: str, is_whole: bool) -> str:
     return rf"^[-+−]?{digits if is_whole else real}$"
 
 
-ANY_NUMBER = f"{_pattern('.', False)}|{_pattern(',', False)}"
-
-
+REAL = {mark: _pattern(mark, False) for mark in ".,"}
 _GROUPED = re.compile(rb"[-+]?[0-9]+(\.[0-9]{3})*([eE][-+]?[0-9]+)?")
+
+
+class Sum(NamedTuple):
+    total: float
+    n_nonzero: int
+
+    @classmethod
+    def of(cls, values: NDArray[np.float64]) -> Sum:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return cls(float(values.sum()), int(np.count_nonzero(values)))
+
+    def plus(self, other: Sum) -> Sum:
+        return Sum(self.total + other.total, self.n_nonzero + other.n_nonzero)
 
 
 def all_match(cells: pa.Array, pattern: str) -> bool:
@@ -62,15 +75,19 @@ def currency_facts(cells: pa.Array) -> frozenset[str]:
     return CURRENCIES if not found else frozenset(found if len(found) == 1 else ())
 
 
-def plain_facts(cells: pa.Array) -> set[str] | None:
-    """The facts of cells as programs write them, found quickly; None for any others."""
-    _, offsets, data = cells.buffers()
-    edges = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+def plain_values(cells: pa.Array) -> NDArray[np.float64] | None:
+    """The values of cells as programs write them, found quickly; None for any others."""
     try:
         float(cells[0].as_py())  # a cast is slow to fail
-        values = pc.call_function("cast", [cells], _TO_FLOAT).to_numpy()
+        return np.asarray(pc.call_function("cast", [cells], _TO_FLOAT).to_numpy())
     except ValueError:
         return None
+
+
+def plain_facts(cells: pa.Array, values: NDArray[np.float64]) -> set[str] | None:
+    """The facts of cells with these `plain_values`, unless they need a closer look."""
+    _, offsets, data = cells.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
     text = np.frombuffer(data, np.uint8)
     starts = edges[:-1] + (text[edges[:-1]] < ord("."))  # after any sign
     zeros = starts[(text[starts] == ord("0")) & (starts + 1 < edges[1:])]
@@ -86,7 +103,7 @@ def plain_facts(cells: pa.Array) -> set[str] | None:
     # With a decimal comma, points would stand between thousands. A few cells rule that out.
     ends = edges[:9].tolist()
     may_be_grouped = all(_GROUPED.fullmatch(data[a:b]) for a, b in pairwise(ends))
-    if not np.isfinite(largest) or (may_be_grouped and all_match(cells, _pattern(",", False))):
+    if not np.isfinite(largest) or (may_be_grouped and all_match(cells, REAL[","])):
         return None
     return facts
 

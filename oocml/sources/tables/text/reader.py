@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import codecs
 import copy
-import warnings
 from abc import abstractmethod
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -22,15 +21,9 @@ from oocml.sources.tables.columns import Column
 from oocml.sources.tables.reader import Part
 from oocml.sources.tables.roles import find_name
 from oocml.sources.tables.surveyed import Survey, Surveyed
-from oocml.sources.tables.text.cells import (
-    WIDTHS,
-    Conventions,
-    Evidence,
-    convert,
-    kept_as_text,
-    mostly_numbers,
-)
-from oocml.sources.tables.text.encoding import Encoding
+from oocml.sources.tables.text.cells import WIDTHS, Evidence, convert
+from oocml.sources.tables.text.conventions import Conventions, FileGroups
+from oocml.sources.tables.text.doubts import doubt
 from oocml.sources.tables.text.lines import Block
 from oocml.sources.tables.text.training_types import (
     CATEGORIES,
@@ -119,10 +112,16 @@ class TextReader(Surveyed):
             reader.options["na_values"] = sorted({*own.na_values, *trained.na_values})
         return reader
 
-    def _encoding(self, number: int) -> Encoding:
-        """That of one file: as the survey found it, or else as it was given."""
-        found = self.survey.notes["encodings"][number] if self.has_header() else None
-        return Encoding(found or self.options.get("encoding"))
+    def _encoding(self, number: int) -> str | None:
+        """A view that an earlier release pickled keeps the encodings that were found then."""
+        found = self.survey.notes.get("encodings") if self.has_header() else None
+        return (found and found[number]) or self.options.get("encoding")
+
+    def _hows(self, number: int) -> Any:
+        """How `convert` reads each column of one file."""
+        notes = self.survey.notes
+        is_shared = "how by group" not in notes
+        return notes["how"] if is_shared else notes["how by group"][notes["groups"][number]]
 
     def _dtypes(self, names: Sequence[str]) -> dict[str, str]:
         """How to parse the columns that have a dtype. Categories are parsed as text."""
@@ -137,55 +136,53 @@ class TextReader(Surveyed):
             find_name(name, names, "dtype", self.files[0]): each for name, each in dtype.items()
         }
 
-    def _decide(self, survey: Survey, seen: Mapping[str, Evidence], sep: str = ",") -> None:
-        """Give these columns of text cells their types."""
-        conventions = Conventions(self.options.get("decimal"), self.options.get("dayfirst"), sep)
-        dtypes = self._dtypes(list({**survey.columns, **seen}))
+    def _decide(
+        self,
+        survey: Survey,
+        seen: Mapping[str, Evidence],
+        groups: FileGroups,
+        text: Collection[str] = (),
+    ) -> None:
+        """Give these columns of text cells their types. Those in `text` have nothing else."""
         trained, notes = self.trained, survey.notes
-        known = {
-            name: "str" for name, kind in trained.types.items() if family(kind) == TEXT
-        } | dtypes
-        conventions.learn(each for name, each in seen.items() if known.get(name) != "str")
-        conventions.decimal = conventions.decimal or trained.decimal
-        hows: dict[str, str] = {}
-        notes |= {
-            "how": hows,
-            "warn": {},
-            "digits": {},
-            "dayfirst": {},
-            "decimal": conventions.decimal,
-        }
-        for name, evidence in seen.items():
+        dtypes = dict.fromkeys(text, "str") | self._dtypes(list({**survey.columns, **seen}))
+        known = {name: "str" for name, kind in trained.types.items() if family(kind) == TEXT}
+        known |= dtypes
+        given = Conventions(self.options.get("decimal"), self.options.get("dayfirst"))
+        unread = {name for name, kind in known.items() if kind == "str"}
+        conventions = groups.conventions(given, seen, unread)
+        marks = {each.decimal or trained.decimal for each in conventions} - {None}
+        conventions = [replace(c, decimal=c.decimal or trained.decimal) for c in conventions]
+        is_shared = all(each == conventions[0] for each in conventions)
+        parts = list(zip([seen] if is_shared else groups.seen.values(), conventions, strict=False))
+        hows: list[dict[str, str]] = [{} for _ in parts]
+        notes |= {"how": hows[0], "digits": {}, "dayfirst": {}}
+        notes["decimal"] = marks.pop() if len(marks) == 1 else None
+        if not is_shared:
+            notes |= {"how by group": hows, "groups": groups.of_file}
+        for name, whole in seen.items():
             try:
-                survey.columns[name], hows[name] = (
-                    conventions.decide(name, evidence, dtypes[name])
-                    if name in dtypes
-                    else trained.decide(name, evidence, conventions)
-                )
+                survey.columns[name], found = _read_as(name, whole, parts, dtypes, trained)
             except ValueError as error:
-                survey.columns[name], hows[name] = conventions.decide(name, evidence, "str")
+                survey.columns[name], found = _read_as(name, whole, parts, {name: "str"}, trained)
                 survey.problems[name] = str(error)
-            if hows[name].endswith("first") and "one date" not in evidence.facts:
-                notes["dayfirst"][name] = hows[name] == "day first"
-            if hows[name] == "text" and "unpadded" not in evidence.facts:
-                for fact in evidence.facts & WIDTHS.keys():
+            for of_group, how in zip(hows, found, strict=True):
+                of_group[name] = how
+            if len(set(found)) == 1 and found[0].endswith("first"):
+                if "one date" not in whole.facts:
+                    notes["dayfirst"][name] = found[0] == "day first"
+            elif found[0] == "text" and "unpadded" not in whole.facts:
+                for fact in whole.facts & WIDTHS.keys():
                     notes["digits"][name] = WIDTHS[fact]
-            if (
-                hows[name] == "text"
-                and name not in known
-                and (message := mostly_numbers(name, evidence))
-            ):
-                notes["warn"][name] = message
-        typed = [each for name, each in seen.items() if hows[name] != "text" and each.n_present]
+        typed = [each for name, each in seen.items() if hows[0][name] != "text" and each.n_present]
         in_use = frozenset[str]().union(*(each.markers for each in typed))
-        notes["markers"] = {
-            name: kept_as_text(name, each.markers & in_use)
-            for name, each in seen.items()
-            if hows[name] == "text" and name not in known and each.markers & in_use
-        }
+        for name, whole in seen.items():
+            is_open = hows[0][name] == "text" and name not in known
+            if is_open and (problem := doubt(name, whole, in_use)):
+                survey.problems.setdefault(name, problem)
 
     @abstractmethod
-    def _blocks(self, number: int, encoding: Encoding) -> Generator[Block, None, None]:
+    def _blocks(self, number: int) -> Generator[Block, None, None]:
         """The whole records of one file."""
 
     @abstractmethod
@@ -195,14 +192,14 @@ class TextReader(Surveyed):
     def stream(
         self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
-        with closing(self._blocks(part.file, self._encoding(part.file))) as blocks:
+        with closing(self._blocks(part.file)) as blocks:
             # A reader that may stop half-way, as one without a spool does, must hold no threads.
             yield from (in_threads if spool else map)(partial(self._typed, part, columns), blocks)
 
     def _typed(self, part: Part, columns: Mapping[str, Column], block: Block) -> pa.RecordBatch:
         """Those of a block's columns that are wanted; or any one, to tell the number of rows."""
         found = self._values(part.file, block, columns)
-        typed, hows = {}, self.survey.notes["how"]
+        typed, hows = {}, self._hows(part.file)
         for name, column in columns.items():
             if name in hows and name in found and found[name].type == pa.string():
                 try:
@@ -217,19 +214,30 @@ class TextReader(Surveyed):
                 typed[name] = found[name].cast(column.type, safe=False) if rounds else found[name]
         return pa.record_batch(typed or {"": next(iter(found.values()))})
 
-    def describe(self, names: Sequence[str]) -> dict[str, Column]:
-        columns = super().describe(names)
-        encodings = self.survey.notes["encodings"]
-        if "cp1252" in encodings and "encoding" not in self.options:
-            warnings.warn(
-                f"{self.files[encodings.index('cp1252')]} is not Unicode, and is read as cp1252 "
-                "(Windows-1252), which other old encodings resemble. If that is right, pass "
-                "encoding='cp1252'; if not, name its own, as in encoding='cp1250'.",
-                stacklevel=2,
-            )
-        for kind in ("warn", "markers"):
-            notes = self.survey.notes.get(kind, {})
-            if messages := [notes[name] for name in names if name in notes]:
-                others = f" So it is with {len(messages) - 1:,} more columns." * (len(messages) > 1)
-                warnings.warn(messages[0] + others, stacklevel=2)
-        return columns
+
+def _read_as(
+    name: str,
+    whole: Evidence,
+    parts: Sequence[tuple[Mapping[str, Evidence], Conventions]],
+    dtypes: Mapping[str, str],
+    trained: TrainingTypes,
+) -> tuple[Column, list[str]]:
+    """A column's type, and how it is read in each group of files that share their conventions."""
+
+    def decide(seen: Evidence, conventions: Conventions) -> tuple[Column, str]:
+        if name in dtypes:
+            return conventions.decide(name, seen, dtypes[name])
+        return trained.decide(name, seen, conventions)
+
+    found = {
+        number: decide(replace(seen[name], has_missing=whole.has_missing), conventions)
+        for number, (seen, conventions) in enumerate(parts)
+        if name in seen and seen[name].n_present
+    } or {0: decide(whole, parts[0][1])}
+    columns, hows = zip(*found.values(), strict=True)
+    kinds = {"bool" if c.type == pa.bool_() else family(type_name(c)) for c in columns}
+    if len(kinds) > 1:
+        found = {0: parts[0][1].decide(name, whole, "str")}
+        columns, hows = zip(*found.values(), strict=True)
+    column = reduce(Column.join, columns)
+    return column, [found[n][1] if n in found else hows[0] for n in range(len(parts))]

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from oocml.sources.tables.columns import Column, is_number
-from oocml.sources.tables.text.cells import Conventions, Evidence
+from oocml.sources.tables.text.cells import Evidence
+from oocml.sources.tables.text.conventions import Conventions
 
 TEXT, CATEGORIES, TRUTH = "text", "categories", "true or false"
 DATES, ZONED_DATES, NUMBERS = "dates without a time zone", "dates with a time zone", "numbers"
