@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     from oocml.sources.staging.levels import Levels
 
-VERSION = 2
+VERSION = 3
 _POINTER = np.dtype([("offset", "i8"), ("size", "i4"), ("place", "i4")])
 _BLOCK_BYTES = 32 << 10
 _BLOCKS_AT_ONCE = 128

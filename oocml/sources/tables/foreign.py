@@ -14,7 +14,7 @@ from oocml.sources.base import Source
 from oocml.sources.inputs import files_of_query
 from oocml.sources.libraries import is_dask, is_foreign_column, is_from, is_held_table
 from oocml.sources.staging import scratch
-from oocml.sources.tables.columns import check_distinct, is_list, plain_type
+from oocml.sources.tables.columns import check_distinct, check_no_objects, is_list, plain_type
 from oocml.sources.tables.held import HeldColumns
 from oocml.sources.tables.reader import index_columns, small_batches
 from oocml.sources.tables.roles import assign
@@ -34,11 +34,13 @@ def open_foreign(data: Any, roles: Mapping[str, Any], folder: Path | None) -> di
         return _held(data, data.data, roles, order, hidden)
     if is_held_table(data):
         return _held(data, as_arrow(data), roles)
+    check_no_objects(data)
     return _staged(data, roles, scratch.choose(folder))
 
 
 def as_arrow(data: Any) -> Any:
     """A table or a column in memory, which shares its buffers if it can."""
+    check_no_objects(data)
     if isinstance(data, pa.Table | pa.ChunkedArray):
         return data
     return pa.chunked_array(data) if is_foreign_column(data) else pa.table(data)

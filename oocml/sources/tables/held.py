@@ -69,7 +69,8 @@ class HeldColumns(Source):
         records, loose = np.empty(len(rows), form.record), []
         for number, places, within in deal(self._edges, stored):
             whole = self._batches[number]
-            arrays = [_take(array, within) for array in whole.columns]
+            columns = zip(whole.columns, form.columns.values(), strict=True)
+            arrays = [_take(array, within).cast(column.type) for array, column in columns]
             batch = pa.record_batch(arrays, whole.schema.names)
             records[places[0] : places[-1] + 1] = form.pack(batch)
             loose.append(batch.select(form.loose.names))
