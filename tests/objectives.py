@@ -1,9 +1,8 @@
 """scikit-learn's objectives, written from its documentation and without oocml."""
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, xlogy
 from sklearn.linear_model import ElasticNet, LogisticRegression, RidgeClassifier
-from sklearn.metrics import mean_tweedie_deviance
 from sklearn.svm import LinearSVC
 
 
@@ -51,9 +50,19 @@ def squared_hinge(model, X, y, weights):
 
 def deviance(model, X, y, weights):
     power = {"Poisson": 1, "GammaRe": 2}.get(type(model).__name__[:7]) or model.power
-    is_identity = power == 0 and model.link != "log"
-    mean = raw(model, X)[:, 0] if is_identity else np.exp(raw(model, X)[:, 0])
-    loss = mean_tweedie_deviance(y, mean, power=power, sample_weight=weights) / 2
+    scores = raw(model, X)[:, 0]
+    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+        if power == 0:
+            losses = (y - (np.exp(scores) if model.link == "log" else scores)) ** 2 / 2
+        elif power == 1:
+            losses = xlogy(y, y) - y * scores - y + np.exp(scores)
+        elif power == 2:
+            losses = scores - np.log(y) + y * np.exp(-scores) - 1
+        else:
+            high, low = 2 - power, 1 - power
+            cross = np.where(y == 0, 0, y * np.exp(low * scores))
+            losses = y**high / (high * low) - cross / low + np.exp(high * scores) / high
+    loss = np.average(losses, weights=weights)
     return loss + model.alpha * elastic_net(model.coef_, getattr(model, "l1_ratio", 0))
 
 

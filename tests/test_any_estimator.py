@@ -1,5 +1,6 @@
 """Estimators without a streamed fit: in memory, forests, `Subsampled`, and the refusals."""
 
+import pickle
 import re
 import warnings
 from contextlib import suppress
@@ -26,6 +27,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import all_estimators, get_tags
 
 import oocml
+from oocml.sklearn_private.versions import IS_BEFORE_1_10
 from tests.doubles import Recording, blobs
 
 X, y = blobs(600, 6)
@@ -254,6 +256,36 @@ def test_a_forest_with_max_samples_equals_its_fit(model, form, max_samples):
     assert ours.get_params() == model.get_params()
     assert result.passes <= 2 * 3
     assert result.steps["fit"].tolist() == ["sampled"]
+
+
+@pytest.mark.skipif(IS_BEFORE_1_10, reason="forests take categories from scikit-learn 1.10 on")
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_forest_with_categories_equals_its_fit(as_text):
+    random = np.random.default_rng(0)
+    levels = np.sort(random.zipf(1.5, 6000) % 40)  # the first rows show only one
+    table = pd.DataFrame({"noise": random.normal(size=6000), "level": levels})
+    table.loc[::9, "noise"] = np.nan
+    table["level"] = table["level"].map("level {}".format) if as_text else table["level"]
+    labels = (levels % 3 == 0) ^ (random.random(6000) < 0.05)
+    model = ensemble.RandomForestClassifier(
+        4, max_samples=0.05, categorical_features=["level"], random_state=0
+    )
+    fitted = oocml.Incremental(model).fit(oocml.DataLoader((table, labels), memory="100kB"))
+    assert fitted.steps_["fit"].tolist() == ["sampled"]
+    expected = model.fit(table, labels).predict_proba(table)
+    assert_array_equal(fitted.estimator_.predict_proba(table), expected)
+
+
+def test_a_fitted_model_holds_no_subsampled():
+    sampled = oocml.Subsampled(QuantileTransformer(n_quantiles=9), n_rows=99)
+    last = ensemble.VotingClassifier([("svm", oocml.Subsampled(SVC(), n_rows=200))])
+    model = make_pipeline(make_column_transformer((sampled, [0, 1]), remainder="passthrough"), last)
+    search = oocml.GridSearchCV(model, {"votingclassifier__svm__n_rows": [200]}, cv=2).fit(X, y)
+    for plain in (oocml.Incremental(model).fit(X, y).estimator_, search.best_estimator_):
+        assert b"oocml" not in pickle.dumps(plain)
+        assert plain[-1].estimators_[0].shape_fit_[0] == 200
+        assert plain.score(X, y) > 0.6
+    assert model[0].transformers[0][1] is sampled
 
 
 def test_a_sample_is_stratified_seeded_and_from_the_training_rows():

@@ -169,6 +169,9 @@ def test_a_loader_stages_in_its_own_scratch(tmp_path):
 def test_predictions_for_a_query_need_a_column_to_be_matched_by(library):
     query = QUERIES[library](NUMBERS)
     model = oocml.Incremental(GaussianNB()).fit(NUMBERS, "label")
+    if library == "lazy":  # a plan that keeps the order of its rows needs none
+        assert model.predict(query.filter(pl.col("a").is_not_null())).shape == (len(NUMBERS),)
+        query = query.group_by("a").agg(pl.col("label").max())
     for call in (
         lambda: model.predict(query),
         lambda: model.predict_proba(oocml.DataLoader(query), keep=[]),

@@ -1,11 +1,12 @@
 """Models that reach the minimum of scikit-learn's objective, against scikit-learn in memory."""
 
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.base import clone, is_classifier
@@ -29,7 +30,7 @@ from sklearn.svm import LinearSVC
 import oocml
 from oocml.learners.models.exact.products import FoldProducts
 from oocml.learners.registry import BY_CLASS
-from oocml.sklearn_private.versions import IS_1_8
+from oocml.sklearn_private.versions import IS_1_8, IS_BEFORE_1_10
 from oocml.sources.batches import nbytes
 from tests.objectives import objective
 
@@ -183,6 +184,65 @@ def test_generalized_linear_models(model, alpha, solver, intercept, seed, form, 
     check(model, FORMS[form](X), y, weighted=weighted, scaler=scaler)
 
 
+@pytest.mark.skipif(IS_BEFORE_1_10, reason="these parameters are new in scikit-learn 1.10")
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (PoissonRegressor, {"alpha": 0.3, "l1_ratio": 1}),
+        (GammaRegressor, {"alpha": 0.3, "l1_ratio": 0.5}),
+        (TweedieRegressor, {"alpha": 0.3, "l1_ratio": 1, "power": 1.5}),
+        (LogisticRegression, {"alpha": 150, "l1_ratio": 1}),
+    ],
+)
+def test_alpha_and_l1_ratio_give_scikit_learns_zeros(kind, options):
+    X = table(0)
+    y = labels(X) if kind is LogisticRegression else amounts(X, positive=True)
+    ours, theirs = check(kind(tol=1e-8, **options), X, y)
+    assert 0 < np.count_nonzero(ours.coef_) < X.shape[1]
+    assert ours.coef_ == pytest.approx(theirs.coef_, abs=1e-4)
+
+
+EXTREME_MODELS = [
+    PoissonRegressor(),
+    GammaRegressor(),
+    TweedieRegressor(),
+    TweedieRegressor(power=1.5),
+    TweedieRegressor(link="log"),
+    LogisticRegression(),
+    LinearSVC(random_state=0),
+]
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from(EXTREME_MODELS),
+    st.sampled_from(["cauchy", "lognormal", 999, -999, 1e6, -1e6, 1e20]),
+    st.sampled_from([np.float32, np.float64]),
+    st.sampled_from([(20_000, 1), (3000, 4)]),
+    seeds,
+)
+@example(PoissonRegressor(), 999, np.float64, (20_000, 1), 0)
+@example(GammaRegressor(), "cauchy", np.float32, (3000, 4), 0)
+@example(TweedieRegressor(link="log"), -1e6, np.float64, (20_000, 1), 0)
+def test_extreme_values_end_finite_and_no_higher(model, extreme, dtype, shape, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_cauchy(shape) if extreme == "cauchy" else rng.normal(size=shape)
+    mean = np.exp(0.5 + 0.6 * np.arcsinh(X[:, 0]))
+    y = rng.poisson(mean) if isinstance(model, PoissonRegressor) else rng.gamma(3, mean / 3)
+    y = y > 1.5 if is_classifier(model) else y
+    if extreme == "lognormal":
+        X = np.exp(3 * X)
+    elif extreme != "cauchy":
+        X[rng.integers(len(X)), 0] = extreme
+    X = X.astype(dtype)
+    with warnings.catch_warnings(action="error"):
+        ours = oocml.Incremental(model, n_jobs=1).fit(X, y).estimator_
+    assert np.isfinite(found := objective(ours, X, y))
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):  # its fit may overflow
+        lowest = objective(in_memory(model, X, y), X, y)
+        assert not found > lowest + 1e-6 * max(1, lowest)
+
+
 @pytest.mark.parametrize(
     ("model", "n_classes"),
     [
@@ -264,10 +324,12 @@ def test_logistic_regression_cv(options, n_classes):
     X = table(0, n=600, width=4)
     y = labels(X, n_classes) + 1
     # Where all coefficients are zero, saga stops before its intercept has settled.
-    model = LogisticRegressionCV(Cs=[0.03, 0.1, 0.3], cv=3, tol=1e-7, max_iter=1000, **options)
-    ours = learnt(streamed(model, X, y, weights_for(y), times=1))
-    theirs = learnt(in_memory(model, X, y, weights_for(y)))
+    grid = {"Cs": [0.03, 0.1, 0.3]} if IS_BEFORE_1_10 or n_classes == 2 else {"alphas": [30, 10, 3]}
+    model = LogisticRegressionCV(**grid, cv=3, tol=1e-7, max_iter=1000, **options)
+    fits = streamed(model, X, y, weights_for(y), times=1), in_memory(model, X, y, weights_for(y))
+    ours, theirs = ({**learnt(fit), "C_": fit.C_, "Cs_": fit.Cs_} for fit in fits)
     assert ours.keys() == theirs.keys()
+    assert ours.pop("solver_", None) == theirs.pop("solver_", None)
     assert ours.pop("n_iter_").shape == theirs.pop("n_iter_").shape
     for name, value in theirs.items():
         found = ours[name]
@@ -280,6 +342,7 @@ def test_logistic_regression_cv(options, n_classes):
         )
 
 
+@pytest.mark.skipif(not IS_BEFORE_1_10, reason="scikit-learn 1.10 has no penalty")
 @pytest.mark.filterwarnings("ignore:.*penalty", "ignore:.*l1_ratio")
 @pytest.mark.parametrize(
     ("penalty", "same"), [(None, {"C": np.inf}), ("l1", {"l1_ratio": 1}), ("l2", {"l1_ratio": 0})]

@@ -128,7 +128,7 @@ def test_a_boosting_library_gets_its_other_keywords():
 def test_scikit_learns_callbacks_never_see_stand_in_rows():
     from sklearn.callback import ScoringMonitor
 
-    first = list(inspect.signature(ScoringMonitor).parameters)[0]  # 1.10 has renamed it
+    first = next(iter(inspect.signature(ScoringMonitor).parameters))  # 1.10 has renamed it
     model = LogisticRegression().set_callbacks(ScoringMonitor(**{first: "accuracy"}))
     for estimator in (model, make_pipeline(StandardScaler(), model)):
         with pytest.raises(ValueError, match=r"Remove them with set_callbacks\(\)"):

@@ -45,6 +45,7 @@ TARGETS = {
     "amounts": np.c_[X[:, 0] + CODES, 100 * X[:, 1] + CODES],
 }
 SEEDED = KFold(3, shuffle=True, random_state=0)
+BOOSTED = ensemble.HistGradientBoostingClassifier(max_iter=3, random_state=0)
 INNER_FOLDS = {"cv": 3, "random_state": 0} if IS_1_8 else {"cv": SEEDED}  # of TargetEncoder
 CLASSIFIERS = [
     ("a", Discriminant()),
@@ -78,6 +79,9 @@ CASES = [
     (CalibratedClassifierCV(RidgeClassifier(), cv=3), TABLE, "binary"),
     (CalibratedClassifierCV(Discriminant(), method="isotonic", ensemble=False), X, "classes"),
     (CalibratedClassifierCV(Discriminant(), method="temperature", cv=2), X, "binary"),
+    (CalibratedClassifierCV(Discriminant(), cv=2), X, "classes"),
+    (CalibratedClassifierCV(GaussianNB(), method="temperature", ensemble=False), X, "classes"),
+    (CalibratedClassifierCV(BOOSTED, method="isotonic", cv=2), X, "binary"),
     (
         CalibratedClassifierCV(FrozenEstimator(GaussianNB().fit(X[:50], TARGETS["binary"][:50]))),
         X,

@@ -25,7 +25,7 @@ from oocml.scoring.predictions import NAME, Predictions
 from oocml.sources.base import Source, scan
 from oocml.sources.batches import Batch, is_pandas
 from oocml.sources.inputs import FileId, check_not_read, files_behind
-from oocml.sources.libraries import is_query
+from oocml.sources.libraries import has_known_order, is_query
 from oocml.sources.record import Record
 from oocml.sources.spec import abridge
 from oocml.sources.staging.scratch import temporary_folder
@@ -56,7 +56,8 @@ class Destination:
                 )
             check_writable(self.path, "out")
             _check_holds_predictions(self.path)
-        if not keeps_any and (is_query(X) or (isinstance(X, DataLoader) and X._source.is_query)):
+        is_unordered = is_query(X) and not has_known_order(X)
+        if not keeps_any and (is_unordered or (isinstance(X, DataLoader) and X._source.is_query)):
             raise ValueError(
                 "The rows of a lazy frame, a DuckDB relation or a Dask frame may come in any "
                 "order, so predictions alone cannot be matched with them; got a "

@@ -22,6 +22,7 @@ from oocml.evaluation.streaming import Streaming, inner_has
 from oocml.learners.base import Fit, FitContext, StepReport, join_path, takes_weights
 from oocml.learners.composite.pipelines import Enclosing
 from oocml.learners.estimators import replacing
+from oocml.learners.models.subsampled import without_subsampled
 from oocml.learners.steps.transform import Steps, step_by_step
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step, layers, takes
@@ -213,9 +214,9 @@ class Incremental(Streaming):
         return self
 
     def _take_results(self, fit: Fit, epochs: int, schema: Schema | None) -> None:
-        self.estimator_, self.callbacks_ = fit.estimator, fit.final.callbacks
+        self.steps_, self.callbacks_ = steps_table(fit.report()), fit.final.callbacks
         self.epochs_, self._schema = epochs, schema
-        self.steps_ = steps_table(fit.report())
+        self.estimator_ = without_subsampled(fit.estimator)
 
     @available_if(inner_has("transform"))
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:

@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from oocml.evaluation.incremental import Incremental
+from oocml.learners.base import Fit
 from oocml.learners.models.subsampled import OnSample
 from oocml.loading.loader import DataLoader
 from oocml.scoring.scorers import Wrapper
@@ -26,6 +27,11 @@ def _forwarded(name: str) -> Any:
 
     method.__name__, method.__doc__ = name, f"The fitted estimator's `{name}`. A loader streams."
     return available_if(lambda wrapper: hasattr(wrapper._inner, name))(method)
+
+
+class _KeepingWrapper(Incremental):
+    def _take_results(self, fit: Fit, *_: Any) -> None:
+        self.estimator_ = fit.estimator
 
 
 class Subsampled(Wrapper, MetaEstimatorMixin, BaseEstimator):
@@ -73,7 +79,7 @@ class Subsampled(Wrapper, MetaEstimatorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Fit on a sample of a loader, a view or arrays."""
-        fitted = Incremental(self).fit(X, y, **params).estimator_
+        fitted = _KeepingWrapper(self).fit(X, y, **params).estimator_
         self.estimator_, self.n_rows_ = fitted.estimator_, fitted.n_rows_
         return self
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from oocml.sources.batches import is_pandas
+
+# The words that start a line of a polars plan, and expressions whose order may change by the run.
+_NODES_IN_ORDER = {"DF", "SCAN", "PROJECT", "ESTIMATED", "SELECT", "WITH_COLUMNS", "FILTER", "FROM"}
+_REORDERING = r"\.(unique|value_counts|mode|shuffle|sample|sort|top_k|bottom_k|python_udf)"
 
 
 def is_from(data: Any, library: str, *classes: str) -> bool:
@@ -39,6 +44,15 @@ def is_query(data: Any) -> bool:
         or is_from(data, "duckdb", "DuckDBPyRelation")
         or is_dask(data)
     )
+
+
+def has_known_order(query: Any) -> bool:
+    """Whether it is a polars plan that only picks rows and columns, or computes new columns."""
+    if not is_from(query, "polars", "LazyFrame"):
+        return False
+    plan = query.explain(optimized=False)
+    nodes = set(re.findall(r"^ *(?:\w+ (?=SCAN))?([A-Z_]{2,})", plan, re.MULTILINE))
+    return nodes <= _NODES_IN_ORDER and not re.search(_REORDERING, plan)
 
 
 def is_foreign(data: Any) -> bool:

@@ -29,6 +29,7 @@ from oocml.evaluation.search.table import deciding_metric
 from oocml.evaluation.streaming import Streaming
 from oocml.evaluation.trial import TrialOptions, check_error_score
 from oocml.learners.models.boosting.fit import Boosting
+from oocml.learners.models.subsampled import without_subsampled
 from oocml.learners.outline import accelerates, outline
 from oocml.learners.registry import check_estimator, choose
 from oocml.scoring.fitted import Fitted
@@ -184,7 +185,7 @@ class Search(Streaming):
                 metric = deciding_metric(search.metrics, self.refit)
                 self.best_score_ = search.table[f"mean_test_{metric}"][best]
         if search.refitted is not None:
-            self.best_estimator_: Any = search.refitted.estimator
+            self.best_estimator_: Any = without_subsampled(search.refitted.estimator)
             self.refit_time_ = search.refitted.seconds
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

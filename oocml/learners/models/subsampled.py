@@ -7,13 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from sklearn.base import clone, is_classifier
+from sklearn.frozen import FrozenEstimator
 
 from oocml.arguments import check_count, draw_seed
 from oocml.engine.pulling import Passes
 from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import FitContext
+from oocml.learners.estimators import with_nested
 from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.in_memory.tables import load_table
+from oocml.learners.parameters import is_from_library
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import check_parameters
@@ -80,3 +83,26 @@ class OnSample(InMemory):
         else:
             (rows,) = random_subsets(rows, [count], self.seed)
         return load_table(passes, replace(self.asked, rows=rows)), rows.size
+
+
+def without_subsampled(fitted: Any) -> Any:
+    """A fitted estimator that loads without oocml: each `Subsampled` gives way to its estimator."""
+    is_wrapped = any(map(_is_subsampled, with_nested(fitted)))
+    return _unwrapped(fitted) if is_wrapped else fitted
+
+
+def _is_subsampled(value: Any) -> bool:
+    return getattr(type(value), "_fit_class", None) is OnSample
+
+
+def _unwrapped(value: Any) -> Any:
+    """Changes scikit-learn's objects in place, except a frozen one, which is the user's."""
+    if _is_subsampled(value):
+        return _unwrapped(value._inner)
+    if type(value) in (list, tuple):
+        return type(value)(map(_unwrapped, value))
+    is_container = is_from_library(type(value)) and not isinstance(value, FrozenEstimator)
+    members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    if is_container or isinstance(value, dict):
+        members.update({name: _unwrapped(each) for name, each in members.items()})
+    return value

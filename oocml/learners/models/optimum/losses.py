@@ -130,7 +130,7 @@ class Tweedie(Loss):
     def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
         high, low = 2 - self.power, 1 - self.power
         own = np.exp(high * raw) if high else 1.0
-        cross = y * np.exp(low * raw) if low else y
+        cross = _times(y, np.exp(low * raw)) if low else y
         loss = (own / high if high else raw) - (cross / low if low else y * raw)
         return loss, own - cross
 
@@ -139,11 +139,17 @@ class Tweedie(Loss):
         expected: Array = np.exp(high * raw)
         if not 1 < self.power <= 2:  # the observed one is equal, or may be negative
             return expected
-        observed: Array = high * expected - low * y * np.exp(low * raw)
+        observed: Array = high * expected - low * _times(y, np.exp(low * raw))
         return observed
 
     def link(self, mean: Array) -> Array:
         return np.log(np.where(mean > 0, mean, _LEAST_MEAN))
+
+
+def _times(y: Array, factor: Array) -> Array:
+    """A target of 0 gives 0, even where the factor has overflowed."""
+    product: Array = np.multiply(y, factor, out=np.zeros_like(factor), where=y != 0)
+    return product
 
 
 def _exp(raw: Array) -> Array:

@@ -40,7 +40,7 @@ class WeightedSample:
 
     def without_outliers(self) -> WeightedSample:
         """Less the tenth of its rows that have the most extreme values."""
-        order = np.argsort(np.nan_to_num(rarity(self.X)), kind="stable")
+        order = np.argsort(np.nan_to_num(rarity(self.X.astype(float))), kind="stable")
         return self._take(np.sort(order[: len(order) - len(order) // 10]))
 
     def _take(self, places: Array) -> WeightedSample:
