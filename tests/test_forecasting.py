@@ -41,9 +41,9 @@ def stations(seed=0, lengths=(90, 60, 75), order="time"):
     return table.assign(when=when).reset_index(drop=True)
 
 
-def windows_of(table, size=4, horizon=2, **options):
+def windows_of(table, size=4, horizon=2):
     return sliding_window(
-        table, size, horizon=horizon, target="hour", series="station", time="when", **options
+        table, size, horizon=horizon, target="hour", series="station", time="when", step="1h"
     )
 
 
@@ -59,7 +59,7 @@ def test_no_window_spans_a_gap_and_no_fold_trains_on_its_future(
     seed, lengths, order, size, horizon, gap
 ):
     table = stations(seed, [80, *lengths], order)
-    windows = windows_of(table, size, horizon, step="1h")
+    windows = windows_of(table, size, horizon)
     X, y = windows.load()
     hours, known = np.c_[X[:, :, 0], y], set(zip(table["id"], table["hour"], strict=True))
     expected = {(n, h) for n, h in known if all((n, h + k) in known for k in range(size + horizon))}

@@ -18,8 +18,6 @@ from oocml.sources.spec import departure, spec_of
 from tests.containers import IDS, TABLE, N, all_ids, fields, id_of, ids
 from tests.doubles import Recording
 
-pytestmark = pytest.mark.filterwarnings("ignore:The rows cannot be mixed")
-
 
 def test_batches_in_order(container):
     loader = DataLoader(container, 10, memory="60kB")

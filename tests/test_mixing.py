@@ -105,11 +105,19 @@ def test_compressed_chunks_give_the_order_and_are_decoded_once(tmp_path):
     assert np.array_equal(order_of_training(y, X=oocml.open(path)), order)
 
 
-@pytest.mark.filterwarnings("ignore:The rows cannot be mixed well")
-def test_chunks_that_cannot_be_cut_give_a_warning():
-    X = Recording(np.arange(N).astype(object)[:, None], chunks=30)
-    with pytest.warns(UserWarning, match="The classes .* cannot be mixed well.*shuffle=True"):
-        order_of_training(np.arange(N) // 30, X=X, memory="2.3MB")
+def test_chunks_that_cannot_be_copied_are_cut_all_the_same():
+    X, y = Recording(np.arange(N).astype(object)[:, None], chunks=30), np.arange(N) // 30
+    with pytest.warns(UserWarning, match="decodes their chunks of 30 rows many times"):
+        order = order_of_training(y, X=X, memory="2.3MB")
+    assert all(len(set(y[part])) > 1800 for part in np.array_split(order, 10))
+
+
+def test_a_short_stretch_of_training_rows_is_mixed():
+    rows = np.arange(400_000.0)
+    loader = oocml.DataLoader((rows[:, None], rows % 2), 20, memory="8MB")
+    options = {"epochs": 1, "scoring": lambda *_: 0, "return_estimator": True}
+    result = oocml.cross_validate_ooc(ClassWitness(), loader, cv=[(range(200), [200])], **options)
+    assert min(map(np.ptp, result["estimator"][0].batches_)) > 100
 
 
 def score(model, X, y, memory, batch_size, seed=0, **options):

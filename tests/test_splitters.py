@@ -201,7 +201,7 @@ def test_a_splitter_finds_labels_and_groups_in_the_data():
     loader = oocml.DataLoader({"X": X, "y": y, "groups": groups})
     for cv, roles in [
         (oocml.StratifiedKFold(), {"y": y}),
-        (oocml.Holdout(stratify=True), {"y": y}),
+        (oocml.Holdout(stratify=True), {"y": y, "groups": groups}),
         (oocml.HashKFold(2), {"groups": groups}),
     ]:
         np.testing.assert_equal(list(cv.split(loader)), list(cv.split(X, **roles)))

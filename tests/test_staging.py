@@ -172,7 +172,7 @@ def test_a_users_array_is_staged_afresh_for_each_run():
 
 
 def test_chunks_that_cannot_be_staged_still_warn():
-    with pytest.warns(UserWarning, match="cannot be mixed well.*Raise memory"):
+    with pytest.warns(UserWarning, match="many times.*Raise memory"):
         list(DataLoader(Recording(ROWS[:, 0].astype(object), 500), shuffle=True, memory="1MB"))
 
 

@@ -46,7 +46,6 @@ def test_every_kind_of_worker_gives_the_same_batches(workers, worker_kind):
     assert_nothing_is_left()
 
 
-@pytest.mark.filterwarnings("ignore:The rows cannot be mixed")
 def test_processes_read_every_container_after_the_parent_did(tmp_path):
     everything = {name: make(tmp_path) for name, (make, _) in MATRIX.items()}
     serial = all_ids(DataLoader(everything, 8, shuffle=True, num_workers=0))

@@ -29,6 +29,7 @@ from oocml.engine.scan import Scan
 from oocml.engine.statistic import Accumulator
 from oocml.loading.plan import Plan
 from oocml.pickling import pickled_error
+from oocml.warning_filters import caught_warnings
 
 _IDLE_SECONDS = 120
 _MOST_STARTING = 0.1  # of the time of a pass that pauses for checkpoints
@@ -115,17 +116,15 @@ def _keeping() -> Iterator[_Kept]:
 
 def serve_task(task: Task, *pickles: Any) -> bytes:
     try:
-        with _keeping() as kept, warnings.catch_warnings(record=True) as caught:
+        with _keeping() as kept, caught_warnings() as caught:
             return _serve(task, kept.load(task.names, pickles), kept.lists, caught)
     except Exception as error:
         failure = WorkerFailure(pickled_error(_naming_worker(error)), traceback.format_exc())
     raise failure  # outside the handler, so that the error is not sent along as its context
 
 
-def _serve(task: Task, scan: Scan, lists: list[list[Any]], caught: list[Any]) -> bytes:
+def _serve(task: Task, scan: Scan, lists: list[list[Any]], caught: list[Warning]) -> bytes:
     setting, (shared, pickled) = lists[0][0], lists[-1]
-    warnings.resetwarnings()
-    warnings.simplefilter("always")
     warnings.filters[:0] = setting.filters  # type: ignore[index]
     readers = snapshots.load(io.BytesIO(pickled), shared)
     for step in steps_in(shared):
@@ -136,7 +135,7 @@ def _serve(task: Task, scan: Scan, lists: list[list[Any]], caught: list[Any]) ->
             is_paused = not _serve_group(scan, readers, task.pause_after)
         else:
             readers = _summarize_shard(scan, readers)
-    distinct = {(each.category, str(each.message)): each.message for each in caught}
+    distinct = {(type(each), str(each)): each for each in caught}
     seconds = [step.seconds for step in steps_in(shared)]
     reply = Reply(readers, seconds, list(distinct.values()), scan.passes, is_paused)
     snapshots.dump(reply, file := io.BytesIO(), shared)

@@ -54,10 +54,11 @@ def cross_validate_ooc(
     X
         A loader; or a view or any container, which gets a default loader.
     y, groups, time
-        Values, or names of columns. They win over those in the data. `WalkForward` uses the time.
+        Values, or names of columns. They win over those in the data.
     cv
         A number of folds, any splitter, or pairs of indices. A number is stratified for
-        classifiers, and keeps groups together if there are any.
+        classifiers. It keeps groups together if there are any, and means `WalkForward` if there is
+        a time.
     scoring
         A name, a scorer, a list of names or a dict. A plain callable gets a lazy X, its y in
         memory, and a model whose `predict` streams.
@@ -77,8 +78,8 @@ def cross_validate_ooc(
     random_state
         Seeds each `random_state=None` in the estimator and the splitter. Default 0.
     n_jobs
-        Threads for the folds; all cores by default. Within `joblib.parallel_config(backend=...)`,
-        the workers of that back end. It never changes a result.
+        Threads for the folds. The default, -1, is all cores, or at most `OMP_NUM_THREADS`. Within
+        `joblib.parallel_config(backend=...)`, that back end's workers. It never changes a result.
     callbacks
         A list of objects from `oocml.callbacks`, or like them. Each fold gets copies.
     accelerate

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
@@ -22,6 +21,7 @@ from oocml.loading.budget import format_bytes
 from oocml.scoring.scorers import SummedScore, resolve
 from oocml.scoring.scoring import Scorers
 from oocml.sklearn_private import ScorerParts
+from oocml.warning_filters import caught_warnings
 
 _FOLD_BYTES = 4  # for each row: its label and its fold
 _RANKED_BYTES = 100  # for each test row, in a metric that needs all of them
@@ -98,7 +98,7 @@ def explain(
     Least squares often saves the passes of its scaler and its scoring, and an "optimum" fit takes
     as many as it needs to converge.
     """
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with caught_warnings() as caught:
         session = Run(X, y, groups, params, run, time=time)
         tolerant = check_error_score(error_score)
         session.review(estimator, scorers := Scorers.of(session.data, scoring))
@@ -149,7 +149,7 @@ def explain(
         + _FOLD_BYTES * n
         + whole * _RANKED_BYTES * largest.size,
         [
-            *(str(each.message) for each in caught or ()),
+            *map(str, caught),
             *(sampling_warning(p.estimator) for p in sampled),
         ],
     )

@@ -54,6 +54,11 @@ class Review:
 
     def __call__(self, estimator: Any, scorers: Scorers | None = None) -> Outline:
         data, model = self.targets.data, last_step(estimator)
+        if "y" in data and is_record(structure := data.field("y").structure):
+            raise TypeError(
+                f"y needs a value or an array for each row, but it has fields: {structure!r:.80}. "
+                "For several outputs, make them the columns of one array or DataFrame."
+            )
         plan = outline(estimator, self.epochs, self.params, weighted="sample_weight" in data)
         if "y" not in data and hasattr(model, "fit") and get_tags(model).target_tags.required:
             raise ValueError(

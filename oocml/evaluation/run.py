@@ -8,9 +8,10 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Literal, TypedDict
 
-import joblib
+import numpy as np
 from sklearn.base import is_classifier
 
 from oocml.arguments import check_choice, check_count, draw_seed
@@ -20,7 +21,7 @@ from oocml.engine.dataset import Dataset
 from oocml.engine.dispatch import DispatchedScan
 from oocml.engine.learner import Learner
 from oocml.engine.progress import Progress
-from oocml.engine.scan import Scan, plan_for, warn_of_poor_mixing
+from oocml.engine.scan import Scan, plan_for
 from oocml.evaluation.narrowing import narrow
 from oocml.evaluation.review import Review, WarnOnce
 from oocml.evaluation.sizing import sizes_of
@@ -33,16 +34,17 @@ from oocml.learners.registry import check_estimator, choose
 from oocml.learners.targets import Targets
 from oocml.loading.loader import DataLoader
 from oocml.scoring.scorers import Wrapper, layers
+from oocml.sources.indexes import with_index_as_column
 from oocml.sources.libraries import check_aligned
 from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
-from oocml.splitting.clock import has_clock
-from oocml.splitting.folds import draw_folds
+from oocml.sources.threads import usable_cores
+from oocml.splitting.folds import draw_folds, goes_by_clock
 from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, RowSet, Span
-from oocml.splitting.walk_forward import WalkForward
 from oocml.views.columns import split_named
 from oocml.views.view import ObsView
+from oocml.warning_filters import restored_filters
 
 
 class RunOptions(TypedDict, total=False):
@@ -99,13 +101,18 @@ class Run:
         self.progress = options.get("progress", "auto")
         check_choice("accelerate", self.accelerate, ("auto", True, False))
         check_choice("progress", self.progress, ("auto", True, False))
+        params = {**(params or {})}
+        groups = params.pop("groups", None) if groups is None else groups
+        time = params.pop("time", None) if time is None else time
+        X, (y, groups, time) = with_index_as_column(X, [y, groups, time])
         check_aligned([X, y, groups, time])  # before X is staged
         loader = as_loader(X, self.seed)
-        given, self.params = _sort_params(params or {}, loader.n_obs)
+        given, self.params = _sort_params(params, loader.n_obs)
         given.update(
             {k: v for k, v in (("y", y), ("groups", groups), ("time", time)) if v is not None}
         )
-        check_aligned([loader, *given.values()])
+        check_aligned([loader, *(each for each in given.values() if not isinstance(each, Real))])
+        given = {name: _for_each_row(name, each, loader.n_obs) for name, each in given.items()}
         self.given_source = loader._source  # with the columns that roles name
         source, given = split_named(loader._source, given)
         if source is not loader._source:
@@ -123,7 +130,7 @@ class Run:
         self.row_sets: list[RowSet] = []  # both sides of every fold
         self.callbacks = check_callbacks(options.get("callbacks"))
         self.forward = loader.shuffle is False  # whether the rows' order is one of time
-        self.by_clock = has_clock(loader._source, self.data.population.time)
+        self.by_clock: bool | None = None
         self.warn = WarnOnce()
         self.review = Review(self.targets, self.epochs, self.params, self.warn)
 
@@ -137,7 +144,7 @@ class Run:
         # A lone forward fold may be a plain holdout; several, or their splitter, mean time.
         timed = len(folds) > 1 or getattr(cv, "shuffle", None) is False
         self.forward = self.forward or (timed and runs_forward(folds))
-        self.by_clock = isinstance(cv, WalkForward)
+        self.by_clock = goes_by_clock(cv, data.population, folds)
         self.row_sets = [side for fold in folds for side in fold]
         return folds
 
@@ -172,9 +179,10 @@ class Run:
         )
         shuffles = any(fit.may_shuffle for fit in self.review.fits)
         if shuffles and self.data.loader.shuffle is not False:
-            warn_of_poor_mixing(self.plan, training)
             if self.plan.shuffles_blocks and "y" in self.data:
                 self._spread_targets(is_classifier(estimator))
+            if problem := self.plan.slow_shuffle():
+                self.warn(problem)
         numbers = list(range(len(training)) if numbers is None else numbers)
         if is_classifier(estimator):
             self._warn_of_absent_classes(numbers, training)
@@ -262,14 +270,26 @@ class Run:
         if workers := configured_workers(self.n_jobs, self.data.loader.scratch):
             options: Any = {"n_threads": self.n_threads, "progress": progress}
             scan = DispatchedScan(self.data, self.plan, workers, self.row_sets, **options)
-        scan.run(learner, checkpoint)
+        with restored_filters():
+            scan.run(learner, checkpoint)
         self.passes += scan.passes
 
 
 def _threads(n_jobs: Any) -> int:
     if isinstance(n_jobs, int) and n_jobs < 0:
-        return max(1, int(joblib.cpu_count()) + 1 + n_jobs)
+        return max(1, usable_cores() + 1 + n_jobs)
     return 1 if n_jobs is None else check_count("n_jobs", n_jobs, also="-1 for all cores")
+
+
+def _for_each_row(name: str, values: Any, n: int) -> Any:
+    if isinstance(values, Mapping):
+        raise TypeError(
+            f"{name} needs a value for each row, in an array, a list or a Series; got a dict with "
+            f"the keys {abridge([repr(key) for key in values], 5)}. For several outputs, pass a "
+            "DataFrame."
+        )
+    is_one_weight = name.endswith("sample_weight") and isinstance(values, Real)
+    return np.broadcast_to(float(values), n) if is_one_weight else values
 
 
 def _sort_params(params: Mapping[str, Any], n: int) -> tuple[dict[str, Any], dict[str, Any]]:

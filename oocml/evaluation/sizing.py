@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -22,6 +21,7 @@ from oocml.loading.budget import Budget
 from oocml.sources.base import load
 from oocml.sources.batches import Batch, duplicate, nbytes, settle, take
 from oocml.sources.record import ROLES
+from oocml.warning_filters import caught_warnings
 
 _TRIED_ROWS = 1000
 
@@ -36,7 +36,7 @@ def sizes_of(plan: Outline, data: Dataset, budget: Budget, n_rows: int) -> dict[
         [n for n in ROLES[:3] if n in data],
     )
     few_rows = data.unpack(settle(load(data.source(fields), rows)), rows, fields)
-    with warnings.catch_warnings(action="ignore"), parallel_config(backend="sequential"):
+    with caught_warnings(), parallel_config(backend="sequential"):
         for part, batch in _inputs(plan, few_rows, budget):
             sizes[part.path] = Size.of(batch, n_rows)
     return sizes

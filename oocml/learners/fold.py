@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,12 @@ from oocml.learners.estimators import ByValue
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
 from oocml.sources.batches import Rows
-from oocml.splitting.folds import draw_folds
+from oocml.splitting.folds import draw_folds, is_number
 from oocml.splitting.parts import cut_into_parts
+from oocml.splitting.population import Population
 from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, Others, RowSet
-from oocml.splitting.subsets import Nesting, with_share
+from oocml.splitting.subsets import Nesting, Within, with_share
 from oocml.splitting.validation import hold_out
 from oocml.splitting.walk_forward import WalkForward
 
@@ -46,7 +46,7 @@ class RunContext:
     warn: Callable[..., None]
     callbacks: tuple[Any, ...]
     choose: Callable[[Any, bool], Any]  # the class of an estimator's fit, as the last step or not
-    by_clock: bool = False  # validation rows and inner folds must be the latest in time
+    by_clock: bool | None = None  # whether the folds went by time rather than by groups
     # Accumulators of the folds' parts, by key, which are kept for a final fit on all rows.
     kept: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -121,9 +121,8 @@ class TrainingFold:
                 self.rows,
                 fraction,
                 data.loader._source,
-                data.population,
+                self._population(data),
                 forward=self.forward,
-                by_clock=self.run.by_clock,
                 stratify=is_classifier and self.targets.n_outputs == 1,
                 seed=self.seed_for("validation"),
             )
@@ -157,30 +156,50 @@ class TrainingFold:
         parts = [part for part in parts if part.size]
         return TrainingFold(self.run, rows, self.number, parts=parts, forward=self.forward)
 
-    def on_clock(self, cv: Any) -> Any:
-        """For inner folds that need not test every row: what a mere number of them means."""
-        is_number = cv is None or isinstance(cv, Integral)
-        return WalkForward(cv or 5) if is_number and self.run.by_clock else cv
+    def without(self, rows: RowSet) -> TrainingFold:
+        kept = Within(self.rows, rows, inverted=True)
+        fold = TrainingFold(self.run, kept, self.number, forward=self.forward, is_fold=self.is_fold)
+        fold.epochs = self.epochs
+        return fold
+
+    @property
+    def has_groups_or_time(self) -> bool:
+        population = self.run.data.population
+        return population.groups is not None or population.has_clock
+
+    def walks_forward(self, cv: Any) -> bool:
+        """Whether the inner folds of `cv` go by time, and so never test the earliest rows."""
+        if is_number(cv):
+            return self._population(self.run.data).follows_clock()
+        return isinstance(cv, WalkForward)
+
+    def _population(self, data: Dataset) -> Population:
+        data.population.by_clock = self.run.by_clock
+        return data.population
 
     def split(
         self, cv: Any, *, stratify: bool, purge: bool = True
     ) -> list[tuple[TrainingFold, RowSet]]:
-        """Inner folds and their test rows, as `cv` would draw them from these rows in memory."""
+        """Inner folds and their test rows, as `cv` would draw them from these rows alone."""
         if (key := (ByValue.of(cv), stratify, purge)) not in self.fits:  # so that they share work
             self.fits[key] = self._split(cv, stratify, purge)
         return list(self.fits[key])
 
-    def _split(self, cv: Any, stratify: bool, purge: bool) -> list[tuple[TrainingFold, RowSet]]:
-        nesting = Nesting(self.rows)
-        data = self.run.data.subset(nesting.indices)
-        folds = draw_folds(
+    def positions(self, cv: Any, *, stratify: bool, purge: bool = True) -> list[Fold]:
+        """The same folds, as places among these rows."""
+        data = self.run.data.subset(self.rows.indices())
+        return draw_folds(
             cv,
             data.loader._source,
-            data.population,
+            self._population(data),
             stratify=stratify and self.targets.n_outputs == 1,
             purge=purge,
             seed=self.run.seed,
         )
+
+    def _split(self, cv: Any, stratify: bool, purge: bool) -> list[tuple[TrainingFold, RowSet]]:
+        folds = self.positions(cv, stratify=stratify, purge=purge)
+        nesting = Nesting(self.rows)
         cuts, forward = cut_into_parts([fold.train for fold in folds]), runs_forward(folds)
         inner = []
         for number, (train, test) in enumerate(folds):

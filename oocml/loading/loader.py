@@ -217,7 +217,7 @@ class DataLoader:
         budget = self._budget()
         budget.check()
         plan = Plan(self._source, budget)
-        if self.shuffle and (problem := plan.poor_mixing(plan.n_stripes)):
+        if self.shuffle and (problem := plan.slow_shuffle()):
             warnings.warn(problem, stacklevel=2)
         loads = (
             plan.shuffled(self.random_state, position.epoch)

@@ -13,7 +13,6 @@ import numpy as np
 from oocml.loading.budget import Budget
 from oocml.loading.mixing import Strata, Stripes
 from oocml.loading.permutation import permute
-from oocml.sizes import format_bytes
 from oocml.sources.base import Mask, Source, blocks, expand
 from oocml.sources.batches import Rows
 from oocml.views.selection import Index, lookup
@@ -67,7 +66,7 @@ class Plan:
             self.block_rows, self.n_stripes = max(1, self.n), 1
         else:
             self._cut(n_blocks, self.layout.chunk_rows)
-            if self._counts()[2] < least_blocks and self._can_cut_chunks():
+            if self._counts()[2] < least_blocks:
                 self._cut(n_blocks, 1)
                 self.needs_copy = True
 
@@ -200,9 +199,6 @@ class Plan:
         if not poor.any():
             return np.flatnonzero(poor)
         edges = equal.edges_around(stored, poor, mean)
-        is_chunked = self.layout.chunk_rows > 1
-        if len(edges) > 2 * len(equal) and is_chunked and not self._can_cut_chunks():
-            return np.flatnonzero(poor)  # each buffer would decode most of the data
         self.by_class = Stripes(edges, -(-self.n // self.budget.buffer_rows(2 * len(edges))))
         return np.flatnonzero(self.by_class.poorly_mixed(stored)[0])
 
@@ -221,25 +217,13 @@ class Plan:
                     rows, np.random.default_rng([seed, epoch, number, 1]).permutation(len(rows))
                 )
 
-    def sample_buffer(self) -> tuple[Rows, Rows]:
-        """The rows of a typical shuffled buffer, and the block that each came from."""
-        starts, stops = next(self._striped(0, 0))
-        return lookup(self._stored, expand(starts, stops)), np.repeat(starts, stops - starts)
-
-    def poor_mixing(self, n_blocks: int, whose: str = "") -> str | None:
-        """The warning to give if `n_blocks` blocks a buffer are too few."""
-        if not self.shuffles_blocks or n_blocks >= LEAST_BLOCKS:
-            return None
-        needed = self.budget.memory * LEAST_BLOCKS / max(1, n_blocks)
+    def slow_shuffle(self) -> str | None:
+        """The warning to give if the plan cuts through chunks of which no copy can be made."""
         chunk = self.layout.chunk_rows
-        if chunk > 1 and not self.needs_copy:
-            needed *= max(1, chunk / self.capacity)
-            smaller = max(1, min(chunk, self.capacity) * n_blocks // (2 * LEAST_BLOCKS))
-            other = f", or store chunks of at most {smaller:,} rows instead of {chunk:,}"
-        else:
-            other = ", or shuffle the file"
+        if chunk == 1 or not (self.needs_copy or self.by_class) or self._can_cut_chunks():
+            return None
         return (
-            f"The rows{whose} cannot be mixed well: a shuffle buffer holds {n_blocks} of their "
-            f"blocks and needs {LEAST_BLOCKS}. If the data is sorted, models will train badly. "
-            f"Raise memory to about {format_bytes(1.1 * needed)}{other}."
+            f"To mix the rows well, each epoch decodes their chunks of {chunk:,} rows many times, "
+            "since no copy can be made of this data. That is slow. Raise memory, store smaller "
+            "chunks, or store numbers or text in place of Python objects."
         )

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
 from functools import partial
 
 import numpy as np
@@ -52,7 +53,8 @@ def prefetch(
             nonlocal upcoming
             while upcoming is not None and has_room(upcoming):
                 pieces = _pieces(upcoming.rows, plan, num_workers)
-                ahead.append((upcoming, [threads.submit(read, rows) for rows in pieces]))
+                tasks = [threads.submit(copy_context().run, read, rows) for rows in pieces]
+                ahead.append((upcoming, tasks))
                 upcoming = next(loads, None)
 
         def arrive() -> tuple[Load, Batch]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 from oocml.scoring.replay import Replay
 from oocml.scoring.scorers import OwnScore, last_step, make_replay, resolve, takes
 from oocml.sklearn_private import ScorerParts
+from oocml.warning_filters import caught_warnings
 
 _MOST_CLASSES = 250  # made-up scores take the square of this, several times over
 
@@ -81,7 +81,7 @@ def _on_classes(replay: Replay, present: Any) -> Any:
 
 def _try(replay: Replay, y: Any, response: Any) -> Any:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with caught_warnings():
             return replay.unsigned(y, response)
     except Exception as error:
         return error

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -21,6 +20,7 @@ from oocml.sources.base import Source
 from oocml.sources.batches import Batch, Rows, concat, take
 from oocml.splitting.rowsets import Span
 from oocml.views.labels import read_labels
+from oocml.warning_filters import caught_warnings
 
 _LEAST_HELD_ROWS = 100_000
 
@@ -81,7 +81,7 @@ def _score(replay: Replay, part: Batch, scorers: Scorers) -> float:
     n = len(part["rows"])
     tally = choose_tally(replay, scorers.n_outputs, Span(n), scorers.scratch)[1]()
     weights = {"sample_weight": part["weights"]} if "weights" in part else {}
-    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+    with suppress(ValueError), caught_warnings():
         tally.add(FoldBatch(np.arange(n), part[replay.method], part["y"], weights))
         return replay.parts.sign * float(tally.score(replay))
     return np.nan

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -16,13 +17,16 @@ R = TypeVar("R")
 _MOST_THREADS = 8  # each holds a few megabytes
 
 
-def n_threads() -> int:
-    """The usable cores, or what a parent process that shares them out has left to this one."""
+def usable_cores() -> int:
+    """The cores, or as many as the user or a parent process has left to this one."""
     import joblib  # slow to import, and most reads need no threads
 
-    allowed = os.environ.get("OMP_NUM_THREADS", "")
-    most = min(int(allowed), _MOST_THREADS) if allowed.isdigit() else _MOST_THREADS
-    return max(1, min(int(joblib.cpu_count()), most))
+    cores, allowed = int(joblib.cpu_count()), os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
+    return max(1, min(int(allowed), cores)) if allowed.isdigit() else cores
+
+
+def n_threads() -> int:
+    return min(usable_cores(), _MOST_THREADS)
 
 
 def in_threads(
@@ -41,7 +45,7 @@ def in_threads(
     ahead: deque[Future[R]] = deque()
     try:
         for item in items:
-            ahead.append(pool.submit(fn, item))
+            ahead.append(pool.submit(copy_context().run, fn, item))
             if len(ahead) > count:
                 yield ahead.popleft().result()
         while ahead:

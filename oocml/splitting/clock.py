@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from oocml.sources.base import Source, blocks, scan
 from oocml.sources.batches import Rows
 from oocml.splitting.series import ByRow, count_series, from_windows, series_labels, windows_in
+from oocml.views.spans import months_in, next_period
 from oocml.views.times import TimeScale
 from oocml.views.windows import Windows
+
+_HOUR, _SHORTEST_DAY, _SHORTEST_MONTH = (pd.Timedelta(each) for each in ("1h", "23h", "25D"))
 
 
 def has_clock(source: Source, time: Source | None) -> bool:
@@ -54,6 +60,39 @@ class Clock:
 
     def _at_step(self, step: int, rows: Rows) -> NDArray[Any]:
         return from_windows(self.source, rows, partial(Windows.target_times, step=step))
+
+    def before(self, time: Any, span: Any, count: int = 1) -> Any:
+        """The time that lies `count` spans earlier. The span comes from `TimeScale.span`."""
+        if not isinstance(span, pd.offsets.BaseOffset):
+            return time - count * span
+        if months := months_in(span):
+            span = pd.DateOffset(months=months)
+            if self._shortest_step >= _SHORTEST_MONTH:  # then a row stands for its whole month
+                time = self.end_of_period(time, pd.offsets.MonthBegin())
+        moment = self.scale.moment(time)
+        if isinstance(self.scale.zone, datetime.timezone) and self._shortest_step >= _SHORTEST_DAY:
+            moment += _HOUR  # in UTC, daylight saving moves the midnights of daily rows
+        # The end of a period is a tick before a midnight, and the calendar counts from the latter.
+        return self.scale.number(moment + self.scale.tick - count * span - self.scale.tick)
+
+    def end_of_period(self, time: Any, span: Any) -> Any:
+        """The end of its month, quarter or year if the span names one; or else the time itself."""
+        if isinstance(span, pd.offsets.BaseOffset) and (
+            end := next_period(self.scale.moment(time), span)
+        ):
+            return self.scale.number(end - self.scale.tick)
+        return time
+
+    @cached_property
+    def _shortest_step(self) -> pd.Timedelta:
+        """Between distinct times. It stops at any step below a day, so that few times are held."""
+        distinct, shortest = np.zeros(0, np.int64), pd.Timedelta(0)
+        for _, first, _ in self:
+            if len(distinct := np.union1d(distinct, first)) > 1:
+                shortest = pd.Timedelta(np.diff(distinct).min(), self.scale.unit)
+                if shortest < _SHORTEST_DAY:
+                    break
+        return shortest
 
     def columns(self) -> dict[str, Source]:
         """To stand beside predictions: the series, and the time of each step of the horizon."""

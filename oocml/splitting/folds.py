@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 from numbers import Integral
 from typing import Any
 
@@ -17,6 +18,7 @@ from oocml.splitting import groups, purging, series, splitters
 from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Fold, RowSet, from_indices
 from oocml.splitting.splitters import Splitter
+from oocml.splitting.subsets import Within
 from oocml.splitting.walk_forward import WalkForward
 from oocml.views.resampling import Resampled
 from oocml.views.selection import parse_index
@@ -45,11 +47,39 @@ def draw_folds(
         for side, rows in zip(("training", "test"), fold, strict=True):
             if not rows.size:
                 raise ValueError(f"Fold {number} has no {side} rows. Use fewer or larger folds.")
-    if series.windows_in(source) and not isinstance(cv, WalkForward):
+    if series.windows_in(source) and not _follows_clock(cv, population):
         purging.check_time_order(folds, source)
         if purge:
             folds = [purging.purge(fold, source) for fold in folds]
     return folds
+
+
+def is_number(cv: Any) -> bool:
+    return cv is None or isinstance(cv, Integral)
+
+
+def goes_by_clock(cv: Any, population: Population, folds: list[Fold]) -> bool | None:
+    """Whether these folds of `cv` went by time rather than by groups; None if by neither."""
+    if population.follows_clock() if is_number(cv) else _follows_clock(cv, population):
+        return True
+    if is_number(cv) or _takes_groups(cv):
+        return False
+    return (len(folds) > 1 and purging.runs_forward(folds)) or None
+
+
+def _follows_clock(cv: Any, population: Population) -> bool:
+    return isinstance(cv, Splitter) and cv._follows_clock(population)
+
+
+def _takes_groups(cv: Any) -> bool:
+    return hasattr(cv, "get_metadata_routing") and bool(
+        cv.get_metadata_routing().consumes("split", ["groups"])
+    )
+
+
+def untested(tests: Sequence[RowSet], rows: RowSet) -> RowSet:
+    """Those of the rows that no fold tests: under forward folds, the earliest."""
+    return reduce(partial(Within, inverted=True), tests, rows)
 
 
 def check_tested_once(tests: Sequence[RowSet], rows: RowSet, needed_by: str) -> None:
@@ -69,8 +99,10 @@ def count_folds(cv: Any) -> int:
 
 
 def _as_splitter(cv: Any, population: Population, stratify: bool, seed: int) -> Any:
-    if cv is None or isinstance(cv, Integral):
+    if is_number(cv):
         count = check_count("cv", 5 if cv is None else cv, least=2, also="a splitter")
+        if population.follows_clock():
+            return WalkForward(count)
         if population.groups is None:
             return splitters.StratifiedKFold(count) if stratify else splitters.KFold(count)
         grouped = model_selection.StratifiedGroupKFold if stratify else model_selection.GroupKFold
@@ -94,9 +126,7 @@ def _as_splitter(cv: Any, population: Population, stratify: bool, seed: int) -> 
 
 
 def _foreign_pairs(cv: Any, source: Source, population: Population) -> Iterable[Any]:
-    if hasattr(cv, "get_metadata_routing") and cv.get_metadata_routing().consumes(
-        "split", ["groups"]
-    ):
+    if _takes_groups(cv):
         population = population.grouped()
     y, ids = (
         None if field is None else to_numpy(load(field, np.arange(population.n)))

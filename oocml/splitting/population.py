@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from oocml.sources.base import Source, load
 from oocml.sources.batches import Rows, to_numpy
+from oocml.splitting.clock import has_clock
 from oocml.splitting.series import count_series, series_labels
 from oocml.views.labels import Labels, read_labels
 
@@ -27,6 +28,25 @@ class Population:
     groups: Source | None = None
     time: Source | None = None
     source: Source | None = None  # for the series and the times of windows
+    # Whether an outer splitter went by time rather than by groups; None if it did neither.
+    by_clock: bool | None = None
+
+    @property
+    def has_clock(self) -> bool:
+        return self.source is not None and has_clock(self.source, self.time)
+
+    def follows_clock(self) -> bool:
+        """Whether a split for which the user has named no splitter goes by time."""
+        if not self.has_clock or self.groups is None:
+            return self.has_clock
+        if self.by_clock is None:
+            raise ValueError(
+                "The data has both groups and a time, and a split can respect only one. To test on "
+                "later times, pass cv=oocml.WalkForward() or Holdout(shuffle=False). To test on "
+                "new groups, pass cv=GroupKFold() or Holdout(shuffle=True). Where there is no cv "
+                "to pass, as for validation rows, leave out groups or time."
+            )
+        return self.by_clock
 
     @property
     def is_large(self) -> bool:

@@ -140,6 +140,12 @@ def from_indices(n: int, rows: Rows, ordered: Callable[[], Rows] | None = None) 
     return Bits(members, ordered or rows.astype(np.min_scalar_type(n)).copy)
 
 
+def lie_together(rows: RowSet) -> bool:
+    """Whether most members are followed by another."""
+    members = (rows.has(block) for block in blocks(rows.n))
+    return 2 * sum(int(np.count_nonzero(has[1:] & has[:-1])) for has in members) > rows.size
+
+
 def partition(n: int, n_splits: int, fold_of: Callable[[Rows], NDArray[Any]]) -> list[Fold]:
     """The folds that each test on the rows of one number and train on the rest."""
     tests = [Numbered(n, fold_of, number) for number in range(n_splits)]

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,11 @@ from oocml.sources.base import Source, blocks
 from oocml.sources.batches import Rows, is_record
 from oocml.sources.containers import as_source
 from oocml.sources.spec import find_key
+from oocml.splitting.clock import Clock
+from oocml.splitting.periods import latest_by_clock
 from oocml.splitting.population import Population
-from oocml.splitting.rowsets import Fold, Others, Span, from_indices, partition
+from oocml.splitting.rowsets import Fold, Others, RowSet, Span, from_indices, partition
+from oocml.splitting.whole_groups import hold_out_groups
 from oocml.views.labels import Labels
 from oocml.views.mapped import pick
 
@@ -32,12 +35,15 @@ class Splitter(BaseCrossValidator):
 
     n_splits: int
     uses_groups = False
-    may_split_groups = False  # so there is nothing to warn of
+    may_split_groups = False  # only where it goes by time, so there is nothing to warn of
 
     @abstractmethod
     def _folds(self, population: Population) -> list[Fold]: ...
 
     def _uses_labels(self) -> bool:
+        return False
+
+    def _follows_clock(self, population: Population) -> bool:
         return False
 
     def _split(self, population: Population) -> list[Fold]:
@@ -60,7 +66,7 @@ class Splitter(BaseCrossValidator):
         n = len(source)
         if y is None and self._uses_labels():
             y = _field(source, "y")
-        if groups is None and self.uses_groups:
+        if groups is None and (self.uses_groups or self.may_split_groups):
             groups = _field(source, "groups")
         fields = [None if field is None else as_source(field) for field in (y, groups)]
         for name, field in zip(("y", "groups"), fields, strict=True):
@@ -210,24 +216,29 @@ class TimeSeriesSplit(Splitter):
 class Holdout(Splitter):
     """One split, with the rows that `train_test_split` gives for the same arguments.
 
-    `stratify=True` keeps the class frequencies of y on both sides.
+    If the data has groups, whole groups are held out. If it has a time, the latest rows are, unless
+    `shuffle=True` is given. `stratify=True` keeps the class frequencies of y on both sides.
 
     >>> next(Holdout(test_size=2, shuffle=False).split(np.zeros(6)))
     (array([0, 1, 2, 3]), array([4, 5]))
+    >>> next(Holdout(test_size=2).split(np.zeros(6), groups=[7, 8, 9, 7, 8, 9]))
+    (array([0, 1, 3, 4]), array([2, 5]))
     """
 
     n_splits = 1
+    may_split_groups = True
+    __metadata_request__split = {"groups": True}  # noqa: RUF012
 
     def __init__(
         self,
         *,
         test_size: float | None = None,
         train_size: float | None = None,
-        shuffle: bool = True,
+        shuffle: bool | Literal["auto"] = "auto",
         stratify: bool = False,
         random_state: Any = 0,
     ) -> None:
-        check_choice("shuffle", shuffle, (True, False))
+        check_choice("shuffle", shuffle, ("auto", True, False))
         check_choice("stratify", stratify, (True, False))
         if stratify and not shuffle:
             raise ValueError("stratify=True needs shuffle=True. For the last rows, drop stratify.")
@@ -240,18 +251,41 @@ class Holdout(Splitter):
     def _uses_labels(self) -> bool:
         return self.stratify
 
+    def _follows_clock(self, population: Population) -> bool:
+        if self.shuffle == "auto":
+            return population.follows_clock()
+        return population.has_clock and not self.shuffle
+
     def _folds(self, population: Population) -> list[Fold]:
         n = population.n
         n_train, n_test = holdout_sizes(n, self.test_size, self.train_size)
         if not n_test:
             raise ValueError(f"train_size={self.train_size} leaves no test row of {n}. Lower it.")
+        if self._follows_clock(population):
+            return [self._latest(population, n_train, n_test)]
+        rng = check_random_state(self.random_state) if self.shuffle else None
+        labels = population.labels if self.stratify else None
+        if population.groups is not None:
+            return [hold_out_groups(population.groups, n_train, n_test, labels, rng)]
         if not self.shuffle:
             return [Fold(Span(n, 0, n_train), Span(n, n_train, n_train + n_test))]
-        rng = check_random_state(self.random_state)
-        draw = partial(_draw, n, n_train, n_test, population.labels if self.stratify else None)
+        draw = partial(_draw, n, n_train, n_test, labels)
         again = partial(_draw_again, draw, copy.deepcopy(rng))
         sides = [from_indices(n, rows, partial(again, i)) for i, rows in enumerate(draw(rng))]
         return [Fold(*sides)]
+
+    def _latest(self, population: Population, n_train: int, n_test: int) -> Fold:
+        if self.stratify:
+            raise ValueError(
+                "The data has a time, so Holdout tests on the latest rows, which cannot be "
+                "stratified. Drop stratify=True, or add shuffle=True to ignore the time."
+            )
+        assert population.source is not None
+        clock = Clock(population.source, population.time)
+        rows: RowSet = Span(population.n)
+        if unused := population.n - n_train - n_test:  # the last, as in train_test_split
+            rows = latest_by_clock(rows, unused, clock).train
+        return latest_by_clock(rows, min(n_test, rows.size), clock)
 
 
 def _draw(n: int, n_train: int, n_test: int, labels: Labels | None, rng: Any) -> list[Rows]:

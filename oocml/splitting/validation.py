@@ -15,10 +15,10 @@ from oocml.sources.base import Source, blocks
 from oocml.sources.batches import Rows
 from oocml.splitting import purging, series
 from oocml.splitting.clock import Clock
+from oocml.splitting.periods import latest_by_clock
 from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Bits, Fold, RowSet, Span
 from oocml.splitting.subsets import Within, random_subsets
-from oocml.splitting.walk_forward import latest_by_clock
 from oocml.views.labels import Labels, read_labels
 
 
@@ -29,15 +29,16 @@ def hold_out(
     population: Population,
     *,
     forward: bool,
-    by_clock: bool,
     stratify: bool,
     seed: int,
 ) -> Fold:
     """The latest rows where time matters, whole groups where there are any, or else a sample."""
     size, windows = math.ceil(fraction * rows.size), series.windows_in(source)
-    if by_clock:
+    if population.follows_clock():
         return latest_by_clock(rows, size, Clock(source, population.time))
-    by_time = forward or (windows and population.groups is None)
+    by_time = forward or bool(windows)
+    if population.groups is not None:
+        by_time = forward and bool(population.by_clock)
     if by_time and series.are_stacked(source):
         held: RowSet = Within(rows, _tail_of_each_series(rows, fraction, source))
     elif by_time:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -10,13 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.arguments import check_count
-from oocml.sources.base import Mask
-from oocml.sources.batches import Rows
 from oocml.splitting.clock import Clock
+from oocml.splitting.periods import rows_in
 from oocml.splitting.population import Population
-from oocml.splitting.rowsets import Bits, Fold, RowSet, Span
+from oocml.splitting.rowsets import Fold
 from oocml.splitting.splitters import Splitter
-from oocml.splitting.subsets import Within
 
 
 class WalkForward(Splitter):
@@ -35,8 +33,8 @@ class WalkForward(Splitter):
     n_splits
         The number of test periods. They follow one another, and the last ends with the data.
     test_size
-        The length of each, such as "7D", or a number if the times are numbers. By default each
-        holds one in `n_splits + 1` of the distinct times.
+        The length of each as pandas spells it, such as "7D", "5B" or "1MS", or a number if the
+        times are numbers. By default each holds one in `n_splits + 1` of the distinct times.
     gap
         The time to leave out between the training rows and the test rows.
     max_train_size
@@ -51,6 +49,9 @@ class WalkForward(Splitter):
         self.n_splits = check_count("n_splits", n_splits)
         self.test_size, self.gap, self.max_train_size = test_size, gap, max_train_size
 
+    def _follows_clock(self, population: Population) -> bool:
+        return True
+
     def _folds(self, population: Population) -> list[Fold]:
         assert population.source is not None
         clock = Clock(population.source, population.time)
@@ -59,11 +60,10 @@ class WalkForward(Splitter):
         edges = self._edges(clock)
         periods = []
         for start, stop in pairwise(edges):
-            periods += [
-                (None if longest is None else start - gap - longest, start - gap, True),
-                (start, stop, False),
-            ]
-        sides = _rows_in(clock, periods)
+            last_trained = clock.before(start, gap)
+            earliest = None if longest is None else clock.before(last_trained, longest)
+            periods += [(earliest, last_trained, True), (start, stop, False)]
+        sides = rows_in(clock, periods)
         folds = [Fold(*sides[place : place + 2]) for place in range(0, len(sides), 2)]
         for number, fold in enumerate(folds):
             if not (fold.train.size and fold.test.size):
@@ -81,13 +81,14 @@ class WalkForward(Splitter):
         if self.test_size is not None:
             size = clock.scale.span("test_size", self.test_size)
             latest = max(first.max() for _, first, _ in clock).item()
-            return [latest - steps * size for steps in steps_back]
+            end = clock.end_of_period(latest, size)
+            return [*(clock.before(end, size, steps) for steps in steps_back[:-1]), end]
         distinct = _distinct_times(clock)
         n_times = sum(map(len, distinct()))
         if not (count := n_times // (self.n_splits + 1)):
             raise ValueError(
                 f"{self.n_splits} folds need {self.n_splits + 1} distinct times; the data has "
-                f"{n_times}. Use fewer folds."
+                f"{n_times}. Use fewer folds, or a splitter that ignores the time, such as KFold."
             )
         places = n_times - 1 - count * np.array(steps_back)
         edges: list[Any] = []
@@ -113,60 +114,3 @@ def _distinct_times(clock: Clock) -> Callable[[], Iterable[NDArray[Any]]]:
             return lambda: [times]
         before = first[-1]
     return in_order
-
-
-def _rows_in(clock: Clock, periods: Sequence[tuple[Any, Any, bool]]) -> list[RowSet]:
-    """The rows whose first target lies in each period, or, if it says so, all of their targets.
-
-    A period leaves out its start, which may be None, and includes its end.
-    """
-    found = [_Members(len(clock.source)) for _ in periods]
-    for rows, first, last in clock:
-        for members, (start, stop, is_whole) in zip(found, periods, strict=True):
-            members.add(
-                rows, ((last if is_whole else first) <= stop) & (start is None or first > start)
-            )
-    return [members.finish() for members in found]
-
-
-class _Members:
-    """Collects a set from increasing rows. In time order it is a span, and takes no memory."""
-
-    def __init__(self, n: int) -> None:
-        self.n, self.start, self.stop = n, 0, 0
-        self.bits: NDArray[np.uint8] | None = None  # of the members after that span
-
-    def add(self, rows: Rows, are_members: Mask) -> None:
-        if not len(members := rows[are_members]):
-            return
-        if not self.stop:
-            self.start = self.stop = int(members[0])
-        if self.bits is None and members[-1] + 1 == self.stop + len(members):
-            self.stop += len(members)
-            return
-        self.bits = np.zeros(-(-self.n // 8), np.uint8) if self.bits is None else self.bits
-        packed = np.packbits(np.r_[np.zeros(rows[0] % 8, bool), are_members], bitorder="little")
-        self.bits[rows[0] // 8 :][: len(packed)] |= packed
-
-    def finish(self) -> RowSet:
-        if self.bits is None:
-            return Span(self.n, self.start, self.stop)
-        members = np.unpackbits(self.bits, count=self.n, bitorder="little").view(bool)
-        members[self.start : self.stop] = True
-        return Bits(members)
-
-
-def latest_by_clock(rows: RowSet, size: int, clock: Clock) -> Fold:
-    """The latest `size` or so of some rows, and those whose targets all lie before them."""
-    times = np.concatenate([first[rows.places(block)] for block, first, _ in clock])
-    times.partition(place := len(times) - size)
-    earlier = times[times < times[place]]
-    if len(earlier):
-        edge = earlier.max()
-        train, held = _rows_in(clock, [(None, edge, True), (edge, times.max(), False)])
-        if (fold := Fold(Within(rows, train), Within(rows, held))).train.size:
-            return fold
-    raise ValueError(
-        f"Holding out the latest {size:,} of {rows.size:,} training rows leaves none before them. "
-        "Lower validation_fraction, or use data with more distinct times."
-    )

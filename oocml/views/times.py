@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from contextlib import suppress
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -15,6 +15,10 @@ from numpy.typing import NDArray
 from oocml.sources.base import Source, describe_rows, load
 from oocml.sources.batches import Batch, Rows, is_frame, is_pandas, to_numpy
 from oocml.views.labels import check_present
+from oocml.views.spans import parse_span
+
+# Such as 2024-01, 2024/1/31, 2024.01.31 and 2024Q1, which `fromisoformat` does not read.
+_YEAR_FIRST = re.compile(r"\d{4}(([-/]|\.(?=\d+\.))(0?[1-9]|1[0-2])\b|-?Q[1-4]$)")
 
 
 @dataclass(frozen=True)
@@ -63,16 +67,30 @@ class TimeScale:
             )
 
     def span(self, name: str, value: Any) -> Any:
-        """A length of time that the user gave, in these numbers."""
-        is_number = isinstance(value, Real) and not isinstance(value, np.timedelta64)
-        span = value if is_number and (self.unit is None or value == 0) else None
-        if self.unit is not None and not is_number:
-            with suppress(ValueError, TypeError):
-                span = pd.Timedelta(value) // pd.Timedelta(1, self.unit)
-        if span is None or not span >= 0:
-            kind = 'dates, so {} is a span such as "7D"' if self.unit else "numbers, so {} is one"
-            raise ValueError(f"The times are {kind.format(name)}, and not negative; got {value!r}.")
-        return span
+        """A length of time that the user gave: in these numbers, or as a pandas offset."""
+        span: Any = None
+        if isinstance(value, Real) and not isinstance(value, np.timedelta64):
+            span = value if value == 0 or (self.unit is None and not value < 0) else None
+        elif self.unit is not None:
+            span = parse_span(value)
+        if pd.isna(span):
+            kind = f'dates, so {name} is a span such as "7D" or "1MS" (a month), with a unit'
+            kind = kind if self.unit else f"numbers, so {name} is one"
+            raise ValueError(f"The times are {kind}, and not negative; got {value!r}.")
+        return span // self.tick if isinstance(span, pd.Timedelta) else span
+
+    @property
+    def tick(self) -> pd.Timedelta:
+        return pd.Timedelta(np.timedelta64(1, self.unit))  # type: ignore[call-overload]
+
+    def moment(self, number: int) -> pd.Timestamp:
+        """As the zone's clocks show it, without the zone."""
+        return self.shown(np.array([number]))[0].tz_localize(None)
+
+    def number(self, moment: pd.Timestamp) -> int:
+        """The last time at which the zone's clocks show this moment or an earlier one."""
+        zoned = moment.tz_localize(self.zone, ambiguous=False, nonexistent="shift_backward")
+        return int(zoned.as_unit(self.unit).asm8.astype(np.int64))
 
     def on_wall_clock(self, numbers: NDArray[Any]) -> NDArray[Any]:
         if self.zone is None:
@@ -93,6 +111,10 @@ def _as_series(batch: Batch, rows: Rows) -> pd.Series:
             f"Each row has one time; got {np.shape(batch)[1:]} for each. Name one column."
         )
     times = batch if is_pandas(batch) else pd.Series(to_numpy(batch).ravel())
+    if isinstance(times.dtype, pd.CategoricalDtype):
+        times = pd.Series(times.to_numpy())
+    if isinstance(times.dtype, pd.ArrowDtype) and times.dtype.kind == "M":
+        times = times.array.__arrow_array__().to_pandas(date_as_object=False)
     if isinstance(times.dtype, pd.PeriodDtype):
         times = times.dt.to_timestamp()
     check_present(np.where(times.isna(), np.nan, 0), rows, "time")
@@ -104,11 +126,8 @@ def _stamps(times: pd.Series, rows: Rows) -> list[pd.Timestamp]:
     stamps = []
     for value, row in zip(times, rows, strict=True):
         try:
-            stamps.append(
-                pd.Timestamp(
-                    datetime.datetime.fromisoformat(value) if isinstance(value, str) else value
-                )
-            )
+            is_iso = isinstance(value, str) and not _YEAR_FIRST.match(value)
+            stamps.append(pd.Timestamp(datetime.datetime.fromisoformat(value) if is_iso else value))
         except (ValueError, TypeError):
             raise ValueError(
                 f"A time is a number, a date, or text such as 2024-01-31 12:00; row {row} has "

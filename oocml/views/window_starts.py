@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from oocml.sources.base import Mask, Source, describe_rows, expand, scan
@@ -16,6 +17,7 @@ from oocml.sources.spec import key_of
 from oocml.views.labels import read_labels
 from oocml.views.mapped import Mapped, pick
 from oocml.views.selection import select
+from oocml.views.spans import days_in, months_in
 from oocml.views.times import TimeScale
 
 
@@ -50,12 +52,23 @@ def arrange(
         times = np.concatenate([scale.numbers(batch, rows) for rows, batch in scan(clock)])
         times = times if order is None else times[order]
         run_ends = np.union1d(ends, 1 + _gaps(times, ends, order, scale, step))
-    firsts = np.r_[0, run_ends[:-1]]
-    counts = np.maximum(0, (run_ends - firsts - span) // stride + 1)
+    firsts, counts = np.r_[0, run_ends[:-1]], _count_windows(run_ends, span, stride)
+    if step is None and 2 * counts.sum() < (possible := _count_windows(ends, span, stride).sum()):
+        raise ValueError(
+            f"No window spans a gap in time, which leaves {counts.sum():,} of {possible:,}. Any "
+            "interval above the commonest counts as a gap. Give the longest that is none as step=, "
+            'such as step="4D" to pass over holidays, or the usual one to accept the loss.'
+        )
     starts = np.repeat(firsts, counts) + stride * expand(np.zeros_like(counts), counts)
     if order is not None:
         source, starts = select(source, order), starts[np.argsort(order[starts + span - 1])]
     return Arrangement(source, starts, ends, labels, times, scale)
+
+
+def _count_windows(ends: Rows, span: int, stride: int) -> Rows:
+    """In each of the runs of rows that have these ends."""
+    counts: Rows = np.maximum(0, (np.diff(ends, prepend=0) - span) // stride + 1)
+    return counts
 
 
 def _values_of(source: Source, given: Any, name: str) -> Source | None:
@@ -80,17 +93,34 @@ def _gaps(times: NDArray[Any], ends: Rows, order: Rows | None, scale: TimeScale,
     steps, is_within = np.diff(times), np.ones(len(times) - 1, bool)
     is_within[ends[:-1] - 1] = False
     _check_rising(steps, is_within, order, scale)
-    if step is not None:
-        longest = scale.span("step", step)
-    else:
-        lengths, counts = np.unique(_rounded(steps[is_within]), return_counts=True)
-        longest = lengths[counts.argmax()] if len(lengths) else 0
-    if times.dtype.kind == "f":
-        longest += 4 * np.spacing(np.abs(times).max()) + 1e-6 * longest
-    elif scale.unit and longest % (day := scale.span("", "1D")) == 0:
-        # A day may have 25 hours, and a year 366 days.
+    longest = _commonest(steps[is_within]) if step is None else scale.span("step", step)
+    if scale.unit is None:
+        if times.dtype.kind == "f":
+            longest += 4 * np.spacing(np.abs(times).max()) + 1e-6 * longest
+        return np.flatnonzero(steps > longest)
+    local, day = scale.on_wall_clock(times), pd.Timedelta("1D") // scale.tick
+    moments = local.view(f"datetime64[{scale.unit}]")
+    if step is None and longest == day and _skip_weekends(moments):
+        longest = pd.offsets.BusinessDay()
+    elif step is None and longest >= 27 * day:  # months differ in length, and in their last weekday
+        longest += 7 * day
+    if months := months_in(longest):
+        return np.flatnonzero(np.diff(moments.astype("datetime64[M]").view(np.int64)) > months)
+    if isinstance(longest := days_in(longest) * day or longest, pd.offsets.BaseOffset):
+        codes, distinct = pd.factorize(pd.DatetimeIndex(moments[:-1]))
+        return np.flatnonzero(moments[1:] > pd.Index([t + longest for t in distinct])[codes])
+    if longest % day == 0:  # a day may have 25 hours, and a year 366 days
         longest += day // 24 + day * (longest == 365 * day)
-    return np.flatnonzero((steps > longest) & (np.diff(scale.on_wall_clock(times)) > longest))
+    return np.flatnonzero((steps > longest) & (np.diff(local) > longest))
+
+
+def _commonest(steps: NDArray[Any]) -> Any:
+    lengths, counts = np.unique(_rounded(steps), return_counts=True)
+    return lengths[counts.argmax()] if len(lengths) else 0
+
+
+def _skip_weekends(moments: NDArray[Any]) -> bool:
+    return bool(np.is_busday(moments.astype("datetime64[D]")).all())
 
 
 def _rounded(steps: NDArray[Any]) -> NDArray[Any]:

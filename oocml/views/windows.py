@@ -26,6 +26,7 @@ from oocml.sources.batches import (
     take,
 )
 from oocml.sources.containers import as_source
+from oocml.sources.indexes import with_index_as_column
 from oocml.sources.record import named
 from oocml.sources.spec import Spec, find_key, key_of, spec_of
 from oocml.views.mapped import pick
@@ -71,7 +72,8 @@ def sliding_window(
         The same for each row's time, which must rise within a series. No window spans a gap, and
         `WalkForward` splits the windows by the times of their targets.
     step
-        The longest time from row to row that is no gap, such as "1h". By default the commonest.
+        The longest time from row to row that is no gap, such as "1h", "1B" or "1MS". By default
+        it is the commonest, and it is an error if that drops most of the windows.
     known
         Columns whose future is known, such as a holiday. Each gives X a further channel, after
         the others, that runs `horizon` rows ahead and so ends with its values over the horizon.
@@ -88,6 +90,7 @@ def sliding_window(
             f"known needs a target, and a horizon from 1 to size, {size}; got horizon={horizon} "
             f"and target={target!r}."
         )
+    data, (series, time) = with_index_as_column(data, [series, time])
     source, span, where = as_source(data), size + horizon, "no series has that many without a gap"
     if series is None and time is None:
         starts, where = range(0, len(source) - span + 1, stride), f"the data has {len(source):,}"

@@ -13,7 +13,7 @@ from sklearn.utils import Bunch
 from oocml.arguments import check_count
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Stage, Step, Together
-from oocml.engine.scan import plan_for, warn_of_poor_mixing
+from oocml.engine.scan import plan_for
 from oocml.evaluation.inspection.columns import column_of, prepare, with_columns
 from oocml.evaluation.run import Run, RunOptions
 from oocml.loading.budget import auto_batch_size
@@ -141,7 +141,8 @@ def _shuffle(session: Run, rows: RowSet, n_kept: int) -> None:
     size = min(size, max(_LEAST_BATCH_ROWS, budget.memory // _HELD_BYTES // max(1, n_kept)))
     loader.shuffle, loader.random_state, loader._batch_size = True, session.seed, max(2, size)
     session.plan = plan_for(data, [rows])
-    warn_of_poor_mixing(session.plan, [rows])
+    if problem := session.plan.slow_shuffle():
+        session.warn(problem)
 
 
 def _checked(score: Any) -> float:

@@ -38,6 +38,7 @@ from oocml.scoring.scorers import OwnScore, last_step, name_scorers
 from oocml.scoring.scoring import Scorers
 from oocml.sources.containers import open_if_foreign
 from oocml.splitting.rowsets import Fold
+from oocml.splitting.trained_windows import TrainedWindows
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -157,6 +158,7 @@ class Search(Streaming):
         if self.verbose > 1:
             log.print_fits(self.cv_results_, search.entries, with_scores=self.verbose > 2)
         self.passes_, self._schema = session.passes, Schema.of(session.data)
+        self._windows = TrainedWindows.of(session.given_source)
         refitted = [search.refitted.callbacks] if search.refitted else []
         session.hand_back(self.estimator, [*search.callbacks, *refitted])
         return self

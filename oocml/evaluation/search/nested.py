@@ -32,9 +32,7 @@ class NestedSearch(Enclosing):
         search._schema = None if self.before.prediction else Schema.of(run.data)
         self.epochs = context.epochs or run.epochs
         stratify = is_classifier(search.estimator)
-        inner = context.fold.split(
-            context.fold.on_clock(search.cv), stratify=stratify, purge=search.purge
-        )
+        inner = context.fold.split(search.cv, stratify=stratify, purge=search.purge)
         folds = [Fold(fold.rows, test) for fold, test in inner]
         self.ratio = held_out_ratio(folds)
         seed = search.random_state if isinstance(search.random_state, int) else run.seed

@@ -2,35 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from joblib import parallel_config
 from sklearn import get_config
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes, Puller
 from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import Fit, FitContext, params_of
-from oocml.learners.estimators import is_sampler, writes_to_input
+from oocml.learners.estimators import is_sampler, replacing, writes_to_input
 from oocml.learners.in_memory.remedies import too_large
 from oocml.learners.in_memory.tables import load_table
 from oocml.learners.sizes import Size
 from oocml.scoring.scorers import takes
 from oocml.sources.batches import Batch, duplicate
+from oocml.splitting.folds import is_number
+from oocml.splitting.rowsets import Fold
+
+
+def _has_number_of_folds(estimator: Any) -> bool:
+    """In scikit-learn, `cv=None` means five folds, except in ridge models and chains."""
+    if (cv := vars(estimator).get("cv", "absent")) is None:
+        is_sklearns = type(estimator).__module__.startswith("sklearn.")
+        return is_sklearns and not re.search("Ridge|Chain", type(estimator).__name__)
+    return is_number(cv)
 
 
 class InMemory(Puller, Fit):
     method = "in memory"
     has_own_threads = depends_on_size = True
     can_pause = False
+    inner_splits: Sequence[Fold] = ()  # for its own `cv`, which cannot see groups or times
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         Fit.__init__(self, estimator, context)
         self.params, self.memory = context.params, context.fold.run.budget.memory
+        if _has_number_of_folds(estimator) and context.fold.has_groups_or_time:
+            self.inner_splits = context.fold.positions(
+                estimator.cv, stratify=is_classifier(estimator)
+            )
         self.ask(Request(Stage.PULL, context.fold.rows, self.before.training, context.fields))
 
     @classmethod
@@ -79,7 +96,10 @@ class InMemory(Puller, Fit):
         if isinstance(estimator, Pipeline) and "sample_weight" in params and not routes:
             params[f"{estimator.steps[-1][0]}__sample_weight"] = params.pop("sample_weight")
         y = [table["y"]] if "y" in table else []
-        with parallel_config(backend="threading"):  # for its own n_jobs
+        pairs = [(train.indices(), test.indices()) for train, test in self.inner_splits]
+        folds = {"cv": pairs} if pairs else {}
+        # The back end is for its own n_jobs.
+        with parallel_config(backend="threading"), replacing(estimator, **folds):
             return getattr(estimator, method)(table["X"], *y, **params)
 
     def time_spent(self) -> float:
