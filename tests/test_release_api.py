@@ -32,6 +32,8 @@ def test_names_arguments_and_defaults_are_kept(release):
             positional, keywords = by_kind(cases.arguments(value))
             old_positional, old_keywords = by_kind(released)
             assert positional == old_positional, name
+            if name == "oocml.Holdout":  # which now shuffles only where the data has no time
+                old_keywords = old_keywords - {"shuffle=True"} | {"shuffle='auto'"}
             assert keywords >= old_keywords, name
             assert all("=" in each or each[0] == "*" for each in keywords - old_keywords), name
 

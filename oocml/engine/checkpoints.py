@@ -28,7 +28,7 @@ from oocml.atomic import written_atomically
 from oocml.engine import snapshots
 
 VERSION = 2
-LAYOUT = 3  # raise it when a learner's attributes change, so that unfinished fits start again
+LAYOUT = 4  # raise it when a learner's attributes change, so that unfinished fits start again
 INTERVAL_SECONDS = 60.0
 _MODE = 0o600  # learners hold rows, such as samples, which others may have no right to read
 _MOST_SAVING = 0.1  # of the time within a pass

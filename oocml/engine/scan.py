@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -32,7 +31,8 @@ from oocml.loading.prefetch import prefetch
 from oocml.sources.base import Source
 from oocml.sources.staging.copies import Copy
 from oocml.sources.staging.scratch import sweep
-from oocml.splitting.rowsets import RowSet, Span
+from oocml.splitting.rowsets import RowSet, Span, lie_together
+from oocml.warning_filters import restored_filters
 
 _MOST_BLOCKS = 4096
 _HEAD_ROWS = 256
@@ -45,16 +45,10 @@ def plan_for(data: Dataset, training: Sequence[RowSet]) -> Plan:
     # A fold that trains on a small part of the data still needs enough blocks of its own.
     smallest = min(rows.size for rows in training) / data.n
     n_blocks = min(max(AIM_BLOCKS, int(1.25 * LEAST_BLOCKS / smallest)), _MOST_BLOCKS)
+    if 1.25 * LEAST_BLOCKS / smallest > n_blocks:  # scattered rows are mixed by any blocks
+        stretches = [rows.size / data.n for rows in training if lie_together(rows)]
+        n_blocks = max(n_blocks, int(1.25 * LEAST_BLOCKS / min(stretches, default=1)))
     return Plan(data.whole, budget, n_blocks, int(1.1 * LEAST_BLOCKS / smallest))
-
-
-def warn_of_poor_mixing(plan: Plan, training: Sequence[RowSet]) -> None:
-    rows, block_of = plan.sample_buffer()
-    if plan.poor_mixing(0):
-        counts = [len(np.unique(block_of[each.has(rows)])) for each in training]
-        whose = f" of fold {np.argmin(counts)}" if len(training) > 1 else ""
-        if problem := plan.poor_mixing(min(counts), whose):
-            warnings.warn(problem, stacklevel=2)
 
 
 class Scan:
@@ -126,7 +120,7 @@ class Scan:
             size = 1
         # Libraries change the warning filters in ways that are not safe on threads.
         with (
-            warnings.catch_warnings(),
+            restored_filters(),
             ThreadPool(size, self._libraries) as pool,
             closing(self._jobs(readers, pool.limit)) as by_buffer,
         ):

@@ -28,6 +28,7 @@ from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step, layers, takes
 from oocml.sources.containers import open_if_foreign
 from oocml.splitting.rowsets import Span
+from oocml.splitting.trained_windows import TrainedWindows
 
 
 class _Wrapped(Enclosing):
@@ -174,6 +175,7 @@ class Incremental(Streaming):
         start = session.all_rows(context).start(self.estimator)
         (fit,) = execute(session, [start], [], {"the function": "Incremental.fit"})
         self._take_results(fit, session.epochs, Schema.of(session.data))
+        self._windows = TrainedWindows.of(session.given_source)
         session.hand_back(self.estimator, [self.callbacks_])
         return self
 
@@ -210,6 +212,7 @@ class Incremental(Streaming):
         session.execute(fit := context.fit(fitted.model))
         self.estimator_ = _with_last_step(estimator, fit.estimator)
         self.epochs_, self.callbacks_ = done + session.epochs, fit.callbacks
+        self._windows = TrainedWindows.of(session.given_source, self._windows)
         session.hand_back(self.estimator, [self.callbacks_])
         return self
 

@@ -29,6 +29,7 @@ from oocml.sources.batches import is_pandas, is_record, is_sparse
 from oocml.sources.containers import as_source, open_if_foreign
 from oocml.sources.spec import find_key
 from oocml.splitting.rowsets import Span
+from oocml.splitting.trained_windows import TrainedWindows
 from oocml.views.named_columns import named_column
 from oocml.views.view import ObsView
 
@@ -50,6 +51,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     accelerate: bool | Literal["auto"] = "auto"
     progress: bool | Literal["auto"] = "auto"
     _schema: Schema | None = field(default=None, init=False)  # of the training data
+    _windows: TrainedWindows | None = field(default=None, init=False)
 
     def _conform(self, X: Any) -> Any:
         return X if self._schema is None else self._schema.conform(X)
@@ -136,6 +138,8 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         if self._schema is not None:
             X, y, sample_weight = self._schema.conform_scored(X, y, sample_weight)
         session = self._run(X, y, None, {"sample_weight": sample_weight}, checkpoint=None)
+        if self._windows is not None:
+            self._windows.check(session.given_source)
         scorers = Scorers.of(session.data, self._own_scorer)
         session.review.scorers(fitted.estimator, scorers, None)
         session.apply(scoring := Scoring(fitted, Span(session.data.n), scorers))

@@ -10,6 +10,7 @@ import numpy as np
 
 from oocml.engine.learner import Shared, Step
 from oocml.sources.batches import Batch, duplicate, n_rows, nbytes
+from oocml.sources.libraries import is_from
 from oocml.splitting.rowsets import RowSet
 from oocml.statistics.moments import Moments
 
@@ -29,7 +30,10 @@ class Fitted(Shared):
     error_moments: Mapping[RowSet, Moments] = field(default_factory=dict, compare=False)
 
     def respond(self, method: str, X: Batch) -> Any:
-        return getattr(self.model, method)(duplicate(X) if self.writes_to_input else X)
+        # LightGBM would take every core, whatever OpenMP's limit; 0 makes it follow that.
+        takes_all = is_from(self.model, "lightgbm", "LGBMModel") and self.model.n_jobs is None
+        options = {"num_threads": 0} if takes_all else {}
+        return getattr(self.model, method)(duplicate(X) if self.writes_to_input else X, **options)
 
     def responses(self, methods: Collection[str], X: Batch) -> dict[str, Any]:
         return {method: self.respond(method, X) for method in methods}

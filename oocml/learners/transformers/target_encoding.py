@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial, reduce
 from numbers import Integral
 from typing import Any
@@ -20,11 +21,13 @@ from oocml.learners.estimators import replacing
 from oocml.learners.steps.training_rows import ForTrainingRows
 from oocml.learners.steps.transform import Steps, Transform
 from oocml.sources.batches import Batch, is_frame, n_rows, take
-from oocml.splitting.folds import check_tested_once
+from oocml.splitting.folds import check_tested_once, untested
 from oocml.splitting.rowsets import RowSet
 from oocml.splitting.splitters import KFold, StratifiedKFold
 from oocml.statistics.category_targets import CategoryTargets, TargetValues
 from oocml.statistics.counts import CategoryCounts
+
+_MOST_UNENCODED = 0.04  # of the rows, under forward folds
 
 
 class Slots(Step):
@@ -122,15 +125,26 @@ class TargetEncoding(Fit):
             return ()
         self._set_categories()
         encoder, fold = self.estimator, self.context.fold
-        self.splits = fold.split(self._splitter(), stratify=False, purge=False)
-        check_tested_once([test for _, test in self.splits], fold.rows, "TargetEncoder")
+        cv, stratify = self._splitter(), encoder.target_type_ != "continuous"
+        inner = fold.split(cv, stratify=stratify, purge=False)
+        if fold.walks_forward(cv):
+            # The earliest rows are split again, so that few are left with nothing before them.
+            with suppress(ValueError):  # they have too few distinct times
+                while (earliest := inner[0][0]).rows.size > _MOST_UNENCODED * fold.rows.size:
+                    inner = earliest.split(cv, stratify=False) + inner
+        self.splits = [(train.parts, test) for train, test in inner]
+        tests = [test for _, test in inner]
+        if fold.walks_forward(cv):
+            self.splits.append(([], untested(tests, fold.rows)))
+        else:
+            check_tested_once(tests, fold.rows, "TargetEncoder")
         classes = {"binary": slice(1, 2), "multiclass": slice(None)}.get(encoder.target_type_)
         targets = () if classes is None else tuple(encoder.classes_[classes].tolist())
         self.origin = 0.0 if targets else float(np.ravel(encoder.target_mean_)[0])
         make = partial(CategoryTargets, self.slots.count, targets, self.origin)
         steps = (*self.before.training, self.slots)
-        for train, test in self.splits:
-            for part in {*train.parts, test} - self.parts_summed.keys():
+        for parts, test in self.splits:
+            for part in {*parts, test} - self.parts_summed.keys():
                 request = Request(Stage.STATISTICS, part, steps, frozenset({"X", "y"}))
                 self.parts_summed[part] = Accumulator(make, request)
         return list(self.parts_summed.values())
@@ -150,7 +164,7 @@ class TargetEncoding(Fit):
 
     def _splitter(self) -> Any:
         encoder = self.estimator
-        if not isinstance(encoder.cv, Integral):
+        if not isinstance(encoder.cv, Integral) or self.context.fold.has_groups_or_time:
             return encoder.cv
         # scikit-learn 1.9 has deprecated these two, and then shuffles without a seed.
         shuffle, seed = getattr(encoder, "shuffle", True), getattr(encoder, "random_state", None)
@@ -168,9 +182,17 @@ class TargetEncoding(Fit):
         full, means = self._encodings([test for _, test in folds])
         encoder.target_mean_ = means if encoder.target_type_ == "multiclass" else means[0]
         encoder.encodings_ = [row.copy() for own in self.slots.of_categories for row in full[own].T]
-        self.by_fold = [(test, self._encodings(train.parts)[0]) for train, test in folds]
+        self.by_fold = [
+            (test, self._encodings(parts)[0] if parts else self._means_alone(test))
+            for parts, test in folds
+        ]
         accumulators: list[Any] = [self.categories, self.labels, *self.parts_summed.values()]
         self.seconds, self.parts_summed = sum(each.seconds for each in accumulators), {}
+
+    def _means_alone(self, rows: RowSet) -> NDArray[Any]:
+        """The encodings of these rows if all their categories were new."""
+        encodings, means = self._encodings([rows])
+        return np.broadcast_to(means, encodings.shape)
 
     def _encodings(self, parts: Sequence[RowSet]) -> tuple[NDArray[Any], NDArray[Any]]:
         """From these rows: slots × targets, and the mean of each target."""

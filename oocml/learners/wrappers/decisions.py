@@ -26,6 +26,7 @@ from oocml.sklearn_private import scorer_parts
 from oocml.sklearn_private.versions import CALIBRATED_RESPONSES
 from oocml.sources.batches import concat, take
 from oocml.splitting.folds import count_folds
+from oocml.splitting.splitters import Holdout
 
 
 class OnInnerFolds(Wrapping):
@@ -62,7 +63,10 @@ class OnInnerFolds(Wrapping):
         wrapper = self.estimator
         self.check_target()
         ((name, classifier, _),) = self.parts(wrapper, True)
-        cv = self.context.fold.on_clock(self.cv_of(wrapper))
+        cv, fold = self.cv_of(wrapper), self.context.fold
+        if isinstance(wrapper.cv, float) and fold.has_groups_or_time:
+            stratify = not fold.walks_forward(None)
+            cv = Holdout(test_size=wrapper.cv, stratify=stratify, random_state=wrapper.random_state)
         self.inner_fits = self.inner_members(name, classifier, cv, stratify=True)
         self.refit = self.member(name, classifier) if self.refits(wrapper) else None
         return [fit for _, fit in self.fits]

@@ -24,7 +24,8 @@ from oocml.scoring.fitted import with_all_classes
 from oocml.scoring.responses import KeptResponses
 from oocml.scoring.scorers import first_method
 from oocml.sources.batches import is_sparse
-from oocml.splitting.folds import check_tested_once, count_folds
+from oocml.splitting.folds import check_tested_once, count_folds, untested
+from oocml.splitting.rowsets import RowSet
 
 
 def _members(estimator: Any) -> list[tuple[str, Any]]:
@@ -94,10 +95,14 @@ class Stacking(Voting):
             name: self.inner_members(name, each, wrapper.cv, is_classifier(wrapper))
             for name, each in _members(wrapper)
         }
-        tests = [test for _, test in next(iter(self.inner_fits.values()))]
-        check_tested_once(tests, self.context.fold.rows, type(wrapper).__name__)
+        if not self.context.fold.walks_forward(wrapper.cv):
+            check_tested_once(self._tests, self.context.fold.rows, type(wrapper).__name__)
         super().start()
         return [fit for _, fit in self.fits]
+
+    @property
+    def _tests(self) -> list[RowSet]:
+        return [test for _, test in next(iter(self.inner_fits.values()))]
 
     def respond(self) -> Sequence[Learner]:
         self.responses: list[list[KeptResponses]] = []
@@ -119,6 +124,8 @@ class Stacking(Voting):
         )
         steps = (*(each for each in before if each.changes_y or wrapper.passthrough), step)
         context, self.responses = replace(self.context, before=Steps(steps, steps)), []
+        if (fold := context.fold).walks_forward(wrapper.cv):  # the earliest rows have no responses
+            context = replace(context, fold=fold.without(untested(self._tests, fold.rows)))
         return [self.member(*self.parts(wrapper, True)[-1][:2], context)]
 
     def _by_row(self, folds: Sequence[KeptResponses]) -> NDArray[Any]:

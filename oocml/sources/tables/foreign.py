@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from oocml.sources.base import Source
+from oocml.sources.indexes import with_index_as_column
 from oocml.sources.inputs import files_of_query
 from oocml.sources.libraries import is_dask, is_foreign_column, is_from, is_held_table
 from oocml.sources.staging import scratch
@@ -63,6 +64,8 @@ def _held(
 
 
 def _staged(data: Any, roles: Mapping[str, Any], place: Path) -> dict[str, Source]:
+    data, names = with_index_as_column(data, roles.values())
+    roles = dict(zip(roles, names, strict=True))
     if is_dask(data) and data.ndim == 1:
         data, roles = data.to_frame("values"), {"X": "values", **roles}
     if is_dask(data):  # all of it is computed before its first batch comes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from sklearn.base import clone
 
 from oocml.learners.base import PerRow
 from oocml.scoring.scorers import takes
+from oocml.warning_filters import caught_warnings
 
 
 def weights_field(estimator: Any, params: Mapping[str, Any]) -> str | None:
@@ -50,5 +50,5 @@ def check_options(estimator: Any) -> None:
 
 def fit_on_labels(estimator: Any, y: Any) -> None:
     """With a made-up X, so that the estimator checks and keeps what does not depend on X."""
-    with warnings.catch_warnings(action="ignore"):
+    with caught_warnings():
         estimator.fit(np.arange(len(y), dtype=float)[:, None], y)
