@@ -35,6 +35,7 @@ from oocml.scoring.fitted import Fitted
 from oocml.sklearn_private.versions import untested_version
 from oocml.sources.batches import to_numpy
 from oocml.splitting.rowsets import Span
+from oocml.warning_filters import caught_warnings
 
 _N_ROWS, _BATCH_SIZE, _N_ROUNDS = 120, 30, 3
 _TOLERANCE = 1e-3  # "saga" comes no nearer than this to its optimum
@@ -93,7 +94,7 @@ def _is_choice(name: str, value: Any) -> bool:
 def _agrees(fit: type[Fit], kind: type, choices: Choices, version: str) -> bool:
     try:
         with (
-            warnings.catch_warnings(action="ignore"),
+            caught_warnings(),
             config_context(enable_metadata_routing=False, transform_output="default"),
         ):
             # Some choices need parameters or data that the stand-in does not have.

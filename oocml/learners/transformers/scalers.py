@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -22,6 +21,7 @@ from oocml.learners.estimators import check_partial_fit_params, is_native
 from oocml.learners.steps.transform import Transform
 from oocml.statistics.columns import Accepts
 from oocml.statistics.moments import Extremes, Moments
+from oocml.warning_filters import caught_warnings
 
 _EPSILON = np.finfo(float).eps
 
@@ -93,7 +93,7 @@ class Scaling(Summarizing):
         if isinstance(statistic, Moments):
             set_standard_scaler(self.estimator, statistic)
             return
-        with warnings.catch_warnings(action="ignore"):  # of missing values, and of lost names
+        with caught_warnings():  # of missing values, and of lost names
             names = getattr(self.estimator.fit(statistic.example), "feature_names_in_", None)
             self.estimator.fit(np.stack([statistic.least, statistic.most]))
         self.estimator.n_samples_seen_ = self.context.fold.rows.size

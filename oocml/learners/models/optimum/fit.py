@@ -25,6 +25,7 @@ from oocml.learners.models.optimum.matrix import as_matrix
 from oocml.learners.models.optimum.objective import ConvexObjective, TrainingData
 from oocml.learners.models.optimum.problem import Problem
 from oocml.learners.models.optimum.survey import RowSurvey, SurveyPlan
+from oocml.warning_filters import caught_warnings
 
 _LEAST_MATRIX_BYTES = 1 << 19
 _SMALL_SUMS = 1 << 17  # numbers, of which every part of a fold can afford a copy
@@ -47,7 +48,7 @@ class Optimum(Fit):
                 f"{type(estimator).__name__} takes one column of y; got {fold.targets.n_outputs}. "
                 "Fit a model for each."
             )
-        with warnings.catch_warnings(action="ignore"):  # to refuse bad options before a pass
+        with caught_warnings():  # to refuse bad options before a pass
             self._fit_stand_in(clone(estimator), np.zeros((1, 1)))
         self.weights = weights.field if isinstance(weights, PerRow) else None
         self.problems: list[Problem] = []

@@ -54,8 +54,7 @@ class SampleProblem:
             return found
         # An extreme value can make a local minimum beside the constant model, so try without them.
         usual = SampleProblem(self.coordinates, self.sample.without_outliers())
-        other = self._descend(usual._minimum_from_constant(), usual.bfgs(), every=1)
-        return min(found, other, key=self._value)
+        return min(found, usual._minimum_from_constant(), key=self._value)
 
     def _minimum_from_constant(self) -> Array:
         """The long first steps use an eighth of the rows."""
@@ -80,7 +79,7 @@ class SampleProblem:
         prior = variances * self.curvature * error / 2
         stopping = Stopping(np.inf, error / 4, _MOST_STEPS, coordinates.rounding)
         solver = Solver(start, model, stopping, None if start is self.constant else self.fallback)
-        has_hessian = start is not self.constant and hasattr(model, "matrix")
+        has_hessian = start is not self.constant
         while not solver.done:
             # The Hessian from fewer rows is usually good enough for the few steps that remain.
             point = solver.point
