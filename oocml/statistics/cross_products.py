@@ -1,4 +1,4 @@
-"""The cross-products of features and targets, from which least squares follows."""
+"""The cross-products of features and targets, or their QR factor, for least squares."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from sklearn.utils import assert_all_finite, check_array
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.statistic import Statistic
+from oocml.sources.batches import to_numpy
 from oocml.statistics.columns import Table
 from oocml.statistics.moments import Covariance
 from oocml.statistics.scatter import Floats, Scatter, scatter_of
 
 _FLOATS = [np.float64, np.float32]
+_BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -90,3 +92,48 @@ class CrossProducts(Statistic):
             self.origin = np.copy(other.origin)
         self.covariance.update(other.weight, other.origin - self.origin + other.mean, other.squares)
         self.n_rows += n_rows
+
+
+class QRFactor(Statistic):
+    """The R of the centred and weighted columns [X, targets], so `root.T @ root` is their scatter.
+
+    Cross-products square the condition number and this does not, but it takes longer.
+    """
+
+    def __init__(self, coding: TargetCoding) -> None:
+        self.coding, self.n_rows, self.weight = coding, 0, 0.0
+        self.origin: Any = 0.0
+        self.mean: Any = 0.0  # less the origin
+        self.root: Floats = np.zeros((0, 0))
+
+    def add(self, batch: FoldBatch) -> None:
+        X, (targets, weights) = as_table(batch.X), self.coding(batch)
+        weights = np.ones(len(targets)) if weights is None else weights
+        size = max(_BLOCK_ROWS, X.shape[1])
+        for rows in (slice(start, start + size) for start in range(0, len(targets), size)):
+            if weight := weights[rows].sum():
+                block = np.hstack([to_numpy(X[rows]), targets[rows]])
+                block -= (origin := block[weights[rows].argmax()].copy())
+                block -= (mean := weights[rows] @ block / weight)
+                block *= np.sqrt(weights[rows, None])
+                self._update(weight, origin, mean, block)
+        self.n_rows += len(targets)
+
+    def merge(self, other: Self) -> None:
+        if other.weight:
+            self._update(other.weight, other.origin, other.mean, other.root)
+        self.n_rows += other.n_rows
+
+    def _update(self, weight: float, origin: Floats, mean: Floats, root: Floats) -> None:
+        if self.weight:
+            shift, share = origin - self.origin + mean - self.mean, weight / (self.weight + weight)
+            self.root = np.vstack([self.root, root, np.sqrt(self.weight * share) * shift])
+            self.mean = self.mean + share * shift
+        else:
+            self.origin, self.mean, self.root = origin, mean, root
+        self.weight += weight
+        if len(self.root) > 1.5 * self.root.shape[1]:  # not after each of many short batches
+            self.compact()
+
+    def compact(self) -> None:
+        self.root = np.linalg.qr(self.root, mode="r")

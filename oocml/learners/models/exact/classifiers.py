@@ -13,7 +13,7 @@ from oocml.engine.learner import Learner
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.models.exact.checks import fit_on_labels
-from oocml.learners.models.exact.discriminant import fit_discriminant
+from oocml.learners.models.exact.discriminant import fit_discriminant, has_lost_digits
 from oocml.learners.models.exact.fit import FromProducts
 from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.linear import fit_ridge_classifier
@@ -83,6 +83,9 @@ class ExactDiscriminant(ExactClassifier):
             or estimator.covariance_estimator is not None
             or (estimator.priors is not None and weighs_classes)
         )
+
+    def has_lost_digits(self, problem: LeastSquares) -> bool:
+        return has_lost_digits(self.estimator, problem)
 
     def solve(self, problem: LeastSquares) -> Sequence[Learner]:
         fit_discriminant(self.estimator, problem, self.context.fold.targets.per_output[0])

@@ -9,7 +9,13 @@ from scipy import linalg
 from sklearn.base import clone
 from sklearn.covariance import shrunk_covariance
 
-from oocml.learners.models.exact.least_squares import ROUNDING, LeastSquares, square_root
+from oocml.learners.models.exact.least_squares import (
+    ROUNDING,
+    Factored,
+    LeastSquares,
+    is_ill_conditioned,
+    square_root,
+)
 from oocml.learners.models.exact.linear import copy_fitted
 from oocml.sklearn_private.versions import IS_1_8
 from oocml.statistics.scatter import Floats
@@ -27,7 +33,8 @@ def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> Non
     priors = counts / n if estimator.priors is None else estimator.priors
 
     # The largest class carries all the scatter, and each of the others is its mean twice.
-    largest, (root, _) = counts.argmax(), square_root(within)
+    root = _root_within(problem) if isinstance(problem, Factored) else square_root(within)[0]
+    largest, within = counts.argmax(), root.T @ root
     root = np.pad(root, [(0, d - len(root)), (0, 0)])
     others = np.delete(np.arange(len(classes)), largest).repeat(2)
     codes = np.concatenate([np.full(2 * d, largest), others])
@@ -55,6 +62,25 @@ def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> Non
         model.explained_variance_ratio_ = values[::-1][:kept] / values.sum()
         model.scalings_ = vectors[:, ::-1]
     copy_fitted(model, estimator)
+
+
+def has_lost_digits(estimator: Any, problem: LeastSquares) -> bool:
+    """The scatter within the classes is what a subtraction has left of the total."""
+    within, total = _class_statistics(problem)[2], problem.scatter.diagonal()[: problem.n_features]
+    if estimator.solver == "svd":
+        negligible = estimator.tol**2 * within.diagonal()
+    else:
+        negligible = 1e-7 * (estimator.shrinkage or 0) * within.diagonal().mean()
+    return is_ill_conditioned(*square_root(within), total, negligible)
+
+
+def _root_within(problem: Factored) -> Floats:
+    """Of what the columns of the classes leave unexplained of X."""
+    X, signs = np.hsplit(problem.root, [problem.n_features])
+    between = problem.basis_of(signs, np.linalg.norm(signs, axis=0))
+    within, norms = X - between @ (between.T @ X), np.linalg.norm(X, axis=0)
+    varies = np.linalg.norm(within, axis=0) > problem.rounding * norms
+    return problem.basis_of(within, norms).T @ within * varies
 
 
 def _class_statistics(problem: LeastSquares) -> tuple[Floats, Floats, Floats]:

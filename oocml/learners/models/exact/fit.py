@@ -17,6 +17,7 @@ from oocml.learners.estimators import ByValue
 from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.models.exact.checks import check_options, check_weight, weights_field
 from oocml.learners.models.exact.least_squares import LeastSquares
+from oocml.learners.models.exact.linear import negligible_scatter
 from oocml.learners.models.exact.products import FoldProducts
 from oocml.learners.models.exact.scaler import ScalingFromProducts
 from oocml.sizes import format_bytes
@@ -32,6 +33,7 @@ class FromProducts(Fit):
     method = "exact"
     can_pause = False
     when_wide: ClassVar[type[Fit]] = InMemory  # a fit that needs no matrix
+    needs_factor: bool | None = None  # known once the cross-products are
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -76,6 +78,12 @@ class FromProducts(Fit):
         """Set the estimator; or return what else to wait for, and be called again."""
         raise NotImplementedError
 
+    def has_lost_digits(self, problem: LeastSquares) -> bool:
+        """Whether these cross-products are too ill-conditioned for the estimator."""
+        model, is_scored = self.estimator, bool(self.products.inner)
+        negligible = negligible_scatter(model, problem)
+        return problem.has_lost_digits(model.fit_intercept, negligible, scored=is_scored)
+
     def proceed(self) -> Sequence[Learner]:
         if self.wide is not None:
             self.estimator = self.wide.estimator  # a worker sends back another object
@@ -85,14 +93,20 @@ class FromProducts(Fit):
             return [self.wide]
         if not self.products.is_done:
             return [self.products]
-        began = time.perf_counter()
-        if not (waiting := self.solve(self.problem(self.context.fold.rows))):
+        began, rows = time.perf_counter(), self.context.fold.rows
+        if self.needs_factor is None:
+            training = [rows, *(train.rows for train, _ in self.products.inner)]
+            self.needs_factor = any(self.has_lost_digits(self.problem(each)) for each in training)
+            if self.needs_factor:
+                return [self.products.factoring]
+        if not (waiting := self.solve(self.problem(rows))):
             self._describe_features()
         self.seconds += time.perf_counter() - began
         return waiting
 
     def problem(self, rows: RowSet) -> LeastSquares:
-        problem = replace(self.products.problem(rows), target_shape=self.target_shape)
+        of_rows = self.products.factored if self.needs_factor else self.products.problem
+        problem = replace(of_rows(rows), target_shape=self.target_shape)
         check_weight(problem.weight)
         return problem.scaled(*self.affine)
 

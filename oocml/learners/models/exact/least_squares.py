@@ -1,21 +1,24 @@
-"""A least-squares problem, known by its cross-products alone."""
+"""A least-squares problem, known by its cross-products or by its QR factor."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import qr, solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from oocml.statistics.moments import Moments
 from oocml.statistics.scatter import Floats
 
+_EPSILON = np.finfo(np.float64).eps
 # The share of a column's scatter that may be nothing but rounding.
-ROUNDING = 64 * np.finfo(np.float64).eps
-# An error variance is a difference of terms, and has 9 good digits if it is this share of them.
-_LEAST_ERROR_SHARE = 1e-7
+ROUNDING = 64 * _EPSILON
+# What is left of a scatter after a subtraction has 9 good digits if it is this share of it.
+_LEAST_SHARE = 1e-7
+# With y, a direction without scatter has a correlation of at most this, from rounding.
+_MOST_STRAY_CORRELATION = 1e-12
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,41 @@ class LeastSquares:
 
         That loss is the weighted sum of squared errors, or if `averaged` their mean.
         """
-        d, shift = self.n_features, self.mean - self.centre(fit_intercept)
-        products = self.scatter + self.weight * np.outer(shift, shift)
-        root, independent = square_root(products[:d, :d])
-        X, y = np.zeros((d + 1, d)), np.zeros((d + 1, len(shift) - d))
-        X[: len(root)] = root
-        y[: len(root)] = solve_triangular(root[:, independent], products[independent, d:], "T")
+        root, explained, unexplained = self._decomposed(fit_intercept)
+        d = self.n_features
+        X, y = np.zeros((d + 1, d)), np.zeros((d + 1, len(unexplained)))
         # What X cannot explain lies in a row where X is 0, so that no rounding in X can fit it.
-        y[-1] = np.sqrt((products.diagonal()[d:] - np.square(y).sum(axis=0)).clip(0))
+        X[: len(root)], y[: len(root)], y[-1] = root, explained, unexplained
         factor = np.sqrt(len(X) / self.weight) if averaged else 1
         return factor * X, factor * y.reshape(len(y), *self.target_shape)
+
+    def _products(self, fit_intercept: bool) -> Floats:
+        shift = self.mean - self.centre(fit_intercept)
+        return self.scatter + self.weight * np.outer(shift, shift)
+
+    def _decomposed(self, fit_intercept: bool) -> tuple[Floats, Floats, Floats]:
+        """X and y in an orthonormal basis of the columns of X, and the norms of the rest of y."""
+        d, products = self.n_features, self._products(fit_intercept)
+        root, independent = square_root(products[:d, :d])
+        y = solve_triangular(root[:, independent], products[independent, d:], "T")
+        return root, y, np.sqrt((products.diagonal()[d:] - np.square(y).sum(axis=0)).clip(0))
+
+    def has_lost_digits(self, fit_intercept: bool, negligible: float, *, scored: bool) -> bool:
+        """Whether a model needs more digits than the cross-products have kept.
+
+        It ignores any direction whose scatter is `negligible`, such as that between two equal
+        columns. If it is `scored` from the cross-products, then its errors need digits too.
+        """
+        d, products = self.n_features, self._products(fit_intercept)
+        (root, independent), squares = square_root(products[:d, :d]), products.diagonal()
+        y = solve_triangular(root[:, independent], products[independent, d:], "T")
+        # A direction whose own scatter was rounded away may still show in its products with y.
+        stray, norms = np.abs(products[:d, d:] - root.T @ y), np.sqrt(squares.clip(0))
+        return bool(
+            is_ill_conditioned(root, independent, squares[:d], negligible)
+            or (stray > _MOST_STRAY_CORRELATION * np.outer(norms[:d], norms[d:])).any()
+            or (scored and (np.square(y).sum(axis=0) > (1 - _LEAST_SHARE) * squares[d:]).any())
+        )
 
     def intercept(self, coef: Any, fit_intercept: bool) -> Any:
         if not fit_intercept:
@@ -69,7 +97,7 @@ class LeastSquares:
         """Of each target and then of each error; None if the errors may be lost in rounding."""
         d, errors, squares = self.n_features, self._error_scatter(coef), self.scatter.diagonal()
         norms = np.sqrt(squares + self.weight * self.mean**2)
-        if not (errors > _LEAST_ERROR_SHARE * (norms[d:] + np.abs(coef) @ norms[:d]) ** 2).all():
+        if not (errors > _LEAST_SHARE * (norms[d:] + np.abs(coef) @ norms[:d]) ** 2).all():
             return None
         means = np.r_[self.mean[d:], self.mean[d:] - coef @ self.mean[:d] - intercept]
         moments = Moments()
@@ -80,6 +108,46 @@ class LeastSquares:
         d = self.n_features
         xx, yx, yy = self.scatter[:d, :d], self.scatter[d:, :d], self.scatter.diagonal()[d:]
         return np.asarray(yy + ((coef @ xx - 2 * yx) * coef).sum(axis=-1)).clip(0)
+
+
+@dataclass(frozen=True)
+class Factored(LeastSquares):
+    """A problem that is solved from a QR factor, with twice the digits of its `scatter`."""
+
+    root: Floats = field(kw_only=True)  # `root.T @ root` is the scatter
+
+    @property
+    def rounding(self) -> float:
+        """The share of a column's norm that may be nothing else. Each merge adds to it."""
+        return float(max(ROUNDING, _EPSILON * np.sqrt(self.n_rows)))
+
+    def scaled(self, offset: Any, scale: Any) -> LeastSquares:
+        root = self.root.copy()
+        root[:, : self.n_features] /= scale
+        return LeastSquares.scaled(replace(self, root=root), offset, scale)
+
+    def _decomposed(self, fit_intercept: bool) -> tuple[Floats, Floats, Floats]:
+        shift = np.sqrt(self.weight) * (self.mean - self.centre(fit_intercept))
+        X, y = np.hsplit(np.vstack([self.root, shift]), [self.n_features])
+        basis = self.basis_of(X, np.linalg.norm(X, axis=0))
+        explained = basis.T @ y
+        return basis.T @ X, explained, np.linalg.norm(y - basis @ explained, axis=0)
+
+    def basis_of(self, columns: Floats, norms: Floats) -> Floats:
+        """Orthonormal columns that span these, without what is only the rounding of such norms."""
+        basis, triangle, _ = qr(columns / np.where(norms, norms, 1), mode="economic", pivoting=True)
+        return np.asarray(basis[:, np.abs(triangle.diagonal()) > self.rounding])
+
+    def _error_scatter(self, coef: Floats) -> Floats:
+        X, y = np.hsplit(self.root, [self.n_features])
+        return np.asarray(np.square(y.T - coef @ X.T).sum(axis=-1))
+
+
+def is_ill_conditioned(root: Floats, independent: Any, squares: Floats, negligible: Any) -> bool:
+    """Whether a column adds too small a share of its `squares` to those before it in a root."""
+    own = np.zeros(len(squares))
+    own[independent] = root[:, independent].diagonal() ** 2
+    return bool(((own < _LEAST_SHARE * squares) & (own + ROUNDING * squares > negligible)).any())
 
 
 def square_root(scatter: Floats) -> tuple[Floats, Any]:

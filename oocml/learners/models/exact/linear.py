@@ -5,18 +5,34 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+import numpy as np
 from sklearn import config_context
-from sklearn.linear_model import ElasticNet, Ridge
+from sklearn.linear_model import ElasticNet, ElasticNetCV, LassoCV, LinearRegression, Ridge
 
-from oocml.learners.models.exact.least_squares import LeastSquares
+from oocml.learners.models.exact.least_squares import Factored, LeastSquares
+from oocml.sklearn_private.versions import IS_1_8
+
+_NEGLIGIBLE_SHARE_OF_ALPHA = 1e-4
+
+
+def negligible_scatter(estimator: Any, problem: LeastSquares) -> float:
+    """A direction of X with less scatter than this plays no part in the estimator's fit."""
+    if isinstance(estimator, ElasticNet | ElasticNetCV | LassoCV):
+        return np.inf  # each step of coordinate descent depends on the cross-products alone
+    if isinstance(estimator, LinearRegression):
+        cutoff = 0 if estimator.positive or IS_1_8 else estimator.tol  # of the singular values
+        return float(cutoff**2 * problem.scatter.diagonal()[: problem.n_features].max())
+    alphas = estimator.alphas if hasattr(estimator, "alphas") else estimator.alpha
+    return float(_NEGLIGIBLE_SHARE_OF_ALPHA * np.min(alphas))
 
 
 def fit_linear(estimator: Any, problem: LeastSquares) -> None:
     """Fit a `LinearRegression`, `Ridge`, `Lasso` or `ElasticNet`."""
     model = copy.copy(estimator)
     model.fit_intercept = False
-    if getattr(model, "solver", None) in ("sag", "saga") and not model.positive:
-        model.solver = "cholesky"  # those two need many rows to reach the same optimum
+    if getattr(model, "solver", None) in ("auto", "cholesky", "sag", "saga") and not model.positive:
+        # "cholesky" would lose a factor's digits again, and "sag" and "saga" need many rows.
+        model.solver = "svd" if isinstance(problem, Factored) else "cholesky"
     X, y = problem.stand_in(estimator.fit_intercept, averaged=isinstance(model, ElasticNet))
     # Both were checked before, and checking takes as long as solving.
     with config_context(assume_finite=True, skip_parameter_validation=True):

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
-from oocml.engine.learner import Learner, Request, Stage, Step
-from oocml.engine.statistic import Accumulator
+from oocml.engine.learner import Learner, Request, Stage, Step, Together
+from oocml.engine.statistic import Accumulator, S
 from oocml.learners.base import FitContext
 from oocml.learners.estimators import ByValue
 from oocml.learners.fold import TrainingFold
-from oocml.learners.models.exact.least_squares import LeastSquares
+from oocml.learners.models.exact.least_squares import Factored, LeastSquares
 from oocml.learners.transformers.stateless import Peek
 from oocml.sources.batches import Batch
 from oocml.splitting.rowsets import RowSet
-from oocml.statistics.cross_products import CrossProducts, TargetCoding, as_table
+from oocml.statistics.cross_products import CrossProducts, QRFactor, TargetCoding, as_table
 
 _LEAST_LIMIT = 256_000_000  # the matrices count as models, up to this or the run's memory
 _WORKING_MATRICES = 12  # of the batches in hand, or of a solver
@@ -38,14 +38,26 @@ class FoldProducts(Learner):
         for train, test in self.inner:
             self.parts_of |= {train.rows: train.parts, test: [test]}
 
-        self.accumulators: dict[RowSet, Accumulator[CrossProducts]] = {}
-        for part in dict.fromkeys(chain.from_iterable(self.parts_of.values())):
-            request = Request(Stage.STATISTICS, part, steps, context.fields)
-            accumulator = Accumulator(partial(CrossProducts, coding), request)
-            if is_shared and part in fold.partition:
-                accumulator = fold.run.kept.setdefault(accumulator.key, accumulator)
-            self.accumulators[part] = accumulator
+        self.requests = [
+            Request(Stage.STATISTICS, part, steps, context.fields)
+            for part in dict.fromkeys(chain.from_iterable(self.parts_of.values()))
+        ]
+        self.kept_parts = fold.partition if is_shared else []
+        self.accumulators = self._gather(partial(CrossProducts, coding))
+        self.factors: dict[RowSet, Accumulator[QRFactor]] = {}
         self.waiting = list(self.accumulators.values())
+
+    def _gather(self, make: partial[S]) -> dict[RowSet, Accumulator[S]]:
+        found = {request.rows: Accumulator(make, request) for request in self.requests}
+        for part in filter(found.__contains__, self.kept_parts):
+            found[part] = self.run.kept.setdefault(found[part].key, found[part])
+        return found
+
+    @cached_property
+    def factoring(self) -> Learner:
+        """The second pass, for `factored`. Only a model that needs its digits waits for it."""
+        self.factors = self._gather(partial(QRFactor, self.coding))
+        return Together(self.factors.values())
 
     @classmethod
     def shared(cls, context: FitContext, coding: TargetCoding, cv: Any) -> FoldProducts:
@@ -84,8 +96,17 @@ class FoldProducts(Learner):
             merged.n_rows, found.count, merged.origin + found.mean, found.squares, self.n_features
         )
 
+    def factored(self, rows: RowSet) -> LeastSquares:
+        merged = QRFactor(self.coding)
+        for part in self.parts_of[rows]:
+            merged.merge(self.factors[part].statistic)
+        mean, root = merged.origin + merged.mean, merged.root
+        return Factored(
+            merged.n_rows, merged.weight, mean, root.T @ root, self.n_features, root=root
+        )
+
     def time_spent(self) -> float:
-        return sum(each.seconds for each in self.accumulators.values())
+        return sum(each.seconds for each in (*self.accumulators.values(), *self.factors.values()))
 
 
 def _outer_parts(

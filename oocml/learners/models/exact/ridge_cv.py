@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.statistic import Statistic
-from oocml.learners.models.exact.least_squares import LeastSquares
+from oocml.learners.models.exact.least_squares import ROUNDING, LeastSquares
 from oocml.learners.models.exact.linear import fit_linear
 from oocml.sources.batches import to_numpy
 from oocml.statistics.cross_products import TargetCoding, as_table
@@ -27,14 +27,17 @@ class RidgePath:
         X, y = problem.stand_in(fit_intercept)
         left, singular, right = np.linalg.svd(X, full_matrices=False)
         # Where a direction has no scatter, neither has a coefficient, even for an alpha of 0.
-        singular[singular <= singular[0] * np.finfo(np.float64).eps] = 0
-        eigenvalues = singular**2 + np.reshape(alphas, (-1, 1))
-        self.axes = right.T
-        self.inverses = 1 / np.where(singular > 0, eigenvalues, np.inf)  # by alpha and axis
+        kept = singular > singular[0] * np.finfo(np.float64).eps
+        left, singular, right = left[:, kept], singular[kept], right[kept]
+        self.whitening = right.T / singular
+        self.slopes = y.reshape(len(y), -1).T @ left  # by target and whitened axis
+        alphas = np.reshape(alphas, (-1, 1))
+        self.shrinkage = alphas / (singular**2 + alphas)  # by alpha and axis
         # By alpha, target and feature.
-        self.coefs = (y.reshape(len(y), -1).T @ left * singular * self.inverses[:, None]) @ right
+        self.coefs = (self.slopes * (singular / (singular**2 + alphas))[:, None]) @ right
         self.centre = problem.centre(fit_intercept)
         self.intercept_leverage = fit_intercept / problem.weight
+        self.fits_every_row = len(singular) + fit_intercept >= problem.n_rows
 
 
 class LeaveOneOutErrors(Statistic):
@@ -52,10 +55,16 @@ class LeaveOneOutErrors(Statistic):
         path, X, (targets, weights) = self.path, as_table(batch.X), self.coding(batch)
         weights = np.ones(len(targets)) if weights is None else weights
         x_centre, y_centre = np.split(path.centre, [X.shape[1]])
-        X = to_numpy(X) - x_centre
-        leverages = weights * (path.inverses @ np.square(X @ path.axes).T + path.intercept_leverage)
-        fitted = np.tensordot(path.coefs, X.T, 1)
-        errors = ((targets - y_centre).T - fitted) / (1 - leverages[:, None])
+        X = (to_numpy(X) - x_centre) @ path.whitening
+        # The residual and 1 less the leverage are each that of least squares plus the penalty's
+        # part. Where least squares fits a row whatever its y, rounding would swamp that part.
+        residuals = (targets - y_centre).T - path.slopes @ X.T
+        squares = np.square(X)
+        remainders = 1 - weights * (squares.sum(axis=1) + path.intercept_leverage)
+        is_fitted = (remainders < ROUNDING) | (path.fits_every_row & (weights > 0))
+        residuals[:, is_fitted] = remainders[is_fitted] = 0
+        residuals = residuals + np.tensordot(path.slopes * path.shrinkage[:, None], X.T, 1)
+        errors = residuals / (remainders + weights * (path.shrinkage @ squares.T))[:, None]
         self.sums += np.square(errors) @ weights
 
     def merge(self, other: Self) -> None:
