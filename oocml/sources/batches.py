@@ -31,6 +31,12 @@ def is_frame(value: Any) -> bool:
     return is_pandas(value) and value.ndim == 2
 
 
+def is_polars(value: object) -> bool:
+    """Whether it is a DataFrame of polars, as a transformer may give."""
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(value, polars.DataFrame)
+
+
 def is_sparse(value: object) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(value))
@@ -124,6 +130,8 @@ def take(batch: Batch, rows: Rows | slice) -> Batch:
         return rebuild(batch, [take(batch[key], rows) for key in keys(batch)])
     if is_pandas(batch):
         return batch.iloc[rows]
+    if is_polars(batch):
+        return batch[rows]
     if is_sparse(batch):
         batch = batch if batch.format == "csr" else batch.tocsr()
         is_run = isinstance(rows, slice) and rows.step in (None, 1) and batch.ndim == 2
@@ -186,6 +194,8 @@ def concat(batches: Sequence[Batch]) -> Batch:
         return np.concatenate(batches)
     if is_pandas(first):
         return sys.modules["pandas"].concat(batches)
+    if is_polars(first):
+        return sys.modules["polars"].concat(batches, how="vertical_relaxed")
     if is_sparse(first):
         return sys.modules["scipy.sparse"].vstack(batches, format="csr")
     if is_sparse_tensor(first):
@@ -244,6 +254,8 @@ def nbytes(value: Any) -> int:
         return sum(map(nbytes, leaves(value)))
     if is_pandas(value):
         return int(np.sum(value.memory_usage(deep=True)))
+    if is_polars(value):
+        return int(value.estimated_size())
     if is_sparse(value):
         return int(value.nnz * (value.dtype.itemsize + 4) + 4 * value.shape[0])
     if is_sparse_tensor(value):

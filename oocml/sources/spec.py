@@ -11,6 +11,7 @@ import numpy as np
 from oocml.sources.batches import (
     Batch,
     is_frame,
+    is_polars,
     is_record,
     is_tensor,
     keys,
@@ -57,7 +58,7 @@ def spec_of(batch: Batch) -> Spec:
 def _field_of(leaf: Any) -> Field:
     if isinstance(leaf, list):
         return list_field(leaf)
-    if is_frame(leaf):
+    if is_frame(leaf) or is_polars(leaf):
         return Field(type(leaf), tuple(leaf.dtypes), leaf.shape[1:], tuple(leaf.columns))
     if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype") and len(leaf.shape)):
         raise TypeError(

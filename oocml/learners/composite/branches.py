@@ -25,7 +25,15 @@ from oocml.learners.steps.transform import Steps, Transform
 from oocml.learners.transformers.sampled import sample_of
 from oocml.learners.transformers.stateless import Peek
 from oocml.scoring.scorers import last_step
-from oocml.sources.batches import Batch, duplicate, is_frame, is_sparse, is_tensor, to_numpy
+from oocml.sources.batches import (
+    Batch,
+    duplicate,
+    is_frame,
+    is_polars,
+    is_sparse,
+    is_tensor,
+    to_numpy,
+)
 from oocml.statistics.counts import StoredCounts
 from oocml.statistics.samples import Sample
 
@@ -120,6 +128,7 @@ def _as_table(X: Batch) -> Batch:
 
 def _columns(X: Batch, selection: Any) -> ColumnSelection:
     """Let scikit-learn apply a selection to a row of column numbers."""
+    X = X.head(0).to_pandas() if is_polars(X) else X
     names: Any = X.columns if is_frame(X) else ()
     if isinstance(selection, list) and selection and len(names) and names.is_unique:
         places = names.get_indexer(selection) if all(type(s) is str for s in selection) else [-1]

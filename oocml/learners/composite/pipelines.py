@@ -13,6 +13,7 @@ from oocml.engine.learner import Learner
 from oocml.learners.base import Fit, FitContext, StepReport, join_path
 from oocml.learners.estimators import has_own_fit, is_sampler
 from oocml.learners.models.callbacks import check_callbacks
+from oocml.learners.steps.tables import leading_to
 from oocml.learners.steps.transform import Steps
 from oocml.scoring.fitted import Fitted
 
@@ -25,6 +26,7 @@ class Composite(Fit):
 
     def start_part(self, name: str, estimator: Any, before: Steps, *, last: bool) -> Fit:
         params = self.params_of_part(name, self.context.params)
+        before = leading_to(estimator, before)
         context = replace(self.context, before=before, params=params, last=last)
         self.fits[name] = context.fit(estimator)
         return self.fits[name]
