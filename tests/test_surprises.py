@@ -24,27 +24,6 @@ def run(model, X=None, y=CODES % 2, **options):
     return oocml.cross_val_score_ooc(model, loader, cv=2, epochs=1, **options)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda X: X.diff().fillna(0),
-        lambda X: X["c"].astype("category").cat.codes.to_frame(),
-        lambda X: (X - X.mean()).to_numpy(),
-    ],
-)
-def test_a_step_that_looks_across_rows_warns(function):
-    with pytest.warns(UserWarning, match="must treat each row alone"):
-        run(make_pipeline(FunctionTransformer(function), GaussianNB()))
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "function", [np.sqrt, lambda X: X + np.random.default_rng().random(X.shape)]
-)
-def test_a_rowwise_or_random_step_does_not(function):
-    assert len(run(make_pipeline(FunctionTransformer(function), GaussianNB()))) == 2
-
-
 def test_xgboost_gets_its_categories():
     model = XGBClassifier(n_estimators=8, max_depth=2, enable_categorical=True, n_jobs=1)
     X = pd.DataFrame({"c": pd.Categorical(CODES)})

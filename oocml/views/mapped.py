@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
@@ -31,6 +31,7 @@ from oocml.sources.batches import (
 )
 from oocml.sources.record import Record
 from oocml.sources.spec import Spec, check_batch, find_key, spec_of
+from oocml.views.probing.probe import RowProbe
 from oocml.views.selection import Selected, select
 
 
@@ -58,7 +59,8 @@ class Mapped(Derived):
 
     def _call(self, batch: Batch, *arguments: Any) -> Batch:
         given = n_rows(batch)
-        result = self.fn(batch if self.on is None else batch[self.on], *arguments)
+        X = batch if self.on is None else batch[self.on]
+        result = self._probe.call(self.fn, X) if self._probe else self.fn(X, *arguments)
         result = map_leaves(lambda leaf: leaf.tocsr() if is_sparse(leaf) else leaf, result)
         spec_of(result)  # refuses what is no batch
         for returned in map(n_rows, leaves(result)):
@@ -74,6 +76,13 @@ class Mapped(Derived):
         batch = batch.copy(deep=False)
         batch[self.on] = result.array if is_pandas(result) else result  # by position
         return batch
+
+    @cached_property
+    def _probe(self) -> RowProbe | None:
+        """None for oocml's own functions. A fitted step among them has a probe of its own."""
+        fn = self.fn.func if isinstance(self.fn, partial) else self.fn
+        is_ours = str(getattr(fn, "__module__", "")).startswith("oocml.")
+        return None if is_ours else RowProbe(self.name)
 
     def _checked(self, batch: Batch) -> Batch:
         result = self._call(batch)
@@ -128,6 +137,8 @@ class Mapped(Derived):
 
 class RandomlyMapped(Mapped):
     """Each row has a generator of its own, so its draws do not depend on how rows are read."""
+
+    _probe = None  # the function gets one row at a time
 
     def __init__(self, base: Source, fn: Any, on: Hashable, seed: int) -> None:
         super().__init__(base, fn, on)

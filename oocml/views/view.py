@@ -17,6 +17,7 @@ from oocml.sources.record import ROLES
 from oocml.sources.spec import Spec, key_of
 from oocml.views.columns import columns_of
 from oocml.views.mapped import Mapped, RandomlyMapped, pick
+from oocml.views.probing.probe import RowProbe
 from oocml.views.selection import parse_index, select
 
 
@@ -151,8 +152,8 @@ class ObsView:
     ) -> ObsView:
         """Apply `fn` lazily to each batch, or to its field `on` while the others bypass it.
 
-        `fn` must treat rows independently and keep their number: it is called on batches of
-        any size.
+        `fn` is called on batches of any size, so it must keep the number of rows and treat each
+        alone. If it looks at other rows, as `diff` does, reading the view raises a ValueError.
 
         >>> ObsView({"X": np.array([1, 4]), "y": np.array([0, 1])}).map(np.sqrt, on="X").load()
         {'X': array([1., 2.]), 'y': array([0, 1])}
@@ -175,14 +176,15 @@ class ObsView:
     def filter(self, fn: Callable[[Batch], Any], *, on: Hashable = None) -> ObsView:
         """Keep the rows for which `fn` of a batch, or of its field `on`, is true.
 
-        This scans the data now; with `on`, that field alone.
+        This scans the data now; with `on`, that field alone. As in `map`, `fn` must treat each
+        row alone.
 
         >>> ObsView(np.arange(6)).filter(lambda batch: batch % 2 == 1).load()
         array([1, 3, 5])
         """
-        kept = [np.arange(0)]
+        kept, probe = [np.arange(0)], RowProbe(getattr(fn, "__name__", type(fn).__name__))
         for rows, batch in scan(self._source if on is None else self._field(on)._source):
-            mask = to_numpy(fn(batch))
+            mask = to_numpy(probe.call(fn, batch))
             if mask.dtype != bool or mask.shape != rows.shape:
                 raise ValueError(
                     f"A filter must return one bool for each row of its batch; it returned "

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from functools import partial
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from sklearn import compose, impute, pipeline, preprocessing
 from sklearn.feature_extraction import text
+from sklearn.frozen import FrozenEstimator
 
-from oocml.learners.estimators import is_native, with_nested
-from oocml.sources.batches import Batch, is_frame, n_rows, take, to_numpy
+from oocml.learners.estimators import is_native, with_nested, writes_to_input
+from oocml.sources.batches import Batch
+from oocml.views.probing.probe import RowProbe
 
-_LAST_ROWS = slice(-2, None)
-
+_PARTS = {
+    compose.ColumnTransformer: "transformers_",
+    pipeline.FeatureUnion: "transformer_list",
+    pipeline.Pipeline: "steps",
+}
 _REPEATABLE = (
     compose.ColumnTransformer,
     impute.SimpleImputer,
@@ -34,33 +38,34 @@ _REPEATABLE = (
 )
 
 
-def looks_across_rows(transform: Callable[[Batch], Batch], X: Batch, output: Batch) -> bool:
-    """Whether the last rows come out differently alone, other than by chance."""
-    try:
-        if n_rows(X) <= 2:
-            return False
-        alone = transform(take(X, _LAST_ROWS))
-        if not _differ(take(output, _LAST_ROWS), alone):
-            return False
-        again = transform(take(X, _LAST_ROWS))
-        return bool(pd.Series(to_numpy(alone).ravel()).equals(pd.Series(to_numpy(again).ravel())))
-    except Exception:  # it need not take so few rows, nor give what can be compared
-        return False
+class _Probed(FrozenEstimator):
+    """A fitted transformer that is refused if it looks at other rows."""
+
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(estimator)
+        name, func = type(estimator).__name__, getattr(estimator, "func", None)
+        self.probe = RowProbe(f"{name}({func.__name__})" if hasattr(func, "__name__") else name)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True  # a stateless step may fail scikit-learn's check
+
+    def transform(self, X: Batch, **params: Any) -> Batch:
+        return self.probe.call(partial(self.estimator.transform, **params), X)
 
 
-def _differ(first: Batch, second: Batch) -> bool:
-    if is_frame(first) and not first.columns.equals(second.columns):
-        return True
-    first, second = to_numpy(first), to_numpy(second)
-    if first.shape != second.shape:
-        return bool(first.ndim == 2)  # sequences may be padded to their batch
-    if first.dtype.kind == "f":
-        return not np.allclose(first, second, rtol=1e-3, atol=1e-4, equal_nan=True)
-    return any(
-        not (pd.isna(a) and pd.isna(b))
-        and (not np.isclose(a, b) if isinstance(a, float) else a != b)
-        for a, b in zip(first.flat, second.flat, strict=True)
-    )
+def with_probes(transformer: Any) -> Any:
+    """Something that transforms like this fitted transformer, with a probe on the user's code."""
+    if type(transformer) is FrozenEstimator:
+        return with_probes(transformer.estimator)
+    if parts := _PARTS.get(type(transformer)):
+        probed = copy.copy(transformer)
+        vars(probed)[parts] = [(n, with_probes(t), *s) for n, t, *s in getattr(probed, parts, ())]
+        return probed
+    is_fitted_step = hasattr(transformer, "fit") and hasattr(transformer, "transform")
+    is_ours = type(transformer).__module__.startswith("oocml.")
+    if not is_fitted_step or is_ours or not writes_to_input(transformer):
+        return transformer
+    return transformer if runs_no_user_code(transformer) else _Probed(transformer)
 
 
 def runs_no_user_code(transformer: Any) -> bool:

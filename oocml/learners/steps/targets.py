@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Step
+from oocml.learners.steps.rowwise import with_probes
 from oocml.sources.batches import Batch, to_numpy
 
 
@@ -59,7 +60,7 @@ class TransformedTarget(TargetChange):
     in_all_folds = is_thread_safe = False
 
     def __init__(self, transformer: Any) -> None:
-        self.transformer = transformer
+        self.transformer = with_probes(transformer)
 
     def convert_y(self, y: Batch) -> NDArray[Any]:
         y = to_numpy(y)

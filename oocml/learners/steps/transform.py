@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from oocml.learners.estimators import ByValue, writes_to_input
 from oocml.learners.steps.direct import Direct, may_be_direct
 from oocml.learners.steps.distinct import by_distinct_values
 from oocml.learners.steps.encoding import NotCovered
-from oocml.learners.steps.rowwise import is_repeatable, looks_across_rows, runs_no_user_code
+from oocml.learners.steps.rowwise import is_repeatable, runs_no_user_code, with_probes
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, duplicate, is_sparse, to_numpy
 from oocml.statistics.moments import Moments
@@ -78,21 +78,16 @@ class Transform(Step):
         self.is_tried = True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "direct": None, "is_tried": False, "has_even_rows": False}
+        state = {name: value for name, value in vars(self).items() if name != "_probed"}
+        return {**state, "direct": None, "is_tried": False, "has_even_rows": False}
 
     def __call__(self, X: Batch) -> Batch:
-        output = self._transform(X)
-        self.n_calls += 1
-        # The user's own code is tried at calls 1, 2, 4, 8 and so on, which costs next to nothing.
-        is_due = self.copies and self.n_calls.bit_count() == 1
-        if is_due and looks_across_rows(self._transform, X, output):
-            warnings.warn(
-                f"A step must treat each row alone, but what {self.name} gives for a row depends "
-                "on the rest of its batch, so the scores will not be those in memory. For lags use "
-                "sliding_window; for categories, an encoder; for statistics, a fitted transformer.",
-                stacklevel=1,
-            )
-        return output
+        self.n_calls += 1  # a checkpoint of version 2 knows a lazily transformed view by this too
+        return self._transform(X)
+
+    @cached_property
+    def _probed(self) -> Any:
+        return with_probes(self.runner) if self.copies else self.runner
 
     def affine(self) -> tuple[Any, Any] | None:
         """The offset and scale, if it gives `(X - offset) / scale`. Either may be a lone number."""
@@ -107,7 +102,7 @@ class Transform(Step):
         return (0.0, step.scale_) if kind is MaxAbsScaler and not step.clip else None
 
     def _transform(self, X: Batch) -> Batch:
-        X = self.runner.transform(duplicate(X) if self.copies else X)
+        X = self._probed.transform(duplicate(X) if self.copies else X)
         return X.tocsr() if is_sparse(X) else X
 
 

@@ -1,0 +1,1 @@
+"""Finding out whether a function of a batch treats each row alone."""

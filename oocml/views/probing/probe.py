@@ -1,0 +1,189 @@
+"""Refusing a function whose output for a row depends on the other rows of its batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from oocml.sources.batches import (
+    Batch,
+    Rows,
+    concat,
+    duplicate,
+    is_pandas,
+    leaves,
+    map_leaves,
+    n_rows,
+    nbytes,
+    take,
+)
+from oocml.sources.spec import spec_of
+from oocml.views.probing.cells import Cells, missing_cells
+from oocml.views.probing.generators import GeneratorStates
+
+Function = Callable[[Batch], Batch]
+
+_WINDOW_ROWS, _WINDOW_BYTES = 4096, 4 << 20  # of the input that is tried again
+_SAMPLE_ROWS, _SAMPLE_BYTES = 64, 1 << 20  # of the output that is compared
+_SEARCHED_BYTES = 1 << 16  # for an unusual row
+_REPEATS = 10  # a function that is random only at times must show it within so many calls
+_LEAST_COUNTED_ROWS = 4
+
+
+class _IsRandom(Exception):
+    """The same batch gave two outputs, so no comparison tells anything."""
+
+
+class RowProbe:
+    """Calls a function, and at times tries some of the rows again among other rows.
+
+    It does so at calls 1, 2, 4, 8 and so on, and when a column first has a missing value.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name, self.n_calls = name, 0
+        self.is_random = self.is_refused = False
+        self.columns_with_gaps: set[Hashable] = set()
+        self.first_row: Batch = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "first_row": None}
+
+    def call(self, fn: Function, batch: Batch) -> Batch:
+        if self.is_refused:
+            raise self._refusal()
+        if self.is_random or not n_rows(batch):
+            return fn(batch)
+        self.n_calls += 1
+        gaps = {k: row for k, row in missing_cells(batch) if k not in self.columns_with_gaps}
+        if not gaps and self.n_calls.bit_count() > 1:
+            return fn(batch)
+        window = _window(batch, around=min(gaps.values(), default=0))
+        gaps = {column: row - window.start for column, row in gaps.items() if row in window}
+        self.columns_with_gaps.update(gaps)
+        given = take(batch, np.asarray(window))  # a copy, as the function may change its input
+        output, states = fn(batch), GeneratorStates(fn)
+        # The function need not take the rows that are tried, nor give what can be compared.
+        with suppress(Exception), np.errstate(all="ignore"):
+            try:
+                if n_rows(output) == n_rows(batch):
+                    expected = take(output, slice(window.start, window.stop))
+                    self.is_refused = self._fails(fn, given, expected, list(gaps.values()))
+            except _IsRandom:
+                self.is_random = True
+        states.restore(was_random=self.is_random)
+        if self.is_refused:
+            raise self._refusal()
+        return output
+
+    def _fails(self, fn: Function, given: Batch, expected: Batch, gaps: list[int]) -> bool:
+        first = self.first_row
+        if first is None:
+            self.first_row = take(given, np.array([0]))
+        if n_rows(given) > 1 and _Experiment(fn, given, expected, gaps).shows_dependence():
+            return True
+        # In a sorted file, the rows of any one batch may be too much alike to show it.
+        if first is None or spec_of(first) != spec_of(last := take(given, slice(-1, None))):
+            return False
+        pair = concat([first, last])
+        return _Experiment(fn, pair, fn(duplicate(pair)), []).shows_dependence()
+
+    def _refusal(self) -> ValueError:
+        return ValueError(
+            "A step, a map or a filter gets one batch at a time, so it must treat each row alone, "
+            f"but what {self.name} gives for a row depends on the other rows of its batch. Compute "
+            "lags, ranks, fills and the statistics of groups beforehand, in polars or DuckDB, and "
+            "pass that query as the data. To scale columns or to number categories, put a scaler "
+            "or an encoder in a Pipeline."
+        )
+
+
+def _window(batch: Batch, around: int) -> range:
+    n, few = n_rows(batch), take(batch, slice(8))
+    size = min(n, _WINDOW_ROWS, max(2, _WINDOW_BYTES * n_rows(few) // max(1, nbytes(few))))
+    start = min(max(0, around - size // 2), n - size)
+    return range(start, start + size)
+
+
+class _Experiment:
+    """A batch whose output is known, and the selections of its rows that are tried again."""
+
+    def __init__(self, fn: Function, batch: Batch, output: Batch, gaps: list[int]) -> None:
+        self.fn, self.batch, self.output, self.n = fn, batch, output, n_rows(batch)
+        row_bytes = max(1, nbytes(take(output, slice(1))))
+        size = min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes)
+        step = 1 if self.n < 4 else max(2, self.n // max(2, size))
+        self.sample = np.union1d(np.arange(self.n)[::-step], np.array(gaps[:size], np.int64))
+        self.sampled = Cells(take(output, self.sample))
+        unusual = Cells(take(output, slice(2 + _SEARCHED_BYTES // row_bytes))).most_unusual_row()
+        self.lone_rows = list(dict.fromkeys([unusual, self.n // 2, self.n - 1, *gaps[:1]]))
+
+    def shows_dependence(self) -> bool:
+        self._check_repeats(self.sample)
+        if not self._differs_in_small_batches():
+            return False
+        self._check_repeats(every := np.arange(self.n))
+        self.output = self._call(every)  # the first may come from a larger batch
+        # Rounding, and noise from a fixed seed, depend on a row's place and on the batch's size.
+        # So these stay as they are, and only the other rows change.
+        for kept in (*([row] for row in self.lone_rows), self.sample):
+            rows = np.take(kept, np.searchsorted(kept, every), mode="clip")
+            if self._differs(kept, rows, every, kept):
+                break
+        else:
+            if not self._counts_rows():
+                return False
+        self._check_repeats(every, _REPEATS, self.output)
+        self._check_repeats(rows, _REPEATS, labels=every)
+        return True
+
+    def _differs_in_small_batches(self) -> bool:
+        backwards = self.sample[::-1]
+        if self._differs(backwards, backwards, backwards, np.arange(len(backwards))):
+            return True
+        # The number of copies varies, so that it cannot always be the size of the row's group.
+        labels = (np.arange(row, row + 2 + k % 2) % self.n for k, row in enumerate(self.lone_rows))
+        return any(
+            self._differs(each[:1], np.full_like(each, each[0]), each, [0])
+            for each in (each[: self.n] for each in labels)
+        )
+
+    def _counts_rows(self) -> bool:
+        """Whether a column is the size of the batch or a row's number, or in step with one."""
+        if len(self.sample) < _LEAST_COUNTED_ROWS:
+            return False
+        expected, found = Cells(take(self.output, self.sample)), Cells(self._call(self.sample))
+        return expected.differs_in_linear_column(found, self.sample)
+
+    def _differs(self, wanted: Any, rows: Rows, labels: Rows, places: Any) -> bool:
+        """Whether the `wanted` rows have another output at these places in a batch of `rows`."""
+        with suppress(Exception):
+            found = Cells(take(self._call(rows, labels), np.asarray(places)))
+            return Cells(take(self.output, np.asarray(wanted))).differs(found, like=self.sampled)
+        return False
+
+    def _check_repeats(
+        self, rows: Rows, times: int = 1, first: Batch = None, labels: Rows | None = None
+    ) -> None:
+        """Raises if the same rows give other outputs."""
+        places = self.sample if len(rows) == self.n else np.arange(len(rows))
+        expected = Cells(take(self._call(rows, labels) if first is None else first, places))
+        for _ in range(times):
+            if not expected.equals(Cells(take(self._call(rows, labels), places))):
+                raise _IsRandom
+
+    def _call(self, rows: Rows, labels: Rows | None = None) -> Batch:
+        """Copies of a row get the index labels of other rows, since a join needs distinct ones."""
+
+        def chosen(leaf: Any) -> Any:
+            if labels is None or not is_pandas(leaf):
+                return take(leaf, rows)
+            return take(leaf, rows).set_axis(leaf.index[labels])
+
+        output = self.fn(map_leaves(chosen, self.batch))
+        if any(n_rows(leaf) != len(rows) for leaf in leaves(output)):
+            raise ValueError("The output has another number of rows, so they cannot be matched.")
+        return output
