@@ -28,6 +28,7 @@ from oocml.engine.outputs import OutputCache
 from oocml.engine.row_store import RowStore, form_of
 from oocml.learners.steps.tokens import share_tokens
 from oocml.learners.steps.transform import Transform
+from oocml.views.probing.probe import RowProbe
 
 TERMS = np.random.default_rng(0).integers(200, size=(600, 12))
 TEXTS = np.array([" ".join(f"w{term}" for term in row) for row in TERMS], object)
@@ -110,6 +111,7 @@ def test_a_store_gives_back_what_it_got(seed, kind, on_disk, tmp_path_factory):
 
 def test_stateless_steps_run_once_for_all_folds(monkeypatch):
     hashed, seen = counting(monkeypatch, HashingVectorizer), []
+    monkeypatch.setattr(RowProbe, "call", lambda _, fn, X: fn(X))  # without its extra calls
 
     def doubled(X):
         seen.append(X.shape[0])

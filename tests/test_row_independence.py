@@ -31,6 +31,7 @@ TABLE = pd.DataFrame(
 )
 Y = TABLE["x"].to_numpy() + RNG.normal(size=N)
 WEIGHTS = RNG.normal(size=(1, 200)).astype(np.float32)
+COIN = random.Random(0)
 REFUSAL = "must treat each row alone.*beforehand, in polars or DuckDB"
 
 
@@ -63,6 +64,7 @@ LOOKING = {
     "bins": lambda X: pd.cut(X["x"], 3, labels=False),
     "row number": lambda X: np.arange(len(X)),
     "batch size": lambda X: np.full(len(X), len(X)),
+    "share of the batch": lambda X: X["x"] / len(X),
 }
 ALONE = {
     "arithmetic": lambda X: X["x"] ** 2 + X["gaps"].fillna(0),
@@ -75,7 +77,7 @@ ALONE = {
     ),
     "noise": lambda X: X["x"] + np.random.default_rng().normal(size=len(X)),
     "noise from a fixed seed": lambda X: X["x"] + np.random.default_rng(0).normal(size=len(X)),
-    "a batch's coin": lambda X, rng=random.Random(0): X["x"] * rng.choice([1, 1, 1, -1]),
+    "a batch's coin": lambda X: X["x"] * COIN.choice([1, 1, 1, -1]),
 }
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from oocml.engine.dataset import Dataset
+from oocml.learners.steps.transform import Transform
 from oocml.sources.base import blocks, load, scan
 from oocml.sources.batches import is_pandas, is_sparse, is_tensor
 from oocml.splitting.rowsets import Fold
@@ -19,7 +20,7 @@ from oocml.tags import tag_of
 from oocml.views.mapped import Mapped
 from oocml.views.selection import Selected
 
-_DEEPEST = 40
+DEEPEST = 40
 _LIBRARIES = {
     "builtins",
     "numpy",
@@ -43,18 +44,21 @@ def digest(value: Any, version: int) -> str:
 def _pieces(value: Any, within: tuple[int, ...], version: int) -> Iterator[bytes]:
     """Unlike a pickle, this has no address, file name or order of a set in it."""
     yield tag_of(type(value)).encode()
-    if value is None or isinstance(
-        value, str | bytes | int | float | range | np.generic | np.dtype
-    ):
+    if is_plain(value):
         yield repr(value).encode()
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         yield f"{value.dtype}{value.shape}".encode() + value.tobytes()
-    elif id(value) not in within and len(within) < _DEEPEST:
-        for part in _parts(value, version):
+    elif id(value) not in within and len(within) < DEEPEST:
+        for part in parts_of(value, version):
             yield from _pieces(part, (*within, id(value)), version)
 
 
-def _parts(value: Any, version: int) -> Any:
+def is_plain(value: Any) -> bool:
+    """Whether its `repr` says all of it."""
+    return isinstance(value, str | bytes | int | float | range | np.generic | np.dtype | None)
+
+
+def parts_of(value: Any, version: int) -> Any:
     if isinstance(value, list | tuple | Iterator):
         return value
     if isinstance(value, Mapping):
@@ -84,6 +88,8 @@ def _parts(value: Any, version: int) -> Any:
         return [value.__code__, value.__defaults__, value.__kwdefaults__, closed]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
+    if version > 2 and isinstance(value, Transform):  # of a lazily transformed view
+        return [value.transformer]
     if isinstance(value, MethodType):
         return [value.__self__, value.__func__]
     if isinstance(value, partial):
@@ -137,6 +143,12 @@ def of_data(data: Dataset, version: int) -> dict[str, Any]:
         "collate_fn": digest(loader.collate_fn, version),
         "the loader's random_state": loader.random_state,
     }
+
+
+def functions_in(data: Dataset) -> list[Any]:
+    """Those that its rows go through."""
+    nodes = (node for root in (data.loader._source, *data.given.values()) for node in root.walk())
+    return [data.loader.collate_fn, *(node.fn for node in nodes if isinstance(node, Mapped))]
 
 
 def of_folds(folds: Sequence[Fold], version: int) -> str:

@@ -10,7 +10,7 @@ import sklearn
 
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.learner import Learner, Together
-from oocml.evaluation import fingerprints
+from oocml.evaluation import fingerprints, user_code
 from oocml.evaluation.run import Run
 from oocml.evaluation.trial import Outcome, Trial
 from oocml.learners.compiled.choice import accelerates, compiles, is_large
@@ -55,8 +55,7 @@ def execute(
 
     def fingerprint_of(version: int) -> dict[str, Any]:
         own = {"the estimator": estimators, **settings}
-        digests = {name: fingerprints.digest(each, version) for name, each in own.items()}
-        return {**fingerprint_of_run(session, estimators, folds, version), **digests}
+        return fingerprint_of_run(session, estimators, folds, own, version)
 
     with Checkpoint(session.checkpoint) as checkpoint:
         known = [*never_saved(session, folds), *estimators]
@@ -85,13 +84,20 @@ def never_saved(session: Run, folds: Sequence[Fold]) -> list[Any]:
 
 
 def fingerprint_of_run(
-    session: Run, estimators: Sequence[Any], folds: Sequence[Fold], version: int
+    session: Run,
+    estimators: Sequence[Any],
+    folds: Sequence[Fold],
+    settings: Mapping[str, Any],
+    version: int,
 ) -> dict[str, Any]:
     digest, data = partial(fingerprints.digest, version=version), session.data
+    callbacks = [getattr(each, "_settings", each) for each in session.callbacks]
+    given = [settings, session.params, callbacks, fingerprints.functions_in(data.full)]
     return {
+        **(user_code.of_user_code(given) if version >= user_code.FIRST_VERSION else {}),
         **fingerprints.of_data(data.full, version),
         "the fit parameters": digest(session.params),
-        "callbacks": digest([getattr(each, "_settings", each) for each in session.callbacks]),
+        "callbacks": digest(callbacks),
         "the folds": fingerprints.of_folds(folds, version),
         "epochs": session.epochs,
         "the compiled path (accelerate)": [
@@ -101,4 +107,5 @@ def fingerprint_of_run(
         ],
         "random_state": session.seed,
         "scikit-learn": ".".join(sklearn.__version__.split(".")[:2]),
+        **{name: digest(value) for name, value in settings.items()},
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -15,6 +15,11 @@ from oocml.views.view import ObsView
 
 RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function", "score_samples")
 _MEASURED_ROWS = 64
+
+
+def _transform(estimator: Any, batch: Any) -> Any:
+    """A map probes no function of oocml's. It might mistake a solver's tolerance for a fault."""
+    return estimator.transform(batch)
 
 
 class LazyModel:
@@ -39,7 +44,7 @@ class LazyModel:
             if not isinstance(X, ObsView):
                 return found(X, **options)
             if name == "transform":
-                return X.map(found)
+                return X.map(partial(_transform, self._estimator))
             return self._stream(
                 self._estimator, lambda m, batch: getattr(m, name)(batch, **options), X
             )

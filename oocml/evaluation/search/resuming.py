@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from oocml.engine.checkpoints import Checkpoint
-from oocml.evaluation import fingerprints
 from oocml.evaluation.resuming import fingerprint_of_run, never_saved
 from oocml.evaluation.run import Run
 from oocml.evaluation.search import version_1
@@ -50,7 +49,7 @@ def _rounded(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _fingerprint(
     search: Any, session: Run, plan: SearchPlan, folds: Sequence[Fold], version: int
 ) -> dict[str, Any]:
-    digests = {
+    settings = {
         "the estimator": search.estimator,
         "the candidates": plan.settings if version == 1 else list(map(_rounded, plan.settings)),
         "the halving schedule": [_schedule(bracket, version) for bracket in plan.brackets],
@@ -58,8 +57,7 @@ def _fingerprint(
         "refit": search.refit,
     }
     return {
-        **fingerprint_of_run(session, plan.estimators, folds, version),
-        **{name: fingerprints.digest(value, version) for name, value in digests.items()},
+        **fingerprint_of_run(session, plan.estimators, folds, settings, version),
         "the kind of search": type(search).__name__,
         "error_score": str(search.error_score),
         "return_train_score": bool(search.return_train_score),

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.sources.batches import Batch, Rows, is_pandas, is_polars, is_sparse, leaves, to_numpy
+from oocml.sources.batches import Batch, is_pandas, is_polars, is_sparse, leaves, to_numpy
 
 # A difference counts if it is more than this share of how much its column varies. That lets an
 # iterative solver pass, or a network in half precision.
 _SHARE_OF_DEVIATION = 0.02
 _SHARE_OF_MAGNITUDE = 1e-6
-_LEAST_COUNT = 1e-4  # less than this may be the rounding of a column that is 0
+_LEAST_TERM = 1e-4  # less than this may be the rounding of a column that is 0
 _SPARSE_BUCKETS = 61
 _HASHES = 1 << 20
 
@@ -40,14 +40,14 @@ class Cells:
                 return True
         return False
 
-    def differs_in_linear_column(self, other: Cells, places: Rows) -> bool:
-        """Whether a column that is a linear function of the rows' places differs in most rows."""
+    def differs_evenly(self, other: Cells) -> bool:
+        """Whether a column differs by a term or a factor that is linear in the row's number."""
         for ours, theirs in zip(self.leaves, other.leaves, strict=True):
             if ours.values.shape == theirs.values.shape:
-                slopes = np.diff(ours.values, axis=0) / np.diff(places)[:, None]
-                is_linear = np.isclose(slopes, slopes[0], atol=0).all(axis=0)
-                is_far = np.abs(ours.values - theirs.values) > _LEAST_COUNT
-                if (is_linear & ((ours.differing(theirs, ours) & is_far).mean(axis=0) > 0.5)).any():
+                terms = ours.values - theirs.values
+                is_far = ours.differing(theirs, ours) & (np.abs(terms) > _LEAST_TERM)
+                is_even = _is_linear(terms) | _is_linear(terms / theirs.values)
+                if (is_even & (is_far.mean(axis=0) > 0.5)).any():
                     return True
         return False
 
@@ -88,7 +88,13 @@ class _Leaf:
         return bool(is_binary and not self.values.all() and np.ptp(self.values.sum(axis=1)) == 0)
 
 
+def _is_linear(columns: NDArray[np.float64]) -> Any:
+    return np.abs(np.diff(columns, 2, axis=0)).max(axis=0) <= 1e-4 * np.abs(columns).max(axis=0)
+
+
 def _as_number(cell: Any) -> float:
+    if type(cell) in (float, int):  # the commonest, and quicker to tell than any number
+        return float(cell)
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
         return np.nan
     if isinstance(cell, numbers.Real | np.bool_):

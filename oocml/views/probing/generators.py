@@ -23,7 +23,7 @@ class GeneratorStates:
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.own = [partial(each.__setstate__, each.__getstate__()) for each in _generators(fn)]
         self.shared: list[Callable[[], object]] = [
-            partial(np.random.set_state, np.random.get_state(legacy=False)),  # noqa: NPY002
+            partial(np.random.set_state, np.random.get_state(legacy=False)),
             partial(random.setstate, random.getstate()),
         ]
         if torch := sys.modules.get("torch"):

@@ -27,7 +27,7 @@ from oocml.views.probing.generators import GeneratorStates
 Function = Callable[[Batch], Batch]
 
 _WINDOW_ROWS, _WINDOW_BYTES = 4096, 4 << 20  # of the input that is tried again
-_SAMPLE_ROWS, _SAMPLE_BYTES = 64, 1 << 20  # of the output that is compared
+_SAMPLE_ROWS, _SAMPLE_BYTES = 32, 1 << 20  # of the output that is compared
 _SEARCHED_BYTES = 1 << 16  # for an unusual row
 _REPEATS = 10  # a function that is random only at times must show it within so many calls
 _LEAST_COUNTED_ROWS = 4
@@ -55,7 +55,11 @@ class RowProbe:
     def call(self, fn: Function, batch: Batch) -> Batch:
         if self.is_refused:
             raise self._refusal()
-        if self.is_random or not n_rows(batch):
+        # In a nested Pipeline, a step may get what is no batch, such as a generator.
+        is_batch = all(
+            getattr(leaf, "shape", ()) or isinstance(leaf, list) for leaf in leaves(batch)
+        )
+        if self.is_random or not is_batch or not n_rows(batch):
             return fn(batch)
         self.n_calls += 1
         gaps = {k: row for k, row in missing_cells(batch) if k not in self.columns_with_gaps}
@@ -82,7 +86,9 @@ class RowProbe:
     def _fails(self, fn: Function, given: Batch, expected: Batch, gaps: list[int]) -> bool:
         first = self.first_row
         if first is None:
-            self.first_row = take(given, np.array([0]))
+            self.first_row, few = take(given, np.array([0])), take(given, slice(4))
+            if not Cells(fn(duplicate(few))).equals(Cells(fn(duplicate(few)))):
+                raise _IsRandom
         if n_rows(given) > 1 and _Experiment(fn, given, expected, gaps).shows_dependence():
             return True
         # In a sorted file, the rows of any one batch may be too much alike to show it.
@@ -116,17 +122,17 @@ class _Experiment:
         row_bytes = max(1, nbytes(take(output, slice(1))))
         size = min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes)
         step = 1 if self.n < 4 else max(2, self.n // max(2, size))
-        self.sample = np.union1d(np.arange(self.n)[::-step], np.array(gaps[:size], np.int64))
+        self.evenly_spaced = np.arange(self.n)[::-step][::-1]
+        self.sample = np.union1d(self.evenly_spaced, np.array(gaps[:size], np.int64))
         self.sampled = Cells(take(output, self.sample))
         unusual = Cells(take(output, slice(2 + _SEARCHED_BYTES // row_bytes))).most_unusual_row()
         self.lone_rows = list(dict.fromkeys([unusual, self.n // 2, self.n - 1, *gaps[:1]]))
 
     def shows_dependence(self) -> bool:
-        self._check_repeats(self.sample)
         if not self._differs_in_small_batches():
             return False
-        self._check_repeats(every := np.arange(self.n))
-        self.output = self._call(every)  # the first may come from a larger batch
+        self.output = self._call(every := np.arange(self.n))  # the first may be of more rows
+        self._check_repeats(self.output, every, 1)
         # Rounding, and noise from a fixed seed, depend on a row's place and on the batch's size.
         # So these stay as they are, and only the other rows change.
         for kept in (*([row] for row in self.lone_rows), self.sample):
@@ -136,8 +142,8 @@ class _Experiment:
         else:
             if not self._counts_rows():
                 return False
-        self._check_repeats(every, _REPEATS, self.output)
-        self._check_repeats(rows, _REPEATS, labels=every)
+        self._check_repeats(self.output, every, _REPEATS)
+        self._check_repeats(self._call(rows, every), rows, _REPEATS)
         return True
 
     def _differs_in_small_batches(self) -> bool:
@@ -152,11 +158,10 @@ class _Experiment:
         )
 
     def _counts_rows(self) -> bool:
-        """Whether a column is the size of the batch or a row's number, or in step with one."""
-        if len(self.sample) < _LEAST_COUNTED_ROWS:
+        """Whether the output depends on the size of the batch or on a row's number."""
+        if len(rows := self.evenly_spaced) < _LEAST_COUNTED_ROWS:
             return False
-        expected, found = Cells(take(self.output, self.sample)), Cells(self._call(self.sample))
-        return expected.differs_in_linear_column(found, self.sample)
+        return Cells(take(self.output, rows)).differs_evenly(Cells(self._call(rows)))
 
     def _differs(self, wanted: Any, rows: Rows, labels: Rows, places: Any) -> bool:
         """Whether the `wanted` rows have another output at these places in a batch of `rows`."""
@@ -165,14 +170,11 @@ class _Experiment:
             return Cells(take(self.output, np.asarray(wanted))).differs(found, like=self.sampled)
         return False
 
-    def _check_repeats(
-        self, rows: Rows, times: int = 1, first: Batch = None, labels: Rows | None = None
-    ) -> None:
-        """Raises if the same rows give other outputs."""
-        places = self.sample if len(rows) == self.n else np.arange(len(rows))
-        expected = Cells(take(self._call(rows, labels) if first is None else first, places))
+    def _check_repeats(self, output: Batch, rows: Rows, times: int) -> None:
+        """Raises unless a whole batch of these rows gives this output every time."""
+        expected, labels = Cells(take(output, self.sample)), np.arange(self.n)
         for _ in range(times):
-            if not expected.equals(Cells(take(self._call(rows, labels), places))):
+            if not expected.equals(Cells(take(self._call(rows, labels), self.sample))):
                 raise _IsRandom
 
     def _call(self, rows: Rows, labels: Rows | None = None) -> Batch:
