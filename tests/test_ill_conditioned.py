@@ -78,7 +78,7 @@ def test_least_squares_has_the_digits_that_it_has_in_memory(
     ("model", "by_svd"),
     [
         (Ridge(), Ridge(solver="svd")),
-        (RidgeCV(), RidgeCV(gcv_mode="svd")),
+        (RidgeCV(), Ridge(solver="svd")),
         (RidgeCV(cv=3), Ridge(0.1, solver="svd")),
         (make_pipeline(StandardScaler(), LinearRegression(tol=1e-12)), LinearRegression(tol=1e-12)),
         (RidgeClassifier(), RidgeClassifier(solver="svd")),

@@ -18,6 +18,12 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import oocml
+from oocml.sklearn_private.versions import IS_1_8
+
+pytestmark = pytest.mark.skipif(
+    IS_1_8 and not hasattr(pl.DataFrame, "__dataframe__"),
+    reason="scikit-learn 1.8 does not know the tables of polars 2, even in memory",
+)
 
 RNG = np.random.default_rng(0)
 NUMBERS = pd.DataFrame(RNG.normal(size=(300, 3)), columns=list("abc"))

@@ -136,4 +136,4 @@ class QRFactor(Statistic):
             self.compact()
 
     def compact(self) -> None:
-        self.root = np.linalg.qr(self.root, mode="r")
+        self.root = np.asarray(np.linalg.qr(self.root, mode="r"))

@@ -44,7 +44,8 @@ class _Probed(FrozenEstimator):
     def __init__(self, estimator: Any) -> None:
         super().__init__(estimator)
         name, func = type(estimator).__name__, getattr(estimator, "func", None)
-        self.probe = RowProbe(f"{name}({func.__name__})" if hasattr(func, "__name__") else name)
+        func_name = getattr(func, "__name__", None)
+        self.probe = RowProbe(f"{name}({func_name})" if func_name else name)
 
     def __sklearn_is_fitted__(self) -> bool:
         return True  # a stateless step may fail scikit-learn's check

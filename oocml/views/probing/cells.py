@@ -100,7 +100,8 @@ def _as_number(cell: Any) -> float:
     if isinstance(cell, numbers.Real | np.bool_):
         return float(cell)
     # Sequences may be padded, and other objects may equal only themselves.
-    if getattr(cell, "ndim", 0) or type(cell).__hash__ in (None, object.__hash__):
+    kind: Any = type(cell)
+    if getattr(cell, "ndim", 0) or kind.__hash__ in (None, object.__hash__):
         return 0.0
     return np.nan if cell != cell else hash(cell) % _HASHES
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from oocml.sources.batches import (
     Batch,
     Rows,
     concat,
-    duplicate,
     is_pandas,
     leaves,
     map_leaves,
@@ -55,11 +55,7 @@ class RowProbe:
     def call(self, fn: Function, batch: Batch) -> Batch:
         if self.is_refused:
             raise self._refusal()
-        # In a nested Pipeline, a step may get what is no batch, such as a generator.
-        is_batch = all(
-            getattr(leaf, "shape", ()) or isinstance(leaf, list) for leaf in leaves(batch)
-        )
-        if self.is_random or not is_batch or not n_rows(batch):
+        if self.is_random or not _is_batch(batch) or not n_rows(batch):
             return fn(batch)
         self.n_calls += 1
         gaps = {k: row for k, row in missing_cells(batch) if k not in self.columns_with_gaps}
@@ -75,7 +71,8 @@ class RowProbe:
             try:
                 if n_rows(output) == n_rows(batch):
                     expected = take(output, slice(window.start, window.stop))
-                    self.is_refused = self._fails(fn, given, expected, list(gaps.values()))
+                    if self._fails(fn, given, expected, list(gaps.values())):
+                        self.is_refused = True
             except _IsRandom:
                 self.is_random = True
         states.restore(was_random=self.is_random)
@@ -86,8 +83,8 @@ class RowProbe:
     def _fails(self, fn: Function, given: Batch, expected: Batch, gaps: list[int]) -> bool:
         first = self.first_row
         if first is None:
-            self.first_row, few = take(given, np.array([0])), take(given, slice(4))
-            if not Cells(fn(duplicate(few))).equals(Cells(fn(duplicate(few)))):
+            self.first_row, few = take(given, np.array([0])), np.arange(min(4, n_rows(given)))
+            if not Cells(fn(_copy(given, few))).equals(Cells(fn(_copy(given, few)))):
                 raise _IsRandom
         if n_rows(given) > 1 and _Experiment(fn, given, expected, gaps).shows_dependence():
             return True
@@ -95,7 +92,7 @@ class RowProbe:
         if first is None or spec_of(first) != spec_of(last := take(given, slice(-1, None))):
             return False
         pair = concat([first, last])
-        return _Experiment(fn, pair, fn(duplicate(pair)), []).shows_dependence()
+        return _Experiment(fn, pair, fn(_copy(pair, np.arange(2))), []).shows_dependence()
 
     def _refusal(self) -> ValueError:
         return ValueError(
@@ -107,11 +104,27 @@ class RowProbe:
         )
 
 
+def _is_batch(value: Any) -> bool:
+    """In a nested Pipeline, a step may get anything, such as a generator."""
+    return all(getattr(leaf, "shape", ()) or isinstance(leaf, list) for leaf in leaves(value))
+
+
 def _window(batch: Batch, around: int) -> range:
     n, few = n_rows(batch), take(batch, slice(8))
     size = min(n, _WINDOW_ROWS, max(2, _WINDOW_BYTES * n_rows(few) // max(1, nbytes(few))))
     start = min(max(0, around - size // 2), n - size)
     return range(start, start + size)
+
+
+def _copy(batch: Batch, rows: Rows, labels: Rows | None = None) -> Batch:
+    """Copies of a row can get the index labels of other rows, since a join needs distinct ones."""
+
+    def chosen(leaf: Any) -> Any:
+        if not is_pandas(leaf):
+            return take(leaf, rows)
+        return take(leaf, rows).set_axis(leaf.index[rows if labels is None else labels])
+
+    return map_leaves(chosen, batch)
 
 
 class _Experiment:
@@ -131,20 +144,23 @@ class _Experiment:
     def shows_dependence(self) -> bool:
         if not self._differs_in_small_batches():
             return False
-        self.output = self._call(every := np.arange(self.n))  # the first may be of more rows
-        self._check_repeats(self.output, every, 1)
-        # Rounding, and noise from a fixed seed, depend on a row's place and on the batch's size.
-        # So these stay as they are, and only the other rows change.
-        for kept in (*([row] for row in self.lone_rows), self.sample):
-            rows = np.take(kept, np.searchsorted(kept, every), mode="clip")
-            if self._differs(kept, rows, every, kept):
-                break
-        else:
-            if not self._counts_rows():
-                return False
-        self._check_repeats(self.output, every, _REPEATS)
-        self._check_repeats(self._call(rows, every), rows, _REPEATS)
-        return True
+        self.output = self._call(np.arange(self.n))  # the first may be of more rows
+        self._check_repeats(1)
+        selections = (*np.reshape(self.lone_rows, (-1, 1)), self.sample)
+        tests: list[Callable[[], bool]] = [partial(self._differs_in_place, s) for s in selections]
+        for test in [*tests, self._counts_rows]:
+            if all(test() for _ in range(_REPEATS)):
+                self._check_repeats(_REPEATS)
+                return True
+        return False
+
+    def _differs_in_place(self, kept: Rows) -> bool:
+        """With copies of these rows in the places of all others.
+
+        Rounding, and noise from a fixed seed, go by a row's place and the batch's size, which stay.
+        """
+        places = np.arange(self.n)
+        return self._differs(kept, kept.take(kept.searchsorted(places), mode="clip"), places, kept)
 
     def _differs_in_small_batches(self) -> bool:
         backwards = self.sample[::-1]
@@ -170,22 +186,14 @@ class _Experiment:
             return Cells(take(self.output, np.asarray(wanted))).differs(found, like=self.sampled)
         return False
 
-    def _check_repeats(self, output: Batch, rows: Rows, times: int) -> None:
-        """Raises unless a whole batch of these rows gives this output every time."""
-        expected, labels = Cells(take(output, self.sample)), np.arange(self.n)
+    def _check_repeats(self, times: int) -> None:
+        expected = Cells(take(self.output, self.sample))
         for _ in range(times):
-            if not expected.equals(Cells(take(self._call(rows, labels), self.sample))):
+            if not expected.equals(Cells(take(self._call(np.arange(self.n)), self.sample))):
                 raise _IsRandom
 
     def _call(self, rows: Rows, labels: Rows | None = None) -> Batch:
-        """Copies of a row get the index labels of other rows, since a join needs distinct ones."""
-
-        def chosen(leaf: Any) -> Any:
-            if labels is None or not is_pandas(leaf):
-                return take(leaf, rows)
-            return take(leaf, rows).set_axis(leaf.index[labels])
-
-        output = self.fn(map_leaves(chosen, self.batch))
+        output = self.fn(_copy(self.batch, rows, labels))
         if any(n_rows(leaf) != len(rows) for leaf in leaves(output)):
             raise ValueError("The output has another number of rows, so they cannot be matched.")
         return output

@@ -80,7 +80,7 @@ def _root_within(problem: Factored) -> Floats:
     between = problem.basis_of(signs, np.linalg.norm(signs, axis=0))
     within, norms = X - between @ (between.T @ X), np.linalg.norm(X, axis=0)
     varies = np.linalg.norm(within, axis=0) > problem.rounding * norms
-    return problem.basis_of(within, norms).T @ within * varies
+    return np.asarray(problem.basis_of(within, norms).T @ within * varies)
 
 
 def _class_statistics(problem: LeastSquares) -> tuple[Floats, Floats, Floats]:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
-from oocml.engine.learner import Learner, Request, Stage, Step, Together
+from oocml.engine.learner import Learner, Reader, Request, Stage, Step, Together
 from oocml.engine.statistic import Accumulator, S
 from oocml.learners.base import FitContext
 from oocml.learners.estimators import ByValue
@@ -106,7 +106,8 @@ class FoldProducts(Learner):
         )
 
     def time_spent(self) -> float:
-        return sum(each.seconds for each in (*self.accumulators.values(), *self.factors.values()))
+        readers: list[Reader] = [*self.accumulators.values(), *self.factors.values()]
+        return sum(each.seconds for each in readers)
 
 
 def _outer_parts(
