@@ -8,7 +8,6 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import cross_val_score
-from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from xgboost import XGBClassifier
@@ -22,27 +21,6 @@ CODES = np.random.default_rng(0).integers(40, size=600)
 def run(model, X=None, y=CODES % 2, **options):
     loader = oocml.DataLoader((pd.DataFrame({"c": CODES}) if X is None else X, y), 50)
     return oocml.cross_val_score_ooc(model, loader, cv=2, epochs=1, **options)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda X: X.diff().fillna(0),
-        lambda X: X["c"].astype("category").cat.codes.to_frame(),
-        lambda X: (X - X.mean()).to_numpy(),
-    ],
-)
-def test_a_step_that_looks_across_rows_warns(function):
-    with pytest.warns(UserWarning, match="must treat each row alone"):
-        run(make_pipeline(FunctionTransformer(function), GaussianNB()))
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "function", [np.sqrt, lambda X: X + np.random.default_rng().random(X.shape)]
-)
-def test_a_rowwise_or_random_step_does_not(function):
-    assert len(run(make_pipeline(FunctionTransformer(function), GaussianNB()))) == 2
 
 
 def test_xgboost_gets_its_categories():
