@@ -206,10 +206,10 @@ def test_a_full_disk_leaves_the_last_checkpoint_good(path, tmp_path, monkeypatch
 def test_foreign_newer_and_cut_files_are_refused(path, tmp_path):
     search = make_search(tmp_path).fit(make_loader(path))
     header, body = (tmp_path / "state").read_bytes().split(b"\n", 1)
-    newer = json.dumps({**json.loads(header), "oocml checkpoint": 3}).encode()
+    newer = json.dumps({**json.loads(header), "oocml checkpoint": 99}).encode()
     for content, message in [
         (b"my notes", "not an oocml checkpoint"),
-        (newer + b"\n" + body, "has version 3"),
+        (newer + b"\n" + body, "has version 99"),
         (header + b"\n" + body[:100], "truncated"),
     ]:
         (tmp_path / "state").write_bytes(content)

@@ -27,7 +27,7 @@ from filelock import FileLock, Timeout
 from oocml.atomic import written_atomically
 from oocml.engine import snapshots
 
-VERSION = 2
+VERSION = 3
 LAYOUT = 4  # raise it when a learner's attributes change, so that unfinished fits start again
 INTERVAL_SECONDS = 60.0
 _MODE = 0o600  # learners hold rows, such as samples, which others may have no right to read

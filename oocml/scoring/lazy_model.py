@@ -66,8 +66,10 @@ class LazyModel:
     def score(self, X: Any, y: Any = None, **params: Any) -> Any:
         estimator = self._estimator
         if isinstance(estimator, Pipeline):
-            features = self[:-1].transform(X) if len(estimator) > 1 else X
-            return self[-1].score(features, y, **params)
+            # A slice that ends in a stateless step would count as not fitted.
+            for number, (_, step) in enumerate(estimator.steps[:-1]):
+                X = self[number].transform(X) if hasattr(step, "transform") else X
+            return self[-1].score(X, y, **params)
         if isinstance(estimator, Wrapper) and isinstance(estimator._own_scorer, OwnScore):
             return LazyModel(estimator._inner, self._stream, self._memory).score(X, y, **params)
         form = resolve(OwnScore(), estimator)

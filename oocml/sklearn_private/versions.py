@@ -33,6 +33,12 @@ def untested_version(estimator_class: type) -> str | None:
 IS_1_8 = _minor(sklearn.__version__) < (1, 9)
 IS_BEFORE_1_10 = _minor(sklearn.__version__) < (1, 10)
 
+# From 1.9 on, `GroupKFold` keeps the order of groups that have one size.
+GROUPS_SORT_STABLY = not IS_1_8
+# From 1.9 on, the `tol` of `LinearRegression` also cuts off the singular values of dense X.
+LINEAR_REGRESSION_HAS_CUTOFF = not IS_1_8
+# In 1.8, the solver "svd" of `LinearDiscriminantAnalysis` divides by the rows less the classes.
+DISCRIMINANT_ROWS_LOST_PER_CLASS = int(IS_1_8)
 # From 1.9 on, a forest draws rows in proportion to their weights, and no longer weights the drawn.
 FORESTS_DRAW_BY_WEIGHT = not IS_1_8
 # The responses that `CalibratedClassifierCV` can calibrate, with the one that it prefers first.

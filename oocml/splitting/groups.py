@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from oocml.sklearn_private.versions import IS_1_8
+from oocml.sklearn_private.versions import GROUPS_SORT_STABLY
 from oocml.sources.base import blocks
 from oocml.sources.batches import Rows
 from oocml.splitting.population import Population
@@ -19,7 +19,6 @@ from oocml.splitting.splitters import Shuffling
 from oocml.views.labels import Labels, read_labels
 
 MOST_SPLITS = 50  # stratifying holds n_splits² numbers for each class
-_SORTS_STABLY = not IS_1_8  # groups of one size, in GroupKFold
 
 
 class _ByGroup(Shuffling):
@@ -61,7 +60,7 @@ class GroupKFold(_ByGroup):
             folds[order] = self._numbers(self._even_sizes(n_groups))
             return folds
         # The largest group that is left goes to the lightest fold.
-        order = np.argsort(groups.counts, kind="stable" if _SORTS_STABLY else None)[::-1]
+        order = np.argsort(groups.counts, kind="stable" if GROUPS_SORT_STABLY else None)[::-1]
         heap = [(0, fold) for fold in range(self.n_splits)]
         for group, size in zip(order.tolist(), groups.counts[order].tolist(), strict=True):
             weight, fold = heap[0]

@@ -17,11 +17,8 @@ from oocml.learners.models.exact.least_squares import (
     square_root,
 )
 from oocml.learners.models.exact.linear import copy_fitted
-from oocml.sklearn_private.versions import IS_1_8
+from oocml.sklearn_private.versions import DISCRIMINANT_ROWS_LOST_PER_CLASS
 from oocml.statistics.scatter import Floats
-
-# Its solver "svd" divided the scatter by the rows less the classes, and now does by the rows.
-_LOST_PER_CLASS = int(IS_1_8)
 
 
 def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> None:
@@ -39,7 +36,7 @@ def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> Non
     others = np.delete(np.arange(len(classes)), largest).repeat(2)
     codes = np.concatenate([np.full(2 * d, largest), others])
     if estimator.solver == "svd":
-        lost = _LOST_PER_CLASS * len(classes)
+        lost = DISCRIMINANT_ROWS_LOST_PER_CLASS * len(classes)
         root *= np.sqrt((len(codes) - lost) / (n - lost) / 2)
         # This solver's answer moves with X, so it can be spared a large mean.
         X, origin = shifts[codes] - shifts[largest], means[largest]

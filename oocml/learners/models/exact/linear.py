@@ -10,7 +10,7 @@ from sklearn import config_context
 from sklearn.linear_model import ElasticNet, ElasticNetCV, LassoCV, LinearRegression, Ridge
 
 from oocml.learners.models.exact.least_squares import Factored, LeastSquares
-from oocml.sklearn_private.versions import IS_1_8
+from oocml.sklearn_private.versions import LINEAR_REGRESSION_HAS_CUTOFF
 
 _NEGLIGIBLE_SHARE_OF_ALPHA = 1e-4
 
@@ -20,7 +20,7 @@ def negligible_scatter(estimator: Any, problem: LeastSquares) -> float:
     if isinstance(estimator, ElasticNet | ElasticNetCV | LassoCV):
         return np.inf  # each step of coordinate descent depends on the cross-products alone
     if isinstance(estimator, LinearRegression):
-        cutoff = 0 if estimator.positive or IS_1_8 else estimator.tol  # of the singular values
+        cutoff = estimator.tol if LINEAR_REGRESSION_HAS_CUTOFF and not estimator.positive else 0
         return float(cutoff**2 * problem.scatter.diagonal()[: problem.n_features].max())
     alphas = estimator.alphas if hasattr(estimator, "alphas") else estimator.alpha
     return float(_NEGLIGIBLE_SHARE_OF_ALPHA * np.min(alphas))
