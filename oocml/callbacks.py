@@ -87,7 +87,11 @@ class EarlyStopping(Callback):
     Parameters
     ----------
     scoring
-        A name or a scorer; the model's own score by default.
+        A name or a scorer. By default it is the model's own metric, such as XGBoost's
+        `eval_metric`, and else its loss, negated; for squared error that is R².
+    tol
+        The least gain. With the default `scoring`, it shrinks with a score that is nearer to 0
+        than 1 is, since the whole loss of a rare class may be smaller than `tol`.
     restore_best
         End with the model as it was at `best_epoch_`, where it scored `best_score_`.
     validation_data
@@ -132,7 +136,8 @@ class EarlyStopping(Callback):
             self._best = copy.deepcopy(state.model) if self.restore_best else None
         self._waited += 1
         if score > self._to_beat:
-            self._to_beat, self._waited = score + self.tol, 0
+            gain = self.tol * (min(1, abs(score)) if self.scoring is None else 1)
+            self._to_beat, self._waited = score + gain, 0
         return self._waited >= self.patience
 
     def on_fit_end(self, state: State) -> None:

@@ -12,6 +12,7 @@ from sklearn import model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.ensemble import HistGradientBoostingClassifier as Classifier
 from sklearn.ensemble import HistGradientBoostingRegressor as Regressor
+from sklearn.metrics import brier_score_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from xgboost import XGBClassifier
@@ -267,3 +268,36 @@ def test_an_error_leaves_nothing_in_scratch(model, rounds, error, tmp_path):
         oocml.Incremental(make_pipeline(FunctionTransformer(fails_late), model)).fit(loader)
     assert not list(tmp_path.iterdir())
     assert not our_threads()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [np.asarray, pd.DataFrame, lambda X: pd.DataFrame(X).astype("Int64")],
+    ids=["array", "frame", "nullable"],
+)
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_lightgbm_takes_large_integers_in_the_precision_that_it_does_in_memory(form):
+    steps = np.random.default_rng(0).integers(2000, size=(600, 2))
+    X, y = form(1_700_000_000 + steps), steps[:, 0] / 100
+    model = LGBMRegressor(n_estimators=5, verbose=-1, random_state=0)
+    assert_allclose(fit(model, X, y).predict(X), model.fit(X, y).predict(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LGBMRegressor(subsample=0.4, subsample_freq=1, verbose=-1),
+        LGBMRegressor(boosting_type="rf", bagging_fraction=0.2, bagging_freq=1, verbose=-1),
+        LGBMRegressor(data_sample_strategy="goss", learning_rate=1.0, verbose=-1),
+        LGBMClassifier(neg_bagging_fraction=0.1, subsample_freq=1, verbose=-1),
+        XGBClassifier(eval_metric=["logloss", brier_score_loss]),
+        XGBClassifier(eval_metric=brier_score_loss),
+    ],
+    ids=["subsample", "forest", "goss", "negatives", "a name and a function", "a function"],
+)
+def test_options_that_a_few_stand_in_rows_cannot_take(model):
+    X, y = blobs(600, 4)
+    model = clone(model).set_params(n_estimators=4, random_state=0)
+    ours = fit(model, X, y)
+    assert ours.get_params() == model.get_params()
+    assert_allclose(respond(ours, X), respond(model.fit(X, y), X), rtol=1e-5)

@@ -10,7 +10,7 @@ import numpy as np
 from oocml.evaluation.reporting.results import LearningCurve
 from oocml.evaluation.reporting.steps import steps_table
 from oocml.evaluation.resuming import execute
-from oocml.evaluation.run import Run, RunOptions, auto_epochs
+from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import (
     Trial,
     TrialOptions,
@@ -21,6 +21,7 @@ from oocml.evaluation.trial import (
     report_failures,
     score_array,
 )
+from oocml.learners.models.options import AutoEpochs
 from oocml.scoring.scoring import Scorers
 from oocml.splitting.subsets import random_subsets
 
@@ -76,8 +77,8 @@ def learning_curve_ooc(
     trials = []
     for number, context in zip(numbers, session.contexts(subsets, estimator, numbers), strict=True):
         train, test = folds[number]
-        if session.chose_epochs:  # as for data that gives folds of this size
-            context.fold.epochs = auto_epochs(session.data.n * context.fold.rows.size // train.size)
+        if isinstance(session.epochs, AutoEpochs):  # as for data that gives folds of this size
+            context.fold.epochs = AutoEpochs(session.data.n * context.fold.rows.size // train.size)
         trials.append(Trial(estimator, context, test, options))
     settings = {"train_sizes": sizes, "scoring": scoring, "error_score": error_score}
     trials = execute(session, trials, folds, settings)

@@ -10,7 +10,7 @@ import numpy as np
 
 from oocml.evaluation.reporting.intervals import held_out_ratio
 from oocml.evaluation.reporting.results import CrossValidation
-from oocml.evaluation.reporting.steps import steps_table
+from oocml.evaluation.reporting.steps import epochs_trained, steps_table
 from oocml.evaluation.resuming import execute
 from oocml.evaluation.run import Run
 from oocml.evaluation.trial import (
@@ -114,12 +114,13 @@ def _result(
     for name in names:
         for side in ("test", "train") if asked.return_train_score else ("test",):
             values[f"{side}_{name}"] = score_array(outcomes, side, name, asked.error_score)
+    reports = [row for outcome in outcomes for row in outcome.steps]
     return CrossValidation(
         values,
-        epochs=session.epochs,
+        epochs=epochs_trained(reports, session.epochs),
         passes=session.passes,
         accelerated=accelerates(trials[0].estimator, session.data, session.accelerate),
         ratio=held_out_ratio(folds),
         callbacks=[trial.callbacks for trial in trials],
-        steps=steps_table(row for outcome in outcomes for row in outcome.steps),
+        steps=steps_table(reports),
     )

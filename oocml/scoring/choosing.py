@@ -10,7 +10,7 @@ import numpy as np
 
 from oocml.scoring import tallies
 from oocml.scoring.replay import Replay
-from oocml.scoring.scorers import all_outputs_right
+from oocml.scoring.scorers import RowMean, all_outputs_right
 from oocml.splitting.rowsets import RowSet
 
 _BY_LABEL = {"f1_score", "fbeta_score", "jaccard_score", "precision_score", "recall_score"}
@@ -57,6 +57,8 @@ def choose_tally(
 ) -> tuple[str | None, Callable[[], tallies.Tally]]:
     """A key that is equal where metrics can share a tally, or else None, and how to make it."""
     name, method = replay.name, replay.method
+    if isinstance(replay.parts.metric, RowMean):
+        return None, partial(tallies.Mean, replay)
     predicts_labels = method == "predict" and replay.tags.estimator_type != "regressor"
     if predicts_labels and n_outputs == 1 and name in _FROM_PAIRS:
         return "pairs", partial(tallies.Pairs)

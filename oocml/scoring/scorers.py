@@ -56,6 +56,20 @@ class SummedScore:
     """The `score` of k-means, which is a sum over rows and so over batches."""
 
 
+class RowMean:
+    """A metric that is a mean over rows, and so is scored in constant memory."""
+
+    __name__ = "loss"
+
+    def of_rows(self, y: Any, response: Any) -> Any:
+        """A value for each row. The response has a column for each output or class."""
+        raise NotImplementedError
+
+    def __call__(self, y: Any, response: Any, sample_weight: Any = None) -> float:
+        values = self.of_rows(np.asarray(y), np.asarray(response).reshape(len(y), -1))
+        return float(np.average(values, weights=sample_weight))
+
+
 def all_outputs_right(y: Any, predicted: Any, sample_weight: Any = None) -> float:
     """`MultiOutputClassifier.score` as a metric."""
     return float(np.average(np.all(np.asarray(y) == predicted, axis=1), weights=sample_weight))

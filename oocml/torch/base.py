@@ -18,8 +18,8 @@ from threadpoolctl import ThreadpoolController
 from torch import nn
 
 from oocml.arguments import check_choice, check_count, draw_seed
-from oocml.evaluation.run import auto_epochs
 from oocml.learners.models.neural import Neural
+from oocml.learners.models.options import AutoEpochs
 from oocml.learners.models.torch_random import RandomStream
 from oocml.loading.devices import find_device, is_available, send
 from oocml.sources.batches import is_record, n_rows, take, to_numpy
@@ -264,7 +264,7 @@ class TorchEstimator(Neural, BaseEstimator):
         return None
 
     def _epochs_in_memory(self, n_rows: int) -> int:
-        return auto_epochs(n_rows) if self.epochs == "auto" else self.epochs
+        return int(AutoEpochs(n_rows)) if self.epochs == "auto" else self.epochs
 
     def _expect_in_memory(self, n_rows: int) -> None:
         self._check_options()

@@ -8,13 +8,21 @@ from typing import Any
 import pandas as pd
 
 from oocml.learners.base import StepReport
+from oocml.learners.models.options import AutoEpochs
 
 
 def steps_table(reports: Iterable[Sequence[Any]]) -> pd.DataFrame:
     """A step that folds fitted in different ways has a row for each."""
-    table = pd.DataFrame(list(reports), columns=StepReport._fields)
+    rows = [StepReport(*row) for row in reports]
+    table = pd.DataFrame(rows, columns=StepReport._fields).drop(columns="epochs")
     table = table.groupby(["step", "estimator", "fit"], sort=False, as_index=False).max()
     return table if table["bytes_per_row"].any() else table.drop(columns="bytes_per_row")
+
+
+def epochs_trained(reports: Iterable[Sequence[Any]], asked: int) -> int:
+    """The most that any model took, if any trained by epochs and their number was left open."""
+    taken = max((StepReport(*row).epochs for row in reports), default=0)
+    return (taken if isinstance(asked, AutoEpochs) else 0) or int(asked)
 
 
 def in_words(steps: pd.DataFrame | None) -> list[str]:

@@ -70,7 +70,7 @@ class GridSearchCV(OverGrid):
     cv_results_, best_estimator_, best_score_, best_params_, best_index_
         As in scikit-learn, and so are `scorer_`, `n_splits_`, `refit_time_` and `multimetric_`.
     epochs_, passes_
-        The epochs with "auto" worked out, and the passes that `fit` made over the features.
+        The epochs, or with "auto" the most that a fold took, and the passes that `fit` made.
     accelerated_
         For each row of `cv_results_`, whether the compiled path trained it.
     """

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,31 +19,41 @@ from sklearn.utils import get_tags
 from oocml.engine import snapshots
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Learner, Reader, Request, Stage
-from oocml.learners.base import Fit, FitContext, ModelMemory, NoRoomForModel, PerRow, params_of
+from oocml.learners.base import (
+    Fit,
+    FitContext,
+    ModelMemory,
+    NoRoomForModel,
+    PerRow,
+    StepReport,
+    params_of,
+)
 from oocml.learners.estimators import check_partial_fit_params, is_native, writes_to_input
 from oocml.learners.models.callbacks import CallbackList
+from oocml.learners.models.clusters import Labelling, labels_its_rows
 from oocml.learners.models.options import (
-    converges_slowly,
-    review_options,
+    AutoEpochs,
+    check_options,
+    epochs_on,
+    review_fixed_epochs,
     rows_in_a_step,
+    rows_to_start,
     takes_one_pass,
 )
+from oocml.learners.models.stopping.choice import own_rule
+from oocml.learners.models.stopping.rule import EpochShape, StoppingRule
 from oocml.learners.models.validation import Validation, score_of
 from oocml.scoring.scorers import takes
 from oocml.scoring.scoring import Scoring
-from oocml.sources.batches import Batch, duplicate, is_sparse, to_numpy
-
-_LEAST_CHECKED_EPOCHS = 8
-_FEW_ROWS = 100_000  # a tenth of what "auto" aims to train on
-_MOST_LATE_GAIN = 0.01  # in accuracy or R², over the last quarter of the epochs
+from oocml.sources.batches import Batch, concat, duplicate, is_sparse, to_numpy
 
 
 class Trainer(Reader):
     """Hands each batch to a model's `partial_fit`, in a form that it accepts."""
 
     model_bytes = 0
-    earlier: Any = None  # a copy of the model, to compare it with on the next batch
-    gain = 0.0  # in score, over that copy
+    rule: StoppingRule | None = None  # the model's own, if that ends its training
+    held: tuple[FoldBatch, ...] = ()  # rows that do not yet fill one of the model's steps
 
     def __init__(self, model: Any, context: FitContext) -> None:
         self.model, self.params, self.memory = model, dict(context.params), context.memory
@@ -81,9 +91,38 @@ class Trainer(Reader):
         return self._uniform(X), y, params
 
     def consume(self, batch: FoldBatch) -> None:
+        if (gathered := self._gather(batch)) is not None:
+            self._take_steps(gathered)
+
+    def _gather(self, batch: FoldBatch) -> FoldBatch | None:
+        """Whole steps of the model's own size. Rows that are left over wait for the next batch."""
+        unit = self.rule.step_rows if self.rule else 1
+        least = unit if self.n_batches else max(unit, rows_to_start(self.model, batch.X))
+        if least == 1 or (not self.held and len(batch.rows) >= self.asked.rows.size):
+            return batch
+        if (batch.cut_from or len(batch.rows)) < self.least_rows:
+            return None
+        if (n_rows := sum(len(each.rows) for each in (*self.held, batch))) < least:
+            self.held = (*self.held, _joined([batch], self.batch_size))
+            return None
+        batch = _joined([*self.held, batch], self.batch_size) if self.held else batch
+        stop = n_rows - n_rows % unit
+        self.held = (
+            (_joined([batch.take(slice(stop, None))], self.batch_size),) if stop < n_rows else ()
+        )
+        return batch if stop == n_rows else batch.take(slice(stop))
+
+    def _take_steps(self, batch: FoldBatch) -> None:
+        rule = self.rule
+        if rule and not self.n_batches and (arguments := self.arguments(batch, batch.X)):
+            rule.begin(self.model, arguments[0], arguments[2])
         for step in batch.split(rows_in_a_step(self.model) or len(batch.rows)):
             if self.request is not None and (arguments := self.arguments(step, step.X)):
-                self.learn(*arguments)
+                if rule:
+                    rule.prepare(self.model, len(step.rows))
+                    rule.learn(self.model, arguments[0], partial(self.learn, *arguments))
+                else:
+                    self.learn(*arguments)
                 self.after_batch(step)
 
     def learn(self, X: Batch, y: Any, params: dict[str, Any]) -> None:
@@ -96,9 +135,8 @@ class Trainer(Reader):
 
     def after_batch(self, batch: FoldBatch) -> None:
         self.n_batches += 1
-        if self.earlier is not None and len(batch.rows) > 1:
-            X, y = self._uniform(batch.X), batch.y
-            self.gain, self.earlier = self.model.score(X, y) - self.earlier.score(X, y), None
+        if self.rule:
+            self.rule.after_batch(self.model, batch)
         self.callbacks.state.batch += 1
         self.callbacks.state.rows += len(batch.rows)
         if self.watched and self.tell("on_batch_end", batch.X, batch.y):
@@ -134,6 +172,9 @@ class Trainer(Reader):
         return X
 
     def end_pass(self) -> None:
+        if self.held and self.seen >= self.asked.rows.size:
+            rest, self.held = _joined(self.held, self.batch_size), ()
+            self._take_steps(rest)
         self.request = None  # `seen` stays, as the place to go on from
 
 
@@ -143,9 +184,20 @@ class Training(Fit):
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         fold, self.before, self.share = context.fold, context.before, context.share
-        self.validation = Validation(estimator, context)
+        asked = epochs_on(context.epochs or fold.epochs, fold.rows.size)
+        shape = EpochShape(fold.rows.size, fold.run.data.loader.shuffle is not False)
+        rule = rule_for(estimator, asked, shape)
+        self.validation = Validation(estimator, context, rule and rule.validation_fraction)
         self.rows, self.warn = self.validation.training_rows, fold.run.warn
-        self.epochs, self.epoch = self.passes(estimator, context.epochs or fold.epochs, []), 0
+        if rule:  # anew, since validation rows may have been held out
+            rule = rule_for(estimator, asked, replace(shape, n_rows=self.rows.size))
+        self.is_auto, self.epoch = isinstance(asked, AutoEpochs), 0
+        # Halving gives a model shares of this, until the last round trains it to its end.
+        self.nominal_epochs = 1 if takes_one_pass(estimator) else int(asked)
+        self.epochs = most_epochs(estimator, asked)
+        self.labelling: Labelling | None = None
+        # A search drops the models of its folds, and their labels might not fit in memory.
+        self.keeps_labels = context.candidate is None or not fold.is_fold
         self.each_pass = Request(
             Stage.TRAINING, self.rows, self.before.training, context.fields, context.first_epoch
         )
@@ -160,24 +212,7 @@ class Training(Fit):
                 f"{fold.least_rows:,}. Lower batch_size, or turn drop_last off."
             )
         self.trainer = self.make_trainer(estimator, context)
-        is_auto = fold.run.chose_epochs and not (context.epochs or takes_one_pass(estimator))
-        if (
-            is_auto
-            and self.epochs < _LEAST_CHECKED_EPOCHS
-            and self.epochs * self.rows.size < _FEW_ROWS
-        ):
-            self.warn(
-                f'epochs="auto" is {self.epochs} for data of this size, but a fold trains on only '
-                "a small part of it, which may leave its model untrained. Pass a number of epochs.",
-                ConvergenceWarning,
-            )
-        self.earlier: Any = None  # a copy of the model, from three quarters of the way
-        self.checks_progress = (
-            is_auto
-            and not self.callbacks
-            and self.epochs >= _LEAST_CHECKED_EPOCHS
-            and converges_slowly(estimator)
-        )
+        self.trainer.rule = rule
         if self.trainer.tell("on_fit_begin"):
             raise ValueError("A callback stopped the model in on_fit_begin, so it is not fitted.")
 
@@ -190,12 +225,20 @@ class Training(Fit):
 
     @classmethod
     def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 1 if takes_one_pass(estimator) else epochs
+        if rule := expected_rule(estimator, epochs):
+            epochs = rule.usual_epochs
+        return (1 if takes_one_pass(estimator) else int(epochs)) + labels_its_rows(estimator)
 
     @classmethod
     def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
         check_partial_fit_params(estimator, params)
-        return review_options(estimator)
+        check_options(estimator)
+        yield from ()
+
+    @classmethod
+    def review_epochs(cls, estimator: Any, epochs: int) -> Iterator[str]:
+        if not expected_rule(estimator, epochs):
+            yield from review_fixed_epochs(estimator)
 
     @property
     def rows_trained(self) -> int:
@@ -213,7 +256,11 @@ class Training(Fit):
         self.share, self.is_done = share, self.has_ended
 
     def proceed(self) -> Sequence[Learner]:
-        trainer, callbacks = self.trainer, self.trainer.callbacks
+        trainer, callbacks, rule = self.trainer, self.trainer.callbacks, self.trainer.rule
+        if self.labelling is not None:
+            self.labelling.set_attributes(self.estimator)
+            self.labelling = None
+            return ()
         if trainer.seen >= self.rows.size and not callbacks.diverged:
             self._end_epoch()
             if self.scoring is not None:
@@ -224,31 +271,37 @@ class Training(Fit):
                 score_of(self.scoring),
             )
             self.scoring, self.epoch_ended = None, False
+            if rule:
+                rule.end_epoch(trainer.model, callbacks.state.validation_score)
             trainer.tell("on_epoch_end")
         limit = self._limit()
-        if self.epoch >= self.epochs or callbacks.stopped:
+        is_settled = rule is not None and rule.is_met and not trainer.seen
+        if self.epoch >= self.epochs or is_settled or callbacks.stopped:
             self._end_fit()
+            if self.labelling is not None:
+                return [self.labelling]
         elif limit is None or self.rows_trained < limit:
             stop = None if limit is None else limit - self.epoch * self.rows.size
-            trainer.request = replace(
-                self.each_pass,
-                epoch=self.each_pass.epoch + self.epoch,
-                stop=stop,
-                comes_again=self.epoch + 1 < self.epochs,
-            )
-            return [trainer]
+            return self._train_up_to(stop)
+        elif trainer.held and not trainer.n_batches:  # it cannot be scored before its first step
+            return self._train_up_to(trainer.seen + trainer.batch_size)
         self._make_usable()
         return ()
+
+    def _train_up_to(self, stop: int | None) -> Sequence[Learner]:
+        self.trainer.request = replace(
+            self.each_pass,
+            epoch=self.each_pass.epoch + self.epoch,
+            stop=stop,
+            comes_again=self.epoch + 1 < self.epochs,
+        )
+        return [self.trainer]
 
     def _end_epoch(self) -> None:
         trainer = self.trainer
         trainer.end_epoch()
         self.epoch, trainer.seen, self.epoch_ended = self.epoch + 1, 0, True
         self._make_usable()
-        if self.checks_progress and self.epoch == 3 * self.epochs // 4:
-            self.earlier = copy.deepcopy(trainer.model)
-        elif self.epoch == self.epochs - 1:
-            trainer.earlier, self.earlier = self.earlier, None
         self.scoring = self.validation.scoring(trainer.model)
 
     def _end_fit(self) -> None:
@@ -257,12 +310,20 @@ class Training(Fit):
         self.diverged = trainer.callbacks.diverged and trainer.model is last
         if self.balanced:
             self.estimator.set_params(class_weight="balanced")
-        if trainer.gain > _MOST_LATE_GAIN:
-            self.warn(
-                f'{type(last).__name__} was still improving at the end of epochs="auto", so it '
-                "may score below its own fit. Pass a number of epochs, such as its "
-                f"max_iter of {last.max_iter}.",
-                ConvergenceWarning,
+        if rule := trainer.rule:
+            rule.finish(self.estimator, self.epochs_begun)
+            if rule.warns_at_limit and not (rule.is_met or trainer.callbacks.stopped):
+                self.warn(
+                    f"{type(last).__name__} reached max_iter={self.epochs} before it converged. "
+                    "Raise max_iter to improve the fit.",
+                    ConvergenceWarning,
+                )
+        if labels_its_rows(self.estimator) and trainer.n_batches and not self.diverged:
+            # At the stage of scoring, so that folds which stop at different epochs share the pass.
+            request = replace(self.each_pass, stage=Stage.SCORING, epoch=0)
+            weights = trainer.params.get("sample_weight")
+            self.labelling = Labelling(
+                self.estimator, request, weights, keeps_labels=self.keeps_labels
             )
 
     def _limit(self) -> int | None:
@@ -270,7 +331,7 @@ class Training(Fit):
         if self.share is None:
             return None
         size, batch = self.rows.size, self.trainer.batch_size
-        epochs, rows = divmod(math.ceil(self.share * self.epochs * size), size)
+        epochs, rows = divmod(math.ceil(self.share * self.nominal_epochs * size), size)
         return epochs * size + min(size, -(-rows // batch) * batch)
 
     def _make_usable(self) -> None:
@@ -281,8 +342,41 @@ class Training(Fit):
         if isinstance(model, MultiOutputClassifier):
             model.classes_ = [each.classes_ for each in model.estimators_]
 
+    @property
+    def epochs_begun(self) -> int:
+        return self.epoch + bool(self.trainer.seen)
+
+    def report(self, path: str = "") -> list[StepReport]:
+        (row,) = super().report(path)
+        return [row._replace(epochs=self.epochs_begun if self.is_auto else self.epochs)]
+
     def time_spent(self) -> float:
         return self.trainer.seconds
+
+
+def _joined(batches: Sequence[FoldBatch], cut_from: int) -> FoldBatch:
+    """A copy, which outlasts the buffer that the rows were read into."""
+    parts = [
+        {"rows": each.rows, "X": each.X, "fields": dict(each.fields)}
+        | ({} if each.y is None else {"y": each.y})
+        for each in batches
+    ]
+    whole = concat(parts) if len(parts) > 1 else duplicate(parts[0])
+    return FoldBatch(whole["rows"], whole["X"], whole.get("y"), whole["fields"], cut_from)
+
+
+def rule_for(estimator: Any, epochs: int, shape: EpochShape) -> StoppingRule | None:
+    return own_rule(estimator, shape) if isinstance(epochs, AutoEpochs) else None
+
+
+def expected_rule(estimator: Any, epochs: int) -> StoppingRule | None:
+    """The rule that will end its training, as far as that can be told without the folds."""
+    return rule_for(estimator, epochs, EpochShape(getattr(epochs, "n_rows", 0)))
+
+
+def most_epochs(estimator: Any, epochs: int) -> int:
+    rule = expected_rule(estimator, epochs)
+    return rule.max_epochs if rule else 1 if takes_one_pass(estimator) else int(epochs)
 
 
 def _needs_classes(estimator: Any) -> bool:

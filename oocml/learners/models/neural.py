@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -60,10 +59,9 @@ class TorchTraining(Training):
         given = fold.run.budget.batch_size
         estimator._expect(self.rows.size, given, self.epochs)
         if estimator.batch_size != "auto" and given < min(estimator.batch_size, fold.rows.size):
-            warnings.warn(
+            raise ValueError(
                 f"A step cannot be larger than the loader's batch of {given:,} rows, but the model "
-                f"has batch_size={estimator.batch_size}. Raise the loader's batch_size.",
-                stacklevel=2,
+                f"has batch_size={estimator.batch_size}. Raise the loader's batch_size."
             )
 
     def make_trainer(self, model: Any, context: FitContext) -> Trainer:
@@ -159,8 +157,20 @@ class SkorchTraining(Training):
                 f"{name}(max_epochs={estimator.max_epochs}) has no effect on a stream of batches. "
                 "Set the number of passes with epochs."
             )
-        if estimator.callbacks and estimator.callbacks != "disable":
-            yield (
-                f"The callbacks of {name} take each batch for an epoch, and get no validation "
-                "rows. Use oocml.callbacks, or for a scheduler an estimator from oocml.torch."
-            )
+        for callback in () if estimator.callbacks == "disable" else estimator.callbacks or ():
+            callback = callback[1] if isinstance(callback, tuple) else callback
+            if _counts_epochs(callback):
+                raise ValueError(
+                    f"{name} would take each batch for an epoch, with no validation rows, and so "
+                    f"mislead its callback {callback!r:.60}. Use oocml.callbacks, or for a "
+                    "scheduler an estimator from oocml.torch."
+                )
+
+
+def _counts_epochs(callback: Any) -> bool:
+    kind = callback if isinstance(callback, type) else type(callback)
+    plain = sys.modules["skorch"].callbacks.Callback
+    return getattr(callback, "step_every", None) != "batch" and any(
+        getattr(kind, hook, None) is not getattr(plain, hook)
+        for hook in ("on_epoch_begin", "on_epoch_end")
+    )

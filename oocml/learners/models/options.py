@@ -3,17 +3,42 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from sklearn.cluster import Birch, MiniBatchKMeans
 from sklearn.decomposition import IncrementalPCA, MiniBatchDictionaryLearning, MiniBatchNMF
-from sklearn.linear_model import SGDRegressor
 from sklearn.neural_network import BernoulliRBM, MLPClassifier, MLPRegressor
 
 from oocml.learners.estimators import has_own_fit, is_native, with_nested
+from oocml.sources.batches import Batch
 
 _ONE_STEP = (BernoulliRBM, MiniBatchDictionaryLearning, MiniBatchKMeans, MiniBatchNMF)
+_AIM_ROWS, _MOST_EPOCHS = 1_000_000, 50
+
+
+class AutoEpochs(int):
+    """What "auto" stands for: one pass over large data, and enough over small.
+
+    A model with a stopping rule of its own follows that, and only halving goes by this number.
+    """
+
+    n_rows: int
+
+    def __new__(cls, n_rows: int) -> Self:
+        epochs = super().__new__(cls, min(_MOST_EPOCHS, math.ceil(_AIM_ROWS / n_rows)))
+        epochs.n_rows = n_rows
+        return epochs
+
+    def __getnewargs__(self) -> tuple[int]:
+        return (self.n_rows,)
+
+
+def epochs_on(epochs: int, n_rows: int) -> int:
+    """The epochs of a fold of so many rows. One on a small part of large data needs more."""
+    is_short = isinstance(epochs, AutoEpochs) and epochs * n_rows < _AIM_ROWS / 10
+    return AutoEpochs(n_rows) if is_short else epochs
 
 
 def takes_one_pass(estimator: Any) -> bool:
@@ -32,39 +57,54 @@ def rows_in_a_step(estimator: Any) -> int | None:
     return int(max(estimator.batch_size, getattr(estimator, "n_clusters", 1)))
 
 
-def converges_slowly(estimator: Any) -> bool:
-    """Whether its `fit` often takes several times the epochs that "auto" gives to small data."""
-    return isinstance(estimator, MLPClassifier | MLPRegressor | SGDRegressor)
+def rows_to_start(estimator: Any, X: Batch) -> int:
+    """The fewest rows of a first batch. Fewer would give fewer components than `fit` finds."""
+    if not isinstance(estimator, IncrementalPCA) or hasattr(estimator, "components_"):
+        return 1
+    return int(estimator.n_components or X.shape[-1])
 
 
-def review_options(estimator: Any) -> Iterator[str]:
+def check_options(estimator: Any) -> None:
+    outer = type(estimator).__name__
     if has_own_fit(estimator):
-        yield (
-            f"{type(estimator).__name__} has a fit of its own, but a stream calls the partial_fit "
-            "that it inherits. Override that too."
+        raise TypeError(
+            f"{outer} has a fit of its own, but a stream would call only the partial_fit that it "
+            "inherits. Override that too, or wrap it in oocml.Subsampled, which calls fit."
         )
+    for each in filter(is_native, with_nested(estimator)[1:]):
+        name = type(each).__name__
+        if getattr(each, "class_weight", None) == "balanced":
+            raise ValueError(
+                f'class_weight="balanced" cannot be streamed inside {outer}. '
+                f"Give {name} a dict of weights, or use it without the wrapper."
+            )
+        if getattr(each, "early_stopping", None) is True:
+            raise ValueError(
+                f"{name}(early_stopping=True) cannot be streamed inside {outer}. Turn it off, and "
+                "pass callbacks=[oocml.callbacks.EarlyStopping()]."
+            )
+
+
+def review_fixed_epochs(estimator: Any) -> Iterator[str]:
+    """For a model that trains for a set number of epochs, and so not by its own rule."""
+    remedy = 'With epochs="auto", a model of scikit-learn follows it.'
     for each in filter(is_native, with_nested(estimator)):
         name, options = type(each).__name__, each.get_params(deep=False)
         if options.get("early_stopping") is True:
             raise ValueError(
-                f"{name}(early_stopping=True) does not work with partial_fit. Turn it off, and "
-                "pass callbacks=[oocml.callbacks.EarlyStopping()]."
-            )
-        if options.get("class_weight") == "balanced" and each is not estimator:
-            raise ValueError(
-                f'class_weight="balanced" cannot be streamed inside {type(estimator).__name__}. '
-                f"Give {name} a dict of weights, or use it without the wrapper."
+                f"{name}(early_stopping=True) does not work with a set number of epochs. {remedy} "
+                "Or turn it off, and pass callbacks=[oocml.callbacks.EarlyStopping()]."
             )
         default = inspect.signature(type(each)).parameters.get("max_iter")
         if default is not None and options["max_iter"] != default.default:
             yield (
-                f"{name}(max_iter={options['max_iter']}) has no effect on partial_fit. Set the "
-                "number of passes with epochs."
+                f"{name}(max_iter={options['max_iter']}) has no effect with a set number of "
+                f"epochs. {remedy}"
             )
         is_mlp = isinstance(each, MLPClassifier | MLPRegressor)
         if options.get("learning_rate") == "adaptive" and (not is_mlp or each.solver == "sgd"):
             effect = "falls after batches instead of epochs" if is_mlp else "never changes"
             yield (
-                f'With partial_fit the rate of {name}(learning_rate="adaptive") {effect}. Use '
-                'learning_rate="invscaling" or "constant".'
+                f'With a set number of epochs the rate of {name}(learning_rate="adaptive") '
+                f"{effect}. {remedy}"
             )

@@ -33,7 +33,7 @@ class LinearTraining(Training):
         self.is_large = is_large(run.data, run.accelerate)
         if accelerates(model, run.data, run.accelerate):
             return CompiledTrainer(model, context)
-        hint_at_numba(model, run.data, run.accelerate, self.epochs * run.n_folds)
+        hint_at_numba(model, run.data, run.accelerate, self.nominal_epochs * run.n_folds)
         return Trainer(model, context)
 
     def fitted(self) -> Fitted:
@@ -51,11 +51,15 @@ class CompiledTrainer(Trainer):
 
     largest_group = 8  # more would gain little, and leave threads idle
 
+    @property
+    def looks_at_batches(self) -> bool:
+        return self.watched or (self.rule is not None and not self.rule.is_met)
+
     def takes_runs(self) -> bool:
         """Only if nothing happens between two batches that the kernel does not do."""
         return (
             self.group() is not None
-            and not (self.watched or self.params or self.model.average)
+            and not (self.looks_at_batches or self.params or self.model.average)
             and self.asked.stop is None
             and len(self.model.intercept_) == 1
             and self.dtype == self.model.coef_.dtype  # or all of a run would be converted at once
@@ -88,7 +92,7 @@ class CompiledTrainer(Trainer):
         if arrays := arguments and _as_arrays(first.model, *arguments):
             went_well = advance([each.model for each in members], *arrays, first.batch_size)
         # A batch that went well is only counted, so its X need not be cut.
-        counted = all(went_well) and not any(each.watched or each.earlier for each in members)
+        counted = all(went_well) and not any(each.looks_at_batches for each in members)
         batches = list(
             (batch.with_features(batch.rows) if counted else batch).split(first.batch_size)
         )

@@ -1,4 +1,4 @@
-"""The validation rows that a model's callbacks ask for."""
+"""The validation rows that a model or its callbacks ask for."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes
 from oocml.learners.base import FitContext
 from oocml.learners.models.callbacks import ValidationData, callbacks_of, validation_asked
+from oocml.learners.models.metrics import own_metric
 from oocml.learners.steps.transform import as_fitted
 from oocml.scoring.fitted import Fitted
+from oocml.scoring.scorers import OwnScore
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.splitting.rowsets import RowSet, Span
 
@@ -20,10 +22,17 @@ from oocml.splitting.rowsets import RowSet, Span
 class Validation:
     given: Dataset | None = None
 
-    def __init__(self, model: Any, context: FitContext) -> None:
+    def __init__(self, model: Any, context: FitContext, own_fraction: float | None = None) -> None:
+        """`own_fraction` is what the model's `early_stopping=True` holds out for its own score."""
         self.training_rows, self.before = context.fold.rows, context.before.training
         self.scorers: Scorers | None = None
-        for asked, scoring in validation_asked(callbacks_of(context))[:1]:
+        wanted = validation_asked(callbacks_of(context))[:1]
+        if wanted and own_fraction:
+            raise ValueError(
+                f"A model has one validation set, but both a callback and {type(model).__name__}"
+                "(early_stopping=True) ask for one. Drop one of the two."
+            )
+        for asked, scoring in [(own_fraction, OwnScore())] if own_fraction else wanted:
             data = context.fold.run.data
             if isinstance(asked, ValidationData):
                 loader = data.loader._over(asked.view)
@@ -35,7 +44,7 @@ class Validation:
                 self.training_rows, self.held_out = context.fold.hold_out(
                     asked, is_classifier(model)
                 )
-            self.scorers = Scorers.of(data, scoring)
+            self.scorers = Scorers.of(data, scoring or own_metric(model, context.fold))
 
     def scoring(self, model: Any) -> Scoring | None:
         if self.scorers is None:

@@ -31,6 +31,12 @@ _TREE_OPTIONS = frozenset(
     """.split()  # noqa: SIM905
 )
 _STOPPING = {"early_stopping", "early_stopping_round", "early_stopping_rounds", "n_iter_no_change"}
+# A share of the few stand-in rows may be none at all.
+_NO_BAGGING = {
+    **dict.fromkeys(("bagging_freq", "subsample_freq"), 0),
+    **dict.fromkeys(("boost", "boosting"), "gbdt"),
+    "data_sample_strategy": "bagging",
+}
 
 
 class LightGBM(Boosting):
@@ -96,19 +102,17 @@ class LightGBM(Boosting):
         """One round on a few rows checks X, and gives the estimator all but its trees."""
         y = np.tile(self.classes, 2) if len(self.classes) else np.ones(2)
         model, chosen = self.estimator, self.params.get("categorical_feature", "auto")
+        own = set(model.get_params())
         few = clone(model).set_params(n_estimators=1, verbose=-1, class_weight=None)
+        few.set_params(**{name: each for name, each in _NO_BAGGING.items() if name in own})
+        few.set_params(boosting_type="gbdt")  # "rf" insists on bagging, and GOSS draws rows too
         few.fit(take(X, np.zeros(len(y), int)), y, categorical_feature=chosen)
-        own = {*few.get_params(), "_other_params"}
+        own |= {*few.get_params(), "_other_params"}
         vars(model).update({name: each for name, each in vars(few).items() if name not in own})
 
     def _dataset(self, lightgbm: Any, passes: Passes, X: Batch, settings: dict[str, Any]) -> Any:
         model, categories = self.estimator, categories_of(X)
-        dtypes = X.select_dtypes("number").dtypes if is_frame(X) else [getattr(X, "dtype", float)]
-        is_double = any(
-            np.dtype(getattr(each, "numpy_dtype", each)).itemsize > 2 and each != np.float32
-            for each in dtypes
-        )
-        new_page = partial(MappedPage, np.float64 if is_double else np.float32, self.scratch)
+        new_page = partial(MappedPage, _precision_of(X), self.scratch)
         (page,) = pages(passes, self.asked, new_page, math.inf)
         params, y = params_of(self.params, page), page["y"].ravel()
         weights = params.get("sample_weight")
@@ -129,6 +133,15 @@ class LightGBM(Boosting):
         )
         dataset.pandas_categorical = model.booster_.pandas_categorical
         return dataset.construct()
+
+
+def _precision_of(X: Batch) -> Any:
+    """That in which LightGBM trains on such rows in memory, and in which it predicts them."""
+    if is_frame(X):
+        dtypes = (each.type for each in X.select_dtypes("number").dtypes)
+        return np.float32 if np.result_type(np.float32, *dtypes) == np.float32 else np.float64
+    dtype = getattr(X, "dtype", np.dtype(float))
+    return np.float64 if dtype in (np.float64, object) else np.float32
 
 
 # LightGBM's estimators have no public way to give their settings, or to take a booster.

@@ -96,6 +96,8 @@ class XGBoost(Boosting):
         xgboost, model = require("xgboost", "xgboost", "Boosting"), self.estimator
         settings = model.get_xgb_params()
         settings["n_jobs"] = model.n_jobs if (model.n_jobs or 0) > 0 else passes.n_threads
+        if isinstance(metrics := settings.get("eval_metric"), list | tuple):
+            settings["eval_metric"] = [each for each in metrics if not callable(each)] or None
         if self.is_multiclass:
             settings["num_class"] = len(self.classes)
             if settings["objective"] != "multi:softmax":
