@@ -15,7 +15,7 @@ WAYS = {
     "binned": ("", "the library's own algorithm on all training rows"),
     "epochs": (
         "; anything else with `partial_fit`; [torch](torch.md)",
-        "what `epochs` shuffled passes give",
+        "what shuffled passes give, until its own rule stops them or for `epochs`",
     ),
     "in memory": ("anything else whose training rows fit in `memory`", "its own `fit`"),
     "sampled": (", each with `max_samples`; `oocml.Subsampled`", "its own `fit`, on a sample"),

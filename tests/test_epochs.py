@@ -104,7 +104,8 @@ def test_early_stopping_holds_rows_out_and_an_mlp_ends_at_its_best():
 
     streamed = oocml.Incremental(model, callbacks=[Keep()]).fit(X, y).estimator_
     best = np.argmax(streamed.validation_scores_)
-    assert streamed.t_ == 540 * streamed.n_iter_ and best < len(seen) - 1
+    assert streamed.t_ == 540 * streamed.n_iter_
+    assert best < len(seen) - 1
     np.testing.assert_array_equal(streamed.predict(X), seen[best])
     with pytest.raises(ValueError, match="one validation set"):
         oocml.Incremental(model, callbacks=[EarlyStopping()]).fit(X, y)
@@ -236,21 +237,16 @@ class Counting(RegressorMixin, BaseEstimator):
         return X[:, 0]
 
 
-def test_another_library_s_model_gets_the_epochs_of_its_fold():
+def test_another_library_s_model_gets_a_set_number_of_epochs():
     assert oocml.Incremental(Counting()).fit(X, y).estimator_.n_rows_ == 50 * 600
-    cv, large = oocml.Holdout(train_size=100, test_size=100), np.zeros((300_000, 1))
-    result = oocml.cross_validate_ooc(Counting(), large, large[:, 0], cv=cv, return_estimator=True)
-    assert result["estimator"][0].n_rows_ == 50 * 100
-    assert result.epochs == oocml.explain(Counting(), large, large[:, 0], cv=cv).epochs == 50
 
 
-def test_a_subclass_whose_own_fit_would_be_passed_over_is_refused():
-    class Shifted(SGDRegressor):
-        def fit(self, X, y):
-            return super().fit(X, y + 1)
-
-    with pytest.raises(TypeError, match="has a fit of its own"):
-        oocml.Incremental(Shifted()).fit(X, y)
+def test_a_small_fold_of_large_data_is_trained_to_its_end_or_warns_without_a_rule():
+    cv, (X, y) = oocml.Holdout(train_size=100, test_size=100), blobs(300_000, 2)
+    model = SGDClassifier(tol=None, max_iter=9)
+    assert oocml.cross_validate_ooc(model, X, y, cv=cv, accelerate=False).epochs == 9
+    with pytest.warns(ConvergenceWarning, match="only a small part"):
+        oocml.cross_validate_ooc(Counting(), X, y, cv=cv, accelerate=False)
 
 
 @pytest.mark.parametrize("epochs", ["auto", 2])

@@ -281,12 +281,19 @@ def test_refused_before_x_is_read(model, message):
         (TorchClassifier(mlp, batch_size=100), "loader's batch of 64 rows"),
         (TorchClassifier(mlp, epochs=9), "its own fit alone"),
         (net(max_epochs=3), "Set the number of passes with epochs"),
-        (net(callbacks=[skorch.callbacks.LRScheduler()]), "each batch for an epoch"),
     ],
 )
 def test_options_without_their_usual_effect_are_warned_of(model, message):
     with pytest.warns(UserWarning, match=message):
         trained(model, (X.astype(np.float32), y), epochs=1)
+
+
+def test_only_skorch_callbacks_that_count_epochs_are_refused():
+    data = X.astype(np.float32), y
+    with pytest.raises(ValueError, match="each batch for an epoch"):
+        trained(net(callbacks=[("rate", skorch.callbacks.LRScheduler())]), data, epochs=1)
+    clipped = trained(net(callbacks=[skorch.callbacks.GradientNormClipping(1.0)]), data, epochs=1)
+    assert clipped.predict(data[0]).shape == y.shape
 
 
 def test_skorch_makes_one_pass_a_batch_and_holds_no_rows_out(capsys):

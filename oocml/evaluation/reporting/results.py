@@ -14,8 +14,8 @@ from oocml.evaluation.reporting.steps import in_words
 
 
 class CrossValidation(dict[str, Any]):
-    """scikit-learn's keys. Its attributes include the `epochs` trained, the `passes` over X, and
-    `steps`, a table of how each step was fitted.
+    """scikit-learn's keys. Its attributes include the `epochs` (with "auto", the most that a fold
+    took), the `passes` over X, and `steps`, a table of how each step was fitted.
     """
 
     steps: pd.DataFrame | None = None  # one that an earlier release pickled has none

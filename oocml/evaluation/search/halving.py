@@ -104,6 +104,7 @@ class HalvingGridSearchCV(_OneBracket, OverGrid):
 
     All candidates train on a few rows and are scored on every fold. The best one in `factor`
     goes on training, `factor` times as far, and so on until the last have trained for `epochs`.
+    With "auto", the last round goes on until the model's own rule stops it.
     A boosted model is fitted anew with more trees in each round, and any other that does not train
     by epochs on a larger random subset.
 

@@ -34,7 +34,6 @@ from oocml.learners.models.clusters import Labelling, labels_its_rows
 from oocml.learners.models.options import (
     AutoEpochs,
     check_options,
-    epochs_on,
     review_fixed_epochs,
     rows_in_a_step,
     rows_to_start,
@@ -46,6 +45,8 @@ from oocml.learners.models.validation import Validation, score_of
 from oocml.scoring.scorers import takes
 from oocml.scoring.scoring import Scoring
 from oocml.sources.batches import Batch, concat, duplicate, is_sparse, to_numpy
+
+_LEAST_EPOCHS, _FEW_ROWS = 8, 100_000  # the rows are a tenth of what "auto" aims to train on
 
 
 class Trainer(Reader):
@@ -184,10 +185,10 @@ class Training(Fit):
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         fold, self.before, self.share = context.fold, context.before, context.share
-        asked = epochs_on(context.epochs or fold.epochs, fold.rows.size)
+        asked = context.epochs or fold.epochs
         shape = EpochShape(fold.rows.size, fold.run.data.loader.shuffle is not False)
         rule = rule_for(estimator, asked, shape)
-        self.validation = Validation(estimator, context, rule and rule.validation_fraction)
+        self.validation = Validation(estimator, context, rule.validation_fraction if rule else None)
         self.rows, self.warn = self.validation.training_rows, fold.run.warn
         if rule:  # anew, since validation rows may have been held out
             rule = rule_for(estimator, asked, replace(shape, n_rows=self.rows.size))
@@ -213,6 +214,13 @@ class Training(Fit):
             )
         self.trainer = self.make_trainer(estimator, context)
         self.trainer.rule = rule
+        is_short = self.epochs < _LEAST_EPOCHS and self.epochs * self.rows.size < _FEW_ROWS
+        if self.is_auto and is_short and not (rule or takes_one_pass(estimator)):
+            self.warn(
+                f'epochs="auto" is {self.epochs} for data of this size, but a fold trains on only '
+                "a small part of it, which may leave its model untrained. Pass a number of epochs.",
+                ConvergenceWarning,
+            )
         if self.trainer.tell("on_fit_begin"):
             raise ValueError("A callback stopped the model in on_fit_begin, so it is not fitted.")
 

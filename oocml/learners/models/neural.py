@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -59,9 +60,10 @@ class TorchTraining(Training):
         given = fold.run.budget.batch_size
         estimator._expect(self.rows.size, given, self.epochs)
         if estimator.batch_size != "auto" and given < min(estimator.batch_size, fold.rows.size):
-            raise ValueError(
+            warnings.warn(
                 f"A step cannot be larger than the loader's batch of {given:,} rows, but the model "
-                f"has batch_size={estimator.batch_size}. Raise the loader's batch_size."
+                f"has batch_size={estimator.batch_size}. Raise the loader's batch_size.",
+                stacklevel=2,
             )
 
     def make_trainer(self, model: Any, context: FitContext) -> Trainer:

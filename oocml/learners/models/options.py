@@ -35,12 +35,6 @@ class AutoEpochs(int):
         return (self.n_rows,)
 
 
-def epochs_on(epochs: int, n_rows: int) -> int:
-    """The epochs of a fold of so many rows. One on a small part of large data needs more."""
-    is_short = isinstance(epochs, AutoEpochs) and epochs * n_rows < _AIM_ROWS / 10
-    return AutoEpochs(n_rows) if is_short else epochs
-
-
 def takes_one_pass(estimator: Any) -> bool:
     """Whether it sums over rows, so that a second epoch would only count each of them twice."""
     return any(
