@@ -31,7 +31,9 @@ LIGHT, EXTREME = {"n_estimators": 2, "verbose": -1}, {"n_estimators": 2}
     "model",
     [
         LGBMClassifier(n_estimators=25, learning_rate=0.05, num_leaves=4, verbose=-1),
-        LGBMClassifier(n_estimators=25, learning_rate=0.02, is_unbalance=True, max_depth=2, verbose=-1),
+        LGBMClassifier(
+            n_estimators=25, learning_rate=0.02, is_unbalance=True, max_depth=2, verbose=-1
+        ),
         XGBClassifier(n_estimators=25, learning_rate=0.05, max_depth=2),
         HistGradientBoostingClassifier(max_iter=25, learning_rate=0.05, max_depth=2),
         MLPClassifier((4,), max_iter=25, batch_size=2000, learning_rate_init=0.005),

@@ -35,7 +35,7 @@ def problem(name):
     else:
         model = kind()
     X = COUNTS if name.endswith("NB") else COUNTS / 8
-    if name.startswith("MLP"):  # centred, so that it converges sooner
+    if name == "MLPClassifier":  # centred, so that it converges sooner
         X = COUNTS - 3
     if name == "LatentDirichletAllocation":  # short texts, on which it is far quicker
         X = (COUNTS[:, ::2] > 5).astype(float)
@@ -43,12 +43,10 @@ def problem(name):
         X = COUNTS[:, :4:2] / 2
     if name == "HashingVectorizer":
         X = np.array([f"w{a:.0f} v{b:.0f}" for a, b in COUNTS[:, :2]], object)
-    if name.startswith("MultiOutput"):
-        return (
-            model,
-            X,
-            np.c_[AMOUNT, -AMOUNT] if is_regressor(model) else np.c_[LABELS, AMOUNT > 0],
-        )
+    if name == "MultiOutputRegressor":
+        return model, X, np.c_[AMOUNT, -AMOUNT]
+    if name == "MultiOutputClassifier":
+        return model, X, np.c_[LABELS == 0, LABELS == 1].astype(int)
     if is_regressor(model):
         return model, X, AMOUNT
     return model, X, LABELS if is_classifier(model) or name == "SelectFromModel" else None
@@ -113,7 +111,7 @@ def test_it_scores_as_its_own_fit_within_the_spread_over_seeds(name, budget):
         options = {"memory": "21kB" if X.ndim == 1 else X[:N].nbytes // 3, "batch_size": 30}
     streamed = (
         oocml.Incremental(seeded(model, seed), n_jobs=1)
-        .fit(oocml.DataLoader(data, random_state=seed, **options))
+        .fit(oocml.DataLoader(data, random_state=seed, num_workers=0, **options))
         .estimator_
         for seed in range(N_SEEDS)
     )

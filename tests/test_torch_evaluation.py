@@ -293,7 +293,7 @@ def test_only_skorch_callbacks_that_count_epochs_are_refused():
     with pytest.raises(ValueError, match="each batch for an epoch"):
         trained(net(callbacks=[("rate", skorch.callbacks.LRScheduler())]), data, epochs=1)
     clipped = trained(net(callbacks=[skorch.callbacks.GradientNormClipping(1.0)]), data, epochs=1)
-    assert clipped.predict(data[0]).shape == y.shape
+    assert np.isfinite(clipped["test_score"]).all()
 
 
 def test_skorch_makes_one_pass_a_batch_and_holds_no_rows_out(capsys):
