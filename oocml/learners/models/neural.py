@@ -159,8 +159,20 @@ class SkorchTraining(Training):
                 f"{name}(max_epochs={estimator.max_epochs}) has no effect on a stream of batches. "
                 "Set the number of passes with epochs."
             )
-        if estimator.callbacks and estimator.callbacks != "disable":
-            yield (
-                f"The callbacks of {name} take each batch for an epoch, and get no validation "
-                "rows. Use oocml.callbacks, or for a scheduler an estimator from oocml.torch."
-            )
+        for callback in () if estimator.callbacks == "disable" else estimator.callbacks or ():
+            callback = callback[1] if isinstance(callback, tuple) else callback
+            if _counts_epochs(callback):
+                raise ValueError(
+                    f"{name} would take each batch for an epoch, with no validation rows, and so "
+                    f"mislead its callback {callback!r:.60}. Use oocml.callbacks, or for a "
+                    "scheduler an estimator from oocml.torch."
+                )
+
+
+def _counts_epochs(callback: Any) -> bool:
+    kind = callback if isinstance(callback, type) else type(callback)
+    plain = sys.modules["skorch"].callbacks.Callback
+    return getattr(callback, "step_every", None) != "batch" and any(
+        getattr(kind, hook, None) is not getattr(plain, hook)
+        for hook in ("on_epoch_begin", "on_epoch_end")
+    )
