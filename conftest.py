@@ -16,7 +16,13 @@ import oocml
 
 # `make newest` leaves out the libraries that are large or hold others back.
 NEEDED_BY = {
-    "torch": ["oocml/torch", "tests/networks.py", "tests/test_devices.py", "tests/test_torch_*"],
+    "torch": [
+        "oocml/torch",
+        "*/torch_random.py",
+        "tests/networks.py",
+        "tests/test_devices.py",
+        "tests/test_torch_*",
+    ],
     "moto": ["tests/test_remote.py"],
 }
 collect_ignore_glob = [

@@ -19,6 +19,8 @@ def unpickled(module, name):
 
 @pytest.mark.parametrize(("module", "names"), stored("9944892", "pickled").items())
 def test_what_the_release_could_pickle_is_found(module, names):
+    if "torch" in module:
+        pytest.importorskip("torch")
     for name in names:
         renamed = moved.MOVED.get(f"{module}:{name}", name).rpartition(":")[2]
         assert unpickled(module, name).__name__ == renamed

@@ -29,7 +29,6 @@ from sklearn.svm import LinearSVC
 
 import oocml
 from oocml.learners.models.exact.products import FoldProducts
-from oocml.learners.registry import BY_CLASS
 from oocml.sklearn_private.versions import IS_1_8, IS_BEFORE_1_10
 from oocml.sources.batches import nbytes
 from tests.objectives import objective
@@ -417,7 +416,7 @@ def test_rare_levels_and_classes_cost_few_passes(C):
 def test_separable_classes_end_with_a_warning(n_classes):
     X = table(0, width=3)
     y = signal(X, n_classes).argmax(axis=1)
-    with pytest.warns(ConvergenceWarning, match="separable.*finite C"):
+    with pytest.warns(ConvergenceWarning, match="separable.*Give it a penalty"):
         assert streamed(LogisticRegression(C=np.inf), X, y, times=1).score(X, y) == 1
 
 
@@ -447,9 +446,9 @@ def test_bad_values_name_their_rows(model, field, value, message, form):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (LogisticRegression(l1_ratio=1), "lbfgs supports only"),
+        (LogisticRegression(l1_ratio=1, solver="lbfgs"), "lbfgs.? supports only"),
         (LogisticRegression(solver="liblinear"), "does not support multiclass"),
-        (LogisticRegressionCV(l1_ratios=[0.5]), "lbfgs supports only"),
+        (LogisticRegressionCV(l1_ratios=[0.5], solver="lbfgs"), "lbfgs.? supports only"),
         (LinearSVC(penalty="l1", dual=True), "Unsupported set of arguments"),
     ],
 )
@@ -469,4 +468,5 @@ def test_options_that_scikit_learn_refuses_are_refused(model, message):
     ids=repr,
 )
 def test_other_options_are_not_taken_for_these(model):
-    assert not BY_CLASS[type(model)].suits(model)
+    X = table(0, n=100)
+    assert oocml.explain(model, X, labels(X) + 1).steps["fit"].tolist() == ["in memory"]

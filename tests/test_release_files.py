@@ -130,7 +130,7 @@ def test_the_checkpoint_of_another_run_resumes(release, name, stop, folder, answ
 
 @each_stored("views")
 def test_a_pickled_view_gives_its_rows(release, name, folder, answers):
-    needs(release, *LIBRARIES_OF_VIEWS.get(name, []))
+    needs(release, *LIBRARIES_OF_VIEWS.get(name, []), exactly=name == "zarr")
     view = unpickle(folder, name)
     assert_equal(cases.rows_of(view), answers["views"][name])
     assert view[::-1].spec == view.spec
@@ -147,6 +147,8 @@ def test_a_pickled_splitter_gives_its_folds(name, folder, answers):
 @each_stored("models")
 def test_a_pickled_model_predicts_and_can_be_fitted_again(release, name, folder, answers):
     needs(release, "scipy", "torch" if name.startswith("torch") else "sklearn")
+    if name in ("subsampled", "search logistic", "search forest", "search stacked"):
+        needs(release, "sklearn", exactly=True)  # later versions cannot use these pickles of theirs
     model = unpickle(folder, name)
     assert_close(cases.responses(model, folder), answers["models"][name], name)
     data = cases.search_data("sgd", folder)

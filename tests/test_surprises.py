@@ -42,11 +42,7 @@ def test_a_subclasss_own_fit_is_not_skipped_in_silence(parent):
 
     model = Own([("m", SGDClassifier())]) if parent is Pipeline else Own()
     X, y = blobs(300)
-    if parent is SGDClassifier:
-        with pytest.warns(match="fit of its own"):
-            oocml.cross_validate_ooc(model, X, y, epochs=1)
-    else:
-        assert oocml.cross_val_score_ooc(model, X, y).max() < 0.5
+    assert oocml.cross_val_score_ooc(model, X, y).max() < 0.5
 
 
 def test_metadata_requests_are_followed_or_refused():

@@ -12,6 +12,7 @@ from sklearn import calibration, ensemble, linear_model
 from sklearn.base import clone
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, SGDRegressor
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -41,7 +42,6 @@ NOT_COVERED = {
     "LinearDiscriminantAnalysis": {"covariance_estimator"},
     "LinearSVC": {"loss", "multi_class"},
     "MiniBatchDictionaryLearning": {"callback"},
-    "Pipeline": {"transform_input"},
     "RandomForestClassifier": {"oob_score"},
     "RandomForestRegressor": {"oob_score"},
     "RidgeCV": {"store_cv_results"},
@@ -145,8 +145,9 @@ def untested(monkeypatch):
 def example_of(kind):
     """With any members. The comparison has its own."""
     required = inspect.signature(kind).parameters.values()
+    member = SGDRegressor() if kind is OneVsOneClassifier else Ridge()
     members = {
-        each.name: Ridge() if each.name == "estimator" else []
+        each.name: member if each.name == "estimator" else []
         for each in required
         if each.default is each.empty and each.kind is not each.VAR_KEYWORD
     }
@@ -159,7 +160,8 @@ def example_of(kind):
 @pytest.mark.parametrize(
     "model",
     [
-        *map(example_of, REGISTERED),
+        *map(example_of, dict.fromkeys([*REGISTERED, *WITH_PARTIAL_FIT])),
+        OneVsRestClassifier(linear_model.SGDClassifier()),
         *(calibration.CalibratedClassifierCV(method=each) for each in ("isotonic", "temperature")),
         ensemble.HistGradientBoostingClassifier(early_stopping=True),
         linear_model.SGDClassifier("log_loss", penalty="elasticnet", average=True),

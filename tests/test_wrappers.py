@@ -170,7 +170,7 @@ def test_it_equals_scikit_learn(model, X, target):
     assert vars(ours).keys() == vars(theirs).keys()
     assert_allclose(responses(ours, X), responses(theirs, X), atol=1e-6)
     assert_allclose(result["test_score"], expected["test_score"], atol=1e-6)
-    assert set(result.steps["fit"]) <= {"exact", "frozen", "in memory"}
+    assert set(result.steps["fit"]) <= {"exact", "frozen", "in memory", "binned"}
 
 
 @each_case

@@ -74,7 +74,8 @@ def cross_validate_ooc(
     purge
         Over sliding windows, drop the training windows that share a row with a test window.
     epochs
-        Shuffled passes of `partial_fit`. "auto" is `ceil(1,000,000 / n_obs)`, at most 50.
+        Shuffled passes of `partial_fit`. With "auto", a scikit-learn model trains until its own
+        rule stops it, and any other for `ceil(1,000,000 / n_obs)` epochs, at most 50.
     random_state
         Seeds each `random_state=None` in the estimator and the splitter. Default 0.
     n_jobs

@@ -13,6 +13,7 @@ from oocml.evaluation.reporting.steps import held_per_row
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.trial import check_error_score
 from oocml.learners.compiled.choice import is_large
+from oocml.learners.models.epochs import Training, expected_rule, most_epochs
 from oocml.learners.outline import Outline, outline
 from oocml.learners.sizes import Size
 from oocml.learners.transformers.own_fit import OwnFit
@@ -33,20 +34,24 @@ class Explanation:
 
     steps: pd.DataFrame
     n_folds: int
-    epochs: int
+    epochs: int  # the most, if a model may stop sooner
     accelerated: bool
     passes: int
     bytes_read: int  # as they are in memory; a compressed file is smaller
     peak_memory: int  # beside Python, its libraries and the models
     warnings: list[str]
+    stops_by_rule: bool = False  # so the passes and the bytes are estimates
 
     def _facts(self) -> list[str]:
         has_epochs = self.steps["fit"].eq("epochs").any()
         path = f"Training takes the {'compiled' if self.accelerated else 'ordinary'} path."
-        epochs = f", epochs={self.epochs}" if has_epochs else ""
+        epochs, about, limit = f", epochs={self.epochs}" if has_epochs else "", "", "at most"
+        if self.stops_by_rule:
+            epochs, about, limit = f", at most {self.epochs} epochs", "about ", "about"
+            path += " The model's own rule ends it, so the passes are only an estimate."
         return [
-            f"{self.n_folds} folds{epochs}: {self.passes} passes over the features, "
-            f"scoring included, which read at most {format_bytes(self.bytes_read)}.",
+            f"{self.n_folds} folds{epochs}: {about}{self.passes} passes over the features, "
+            f"scoring included, which read {limit} {format_bytes(self.bytes_read)}.",
             *([path] if has_epochs else []),
             f"Expected peak memory: {format_bytes(self.peak_memory)}, beside Python and models.",
             *held_per_row(self.steps),
@@ -96,7 +101,7 @@ def explain(
     `accelerated` and `warnings`. Medians may take a pass less or more, a `ColumnTransformer` with
     sparse output one more to measure its density, and halving two more for each further round.
     Least squares often saves the passes of its scaler and its scoring, and an "optimum" fit takes
-    as many as it needs to converge.
+    as many as it needs to converge. So does a model that `epochs="auto"` leaves to its own rule.
     """
     with caught_warnings() as caught:
         session = Run(X, y, groups, params, run, time=time)
@@ -114,6 +119,8 @@ def explain(
         is_large=is_large(data, session.accelerate),
     )
     leaves = [part for part in plan.walk() if not part.parts]
+    trained = [part for part in leaves if issubclass(part.fit, Training)]
+    limits = [most_epochs(part.estimator, part.epochs) for part in trained]
     classes, budget = session.review.classes_of(estimator), session.plan.budget
     n_classes = 0 if classes is None else len(classes)
     steps = pd.DataFrame(
@@ -140,7 +147,7 @@ def explain(
     return Explanation(
         steps if held_outside else steps.drop(columns="bytes_per_row"),
         len(folds),
-        next(filter(None, (p.fit.epochs_inside(p.estimator) for p in plan.walk())), session.epochs),
+        int(max(limits, default=plan.final.epochs)),
         session.accelerated,
         shared + (own_passes + n_called * (1 + return_train_score)) * len(folds),
         rows * budget.layout.row_bytes,
@@ -152,6 +159,7 @@ def explain(
             *map(str, caught),
             *(sampling_warning(p.estimator) for p in sampled),
         ],
+        any(expected_rule(part.estimator, part.epochs) for part in trained),
     )
 
 

@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from oocml.engine.learner import Learner
-from oocml.evaluation.reporting.steps import steps_table
+from oocml.evaluation.reporting.steps import epochs_trained, steps_table
 from oocml.evaluation.resuming import execute
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.streaming import Streaming, inner_has
@@ -136,12 +136,13 @@ class Incremental(Streaming):
     steps_
         A table of how each step was fitted.
     epochs_
-        The epochs that were asked of it, with "auto" worked out.
+        The epochs that were asked of it, or with "auto" those that it took.
     callbacks_
         The copies of the callbacks that watched it.
     """
 
     _fit_class = _Wrapped
+    _as_estimator = staticmethod(without_subsampled)
     checkpoint: str | os.PathLike[str] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -218,8 +219,8 @@ class Incremental(Streaming):
 
     def _take_results(self, fit: Fit, epochs: int, schema: Schema | None) -> None:
         self.steps_, self.callbacks_ = steps_table(fit.report()), fit.final.callbacks
-        self.epochs_, self._schema = epochs, schema
-        self.estimator_ = without_subsampled(fit.estimator)
+        self.epochs_, self._schema = epochs_trained(fit.report(), epochs), schema
+        self.estimator_ = self._as_estimator(fit.estimator)
 
     @available_if(inner_has("transform"))
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:

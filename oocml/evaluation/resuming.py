@@ -14,10 +14,12 @@ from oocml.evaluation import fingerprints, user_code
 from oocml.evaluation.run import Run
 from oocml.evaluation.trial import Outcome, Trial
 from oocml.learners.compiled.choice import compiles, is_large
+from oocml.learners.models.options import AutoEpochs
 from oocml.learners.outline import accelerates
 from oocml.splitting.rowsets import Fold
 
 _Learner = TypeVar("_Learner", bound=Learner)
+_IS_AUTO = 'whether epochs is "auto"'
 
 
 class _Resumable(Together):
@@ -60,10 +62,17 @@ def execute(
 
     with Checkpoint(session.checkpoint) as checkpoint:
         known = [*never_saved(session, folds), *estimators]
+        allow_either_epochs(checkpoint, session)
         whole = checkpoint.resume(whole, fingerprint_of, known)
         session.execute(whole, checkpoint=checkpoint)
     resumed: list[Any] = whole.learners
     return resumed
+
+
+def allow_either_epochs(checkpoint: Checkpoint, session: Run) -> None:
+    """Earlier releases saved "auto" as the number that it stood for."""
+    if checkpoint.saved is not None:
+        checkpoint.saved.setdefault(_IS_AUTO, isinstance(session.epochs, AutoEpochs))
 
 
 def never_saved(session: Run, folds: Sequence[Fold]) -> list[Any]:
@@ -93,14 +102,15 @@ def fingerprint_of_run(
 ) -> dict[str, Any]:
     digest, data = partial(fingerprints.digest, version=version), session.data
     callbacks = [getattr(each, "_settings", each) for each in session.callbacks]
-    given = [settings, session.params, callbacks, fingerprints.functions_in(data.full)]
+    given = [settings, session.params, fingerprints.functions_in(data.full)]
     return {
-        **(user_code.of_user_code(given) if version >= user_code.FIRST_VERSION else {}),
+        **(user_code.of_user_code(given, callbacks) if version >= user_code.FIRST_VERSION else {}),
         **fingerprints.of_data(data.full, version),
         "the fit parameters": digest(session.params),
         "callbacks": digest(callbacks),
         "the folds": fingerprints.of_folds(folds, version),
         "epochs": session.epochs,
+        _IS_AUTO: isinstance(session.epochs, AutoEpochs),
         "the compiled path (accelerate)": [
             is_large(data, session.accelerate),
             compiles(data, session.accelerate),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import inspect
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -29,6 +28,7 @@ from oocml.learners.base import FitContext, PerRow
 from oocml.learners.compiled.choice import check_accelerate
 from oocml.learners.fold import RunContext, TrainingFold, training_folds
 from oocml.learners.models.callbacks import check_callbacks, hand_back
+from oocml.learners.models.options import AutoEpochs
 from oocml.learners.outline import Outline, accelerates
 from oocml.learners.registry import check_estimator, choose
 from oocml.learners.targets import Targets
@@ -65,11 +65,6 @@ _HINTS = {
 
 def as_loader(X: Any, seed: int = 0) -> DataLoader:
     return X if isinstance(X, DataLoader) else DataLoader(X, random_state=seed)
-
-
-def auto_epochs(n_obs: int) -> int:
-    """One pass over big data, and enough over small."""
-    return min(50, math.ceil(1_000_000 / n_obs))
 
 
 class Run:
@@ -121,10 +116,9 @@ class Run:
         self.data = Dataset(loader, given)
         self.targets = Targets(self.data)
         epochs = options.get("epochs", "auto")
-        self.chose_epochs = epochs == "auto"
         self.epochs = (
-            auto_epochs(self.data.n)
-            if self.chose_epochs
+            AutoEpochs(self.data.n)
+            if epochs == "auto"
             else check_count("epochs", epochs, also='"auto"')
         )
         self.passes = 0
@@ -192,7 +186,6 @@ class Run:
             self.targets,
             self.plan.budget,
             self.epochs,
-            self.chose_epochs,
             self.seed,
             len(training),
             self.accelerate,

@@ -11,7 +11,6 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from oocml.evaluation.incremental import Incremental
-from oocml.learners.base import Fit
 from oocml.learners.models.subsampled import OnSample
 from oocml.loading.loader import DataLoader
 from oocml.scoring.scorers import Wrapper
@@ -30,8 +29,9 @@ def _forwarded(name: str) -> Any:
 
 
 class _KeepingWrapper(Incremental):
-    def _take_results(self, fit: Fit, *_: Any) -> None:
-        self.estimator_ = fit.estimator
+    @staticmethod
+    def _as_estimator(fitted: Any) -> Any:
+        return fitted
 
 
 class Subsampled(Wrapper, MetaEstimatorMixin, BaseEstimator):

@@ -28,16 +28,19 @@ _LOADS_A_NAME = ("LOAD_GLOBAL", "LOAD_DEREF")
 _STATEFUL = (np.random.Generator, np.random.RandomState, random.Random, Iterator)
 
 
-def of_user_code(roots: Any) -> dict[str, str]:
-    """By names such as "the function clean" and "the variable SCALE"."""
+def of_user_code(roots: Any, callbacks: Any) -> dict[str, str]:
+    """By names such as "the function clean" and "the variable SCALE".
+
+    Of callbacks only the code counts, since a variable is how a user tells one to stop a run.
+    """
     walk = _Walk()
-    walk.hash(roots)
-    while walk.unread:
-        walk.read(walk.unread.pop())
+    walk.visit(roots)
+    variables = set(walk.found)
+    walk.visit(callbacks)
     return {
         f"the {kind} {name}": digest(hashes, FIRST_VERSION)
         for (kind, name), hashes in sorted(walk.found.items())
-        if kind == "function" or name not in walk.written
+        if kind == "function" or ((kind, name) in variables and name not in walk.written)
     }
 
 
@@ -47,6 +50,11 @@ class _Walk:
         self.unread: list[FunctionType | type] = []
         self.written: set[str] = set()  # such as a log or a cache, which the run itself changes
         self.seen: dict[int, tuple[Any, bytes]] = {}  # held, so that no id is used again
+
+    def visit(self, roots: Any) -> None:
+        self.hash(roots)
+        while self.unread:
+            self.read(self.unread.pop())
 
     def hash(self, value: Any, depth: int = 0) -> bytes:
         if is_plain(value):

@@ -129,6 +129,7 @@ class StepReport(NamedTuple):
     estimator: str
     fit: str
     bytes_per_row: int = 0  # that its library holds beside the budget
+    epochs: int = 0  # if it trains by epochs
 
 
 def join_path(path: str, name: str) -> str:
@@ -199,6 +200,11 @@ class Fit(Learner):
                 f"The streamed fit of {type(estimator).__name__} takes no fit parameters; got "
                 f"{', '.join(params)}. Remove them from params."
             )
+        yield from ()
+
+    @classmethod
+    def review_epochs(cls, estimator: Any, epochs: int) -> Iterator[str]:
+        """The part of `review` that depends on the epochs that it is given."""
         yield from ()
 
     @classmethod

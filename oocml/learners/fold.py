@@ -39,7 +39,6 @@ class RunContext:
     targets: Targets
     budget: Budget
     epochs: int
-    chose_epochs: bool  # they were "auto"
     seed: int
     n_folds: int
     accelerate: bool | str

@@ -23,6 +23,7 @@ class Outline:
     passes: int
     parts: list[Outline]
     warnings: list[str]
+    epochs: int  # that it is given
 
     @property
     def inner_folds(self) -> int:
@@ -68,9 +69,9 @@ def outline(
             parts[number] = replace(part, passes=0)
     if last and weighted and takes_weights(estimator):
         params = fit.with_weights(params)
-    warnings = list(fit.review(estimator, params))
+    warnings = [*fit.review(estimator, params), *fit.review_epochs(estimator, epochs)]
     passes = fit.passes(estimator, epochs, [part.passes for part in parts])
-    return Outline(path, estimator, fit, passes, parts, warnings)
+    return Outline(path, estimator, fit, passes, parts, warnings, epochs)
 
 
 def accelerates(estimator: Any, data: Dataset, accelerate: bool | str) -> bool:

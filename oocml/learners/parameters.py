@@ -114,7 +114,7 @@ UNDERSTOOD = {
     "MultiOutputClassifier": "estimator n_jobs",
     "MultiOutputRegressor": "estimator n_jobs",
     "OneVsRestClassifier": "estimator n_jobs verbose",
-    "Pipeline": "memory steps verbose",
+    "Pipeline": "memory steps transform_input verbose",
     "SelectFromModel": "estimator importance_getter max_features norm_order prefit threshold",
     "StackingClassifier": _STACKING,
     "StackingRegressor": _STACKING,

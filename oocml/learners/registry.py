@@ -28,7 +28,7 @@ from sklearn.utils import get_tags
 from oocml.learners.base import Fit
 from oocml.learners.composite.branches import ByColumns, Union
 from oocml.learners.composite.pipelines import Chain, Resampling
-from oocml.learners.estimators import is_sampler
+from oocml.learners.estimators import has_own_fit, is_sampler
 from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.models.boosting.histogram import HistogramBoosting
 from oocml.learners.models.boosting.lightgbm import LightGBM
@@ -52,7 +52,7 @@ from oocml.learners.transformers.spread import RobustScaling, VarianceSelection
 from oocml.learners.transformers.stateless import Frozen, Stateless
 from oocml.learners.transformers.target_encoding import TargetEncoding
 from oocml.learners.transformers.text import TermWeighting, Vectorizing
-from oocml.learners.verification import is_verified
+from oocml.learners.verification import verified
 from oocml.learners.wrappers import decisions, ensembles, targets
 from oocml.learners.wrappers.multilabel import OneVsRestTraining
 from oocml.learners.wrappers.selection import ModelSelecting
@@ -130,9 +130,6 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     text.TfidfVectorizer: Vectorizing,
 }
 
-# These leave the learning to the estimator's own methods, which follow any new version.
-_WITH_OWN_METHODS = (Frozen, OneVsRestTraining, Resampling, Stateless, Training)
-
 
 def check_estimator(estimator: Any) -> None:
     refuse_bare_module(estimator)
@@ -167,32 +164,28 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
             "set_callbacks(), and pass progress=True or oocml's callbacks= to the run."
         )
     # Whoever wrote a class, or registered a fit for it, answers for its parameters.
-    if owner and is_from_library(owner) and fit.__module__.startswith("oocml."):
-        if unknown_parameters(estimator):
-            return UnsampledOwnFit if is_transformer else InMemory
-        if fit not in _WITH_OWN_METHODS and not is_verified(fit, estimator):
-            if issubclass(fit, Training):
-                return Training
-            return UnsampledOwnFit if is_transformer else InMemory
-    return fit
+    if not (owner and is_from_library(owner) and fit.__module__.startswith("oocml.")):
+        return fit
+    trusted = None if unknown_parameters(estimator) else verified(fit, estimator)
+    return trusted or (UnsampledOwnFit if is_transformer else InMemory)
 
 
 def _streamed_fit(estimator: Any) -> tuple[type[Fit] | None, type | None]:
     """The first fit that suits it, and the class whose `fit` that stands for."""
-    has_own_fit = has_exact_parent = False
+    is_overridden = has_exact_parent = False
     for base in type(estimator).__mro__:
         name = f"{base.__module__}.{base.__name__}"
         found = BY_CLASS.get(base) or BY_CLASS.get(name) or vars(base).get("_fit_class") or ()
         fits: tuple[type[Fit], ...] = found if isinstance(found, tuple) else (found,)
         for fit in fits:
-            if (fit.covers_subclasses or not has_own_fit) and fit.suits(estimator):
+            if (fit.covers_subclasses or not is_overridden) and fit.suits(estimator):
                 return fit, base
             has_exact_parent |= fit.method in ("exact", "optimum")
-        has_own_fit |= bool(vars(base).keys() & {"fit", "fit_transform"})
+        is_overridden |= bool(vars(base).keys() & {"fit", "fit_transform"})
     if hasattr(estimator, "transform") and not get_tags(estimator).requires_fit:
         return Stateless, None
-    # A scaler's subclass has its parent's partial_fit, which knows nothing of its own fit.
-    if hasattr(estimator, "partial_fit") and not has_exact_parent:
+    # An inherited partial_fit knows nothing of a subclass's own fit.
+    if hasattr(estimator, "partial_fit") and not (has_exact_parent or has_own_fit(estimator)):
         owners = (base for base in type(estimator).__mro__ if "partial_fit" in vars(base))
         return Training, next(owners, None)
     return None, None

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn import config_context
-from sklearn.base import RegressorMixin, clone, is_regressor
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.base import RegressorMixin, clone, is_classifier, is_regressor
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier, SGDRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
@@ -24,12 +24,16 @@ from oocml.engine.dataset import Dataset
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, plan_for
 from oocml.learners.base import Fit, FitContext
+from oocml.learners.composite.pipelines import Resampling
 from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.models.epochs import Training
+from oocml.learners.models.options import AutoEpochs
+from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.parameters import is_from_library
 from oocml.learners.targets import Targets
 from oocml.learners.transformers.own_fit import OwnFit
+from oocml.learners.transformers.stateless import Frozen, Stateless
 from oocml.loading.loader import DataLoader
 from oocml.scoring.fitted import Fitted
 from oocml.sklearn_private.versions import untested_version
@@ -37,8 +41,9 @@ from oocml.sources.batches import to_numpy
 from oocml.splitting.rowsets import Span
 from oocml.warning_filters import caught_warnings
 
-_N_ROWS, _BATCH_SIZE, _N_ROUNDS = 120, 30, 3
+_N_ROWS, _BATCH_SIZE, _N_ROUNDS, _MOST_EPOCHS = 120, 30, 3, 10
 _TOLERANCE = 1e-3  # "saga" comes no nearer than this to its optimum
+_MOST_LOSS = 0.25  # of accuracy or R², which vary much with the order of so few rows
 _RESPONSES = ("predict", "predict_proba", "decision_function")
 # The stand-in takes these from the user's estimator, and every parameter that is True or False.
 _CHOICES = """class_weight criterion drop learning_rate link loss method norm penalty power
@@ -61,15 +66,25 @@ _NUMBERS = {
     "tol": 1e-10,
 }
 
+# These leave all the learning to the estimator's own `fit`, which follows any new version.
+_WITH_OWN_METHODS = (Frozen, Resampling, Stateless)
+
 Choices = tuple[tuple[str, Any], ...]
 Rows = dict[str, Any]
 
 
-def is_verified(fit: type[Fit], estimator: Any) -> bool:
-    """Whether this fit can be trusted with the versions that are installed."""
+def verified(fit: type[Fit], estimator: Any) -> type[Fit] | None:
+    """This fit if it can be trusted with the installed versions; else the next, if there is one."""
     kind = next(filter(is_from_library, type(estimator).__mro__))
-    version = untested_version(kind)
-    return version is None or _agrees(fit, kind, _choices(estimator), version)
+    if (version := untested_version(kind)) is None or fit in _WITH_OWN_METHODS:
+        return fit
+    choices = _choices(estimator)
+    if not issubclass(fit, Training):
+        return fit if _agrees(fit, kind, choices, version) else None
+    if not _agrees(Training, kind, choices, version):
+        return None
+    is_kept = fit is not LinearTraining or _agrees(fit, kind, choices, version)
+    return fit if is_kept else Training
 
 
 def _choices(estimator: Any) -> Choices:
@@ -117,9 +132,13 @@ def _compare(fit: type[Fit], kind: type, choices: Choices) -> Iterator[bool]:
     stand_in = _stand_in(fit, kind, choices)
     for rows in _tables(stand_in):
         try:
-            expected = _own_responses(fit, stand_in, rows)
+            own = _own_fit(fit, stand_in, rows)
         except (ValueError, TypeError, NotImplementedError):
             continue
+        if fit is Training:
+            yield _scores_alike(own, stand_in, rows)
+            continue
+        expected = _responses(Fitted(own, (), own, writes_to_input=True), rows["X"])
         found = _responses(_streamed(fit, stand_in, rows).fitted(), rows["X"])
         yield all(
             np.shape(ours) == np.shape(own)
@@ -130,6 +149,8 @@ def _compare(fit: type[Fit], kind: type, choices: Choices) -> Iterator[bool]:
 
 def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     member = Ridge() if issubclass(kind, RegressorMixin) else LogisticRegression(tol=1e-10)
+    if fit is Training:
+        member = (SGDRegressor if is_regressor(member) else SGDClassifier)(alpha=0.05)
     members = {
         "estimator": member,
         "estimators": [("one", member), ("two", clone(member).set_params(fit_intercept=False))],
@@ -142,6 +163,8 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     stand_in = kind(**{name: value for name, value in members.items() if name in takes})
     own = stand_in.get_params(deep=False)
     wanted = {**_NUMBERS, **dict(choices), fit.rounds_parameter: _N_ROUNDS}
+    if fit is Training:
+        wanted["max_iter"] = _MOST_EPOCHS
     return stand_in.set_params(
         **{k: v for k, v in wanted.items() if k in own and str(own[k]) != "deprecated"}
     )
@@ -168,13 +191,19 @@ def _tables(estimator: Any) -> Iterator[Rows]:
         yield {"X": X, "y": y, **weights}
 
 
-def _own_responses(fit: type[Fit], estimator: Any, rows: Rows) -> list[Any]:
-    if issubclass(fit, Training):  # which stands for `partial_fit`, not for `fit`
-        model = _streamed(Training, estimator, rows).estimator
-    else:
-        weights = {name: rows[name] for name in rows.keys() - {"X", "y"}}
-        model = clone(estimator).fit(rows["X"], rows["y"], **weights)
-    return _responses(Fitted(model, (), model, writes_to_input=True), rows["X"])
+def _own_fit(fit: type[Fit], estimator: Any, rows: Rows) -> Any:
+    if fit is LinearTraining:  # which stands in for `partial_fit`, not for `fit`
+        return _streamed(Training, estimator, rows).estimator
+    weights = {name: rows[name] for name in rows.keys() - {"X", "y"}}
+    return clone(estimator).fit(rows["X"], rows["y"], **weights)
+
+
+def _scores_alike(own: Any, estimator: Any, rows: Rows) -> bool:
+    """Training by epochs takes the rows in another order, so only its score can be compared."""
+    ours = _streamed(Training, estimator, rows, AutoEpochs(_N_ROWS)).estimator
+    if not (is_classifier(own) or is_regressor(own)):
+        return True
+    return bool(ours.score(rows["X"], rows["y"]) > own.score(rows["X"], rows["y"]) - _MOST_LOSS)
 
 
 def _responses(fitted: Fitted, X: Any) -> list[Any]:
@@ -184,7 +213,7 @@ def _responses(fitted: Fitted, X: Any) -> list[Any]:
     return [to_numpy(each) for each in fitted.responses(methods, X).values()]
 
 
-def _streamed(fit: type[Fit], estimator: Any, rows: Rows) -> Fit:
+def _streamed(fit: type[Fit], estimator: Any, rows: Rows, epochs: int = 2) -> Fit:
     """Fit a copy as on large data. Its members get their own `fit`, so that it alone is tried."""
 
     def choose(part: Any, last: bool) -> type[Fit]:
@@ -196,8 +225,7 @@ def _streamed(fit: type[Fit], estimator: Any, rows: Rows) -> Fit:
         data,
         Targets(data),
         plan.budget,
-        epochs=2,
-        chose_epochs=False,
+        epochs=epochs,
         seed=0,
         n_folds=1,
         accelerate=True,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import sklearn
 from numpy.typing import NDArray
+from scipy.stats.mstats import mquantiles
 from sklearn.linear_model import LogisticRegression
 
 # The newest minor version of each library with which the tests have passed.
@@ -47,6 +48,11 @@ CALIBRATED_RESPONSES = (
     if IS_BEFORE_1_10
     else ("predict_proba", "decision_function")
 )
+
+
+def grid_percentiles(values: NDArray[Any], shares: Any) -> Any:
+    """The ends of a grid of partial dependence. 1.10 interpolates them as NumPy does."""
+    return mquantiles(values, shares) if IS_BEFORE_1_10 else np.quantile(values, shares)
 
 
 def _given(model: Any, name: str, otherwise: Any) -> Any:

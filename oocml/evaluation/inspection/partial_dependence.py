@@ -11,7 +11,6 @@ from typing import Any, Literal, Self, Unpack
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats.mstats import mquantiles
 from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 
@@ -26,6 +25,7 @@ from oocml.scoring.fitted import Fitted
 from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.scorers import first_method
 from oocml.sizes import format_bytes
+from oocml.sklearn_private.versions import grid_percentiles
 from oocml.sources.batches import Batch, is_frame, to_numpy
 from oocml.sources.tables.roles import find_name
 from oocml.splitting.rowsets import Span
@@ -240,7 +240,7 @@ class _Grid:
         if len(distinct.values) < distinct.most:
             return np.asarray(pd.Series(sorted(distinct.values)))
         values = pd.Series(column_of(sample.batch.X, 0)).dropna().to_numpy(float)
-        low, high = mquantiles(values, self.percentiles)
+        low, high = grid_percentiles(values, self.percentiles)
         if np.isclose(low, high):
             raise ValueError(
                 f"The percentiles of column {distinct.place} are both {low:g}, which leaves no "

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from oocml.engine.checkpoints import Checkpoint
 from oocml.evaluation.reporting.intervals import held_out_ratio
-from oocml.evaluation.reporting.steps import steps_table
+from oocml.evaluation.reporting.steps import epochs_trained, steps_table
 from oocml.evaluation.review import Review
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.search import log, reports
@@ -169,7 +169,8 @@ class Search(Streaming):
         return self
 
     def _take_results(self, search: SearchLearner, ratio: float, epochs: int) -> None:
-        self.cv_results_, self.epochs_, self._ratio = search.table, epochs, ratio
+        self.cv_results_, self._ratio = search.table, ratio
+        self.epochs_ = epochs_trained(search.steps(), epochs)
         run, estimators = search.final.fold.run, search.plan.estimators
         paths = [accelerates(each, run.data, run.accelerate) for each in estimators]
         self.accelerated_ = np.array([paths[entry.candidate] for entry in search.entries])

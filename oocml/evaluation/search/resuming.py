@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from oocml.engine.checkpoints import Checkpoint
-from oocml.evaluation.resuming import fingerprint_of_run, never_saved
+from oocml.evaluation.resuming import allow_either_epochs, fingerprint_of_run, never_saved
 from oocml.evaluation.run import Run
 from oocml.evaluation.search import version_1
 from oocml.evaluation.search.learner import SearchLearner, SearchPlan
@@ -28,6 +28,7 @@ def resume(
     ]
     if checkpoint.saved and checkpoint.version == 1:
         version_1.allow_smaller_batches(checkpoint.saved, session.data.full.loader)
+    allow_either_epochs(checkpoint, session)
     fingerprint_of = partial(_fingerprint, search, session, plan, folds)
     resumed: SearchLearner = checkpoint.resume(learner, fingerprint_of, known, version_1.read)
     return resumed

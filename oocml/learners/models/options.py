@@ -11,7 +11,7 @@ from sklearn.cluster import Birch, MiniBatchKMeans
 from sklearn.decomposition import IncrementalPCA, MiniBatchDictionaryLearning, MiniBatchNMF
 from sklearn.neural_network import BernoulliRBM, MLPClassifier, MLPRegressor
 
-from oocml.learners.estimators import has_own_fit, is_native, with_nested
+from oocml.learners.estimators import is_native, with_nested
 from oocml.sources.batches import Batch
 
 _ONE_STEP = (BernoulliRBM, MiniBatchDictionaryLearning, MiniBatchKMeans, MiniBatchNMF)
@@ -60,11 +60,6 @@ def rows_to_start(estimator: Any, X: Batch) -> int:
 
 def check_options(estimator: Any) -> None:
     outer = type(estimator).__name__
-    if has_own_fit(estimator):
-        raise TypeError(
-            f"{outer} has a fit of its own, but a stream would call only the partial_fit that it "
-            "inherits. Override that too, or wrap it in oocml.Subsampled, which calls fit."
-        )
     for each in filter(is_native, with_nested(estimator)[1:]):
         name = type(each).__name__
         if getattr(each, "class_weight", None) == "balanced":

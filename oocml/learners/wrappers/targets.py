@@ -23,7 +23,9 @@ from oocml.scoring.scorers import Wrapper
 def trains_as_one(estimator: Any) -> bool:
     """Whether its own `partial_fit` serves, with which it can pause and be stopped as a whole."""
     return hasattr(estimator, "partial_fit") and not any(
-        isinstance(each, Wrapper) or getattr(each, "class_weight", None) == "balanced"
+        isinstance(each, Wrapper)
+        or getattr(each, "class_weight", None) == "balanced"
+        or getattr(each, "early_stopping", None) is True
         for each in with_nested(estimator)
     )
 

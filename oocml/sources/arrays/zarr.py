@@ -6,6 +6,7 @@ import json
 import posixpath
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, TypeVar
 
 from oocml.extras import require
@@ -73,6 +74,15 @@ class ZarrArray(ArrayLike):
             raise ValueError(f"{folder} is a single value. Name an array with an axis of rows.")
         super().__init__(array)
         self.stored, self.files = folder, (folder,)
+
+    @cached_property
+    def array(self) -> Any:  # type: ignore[override]
+        zarr, folder = require("zarr", "zarr", "Reading Zarr"), self.stored
+        return zarr.open_array(mode="r", **folder.disk.zarr_arguments(folder.path))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without Zarr's own objects, whose pickles a later version of it may not load."""
+        return {name: value for name, value in super().__getstate__().items() if name != "array"}
 
     @property
     def identity(self) -> Hashable:
