@@ -9,6 +9,7 @@ from sklearn.base import clone, is_classifier, is_clusterer, is_regressor
 from sklearn.decomposition import sparse_encode
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 from sklearn.metrics import adjusted_rand_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.utils import all_estimators
 
 import oocml
@@ -121,3 +122,16 @@ def test_it_scores_as_its_own_fit_within_the_spread_over_seeds(name, budget):
         assert abs(next(streamed).transform(X) - own_fits(name)[0].transform(X)).max() < 1e-8
     else:  # the two ranges meet
         assert any(quality(each, X, y) >= min(own) - 0.005 for each in streamed)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("smoothing", [1e-9, 1e-2])
+def test_gaussian_naive_bayes_smooths_by_the_variance_of_all_rows(smoothing, is_weighted):
+    X = np.c_[COUNTS, np.random.default_rng(1).standard_cauchy(2 * N)]
+    weights = {"sample_weight": 1.0 + LABELS} if is_weighted else {}
+    own = GaussianNB(var_smoothing=smoothing).fit(X, LABELS, **weights)
+    loader = oocml.DataLoader({"X": X, "y": LABELS}, batch_size=50)
+    ours = oocml.Incremental(clone(own)).fit(loader, **weights).estimator_
+    assert ours.get_params() == own.get_params()
+    np.testing.assert_allclose(ours.epsilon_, own.epsilon_)
+    np.testing.assert_allclose(ours.var_, own.var_)

@@ -76,6 +76,8 @@ def assert_close(found, wanted, name):
     tolerance = 1e-4 if name.startswith(("torch", "xgboost")) else 1e-9  # those use float32
     if name == "sampled":  # finished folds keep a sample's scores, where now all rows fit in memory
         tolerance = 1e-3
+    if name in ("bayes", "merged") and "refit" not in wanted:  # smoothed by their last batch
+        tolerance = 1e-3
     assert found.keys() == wanted.keys()
     for key in wanted:
         assert_allclose(found[key], wanted[key], rtol=tolerance, atol=tolerance, err_msg=key)

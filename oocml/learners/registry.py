@@ -17,6 +17,7 @@ from sklearn import (
     model_selection,
     multiclass,
     multioutput,
+    naive_bayes,
     pipeline,
     preprocessing,
     svm,
@@ -36,6 +37,7 @@ from oocml.learners.models.boosting.xgboost import XGBoost
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.exact import classifiers, dummies, regressors
 from oocml.learners.models.forests import Forest
+from oocml.learners.models.naive_bayes import GaussianTraining
 from oocml.learners.models.neural import SkorchTraining, refuse_bare_module
 from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
 from oocml.learners.models.optimum.glm import GeneralizedLinear
@@ -73,6 +75,7 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     ensemble.RandomForestClassifier: Forest,
     ensemble.RandomForestRegressor: Forest,
     FrozenEstimator: Frozen,
+    naive_bayes.GaussianNB: GaussianTraining,
     linear_model.Perceptron: LinearTraining,
     linear_model.SGDClassifier: LinearTraining,
     linear_model.SGDRegressor: LinearTraining,

@@ -28,6 +28,7 @@ from oocml.learners.composite.pipelines import Resampling
 from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.models.epochs import Training
+from oocml.learners.models.naive_bayes import GaussianTraining
 from oocml.learners.models.options import AutoEpochs
 from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.parameters import is_from_library
@@ -80,10 +81,10 @@ def verified(fit: type[Fit], estimator: Any) -> type[Fit] | None:
         return fit
     choices = _choices(estimator)
     if not issubclass(fit, Training):
-        return fit if _agrees(fit, kind, choices, version) else None
+        return fit if _agrees(fit, kind, choices, version) else None  # type: ignore[arg-type]
     if not _agrees(Training, kind, choices, version):
         return None
-    is_kept = fit is not LinearTraining or _agrees(fit, kind, choices, version)
+    is_kept = fit not in (LinearTraining, GaussianTraining) or _agrees(fit, kind, choices, version)
     return fit if is_kept else Training
 
 
@@ -130,7 +131,7 @@ def _agrees(fit: type[Fit], kind: type, choices: Choices, version: str) -> bool:
 def _compare(fit: type[Fit], kind: type, choices: Choices) -> Iterator[bool]:
     """For each table that the estimator's own fit takes, whether both fits respond alike."""
     stand_in = _stand_in(fit, kind, choices)
-    for rows in _tables(stand_in):
+    for rows in _tables(stand_in, may_be_sparse=fit is not Training):
         try:
             own = _own_fit(fit, stand_in, rows)
         except (ValueError, TypeError, NotImplementedError):
@@ -170,7 +171,7 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     )
 
 
-def _tables(estimator: Any) -> Iterator[Rows]:
+def _tables(estimator: Any, *, may_be_sparse: bool) -> Iterator[Rows]:
     """Dense rows of two classes, and then sparse and weighted rows of three, as far as it goes."""
     random, tags = np.random.RandomState(0), get_tags(estimator)
     for is_second in (False, True):
@@ -183,7 +184,7 @@ def _tables(estimator: Any) -> Iterator[Rows]:
         if not tags.input_tags.two_d_array:
             X = np.array([" ".join(f"word{value:.0f}" for value in row) for row in X], object)
         elif is_second:
-            X = sparse.csr_matrix(X) if tags.input_tags.sparse else X
+            X = sparse.csr_matrix(X) if tags.input_tags.sparse and may_be_sparse else X
         elif tags.input_tags.allow_nan:
             X[::7, 0] = np.nan
         is_weighted = is_second and "sample_weight" in inspect.signature(estimator.fit).parameters
