@@ -80,7 +80,6 @@ CASES = [
     (CalibratedClassifierCV(Discriminant(), method="isotonic", ensemble=False), X, "classes"),
     (CalibratedClassifierCV(Discriminant(), method="temperature", cv=2), X, "binary"),
     (CalibratedClassifierCV(Discriminant(), cv=2), X, "classes"),
-    (CalibratedClassifierCV(GaussianNB(), method="temperature", ensemble=False), X, "classes"),
     (CalibratedClassifierCV(BOOSTED, method="isotonic", cv=2), X, "binary"),
     (
         CalibratedClassifierCV(FrozenEstimator(GaussianNB().fit(X[:50], TARGETS["binary"][:50]))),
@@ -156,6 +155,14 @@ def responses(model, X):
 def fit(model, X, y, **options):
     loader = oocml.DataLoader((X, y), memory="160kB")
     return oocml.cross_validate_ooc(model, loader, cv=FOLD, return_estimator=True, **options)
+
+
+def test_temperature_scaling_does_not_depend_on_the_labels_values():
+    model = CalibratedClassifierCV(GaussianNB(), method="temperature")
+    (ours,) = fit(model, X, 5 * CODES + 3)["estimator"]
+    theirs = model.fit(X[:3000], CODES[:3000])
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
+    assert ours.predict(X).tolist() == (5 * theirs.predict(X) + 3).tolist()
 
 
 @each_case

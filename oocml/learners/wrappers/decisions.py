@@ -13,6 +13,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import check_scoring, make_scorer
 from sklearn.model_selection import StratifiedShuffleSplit
+from sklearn.preprocessing import LabelEncoder
 from sklearn.svm import LinearSVC
 from sklearn.utils.metaestimators import available_if
 
@@ -118,14 +119,16 @@ class Calibrating(OnInnerFolds):
         # The first rows are for training, which does nothing. They show it every class.
         n_classes, n_rows = len(wrapper.classes_), len(rows["y"])
         padded = take(dict(rows), np.r_[np.zeros(n_classes, int), :n_rows])
-        y = np.concatenate([wrapper.classes_, rows["y"].ravel()])
+        # Temperature scaling takes numeric labels for positions, so it is given the positions.
+        codes = LabelEncoder().fit(wrapper.classes_).transform
+        y = np.r_[:n_classes, codes(rows["y"].ravel())]
         cv = [(np.arange(n_classes), n_classes + np.arange(n_rows))]
-        echo = _Echo(fit.estimator.classes_, method)
+        echo = _Echo(codes(fit.estimator.classes_), method)
         own = CalibratedClassifierCV(echo, method=wrapper.method, cv=cv, ensemble=True)
         with config_context(enable_metadata_routing=False):
             own.fit(padded[method], y, padded.get("weights"))
         (calibrated,) = own.calibrated_classifiers_
-        calibrated.estimator = fit.estimator
+        calibrated.estimator, calibrated.classes = fit.estimator, wrapper.classes_
         return calibrated
 
 
