@@ -6,6 +6,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import oocml
+from oocml.evaluation.fingerprints import digest
 from tests.doubles import blobs
 
 HELPERS = """
@@ -117,3 +118,9 @@ def test_a_single_fit_and_a_module_that_is_imported_inside_a_function(tmp_path, 
     fit(HELPERS)
     with pytest.raises(ValueError, match="the variable SHIFT"):
         fit(HELPERS.replace("3", "40"))
+
+
+def test_a_default_holdout_is_the_one_that_earlier_checkpoints_name():
+    default, shuffled = oocml.Holdout(), oocml.Holdout(shuffle=True)
+    assert digest(default, version=2) == digest(shuffled, version=2)
+    assert digest(default, version=3) != digest(shuffled, version=3)

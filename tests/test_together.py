@@ -17,7 +17,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import TargetEncoder
+from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 
 import oocml
 from oocml.callbacks import Callback, EarlyStopping
@@ -96,14 +96,14 @@ def visits(n=9000):
     )
 
 
-def calibrated_trees(cv=2):
-    encoder = TargetEncoder(cv=2, target_type="binary")
+def calibrated_trees(encoder, cv=2):
     columns = make_column_transformer((encoder, ["shop"]), ("passthrough", ["price"]))
     trees = HistGradientBoostingClassifier(max_iter=5)
     return make_pipeline(columns, CalibratedClassifierCV(trees, cv=cv))
 
 
-def forecast_sales(checkpoint=None, fatal_save=None):
+def forecast_sales(checkpoint=None, fatal_save=None, encoder=None):
+    encoder = encoder or TargetEncoder(cv=2, target_type="binary")
     saves, save = itertools.count(1), checkpoints.Checkpoint.save
 
     def save_and_die(self, learner):
@@ -116,7 +116,7 @@ def forecast_sales(checkpoint=None, fatal_save=None):
     loader = oocml.DataLoader(visits().lazy(), memory="400kB")
     options = {"cv": oocml.WalkForward(2, test_size="20D"), "scoring": "neg_log_loss"}
     return oocml.cross_validate_ooc(
-        calibrated_trees(), loader, "sold", time="day", checkpoint=checkpoint, **options
+        calibrated_trees(encoder), loader, "sold", time="day", checkpoint=checkpoint, **options
     )
 
 
@@ -129,12 +129,15 @@ def test_calibrated_trees_by_the_clock_from_polars_resume_after_a_kill(tmp_path)
     assert_array_equal(resumed["test_score"], wanted["test_score"])
     assert 0 < resumed.passes < wanted.passes
 
+
+def test_calibrated_trees_by_the_clock_score_as_in_memory():
+    wanted = forecast_sales(encoder=OrdinalEncoder())
     table = visits().to_pandas().sort_values("day", kind="stable")
     days = (table["day"].max() - table["day"]).dt.days.to_numpy()
     folds = [
         (np.flatnonzero(days >= end), np.flatnonzero((days < end) & (days >= end - 20)))
         for end in (40, 20)
     ]
-    model = calibrated_trees(TimeSeriesSplit(2))
+    model = calibrated_trees(OrdinalEncoder(), TimeSeriesSplit(2))
     in_memory = cross_val_score(model, table, table["sold"], cv=folds, scoring="neg_log_loss")
     assert_allclose(wanted["test_score"], in_memory, atol=0.01)

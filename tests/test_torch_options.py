@@ -171,7 +171,9 @@ def test_mps_gets_one_thread_and_a_clear_word_on_amp(monkeypatch):
 )
 def test_early_stopping_on_ones_own_rows_holds_none_out(last):
     model, given = make_pipeline(StandardScaler(), last), (X[200:], y[200:])
-    stopping = EarlyStopping(validation_data=given, patience=9, restore_best=False)
+    stopping = EarlyStopping(
+        scoring="accuracy", validation_data=given, patience=9, restore_best=False
+    )
     options = {"epochs": 3}
     fitted = oocml.Incremental(model, callbacks=[stopping], **options).fit(X[:200], y[:200])
     plain = oocml.Incremental(model, **options).fit(X[:200], y[:200])

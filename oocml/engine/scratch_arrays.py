@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import os
 import tempfile
+import weakref
 from typing import IO, Any
 
 import joblib
@@ -43,6 +44,7 @@ class GrowingArray:
     def __init__(self, dtype: DTypeLike, scratch: Scratch) -> None:
         self.dtype, self.folder, self.size = np.dtype(dtype), scratch_folder(scratch), 0
         self.file: IO[bytes] = tempfile.SpooledTemporaryFile(_SMALL_BYTES, dir=str(self.folder))  # noqa: SIM115
+        weakref.finalize(self, self.file.close)  # a fit that fails never reaches `finish`
 
     @property
     def nbytes(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -16,6 +17,7 @@ from oocml.learners.steps.transform import Transform
 from oocml.sources.base import blocks, load, scan
 from oocml.sources.batches import is_pandas, is_sparse, is_tensor
 from oocml.splitting.rowsets import Fold
+from oocml.splitting.splitters import Holdout
 from oocml.tags import tag_of
 from oocml.views.mapped import Mapped
 from oocml.views.selection import Selected
@@ -90,6 +92,9 @@ def parts_of(value: Any, version: int) -> Any:
         return [value.co_code, value.co_consts, value.co_names]
     if version > 2 and isinstance(value, Transform):  # of a lazily transformed view
         return [value.transformer]
+    if version < 3 and isinstance(value, Holdout) and value.shuffle == "auto":
+        value = copy.copy(value)
+        value.shuffle = True  # the default when these versions were written
     if isinstance(value, MethodType):
         return [value.__self__, value.__func__]
     if isinstance(value, partial):

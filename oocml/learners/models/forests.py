@@ -33,7 +33,8 @@ class Bootstrap:
     """The positions among the training rows that scikit-learn draws for each tree."""
 
     def __init__(self, max_samples: float, n_rows: int, weights: NDArray[Any] | None) -> None:
-        self.factors, weights = (None, weights) if FORESTS_DRAW_BY_WEIGHT else (weights, None)
+        self.factors = None if FORESTS_DRAW_BY_WEIGHT else weights
+        weights = weights if FORESTS_DRAW_BY_WEIGHT else None
         self.n_rows, self.weights = n_rows, weights
         self.n_draws = _n_draws(max_samples, n_rows if weights is None else weights.sum())
         if weights is not None:

@@ -76,7 +76,7 @@ class ZarrArray(ArrayLike):
         self.stored, self.files = folder, (folder,)
 
     @cached_property
-    def array(self) -> Any:  # type: ignore[override]
+    def array(self) -> Any:
         zarr, folder = require("zarr", "zarr", "Reading Zarr"), self.stored
         return zarr.open_array(mode="r", **folder.disk.zarr_arguments(folder.path))
 

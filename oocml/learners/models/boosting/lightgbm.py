@@ -103,7 +103,7 @@ class LightGBM(Boosting):
         y = np.tile(self.classes, 2) if len(self.classes) else np.ones(2)
         model, chosen = self.estimator, self.params.get("categorical_feature", "auto")
         own = set(model.get_params())
-        few = clone(model).set_params(n_estimators=1, verbose=-1, class_weight=None)
+        few = clone(model).set_params(n_estimators=1, n_jobs=1, verbose=-1, class_weight=None)
         few.set_params(**{name: each for name, each in _NO_BAGGING.items() if name in own})
         few.set_params(boosting_type="gbdt")  # "rf" insists on bagging, and GOSS draws rows too
         few.fit(take(X, np.zeros(len(y), int)), y, categorical_feature=chosen)

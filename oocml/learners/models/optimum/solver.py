@@ -61,7 +61,7 @@ class Solver:
         self.wants_hessian = False
 
     def tell(self, loss: float, gradient: Array, hessian: list[Array]) -> None:
-        is_finite = all(np.isfinite(each).all() for each in (loss, gradient, *hessian))
+        is_finite = np.isfinite(loss) and all(np.isfinite(a).all() for a in (gradient, *hessian))
         fallback, self.fallback = self.fallback, None
         if fallback is not None and not (is_finite and loss <= fallback.highest_loss):
             self.point, self.wants_hessian = fallback.point, True
