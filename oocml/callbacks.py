@@ -264,7 +264,8 @@ class TensorBoard(_Recorder):
     """Writes what `History` records to TensorBoard, in a folder of `log_dir` for each model.
 
     >>> X, y = make_classification(100)
-    >>> _ = oocml.cross_validate_ooc(SGDClassifier(), X, y, cv=2, callbacks=[TensorBoard("logs")])
+    >>> board = TensorBoard("logs", every=1)
+    >>> _ = oocml.cross_validate_ooc(SGDClassifier(), X, y, cv=2, callbacks=[board])
     >>> sorted(os.listdir("logs"))
     ['fold-0', 'fold-1']
     """

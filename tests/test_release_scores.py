@@ -17,8 +17,9 @@ job = cache(cases.job)
 
 @pytest.mark.parametrize(("release", "name"), of_each_release("jobs"))
 def test_a_seeded_run_gives_the_released_scores(release, name):
-    is_older = {"weights and groups": IS_1_8, "columns": PANDAS_2, "text": PANDAS_2}
-    if is_older.get(name):
+    if (IS_1_8 and name in ("weights and groups", "histogram")) or (
+        PANDAS_2 and name in ("columns", "text")
+    ):
         pytest.skip("the release too gives other scores with this version of a library")
     found, wanted = job(name), stored(release, "scores")[name]
     assert wanted
