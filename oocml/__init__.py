@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         HyperbandSearchCV,
     )
     from oocml.evaluation.subsampled import Subsampled
+    from oocml.learners.checking import check_streaming_fit
     from oocml.learners.registered import register_streaming_fit
     from oocml.learners.transformers.channels import ChannelScaler
     from oocml.splitting.hashing import HashKFold
@@ -62,6 +63,7 @@ __all__ = [
     "Subsampled",
     "TimeSeriesSplit",
     "WalkForward",
+    "check_streaming_fit",
     "compare_ooc",
     "concat",
     "cross_val_predict_ooc",
@@ -87,6 +89,7 @@ _ON_FIRST_USE = (
     "splitting.splitters",
     "splitting.walk_forward",
     "learners.registered",
+    "learners.checking",
     "learners.transformers.channels",
     "evaluation.comparing",
     "evaluation.cross_validation",

@@ -5,6 +5,7 @@ import runpy
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import nbformat
 import pandas as pd
@@ -14,6 +15,7 @@ from PIL import Image
 
 import oocml
 from examples import boosted_trees, demo, fashion_mnist, mixed_table
+from oocml.learners.registry import BY_CLASS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -30,7 +32,8 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "page.py").write_text("\n".join(PAGES[page]))
-    assert runpy.run_path("page.py", run_name="__main__")["oocml"] is oocml
+    with mock.patch.dict(BY_CLASS):  # a page may register a fit
+        assert runpy.run_path("page.py", run_name="__main__")["oocml"] is oocml
 
 
 def test_every_public_name_has_an_example_and_is_in_the_reference():

@@ -1,12 +1,17 @@
-"""Streamed fits that users write for their own transformers."""
+"""Streamed fits that users write for their own transformers and models."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from functools import partial
+from typing import Any, ClassVar, Self, TypeVar
 
 from oocml.engine.batch import FoldBatch
-from oocml.learners.base import Gathering
+from oocml.engine.statistic import Statistic
+from oocml.learners.base import Fit, Gathering, PerRow, Summarizing
+from oocml.learners.estimators import ByValue
 from oocml.learners.registry import BY_CLASS
 from oocml.sources.batches import duplicate
 
@@ -14,10 +19,12 @@ _Class = TypeVar("_Class", bound=type)
 
 
 def register_streaming_fit(transformer_class: type) -> Callable[[_Class], _Class]:
-    """A decorator for a class that fits a transformer exactly, in one pass over the rows.
+    """A decorator for a class that fits a transformer or a model from batches of rows.
 
-    The class is made once for each fold, with a fresh copy of the transformer. Its `update` gets
-    every batch of training rows, in no fixed order; its `finish` sets the fitted attributes.
+    The class is made with a fresh copy of the estimator. Its `update(X, y)` gets every batch of
+    training rows, in no fixed order, and its `finish()` sets the fitted attributes. It may also
+    take `sample_weight` in `update`, have `merge(other)` to run on all cores and workers, and have
+    `next_pass()` return true for another pass. `check_streaming_fit` tests it.
 
     >>> from sklearn.base import BaseEstimator, TransformerMixin
     >>> class Centre(TransformerMixin, BaseEstimator):
@@ -32,6 +39,8 @@ def register_streaming_fit(transformer_class: type) -> Callable[[_Class], _Class
     ...         self.transformer, self.total, self.count = transformer, 0, 0
     ...     def update(self, X, y):
     ...         self.total, self.count = self.total + X.sum(axis=0), self.count + len(X)
+    ...     def merge(self, other):
+    ...         self.total, self.count = self.total + other.total, self.count + other.count
     ...     def finish(self):
     ...         self.transformer.mean_ = self.total / self.count
     >>> loader = oocml.DataLoader(np.arange(9.0).reshape(-1, 1), batch_size=2)
@@ -46,24 +55,112 @@ def register_streaming_fit(transformer_class: type) -> Callable[[_Class], _Class
             raise TypeError(
                 f"A streaming fit is a class with update(X, y) and finish(); got {fit_class!r}."
             )
-        attributes = {"kind": fit_class, "__module__": fit_class.__module__}
-        BY_CLASS[transformer_class] = type("Registered", (_Registered,), attributes)
+        attributes = {
+            "__module__": fit_class.__module__,  # so that it counts as the user's code
+            "fit_class": fit_class,
+            "takes_weights": "sample_weight" in inspect.signature(fit_class.update).parameters,
+            "has_next_pass": hasattr(fit_class, "next_pass"),
+        }
+        base = _Merged if hasattr(fit_class, "merge") else _Sequential
+        BY_CLASS[transformer_class] = type("Registered", (base,), attributes)
         return fit_class
 
     return register
 
 
-class _Registered(Gathering):
+class Registered(Fit):
+    """A fit by the user's `fit_class`. Each registration makes a subclass."""
+
+    fit_class: ClassVar[type]
+    takes_weights: ClassVar[bool]
+    has_next_pass: ClassVar[bool]
+    can_pause = False
     takes_y = True
-    kind: type
 
-    def begin(self) -> None:
-        super().begin()
-        self.own: Any = self.kind(self.estimator)
+    @classmethod
+    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
+        return 2 if cls.has_next_pass else 1
 
-    def consume(self, batch: FoldBatch) -> None:
-        self.own.update(duplicate(batch.X), None if batch.y is None else batch.y.copy())
+    @classmethod
+    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        others = dict(params)
+        weights = others.pop("sample_weight", None)
+        if weights is not None and not cls.takes_weights:
+            raise ValueError(
+                f"{type(estimator).__name__} is given sample_weight, but "
+                f"{cls.fit_class.__name__}.update does not take it. Add that parameter to update, "
+                "or leave out the weights."
+            )
+        if not isinstance(weights, PerRow | None):
+            raise ValueError(f"sample_weight needs a number for each row; got {weights!r:.80}.")
+        return super().review(estimator, others)
 
-    def finish(self) -> None:
+
+class _UserState:
+    """An object of the user's class and the estimator that it sets, which are copied together."""
+
+    def __init__(self, fit: Registered, params: Mapping[str, Any]) -> None:
+        self.estimator, self.own = fit.estimator, fit.fit_class(fit.estimator)
+        self.takes_weights, self.has_next_pass = fit.takes_weights, fit.has_next_pass
+        self.weights_field = getattr(params.get("sample_weight"), "field", None)
+
+    def update(self, batch: FoldBatch) -> None:
+        """The user's code gets copies, since other fits read the same batch."""
+        weights = {"sample_weight": batch.floats(self.weights_field)} if self.takes_weights else {}
+        self.own.update(duplicate(batch.X), None if batch.y is None else batch.y.copy(), **weights)
+
+    def end_pass(self) -> bool:
+        """Whether another pass follows. If none does, the estimator is now fitted."""
+        if self.has_next_pass and self.own.next_pass():
+            return True
         self.own.finish()
         self.own = None
+        return False
+
+
+class _UserStatistic(Statistic):
+    """It starts from a copy of `start` at its first rows, so the user merges no empty object."""
+
+    def __init__(self, start: ByValue) -> None:
+        self.start = start
+        self.state: Any = None
+
+    def add(self, batch: FoldBatch) -> None:
+        self.state = self.state or deepcopy(self.start.value)
+        self.state.update(batch)
+
+    def merge(self, other: Self) -> None:
+        if self.state is None:
+            self.state = deepcopy(other.state)
+        elif other.state is not None:
+            self.state.own.merge(other.state.own)
+
+
+class _Merged(Registered, Summarizing):
+    def statistic(self) -> partial[Any]:
+        return self._starting_from(_UserState(self, self.context.params))
+
+    def finish(self, statistic: _UserStatistic) -> partial[Any] | None:
+        state = deepcopy(statistic.state)  # other fits may share the statistic
+        if state.end_pass():
+            self.merges_parts = False  # each fold now goes on from a state of its own
+            return self._starting_from(state)
+        self.estimator = state.estimator
+        return None
+
+    def _starting_from(self, state: _UserState) -> partial[Any]:
+        """Equal states share a statistic. As a keyword, it lets the dispatcher see its classes."""
+        return partial(_UserStatistic, start=ByValue.of(state))
+
+
+class _Sequential(Registered, Gathering):
+    def begin(self) -> None:
+        super().begin()
+        self.state = _UserState(self, self.params)
+
+    def consume(self, batch: FoldBatch) -> None:
+        self.state.update(batch)
+
+    def finish(self) -> None:
+        if self.state.end_pass():
+            self.ask(self.each_pass)
