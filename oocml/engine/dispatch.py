@@ -152,7 +152,8 @@ class DispatchedScan(Scan):
         # A statistic's arguments are known here, so they need not come back with it.
         makers = [reader.make for reader in readers if isinstance(reader, Accumulator)]
         shared = [a for m in makers for a in m.args if hasattr(a, "__dict__") and not callable(a)]
-        snapshots.dump(readers, file := io.BytesIO(), shared, adding=(RowSet, Shared))
+        # Nor must classes come back, since cloudpickle would replace the methods of a script's.
+        snapshots.dump(readers, file := io.BytesIO(), shared, adding=(RowSet, Shared, type))
         setting = self._setting = self._setting or self._send_setting()
         lasting = [o for o in shared if isinstance(o, RowSet | Step) and not setting.has([o])]
         steps = next((each for each in self._steps + self._last_steps if each.has(lasting)), None)

@@ -15,6 +15,7 @@ from oocml.evaluation.trial import check_error_score
 from oocml.learners.compiled.choice import is_large
 from oocml.learners.models.epochs import Training, expected_rule, most_epochs
 from oocml.learners.outline import Outline, outline
+from oocml.learners.registered import Registered
 from oocml.learners.sizes import Size
 from oocml.learners.transformers.own_fit import OwnFit
 from oocml.learners.transformers.sampled import sampling_warning
@@ -41,6 +42,7 @@ class Explanation:
     peak_memory: int  # beside Python, its libraries and the models
     warnings: list[str]
     stops_by_rule: bool = False  # so the passes and the bytes are estimates
+    asks_for_passes: bool = False  # a registered fit has `next_pass`, so they are estimates too
 
     def _facts(self) -> list[str]:
         has_epochs = self.steps["fit"].eq("epochs").any()
@@ -49,10 +51,15 @@ class Explanation:
         if self.stops_by_rule:
             epochs, about, limit = f", at most {self.epochs} epochs", "about ", "about"
             path += " The model's own rule ends it, so the passes are only an estimate."
+        asked = []
+        if self.asks_for_passes:
+            about, limit = "about ", "about"
+            asked = ["A fit with next_pass counts as 2 passes, but takes as many as it asks for."]
         return [
             f"{self.n_folds} folds{epochs}: {about}{self.passes} passes over the features, "
             f"scoring included, which read {limit} {format_bytes(self.bytes_read)}.",
             *([path] if has_epochs else []),
+            *asked,
             f"Expected peak memory: {format_bytes(self.peak_memory)}, beside Python and models.",
             *held_per_row(self.steps),
             *(f"Warning: {warning}" for warning in self.warnings),
@@ -160,6 +167,7 @@ def explain(
             *(sampling_warning(p.estimator) for p in sampled),
         ],
         any(expected_rule(part.estimator, part.epochs) for part in trained),
+        any(issubclass(p.fit, Registered) and p.fit.has_next_pass for p in leaves),
     )
 
 

@@ -23,6 +23,8 @@ from oocml.learners.base import Fit, FitContext, StepReport, join_path, takes_we
 from oocml.learners.composite.pipelines import Enclosing
 from oocml.learners.estimators import replacing
 from oocml.learners.models.subsampled import without_subsampled
+from oocml.learners.registered import Registered
+from oocml.learners.registry import choose
 from oocml.learners.steps.transform import Steps, step_by_step
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step, layers, takes
@@ -80,8 +82,10 @@ class _Wrapped(Enclosing):
 
 def _trains_by_epochs(wrapper: Incremental) -> bool:
     *outer, model = layers(wrapper._inner)
-    if any(type(each) is not Pipeline for each in outer) or not (
-        hasattr(model, "partial_fit") and hasattr(model, "predict")
+    if (
+        any(type(each) is not Pipeline for each in outer)
+        or not (hasattr(model, "partial_fit") and hasattr(model, "predict"))
+        or issubclass(choose(model, last=True), Registered)  # which would forget earlier rows
     ):
         raise AttributeError(f"{type(model).__name__} is no model that trains by epochs. Use fit.")
     return True

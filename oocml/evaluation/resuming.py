@@ -102,7 +102,8 @@ def fingerprint_of_run(
 ) -> dict[str, Any]:
     digest, data = partial(fingerprints.digest, version=version), session.data
     callbacks = [getattr(each, "_settings", each) for each in session.callbacks]
-    given = [settings, session.params, fingerprints.functions_in(data.full)]
+    given: list[Any] = [settings, session.params, fingerprints.functions_in(data.full)]
+    given += session.review.fits  # among which are those that the user registered
     return {
         **(user_code.of_user_code(given, callbacks) if version >= user_code.FIRST_VERSION else {}),
         **fingerprints.of_data(data.full, version),

@@ -20,32 +20,24 @@ from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier, SGDRe
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
-from oocml.engine.dataset import Dataset
-from oocml.engine.progress import Progress
-from oocml.engine.scan import Scan, plan_for
-from oocml.learners.base import Fit, FitContext
+from oocml.learners.base import Fit
 from oocml.learners.composite.pipelines import Resampling
-from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.naive_bayes import GaussianTraining
 from oocml.learners.models.options import AutoEpochs
 from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.parameters import is_from_library
-from oocml.learners.targets import Targets
+from oocml.learners.small_runs import Fields, fit_in_memory, responses, small_run
 from oocml.learners.transformers.own_fit import OwnFit
 from oocml.learners.transformers.stateless import Frozen, Stateless
-from oocml.loading.loader import DataLoader
 from oocml.scoring.fitted import Fitted
 from oocml.sklearn_private.versions import untested_version
-from oocml.sources.batches import to_numpy
-from oocml.splitting.rowsets import Span
 from oocml.warning_filters import caught_warnings
 
 _N_ROWS, _BATCH_SIZE, _N_ROUNDS, _MOST_EPOCHS = 120, 30, 3, 10
 _TOLERANCE = 1e-3  # "saga" comes no nearer than this to its optimum
 _MOST_LOSS = 0.25  # of accuracy or R², which vary much with the order of so few rows
-_RESPONSES = ("predict", "predict_proba", "decision_function")
 # The stand-in takes these from the user's estimator, and every parameter that is True or False.
 _CHOICES = """class_weight criterion drop learning_rate link loss method norm penalty power
     score_func solver strategy voting"""
@@ -71,7 +63,6 @@ _NUMBERS = {
 _WITH_OWN_METHODS = (Frozen, Resampling, Stateless)
 
 Choices = tuple[tuple[str, Any], ...]
-Rows = dict[str, Any]
 
 
 def verified(fit: type[Fit], estimator: Any) -> type[Fit] | None:
@@ -139,12 +130,12 @@ def _compare(fit: type[Fit], kind: type, choices: Choices) -> Iterator[bool]:
         if fit is Training:
             yield _scores_alike(own, stand_in, rows)
             continue
-        expected = _responses(Fitted(own, (), own, writes_to_input=True), rows["X"])
-        found = _responses(_streamed(fit, stand_in, rows).fitted(), rows["X"])
+        expected = responses(Fitted(own, (), own, writes_to_input=True), rows["X"])
+        found = responses(_streamed(fit, stand_in, rows).fitted(), rows["X"])
         yield all(
             np.shape(ours) == np.shape(own)
             and np.allclose(ours, own, _TOLERANCE, _TOLERANCE, equal_nan=True)
-            for ours, own in zip(found, expected, strict=True)
+            for ours, own in zip(found.values(), expected.values(), strict=True)
         )
 
 
@@ -171,7 +162,7 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     )
 
 
-def _tables(estimator: Any, *, may_be_sparse: bool) -> Iterator[Rows]:
+def _tables(estimator: Any, *, may_be_sparse: bool) -> Iterator[Fields]:
     """Dense rows of two classes, and then sparse and weighted rows of three, as far as it goes."""
     random, tags = np.random.RandomState(0), get_tags(estimator)
     for is_second in (False, True):
@@ -192,14 +183,13 @@ def _tables(estimator: Any, *, may_be_sparse: bool) -> Iterator[Rows]:
         yield {"X": X, "y": y, **weights}
 
 
-def _own_fit(fit: type[Fit], estimator: Any, rows: Rows) -> Any:
+def _own_fit(fit: type[Fit], estimator: Any, rows: Fields) -> Any:
     if fit is LinearTraining:  # which stands in for `partial_fit`, not for `fit`
         return _streamed(Training, estimator, rows).estimator
-    weights = {name: rows[name] for name in rows.keys() - {"X", "y"}}
-    return clone(estimator).fit(rows["X"], rows["y"], **weights)
+    return fit_in_memory(clone(estimator), rows)
 
 
-def _scores_alike(own: Any, estimator: Any, rows: Rows) -> bool:
+def _scores_alike(own: Any, estimator: Any, rows: Fields) -> bool:
     """Training by epochs takes the rows in another order, so only its score can be compared."""
     ours = _streamed(Training, estimator, rows, AutoEpochs(_N_ROWS)).estimator
     if not (is_classifier(own) or is_regressor(own)):
@@ -207,33 +197,12 @@ def _scores_alike(own: Any, estimator: Any, rows: Rows) -> bool:
     return bool(ours.score(rows["X"], rows["y"]) > own.score(rows["X"], rows["y"]) - _MOST_LOSS)
 
 
-def _responses(fitted: Fitted, X: Any) -> list[Any]:
-    for step in fitted.steps:
-        X = step(X)
-    methods = [name for name in _RESPONSES if hasattr(fitted.model, name)] or ["transform"]
-    return [to_numpy(each) for each in fitted.responses(methods, X).values()]
-
-
-def _streamed(fit: type[Fit], estimator: Any, rows: Rows, epochs: int = 2) -> Fit:
+def _streamed(fit: type[Fit], estimator: Any, rows: Fields, epochs: int = 2) -> Fit:
     """Fit a copy as on large data. Its members get their own `fit`, so that it alone is tried."""
 
     def choose(part: Any, last: bool) -> type[Fit]:
         return fit if type(part) is type(estimator) else InMemory if last else OwnFit
 
-    data, everything = Dataset(DataLoader(rows, _BATCH_SIZE, num_workers=0), {}), Span(_N_ROWS)
-    plan = plan_for(data, [everything])
-    run = RunContext(
-        data,
-        Targets(data),
-        plan.budget,
-        epochs=epochs,
-        seed=0,
-        n_folds=1,
-        accelerate=True,
-        warn=lambda *_: None,
-        callbacks=(),
-        choose=choose,
-    )
-    learner = FitContext(TrainingFold(run, everything, (0,))).start(estimator)
-    Scan(data, plan, n_threads=1, progress=Progress(False)).run(learner)
+    context, scan = small_run(rows, _BATCH_SIZE, choose, epochs)
+    scan.run(learner := context.start(estimator))
     return learner

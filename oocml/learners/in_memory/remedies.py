@@ -54,7 +54,8 @@ def too_large(estimator: Any, size: Size, memory: int) -> TooLargeForMemory:
         f"{' '.join(repr(estimator).split()):.200} has no streamed fit"
         f"{unknown and f' with {unknown}'}, so its {size.n_rows:,} training rows must fit in "
         f"memory={format_bytes(memory)!r}, and they need about {format_bytes(size.needed_bytes)}. "
-        f"You can {'; '.join(remedies[:-1])}; or {remedies[-1]}."
+        f"You can {'; '.join(remedies[:-1])}; or {remedies[-1]}. To write a streamed fit, see "
+        "oocml.register_streaming_fit."
     )
 
 
