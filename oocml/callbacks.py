@@ -127,9 +127,7 @@ class EarlyStopping(Callback):
     def on_epoch_end(self, state: State) -> bool:
         score = state.validation_score
         assert score is not None
-        if (
-            math.isnan(score) and not self.best_epoch_
-        ):  # the rows cannot be scored, so it is no stall
+        if math.isnan(score) and not self.best_epoch_:  # the rows cannot be scored yet
             return False
         if score > self.best_score_:
             self.best_score_, self.best_epoch_ = score, state.epoch

@@ -24,7 +24,7 @@ from sklearn.preprocessing import StandardScaler
 import oocml
 from oocml import DataLoader, cross_validate_ooc
 from oocml.engine import checkpoints
-from oocml.learners.compiled import choice, lanes
+from oocml.learners.compiled import choice, lanes, scaling
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.scorers import last_step
 from tests.doubles import blobs, scaled_sgd
@@ -205,6 +205,15 @@ def test_threads_and_callbacks_change_no_bit(options):
     assert_array_equal(coefs(run(model, data, True, **options)), coefs(run(model, data, True)))
 
 
+@pytest.mark.parametrize("X", [X2, X2.astype(np.float32), X2[:, :1].copy(), X2.T.copy().T])
+def test_a_scaler_gives_the_same_bits_with_and_without_its_kernels(X, monkeypatch):
+    compiled = run(scaled_sgd(), (X, Y2), True, scoring="neg_log_loss")
+    monkeypatch.setattr(scaling, "is_numba_loaded", lambda: False)
+    plain = run(scaled_sgd(), (X, Y2), True, scoring="neg_log_loss")
+    assert_array_equal(coefs(plain), coefs(compiled))
+    assert_array_equal(plain["test_score"], compiled["test_score"])
+
+
 def search(grid, **options):
     loader = DataLoader((X2.astype(np.float32), Y2), 150, memory="1MB")
     usual = {"cv": 3, "epochs": 1, "accelerate": True, "scoring": "roc_auc", "refit": False}
@@ -361,7 +370,15 @@ def test_without_numba(fresh, monkeypatch):
 
 SECOND_PROCESS = """
 import gc, sys, numpy as np, oocml
-from sklearn.linear_model import SGDClassifier
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+large = np.random.default_rng(0).normal(size=(100_000, 2))
+for last in (Ridge(), LogisticRegression(), DecisionTreeClassifier(max_depth=1)):
+    model = make_pipeline(StandardScaler(), last)
+    oocml.cross_validate_ooc(model, large, 1 * (large[:, 0] > large[:, 1] ** 2), cv=2)
+    assert "numba" not in sys.modules, last
 X = np.random.default_rng(0).normal(size=(600, 4))
 loader = oocml.DataLoader((X, X[:, 0] > 0), 50)
 oocml.cross_validate_ooc(SGDClassifier(), loader, epochs=1)

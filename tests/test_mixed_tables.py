@@ -28,6 +28,7 @@ from sklearn.preprocessing import (
 import oocml
 from oocml.engine.batch import FoldBatch, LazyFrame
 from oocml.engine.frames import FrameColumns
+from oocml.learners.steps.direct import Direct
 from oocml.learners.steps.transform import Transform
 from oocml.sources.batches import is_sparse, to_numpy
 from oocml.sources.staging import levels
@@ -133,11 +134,30 @@ def everyday(numbers=("double", "single"), categories=("city", "kind")):
 def test_the_everyday_transformer_takes_the_direct_path_and_still_refuses_infinity():
     step, X = Transform(everyday().fit(table(200))), table(50)
     transformed(step, X, np.arange(50))
-    assert step.direct is not None
-    assert pickle.loads(pickle.dumps(step)).direct is None
+    assert step.direct.path is not None
+    assert pickle.loads(pickle.dumps(step)).direct.path is None
     X.loc[7, "double"] = np.inf
     with pytest.raises(ValueError, match="infinity"):
         transformed(step, X, np.arange(50))
+
+
+@with_text_dtype
+@pytest.mark.parametrize("strategy", ["constant", "most_frequent"])
+def test_text_is_imputed_directly(strategy):
+    X = table(80)[["city", "kind"]]
+    imputer = SimpleImputer(strategy=strategy).fit(X[:20])
+    np.testing.assert_array_equal(Direct(imputer).attempt(X), imputer.transform(X), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["string", "category"])
+def test_categories_are_looked_up_beside_a_branch_that_has_no_direct_path(dtype, monkeypatch):
+    X = table(80)[["count", "double"]].astype({"count": dtype})
+    branches = (OneHotEncoder(), ["count"]), (FunctionTransformer(np.square), ["double"])
+    joined = make_column_transformer(*branches, sparse_threshold=0).fit(X)
+    expected, step = joined.transform(X), Transform(joined)
+    transformed(step, X, np.arange(10))
+    monkeypatch.delattr(OneHotEncoder, "transform")
+    np.testing.assert_array_equal(transformed(step, X, np.arange(80)), expected, strict=True)
 
 
 @pytest.fixture

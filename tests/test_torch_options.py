@@ -148,8 +148,10 @@ def test_the_device_is_resolved_in_the_callers_thread(monkeypatch):
 
 
 def test_mps_gets_one_thread_and_a_clear_word_on_amp(monkeypatch):
-    assert inputs.ToDevice(torch.device("mps")).needs_one_thread
-    monkeypatch.setattr(inputs.ToDevice, "needs_one_thread", True)
+    on_mps = inputs.ToDevice(torch.device("mps")).threads
+    assert on_mps.name == "ONE_FOR_THE_PASS"
+    monkeypatch.setattr(inputs.ToDevice, "__post_init__", lambda self: None)
+    monkeypatch.setattr(inputs.ToDevice, "threads", on_mps)
     seen = set()
     model = TorchClassifier(
         augment=lambda X: seen.update(t.name for t in our_threads()) or X, **CPU

@@ -18,7 +18,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 import oocml
-from oocml.learners.steps.distinct import by_distinct_values, distinct_values
+from oocml.learners.steps.direct import Direct
 from oocml.sources.batches import take, to_numpy
 from oocml.statistics.columns import Accepts
 from oocml.statistics.modes import Modes
@@ -245,7 +245,7 @@ def test_quantiles_are_exact_when_little_is_kept(seed, batch_size, in_order, as_
         total = Sketches(Accepts(), 1, quantiles.pivots, len(X))
         for start in range(0, len(X), size):
             shard = Sketches(Accepts(), 1, quantiles.pivots, len(X))
-            shard.add_table(take(table, slice(start, start + size)))
+            shard.add_matrix(take(table, slice(start, start + size)))
             total.merge(shard)
         assert all(window.size <= 128 for window in total.windows.values())
         if (found := quantiles.narrow(total)) is not None:
@@ -290,7 +290,6 @@ def test_text_is_transformed_by_its_distinct_values(imputer, seed, gap, encoder)
     model = make_pipeline(*filter(None, [imputer, encoder]))
     assert_same_fit(model, X, 200, seed)
     model = clone(model).fit(X[:40])
-    assert distinct_values(X) is not None
-    found, wanted = by_distinct_values(model).transform(X), model.transform(X)
+    found, wanted = Direct(model).attempt(X), model.transform(X)
     assert (type(found), found.dtype) == (type(wanted), wanted.dtype)
     assert_array_equal(to_numpy(found), to_numpy(wanted))

@@ -42,7 +42,7 @@ class LazyRows(Lazy):
 
     array: NDArray[Any]
     positions: Rows
-    frame: Batch = None  # of which `array` holds the values
+    frame: Batch = None  # the DataFrame whose values `array` holds, if X is one
 
     def make(self) -> Batch:
         return take(self.array if self.frame is None else self.frame, self.positions)
@@ -90,13 +90,13 @@ class LazyFrame(Lazy):
 
 @dataclass
 class FoldBatch:
-    """Other readers may get the same batch, so none may change it."""
+    """Some of a fold's rows. Several readers may get the same batch, so none may change it."""
 
     rows: Rows  # positions in the view
     features: Batch | Lazy
     y: NDArray[Any] | None
     fields: Mapping[str, Batch]  # every field beside X that was read, in its own container
-    cut_from: int = 0  # the rows of the batch that this is a piece of
+    cut_from: int = 0  # if this is a piece of a batch, the number of rows in that batch
     _made: Batch = field(default=None, init=False, repr=False)
 
     @property
@@ -108,7 +108,7 @@ class FoldBatch:
 
     @property
     def plain_X(self) -> Batch:
-        """X; but a DataFrame of plain numbers as an array, which is far quicker to check."""
+        """X, with a numeric DataFrame turned into an array, which is far quicker to check."""
         X = self.features
         values = X.numbers(X.names) if isinstance(X, LazyFrame) else float_values(self.X)
         return self.X if values is None else values
@@ -159,7 +159,7 @@ class FoldBatch:
 
 
 def float_values(X: Batch) -> NDArray[Any] | None:
-    """The values of a DataFrame whose columns have one float dtype, as tables often do."""
+    """The values of a DataFrame whose columns have one float dtype; None for any other X."""
     dtypes = X.dtypes.tolist() if is_frame(X) else ()  # a Series is slow to iterate
     if dtypes and dtypes[0] in (np.float32, np.float64) and dtypes.count(dtypes[0]) == len(dtypes):
         values: NDArray[Any] = X.to_numpy().view()
@@ -170,7 +170,7 @@ def float_values(X: Batch) -> NDArray[Any] | None:
 
 
 def with_lazy_rows(buffer: Batch, X: Batch, text_types: Mapping[Hashable, Any]) -> Batch:
-    """The buffer, such that `take` gives a lazy X if that is one array or DataFrame."""
+    """Wrap an X that is one array or DataFrame, so that taking rows of the buffer copies none."""
     array: Any = X if type(X) is np.ndarray else float_values(X)
     if not (array is X or is_frame(X)) or sum(leaf is X for leaf in leaves(buffer)) != 1:
         return buffer

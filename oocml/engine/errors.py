@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from oocml.engine.batch import FoldBatch, LazyRows
 from oocml.engine.learner import Reader
 from oocml.sources.base import Mask, describe_rows, is_read_error
 from oocml.sources.batches import Batch, is_pandas, is_sparse, is_sparse_tensor, leaves, to_numpy
+
+_T = TypeVar("_T")
 
 
 def is_fatal(error: Exception) -> bool:
@@ -27,20 +30,26 @@ def record_failure(readers: Iterable[Reader], error: Exception) -> None:
         reader.request, reader.error = None, error
 
 
-def call(reader: Reader, method: Callable[[], None]) -> None:
-    """Do work of one reader, whose time and failure it is."""
+def attempt(
+    readers: Sequence[Reader], work: Callable[[], _T], batch: FoldBatch | None = None
+) -> _T | None:
+    """Do work for these readers, who share its time. If it fails they all do, and it gives None."""
     began = time.perf_counter()
     try:
-        method()
+        return work()
     except Exception as error:
-        record_failure([reader], error)
-    reader.seconds += time.perf_counter() - began
+        record_failure(readers, error if batch is None else with_rows(error, batch))
+        return None
+    finally:
+        seconds = (time.perf_counter() - began) / len(readers)
+        for reader in readers:
+            reader.seconds += seconds
 
 
 def with_rows(error: Exception, batch: FoldBatch) -> Exception:
     """The error to raise for a model that failed on this batch."""
     if type(error) is ValueError and any(word in str(error) for word in ("NaN", "infinity")):
-        lazy = batch.features  # to make scaled rows may fail again
+        lazy = batch.features  # the unscaled rows are used, since scaling may fail again
         X = lazy.array[lazy.positions] if isinstance(lazy, LazyRows) else batch.X
         for name, values in {"X": X, **batch.fields}.items():
             rows = batch.rows[_not_finite(values, len(batch.rows))]

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 _T = TypeVar("_T")
+_LEAST_REPEATS = 4
 
 
 class Coded(NamedTuple):
@@ -23,11 +24,11 @@ def is_numeric(dtype: Any) -> bool:
 
 
 def is_text(column: pd.Series) -> bool:
-    """Strings whose missing value, if there is any, is NaN."""
+    """Whether the column holds strings, and marks any missing value by NaN."""
     if isinstance(dtype := column.dtype, pd.CategoricalDtype):
         return bool(dtype.categories.inferred_type == "string")
     if isinstance(dtype, pd.StringDtype):
-        return dtype.na_value is not pd.NA
+        return dtype.na_value is not pd.NA or not column.hasnans
     return bool(pd.api.types.infer_dtype(column, skipna=False) == "string")
 
 
@@ -41,6 +42,21 @@ def with_text(frame: pd.DataFrame, text_types: Mapping[Hashable, Any]) -> pd.Dat
         elif column.dtype != text_types[name]:  # joined from codes of different lists
             changed[name] = column.astype(text_types[name])
     return frame.assign(**changed) if changed else frame
+
+
+def distinct_values(X: Any) -> tuple[pd.DataFrame, NDArray[np.intp]] | None:
+    """A short frame of each column's distinct texts and each cell's row in it, if they repeat."""
+    if not isinstance(X, pd.DataFrame) or not all(
+        isinstance(d, pd.StringDtype | pd.CategoricalDtype) for d in X.dtypes
+    ):
+        return None
+    coded = [column.array.factorize(use_na_sentinel=False) for _, column in X.items()]
+    length = max((len(values) for _, values in coded), default=len(X))
+    if _LEAST_REPEATS * length > len(X):
+        return None
+    short = pd.DataFrame({n: v.take(np.arange(length) % len(v)) for n, (_, v) in enumerate(coded)})
+    short.columns = X.columns
+    return short, np.column_stack([codes for codes, _ in coded])
 
 
 class FrameColumns:
@@ -75,14 +91,17 @@ class FrameColumns:
         return self.once(tuple(names), convert)
 
     def coded(self, name: Hashable) -> Coded | None:
-        """None unless the column is text or signed integers."""
+        """A column of text or signed integers as codes; None for any other column."""
 
         def convert() -> Coded | None:
             column = self.frame[name]
-            is_whole = isinstance(column.dtype, np.dtype) and column.dtype.kind == "i"
+            dtype, is_categorical = column.dtype, isinstance(column.dtype, pd.CategoricalDtype)
+            if is_categorical and not column.hasnans:
+                dtype = dtype.categories.dtype
+            is_whole = isinstance(dtype, np.dtype) and dtype.kind == "i"
             if not (is_whole or is_text(column)):
                 return None
-            if isinstance(column.dtype, pd.CategoricalDtype):
+            if is_categorical:
                 return Coded(column.array.categories, column.array.codes)
             codes, values = column.factorize()
             return Coded(values, codes.astype(np.int32))

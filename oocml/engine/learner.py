@@ -3,17 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import Self
+from dataclasses import dataclass, field, replace
+from enum import Enum, IntEnum, auto
+from typing import Self, TypeVar
 
 from oocml.engine.batch import FoldBatch
 from oocml.sources.batches import Batch
 from oocml.splitting.rowsets import RowSet
 
+_T = TypeVar("_T")
+_Key = TypeVar("_Key")
+
 
 class Shared:
     """What a reader refers to but does not own. A worker gets a copy, which never comes back."""
+
+
+class Sharing(Enum):
+    """What the folds of a run can share when they have this step."""
+
+    NOTHING = auto()  # each fold has fitted its own
+    STATISTICS = auto()  # it is equal in all folds, and so are the statistics of its output
+    OUTPUT = auto()  # it is also worth applying once to each buffer, for all folds
+
+
+class Threads(Enum):
+    """How many threads may work while a step is in use."""
+
+    ANY = auto()
+    ONE_AT_A_TIME = auto()  # in this step, while other work goes on beside it
+    ONE_FOR_THE_PASS = auto()
+
+
+class Determinism(Enum):
+    """When a step gives the same output again, to the last bit, so that it may be cached."""
+
+    NONE = auto()
+    PER_BATCH = auto()  # for the same batch
+    PER_ROW = auto()  # for the same row, in any batch
+
+
+class RowSize(Enum):
+    """What is known of the memory that the rows of a step's output take."""
+
+    VARYING = auto()
+    EVEN = auto()
+    LAZY = auto()  # they take none, since they still point into the buffer
 
 
 class Step(Shared):
@@ -23,27 +58,39 @@ class Step(Shared):
     """
 
     name: str
-    in_all_folds = False  # it is not fitted, and equal to the same step of another fold
-    is_thread_safe = False
-    needs_one_thread = False  # for the whole of any pass that it is in
-    is_lazy = False  # it gives `LazyRows`, which take no memory
-    is_repeatable = False  # a row's output is the same in any batch, to the last bit
-    is_deterministic = False  # the same batch always gives the same output
-    is_stateless = False  # so it may be applied once to a buffer, for all folds
-    changes_y = False  # and leaves X as it is
-    reads_X = True  # if not, it goes by y or by the rows' numbers
-    has_even_rows = False  # its output's rows are all of much the same size
+    sharing = Sharing.NOTHING
+    threads = Threads.ANY
+    determinism = Determinism.NONE
+    row_size = RowSize.VARYING
+    reads_X = True  # otherwise it makes a new X from y or from the rows' numbers
+    # The scan measures these two.
     seconds: float = 0.0
-    row_bytes: float | None = None  # of its output, once that was measured
+    row_bytes: float | None = None  # of its output
 
     def __call__(self, X: Batch) -> Batch:
         raise NotImplementedError
 
-    def convert_y(self, y: Batch) -> Batch:
-        return y
-
     def apply(self, batch: FoldBatch) -> FoldBatch:
         return batch.with_features(self(batch.X))
+
+
+class TargetStep(Step):
+    """A step that changes y and leaves X as it is."""
+
+    name = "a change of y"
+    sharing, row_size = Sharing.STATISTICS, RowSize.LAZY
+
+    def __call__(self, X: Batch) -> Batch:
+        return X
+
+    def convert_y(self, y: Batch) -> Batch:
+        raise NotImplementedError
+
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        if batch.y is None:
+            return batch
+        y = self.convert_y(batch.y)
+        return replace(batch, y=y, fields={**batch.fields, "y": y})
 
 
 class Stage(IntEnum):
@@ -64,11 +111,11 @@ class Request:
     fields: frozenset[str] = frozenset({"X"})
     epoch: int = 0  # which shuffle, in training
     stop: int | None = None  # end the pass after this many rows
-    comes_again: bool = field(default=False, compare=False)  # so its steps' output is worth keeping
+    comes_again: bool = field(default=False, compare=False)  # if so, its steps' output is cached
 
     @property
     def fields_to_read(self) -> frozenset[str]:
-        first = next((step for step in self.steps if not step.changes_y), None)
+        first = next((step for step in self.steps if not isinstance(step, TargetStep)), None)
         return self.fields if first is None or first.reads_X else self.fields - {"X"} | {"y"}
 
 
@@ -82,7 +129,7 @@ class Consumer:
         raise NotImplementedError
 
     def group(self) -> Hashable:
-        """Equal for consumers of one class that can take the next batch together."""
+        """A key that is equal for consumers that can take the next batch together, or None."""
         return None
 
     @classmethod
@@ -95,11 +142,11 @@ class Consumer:
         return ()
 
     def takes_runs(self) -> bool:
-        """Whether it may get several whole batches as one, for it to `split`."""
+        """Whether it accepts a run: several batches joined into one, which it splits itself."""
         return False
 
     def working_bytes(self, few_rows: FoldBatch) -> float:
-        """The memory that it needs for each row of a batch, if a batch may be cut to save it."""
+        """The memory that it needs for each row. Batches are cut to fit, unless this is 0."""
         return 0
 
 
@@ -136,12 +183,12 @@ class Learner:
 
 
 class Reader(Learner, Consumer):
-    """A learner that takes batches itself. It refers to no other learner, so it can travel."""
+    """A learner that takes batches itself. It holds no other learner, so a worker can run it."""
 
     request: Request | None = None
     seen = 0  # rows of the request so far; a pass starts from here
     seconds = 0.0
-    tolerated = False  # its error is left for its owner, and the pass goes on
+    tolerated = False  # if it fails, the pass goes on and its owner handles the error
 
     def advance(self) -> None:
         if self.error is not None:
@@ -164,6 +211,11 @@ class Reader(Learner, Consumer):
         """Ask for a pass from its start. Within a pass, `ask(None)` leaves it."""
         self.request, self.seen = request, 0
 
+    def group_key(self, consumer: Consumer) -> object:
+        """A key that is equal for readers whose consumers can take a batch in one call."""
+        key = consumer.group()
+        return self if key is None else (type(consumer), key)
+
     def follow(self, served: Self) -> None:
         """Take the state of a reader that was served in its place, here or on a worker."""
         vars(self).update({**vars(served), "tolerated": self.tolerated})
@@ -174,5 +226,14 @@ class Reader(Learner, Consumer):
 
 
 class Together(Learner):
+    """Waits for several learners, which therefore share their passes."""
+
     def __init__(self, learners: Iterable[Learner]) -> None:
         self.waiting = list(learners)
+
+
+def grouped(items: Iterable[_T], key: Callable[[_T], _Key]) -> dict[_Key, list[_T]]:
+    groups: dict[_Key, list[_T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

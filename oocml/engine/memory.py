@@ -8,15 +8,16 @@ from contextlib import suppress
 import numpy as np
 
 from oocml.engine.batch import FoldBatch, Lazy
-from oocml.engine.learner import Consumer, Reader, Step
+from oocml.engine.learner import Consumer, Determinism, Reader, RowSize, Step
 from oocml.loading.budget import Budget
 from oocml.sizes import format_bytes
-from oocml.sources.batches import Batch, n_rows, nbytes
+from oocml.sources.batches import Batch
+from oocml.sources.row_size import bytes_per_row
 
 _FIRST_ROWS = 2  # a row may grow to megabytes
 _MEASURED_ROWS = 64
 _LEAST_PIECE_BYTES = 1 << 20
-RUN = 4  # batches; longer runs would save little more, and leave threads waiting for the last
+RUN = 4  # batches in a run; more would save little, and leave threads waiting for the last run
 _SUMMARIZED_BYTES = 4 << 20
 
 
@@ -34,8 +35,9 @@ class WorkingMemory:
         self.needs: dict[Reader, float] = {}  # bytes for each row
 
     def rows_for(self, step: Step, batch: FoldBatch) -> int:
+        """How many rows of the batch the step may get at once. Raises if the budget is too low."""
         budget = self.budget
-        if step.is_lazy:
+        if step.row_size is RowSize.LAZY:
             return len(batch.rows)
         if step.row_bytes is None:
             step.row_bytes = _measure(step, batch, _FIRST_ROWS) or 0.0
@@ -57,24 +59,25 @@ class WorkingMemory:
 
     @property
     def batches_at_once(self) -> int:
-        """Threads wait for each other after every call into NumPy, so small calls cost dearly."""
+        """How many batches a statistic takes together. Small NumPy calls contend for the GIL."""
         count = min(_SUMMARIZED_BYTES, self.budget.working_bytes // 6) // self.budget.batch_bytes
         return max(1, min(RUN, count)) if self.may_cut else 1
 
     def holds_run(self, step: Step) -> bool:
         """Whether the step may get several batches at once, with the same result."""
         size = (step.row_bytes or np.inf) * RUN * self.budget.batch_rows
-        return step.is_repeatable and self.is_small(step) and size <= self.piece_bytes
+        is_exact = step.determinism is Determinism.PER_ROW
+        return is_exact and self.is_small(step) and size <= self.piece_bytes
 
     def is_small(self, step: Step) -> bool:
         """Whether a batch of its output is known to need no measuring and no cutting."""
-        margin, budget = 2 if step.has_even_rows else 8, self.budget
+        margin, budget = 8 if step.row_size is RowSize.VARYING else 2, self.budget
         room = min(self.piece_bytes, budget.working_bytes)
         return step.row_bytes is not None and margin * step.row_bytes * budget.batch_rows <= room
 
     def note_output(self, step: Step, output: FoldBatch) -> None:
-        """The first rows may have been small ones, or too few for the step."""
-        if not (step.changes_y or isinstance(output.features, Lazy)):
+        """Correct the estimate by a whole batch, since the first rows may have been small ones."""
+        if not (step.row_size is RowSize.LAZY or isinstance(output.features, Lazy)):
             step.row_bytes = max(step.row_bytes or 0.0, _row_bytes(output.X))
 
     def rows_for_group(self, group: Mapping[Reader, Consumer], batch: FoldBatch) -> int:
@@ -97,11 +100,11 @@ class WorkingMemory:
 def _measure(step: Step, batch: FoldBatch, count: int) -> float | None:
     try:
         return _row_bytes(step.apply(batch.take(slice(count))).X)
-    except Exception:  # it need not take so few rows
+    except Exception:  # some steps refuse so few rows
         return None
 
 
 def _row_bytes(X: Batch) -> float:
     if isinstance(X, np.ndarray):  # objects are slow to measure
         X = X[: 4 * _MEASURED_ROWS]
-    return nbytes(X) / max(1, n_rows(X))
+    return bytes_per_row(X)

@@ -1,4 +1,4 @@
-"""The progress bar: for people who watch, not for logs."""
+"""The progress bar, which by default shows only in a terminal or a notebook."""
 
 from __future__ import annotations
 

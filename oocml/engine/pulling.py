@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 
 
 class GroupResources(ExitStack):
-    """What pullers of one `group()` make once, such as a matrix. It goes after the last of them."""
+    """What the pullers of one group share, such as a matrix. It is freed when the last is done."""
 
     def __init__(self) -> None:
         super().__init__()

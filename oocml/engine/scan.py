@@ -16,8 +16,8 @@ from threadpoolctl import ThreadpoolController
 from oocml.engine.batch import FoldBatch
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
-from oocml.engine.errors import call
-from oocml.engine.learner import Learner, Reader, Request, Stage
+from oocml.engine.errors import attempt
+from oocml.engine.learner import Learner, Reader, Request, Stage, Threads, grouped
 from oocml.engine.memory import WorkingMemory
 from oocml.engine.outputs import OutputCache
 from oocml.engine.progress import Progress
@@ -67,8 +67,10 @@ class Scan:
 
     @contextmanager
     def single_threaded(self) -> Iterator[None]:
-        """Folds and shards are the parallelism. BLAS's threads could change rounding, and a
-        configured joblib back end would be sent every batch of a `ColumnTransformer`.
+        """Keep libraries to one thread, since the scan runs folds and shards in parallel itself.
+
+        BLAS's threads could change rounding, and a configured joblib back end would be sent every
+        batch of a `ColumnTransformer`.
         """
         with single_threaded_libraries(self._libraries), parallel_config(backend="sequential"):
             yield
@@ -104,19 +106,23 @@ class Scan:
             learner.advance()
             save(when_due=first[0] is Stage.PEEK)
 
-    def serve(self, readers: Sequence[Reader], at_rest: Callable[[], None] = lambda: None) -> None:
-        """One pass, for readers of one stage and epoch. `at_rest` is called between buffers."""
+    def serve(
+        self, readers: Sequence[Reader], between_buffers: Callable[[], None] = lambda: None
+    ) -> None:
+        """One pass, for readers of one stage and epoch."""
         if readers[0].asked.stage is Stage.PULL:
-            self._serve_pullers(readers, at_rest)
+            self._serve_pullers(readers, between_buffers)
             return
-        self.feed(readers, at_rest)
+        self.feed(readers, between_buffers)
         end_pass(readers)
 
-    def feed(self, readers: Sequence[Reader], at_rest: Callable[[], None] = lambda: None) -> None:
+    def feed(
+        self, readers: Sequence[Reader], between_buffers: Callable[[], None] = lambda: None
+    ) -> None:
         """Give the readers their batches, without ending their pass."""
         budget = self.plan.budget
         size = min(self.n_threads, max(1, budget.working_bytes // (3 * budget.batch_bytes)))
-        if any(step.needs_one_thread for reader in readers for step in reader.asked.steps):
+        if any(s.threads is Threads.ONE_FOR_THE_PASS for r in readers for s in r.asked.steps):
             size = 1
         # Libraries change the warning filters in ways that are not safe on threads.
         with (
@@ -127,19 +133,17 @@ class Scan:
             for jobs in by_buffer:
                 pool.run(jobs)
                 jobs.clear()
-                at_rest()
+                between_buffers()
 
-    def _serve_pullers(self, readers: Sequence[Reader], at_rest: Callable[[], None]) -> None:
-        groups: dict[object, list[Reader]] = {}
-        for reader in readers:
-            key = reader.group()
-            groups.setdefault(reader if key is None else (type(reader), key), []).append(reader)
-        for group in groups.values():
+    def _serve_pullers(
+        self, readers: Sequence[Reader], between_buffers: Callable[[], None]
+    ) -> None:
+        for group in grouped(readers, lambda reader: reader.group_key(reader)).values():
             with closing(self.resources):
                 for reader in group:
                     assert isinstance(reader, Puller)
-                    call(reader, partial(reader.pull, self))
-                    at_rest()
+                    attempt([reader], partial(reader.pull, self))
+                    between_buffers()
 
     def head(self, request: Request) -> FoldBatch:
         with closing(self._pull(replace(request, stage=Stage.PEEK, stop=_HEAD_ROWS))) as batches:
@@ -154,8 +158,8 @@ class Scan:
         queue.ask(request)
         with closing(self._jobs([queue], lambda _: None)) as by_buffer:
             for jobs in by_buffer:
-                for task in chain.from_iterable(chain.from_iterable(jobs)):
-                    task()
+                for work in chain.from_iterable(chain.from_iterable(jobs)):
+                    work()
                     while queue.batches:
                         yield queue.batches.popleft()
 
@@ -170,14 +174,12 @@ class Scan:
         self, readers: Sequence[Reader], limit_threads: Callable[[int], None]
     ) -> Generator[list[Job], None, None]:
         """The work of a pass, a buffer at a time."""
-        alike: dict[tuple[type[Stream], RowSet, int], list[Reader]] = {}
-        for reader in readers:
-            kind = MergingStream if isinstance(reader, Accumulator) else Stream
-            alike.setdefault((kind, reader.asked.rows, reader.seen), []).append(reader)
+        alike = grouped(readers, lambda r: (isinstance(r, Accumulator), r.asked.rows, r.seen))
         may_cut = self.data.loader._batch_size == "auto"
         memory = WorkingMemory(self.plan.budget, may_cut=may_cut, limit_threads=limit_threads)
         streams = [
-            kind(group, self.data, memory, self.outputs) for (kind, _, _), group in alike.items()
+            (MergingStream if merges else Stream)(group, self.data, memory, self.outputs)
+            for (merges, _, _), group in alike.items()
         ]
         shared = shared_outputs(streams)
         with closing(self._buffers(readers[0].asked, streams)) as buffers:
@@ -227,10 +229,10 @@ class Scan:
                 if not any(stream.is_open for stream in streams):
                     return
 
-        counts = request.stage is not Stage.PEEK and any(
+        is_counted = request.stage is not Stage.PEEK and any(
             "X" in r.asked.fields_to_read for s in streams for r in s.readers
         )
-        if counts:
+        if is_counted:
             self.begin_pass(request)
         loader = self.data.loader
         fields = sorted({name for stream in streams for name in stream.fields})
@@ -248,13 +250,15 @@ class Scan:
                 lazy = self.data.with_lazy_rows(values) if "X" in fields else values
                 yield Buffer(load, values, lazy), shares
                 del values, lazy
-                if counts:
+                if is_counted:
                     self.progress.reach(passed)
-        if counts:
+        if is_counted:
             self.progress.reach(self.data.n)
 
 
 class _Queue(Reader):
+    """Holds batches until the code that pulls them takes them."""
+
     def __init__(self) -> None:
         self.batches: deque[FoldBatch] = deque()
 
@@ -265,7 +269,7 @@ class _Queue(Reader):
 def end_pass(readers: Iterable[Reader]) -> None:
     for reader in readers:
         if reader.request is not None:
-            call(reader, reader.end_pass)
+            attempt([reader], reader.end_pass)
 
 
 def _turn(reader: Reader) -> tuple[Stage, int]:

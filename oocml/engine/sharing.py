@@ -9,10 +9,11 @@ from functools import partial
 import numpy as np
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Step
+from oocml.engine.learner import Step, Threads
 from oocml.engine.threads import Job
 from oocml.loading.plan import Load
-from oocml.sources.batches import Batch, Rows, gather, is_pandas, is_sparse, nbytes, take
+from oocml.sources.batches import Batch, Rows, gather, is_pandas, is_sparse, take
+from oocml.sources.row_size import bytes_per_row
 
 
 class SharedOutput:
@@ -34,14 +35,16 @@ class SharedOutput:
             with suppress(Exception):  # the fold that has these rows will raise it again
                 pieces[number] = self._made(batch_at(cuts[number])).X
 
-        tasks = [partial(make, number) for number in range(len(cuts))]
-        yield tasks[:1]
+        calls = [partial(make, number) for number in range(len(cuts))]
+        yield calls[:1]
         first: Batch = pieces[0]
-        is_table = is_sparse(first) or is_pandas(first) or isinstance(first, np.ndarray)
-        if not is_table or nbytes(first) * len(order) / len(cuts[0]) > max_bytes:
+        can_gather = is_sparse(first) or is_pandas(first) or isinstance(first, np.ndarray)
+        if not can_gather or bytes_per_row(first) * len(order) > max_bytes:
             self.is_refused = True
             return
-        yield from [tasks[1:]] if self.step.is_thread_safe else ([task] for task in tasks[1:])
+        yield from (
+            [calls[1:]] if self.step.threads is Threads.ANY else ([call] for call in calls[1:])
+        )
         if all(type(each) is type(first) and _is_like(each, first) for each in pieces):
             self.places = np.argsort(load.rows[order])
             self.rows, self.edges = load.rows[order[self.places]], np.cumsum([0, *map(len, cuts)])
@@ -53,14 +56,14 @@ class SharedOutput:
         return self.step.apply(batch)
 
     def find(self, batch: FoldBatch) -> FoldBatch | None:
-        """None for a batch that has rows of another buffer."""
+        """The step's output for this batch, or None if some of its rows are of another buffer."""
         if not self.pieces:
             return None
         found = self.rows.searchsorted(batch.rows).clip(max=len(self.rows) - 1)
         if not np.array_equal(self.rows[found], batch.rows):
             return None
-        readers = [partial(take, piece) for piece in self.pieces]
-        return batch.with_features(gather(readers, self.edges, self.places[found]))
+        getters = [partial(take, piece) for piece in self.pieces]
+        return batch.with_features(gather(getters, self.edges, self.places[found]))
 
 
 def _is_like(X: Batch, other: Batch) -> bool:

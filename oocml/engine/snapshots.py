@@ -1,4 +1,4 @@
-"""Pickling learners without the things that the other side has already."""
+"""Pickling learners without the objects that a worker or a resumed run already has."""
 
 from __future__ import annotations
 

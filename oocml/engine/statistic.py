@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Consumer, Learner, Reader, Request
+from oocml.engine.learner import Consumer, Learner, Reader, Request, grouped
 
 
 class Statistic(Consumer, ABC):
@@ -18,7 +18,7 @@ class Statistic(Consumer, ABC):
     into one for each shard of the read plan, here or on a worker, and those in order into one.
     """
 
-    uses_scratch = False  # which does not outlast the process, so an interrupted pass starts again
+    uses_scratch = False  # if so, an interrupted pass starts again, since scratch is not saved
 
     @abstractmethod
     def add(self, batch: FoldBatch) -> None: ...
@@ -38,7 +38,7 @@ S = TypeVar("S", bound=Statistic)
 
 
 class Accumulator(Reader, Generic[S]):
-    """Gathers the statistic that `make` gives an empty one of."""
+    """The reader that gathers one statistic. `make` creates an empty statistic."""
 
     is_thread_safe = True  # several of its statistics can be filled at once
     next_shard = 0  # `statistic` and `seen` hold those before it, so a pass can resume from there
@@ -59,7 +59,7 @@ class Accumulator(Reader, Generic[S]):
         return key
 
     def blank(self) -> Accumulator[S]:
-        """One that asks for the same from the start, for a worker to fill from one shard."""
+        """An empty accumulator with the same request, which a worker fills from one shard."""
         blank = Accumulator(self.make, self.request)
         blank.tolerated = self.tolerated
         return blank
@@ -83,7 +83,7 @@ class Accumulator(Reader, Generic[S]):
             self.merge_shard(*opened)
 
     def merge_shard(self, shard: int, statistic: S, n_rows: int) -> None:
-        """The statistic is handed over."""
+        """Take in a shard's statistic. The caller must not use that object again."""
         if self.seen:
             self.statistic.merge(statistic)
         else:
@@ -103,11 +103,7 @@ class Accumulator(Reader, Generic[S]):
 
 def without_repeats(readers: Iterable[Reader]) -> dict[Reader, list[Reader]]:
     """The readers that a pass must serve, each with those that ask for the same statistic."""
-    alike: dict[Hashable, list[Reader]] = {}
-    for reader in readers:
-        alike.setdefault(reader.key if isinstance(reader, Accumulator) else reader, []).append(
-            reader
-        )
+    alike = grouped(readers, lambda each: each.key if isinstance(each, Accumulator) else each)
     return {max(group, key=lambda reader: reader.seen): group for group in alike.values()}
 
 

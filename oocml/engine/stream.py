@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, count
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from oocml.engine.batch import FoldBatch, LazyRows
 from oocml.engine.dataset import Dataset
-from oocml.engine.errors import call, record_failure, with_rows
-from oocml.engine.learner import Consumer, Reader, Step
+from oocml.engine.errors import attempt, record_failure, with_rows
+from oocml.engine.learner import Consumer, Reader, RowSize, Step, Threads, grouped
 from oocml.engine.memory import RUN, WorkingMemory
 from oocml.engine.outputs import OutputCache
 from oocml.engine.sharing import SharedOutput
@@ -27,7 +26,6 @@ from oocml.loading.plan import Load
 from oocml.sources.base import Mask
 from oocml.sources.batches import Batch, Deferred, Rows, leaves, take
 
-_T = TypeVar("_T")
 Consumers: TypeAlias = Mapping[Reader, Consumer]  # what takes a batch for each reader
 
 
@@ -46,7 +44,7 @@ class Buffer:
 
 
 class Stream:
-    """Serves readers that ask for the same rows from the same place on, a batch after another."""
+    """Serves, one batch after another, the readers that ask for the same rows in a pass."""
 
     def __init__(
         self, readers: Sequence[Reader], data: Dataset, memory: WorkingMemory, cache: OutputCache
@@ -119,7 +117,7 @@ class Stream:
         yield from filter(len, np.split(waiting, [len(waiting) // size * size]))
 
     def _batches(self, buffer: Buffer, share: range) -> Iterator[FoldBatch]:
-        are_lazy = buffer.is_array and all(step.is_lazy for step in self.steps)
+        are_lazy = buffer.is_array and all(step.row_size is RowSize.LAZY for step in self.steps)
         in_runs = (
             are_lazy or (self.steps and all(map(self.memory.holds_run, self.steps)))
         ) and all(
@@ -157,24 +155,25 @@ class Stream:
         for step, branch in node.branches.items():
             readers = [reader for reader in branch.all_readers() if reader.needs_rows]
             for piece in batch.split_evenly(self.memory.rows_for(step, batch)) if readers else ():
-                work = partial(branch.output, piece, spent)
-                if (made := _attempt(readers, work, piece, is_theirs=False)) is None:
+                try:
+                    output, seconds = branch.output(piece, spent)
+                except Exception as error:
+                    record_failure(readers, with_rows(error, piece))
                     break
-                output, seconds = made
                 if not (branch.is_measured or branch.is_skipped):
                     branch.is_measured = True
                     self.memory.note_output(step, output)
                 if len(output.rows):
                     yield from self._visit(branch, output, consumers, seconds)
-                del output, made
+                del output
 
     def _deliver(self, group: Consumers, batch: FoldBatch) -> None:
         readers, members = list(group), list(group.values())
         for piece in batch.split_evenly(self.memory.rows_for_group(group, batch)):
             if any(reader.needs_rows for reader in readers):
-                rests = _attempt(readers, partial(members[0].consume_group, members, piece), piece)
+                rests = attempt(readers, partial(members[0].consume_group, members, piece), piece)
                 for reader, rest in zip(readers, rests or (), strict=False):
-                    _attempt([reader], rest, piece)
+                    attempt([reader], rest, piece)
 
 
 class MergingStream(Stream):
@@ -186,8 +185,8 @@ class MergingStream(Stream):
         self, readers: Sequence[Reader], data: Dataset, memory: WorkingMemory, cache: OutputCache
     ) -> None:
         super().__init__(readers, data, memory, cache)
-        users: list[Any] = [*self.steps, *self.readers]
-        self.is_thread_safe = all(each.is_thread_safe for each in users)
+        steps_are_safe = all(step.threads is Threads.ANY for step in self.steps)
+        self.is_thread_safe = steps_are_safe and all(each.is_thread_safe for each in self.readers)
         self.numbers, self.n_merged, self.merging = count(), 0, threading.Lock()
         self.unmerged: dict[int, tuple[int, FoldBatch, Consumers]] = {}
 
@@ -197,7 +196,7 @@ class MergingStream(Stream):
         return jobs if self.is_thread_safe else [chain.from_iterable(chain(j, [()]) for j in jobs)]
 
     def last_job(self) -> Job:
-        yield [partial(call, each, each.end_shard) for each in self.readers if each.needs_rows]
+        yield [partial(attempt, [each], each.end_shard) for each in self.readers if each.needs_rows]
 
     def _summarize(self, number: int, buffer: Buffer, positions: Rows) -> Job:
         batch = self._take(buffer, positions)
@@ -217,14 +216,14 @@ class MergingStream(Stream):
         for reader in self.readers:
             if reader.needs_rows:
                 merge = partial(reader.merge_batch, shard, statistics[reader], len(batch.rows))
-                _attempt([reader], merge, batch)
+                attempt([reader], merge, batch)
 
 
 def shared_outputs(streams: Sequence[Stream]) -> dict[SharedOutput, Stream]:
-    """One for each stateless step that would get a row more than once, and a stream to fill it."""
+    """The outputs that several folds would make of the same rows, each with a stream to fill it."""
     users: dict[tuple[Step, ...], list[tuple[Stream, Node]]] = {}
     for stream in streams:
-        for node in stream.root.stateless_nodes():
+        for node in stream.root.sharable_nodes():
             users.setdefault(node.path, []).append((stream, node))
     outputs: dict[tuple[Step, ...], SharedOutput] = {}
     for path, pairs in users.items():
@@ -237,32 +236,11 @@ def shared_outputs(streams: Sequence[Stream]) -> dict[SharedOutput, Stream]:
 
 
 def _groups(readers: Sequence[Reader], consumers: Consumers) -> list[Consumers]:
-    """Formed afresh for each batch. A reader that has no equal is a group of one."""
-    alike: dict[Any, list[Reader]] = {}
-    for reader in readers:
-        if reader.needs_rows:
-            key = consumers[reader].group()
-            alike.setdefault(reader if key is None else (type(consumers[reader]), key), []).append(
-                reader
-            )
+    """The groups that take the next batch. A reader that fits no group is a group of one."""
+    active = (reader for reader in readers if reader.needs_rows)
+    alike = grouped(active, lambda reader: reader.group_key(consumers[reader]))
     groups: list[Consumers] = []
     for members in alike.values():
         n_groups = -(-len(members) // consumers[members[0]].largest_group)
         groups += [{r: consumers[r] for r in members[n::n_groups]} for n in range(n_groups)]
     return groups
-
-
-def _attempt(
-    readers: Sequence[Reader], work: Callable[[], _T], batch: FoldBatch, *, is_theirs: bool = True
-) -> _T | None:
-    """Do work for these readers, who share its failure, and its time if it `is_theirs`."""
-    began = time.perf_counter()
-    try:
-        return work()
-    except Exception as error:
-        record_failure(readers, with_rows(error, batch))
-        return None
-    finally:
-        seconds = (time.perf_counter() - began) / len(readers)
-        for reader in readers if is_theirs else ():
-            reader.seconds += seconds

@@ -15,13 +15,14 @@ from typing import Self, TypeAlias
 import sklearn
 from threadpoolctl import ThreadpoolController
 
-Task: TypeAlias = Callable[[], None]
-# A job yields tasks that may run at once and resumes when all are done. No tasks: it gives way.
-Job: TypeAlias = Iterator[Sequence[Task]]
+Call: TypeAlias = Callable[[], None]
+# A job yields calls that may run at once, and resumes when all are done. By yielding no calls, it
+# lets other jobs take a turn.
+Job: TypeAlias = Iterator[Sequence[Call]]
 
 
 def settle_torch() -> None:
-    """torch sets a thread's OpenMP limit on first use, which must come before ours."""
+    """Make torch set this thread's OpenMP limit now. On first use, it would overwrite ours."""
     if torch := sys.modules.get("torch"):
         torch.get_num_threads()
 
@@ -63,7 +64,7 @@ single_threaded_libraries = _LibraryLimit()
 
 @contextmanager
 def openmp_threads(libraries: ThreadpoolController, count: int) -> Iterator[None]:
-    """For the calling thread alone."""
+    """Let OpenMP use so many threads, in calls from this thread alone."""
     with single_threaded_libraries.changing(libraries):
         limit = libraries.select(user_api="openmp").limit(limits=count)
     try:
@@ -81,16 +82,15 @@ class ThreadPool:
         self._config = sklearn.get_config()
         self._pool = ThreadPoolExecutor(size, "oocml-fit", self._set_up_thread)
         self._changed = threading.Condition()
-        self._ready: deque[Task] = deque()
+        self._ready: deque[Call] = deque()
         self._unfinished = 0
         self._stopped = False
 
     def _set_up_thread(self) -> None:
         sklearn.set_config(**self._config)
         settle_torch()
-        self._libraries.select(user_api="openmp").limit(
-            limits=1
-        )  # OpenMP's limit is for each thread
+        # Each thread has an OpenMP limit of its own.
+        self._libraries.select(user_api="openmp").limit(limits=1)
 
     def limit(self, size: int) -> None:
         self.size = min(self.size, size)
@@ -110,9 +110,9 @@ class ThreadPool:
     def run(self, jobs: Sequence[Job]) -> None:
         if self.size == 1:
             for job in jobs:
-                for tasks in job:
-                    for task in tasks:
-                        task()
+                for calls in job:
+                    for call in calls:
+                        call()
             return
         self._unfinished = len(jobs)
         self._ready.extend(partial(self._advance, job) for job in jobs)
@@ -129,33 +129,33 @@ class ThreadPool:
                 self._changed.wait_for(lambda: self._ready or self._stopped or not self._unfinished)
                 if self._stopped or not self._unfinished or number >= self.size:
                     return
-                task = self._ready.popleft()
+                call = self._ready.popleft()
             try:
-                task()
+                call()
             except BaseException:
                 self._stop()
                 raise
 
     def _advance(self, job: Job) -> None:
-        tasks = next(job, None)
+        calls = next(job, None)
         # While there is a job for every thread, a batch stays in one core's cache.
-        while tasks and (len(tasks) == 1 or self._unfinished >= self.size):
-            for task in tasks:
+        while calls and (len(calls) == 1 or self._unfinished >= self.size):
+            for call in calls:
                 if not self._stopped:
-                    task()
-            tasks = next(job, None)
+                    call()
+            calls = next(job, None)
         with self._changed:
-            if tasks is None:
+            if calls is None:
                 self._unfinished -= 1
-            elif not tasks:
+            elif not calls:
                 self._ready.append(partial(self._advance, job))
             else:  # first in line, so that few batches are in hand at once
-                left = [len(tasks)]
-                self._ready.extendleft(partial(self._finish, task, left, job) for task in tasks)
+                left = [len(calls)]
+                self._ready.extendleft(partial(self._finish, call, left, job) for call in calls)
             self._changed.notify_all()
 
-    def _finish(self, task: Task, left: list[int], job: Job) -> None:
-        task()
+    def _finish(self, call: Call, left: list[int], job: Job) -> None:
+        call()
         with self._changed:
             left[0] -= 1
             if not left[0]:

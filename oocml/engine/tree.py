@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Reader, Stage, Step
+from oocml.engine.learner import Determinism, Reader, Sharing, Stage, Step
 from oocml.engine.memory import WorkingMemory
 from oocml.engine.outputs import OutputCache, Recording
 from oocml.engine.row_store import RowStore
@@ -24,7 +24,7 @@ class Node:
     store: RowStore | None = None  # its output, from an earlier pass
     recording: Recording | None = None
     shared: SharedOutput | None = None  # its output for the buffer at hand
-    is_skipped: bool = False  # all that comes after it is stored
+    is_skipped: bool = False  # its step need not run, since all later output is in the cache
     is_measured: bool = False
 
     @classmethod
@@ -42,23 +42,22 @@ class Node:
         for branch in self.branches.values():
             yield from branch.all_readers()
 
-    def stateless_nodes(self) -> Iterator[Node]:
-        """Those whose output must be made, and that only stateless steps lead to."""
+    def sharable_nodes(self) -> Iterator[Node]:
+        """The nodes whose output is the same in all folds, and is not in the cache."""
         for step, branch in self.branches.items():
-            if step.is_stateless and not (branch.store or branch.is_skipped):
+            if step.sharing is Sharing.OUTPUT and not (branch.store or branch.is_skipped):
                 yield branch
-                yield from branch.stateless_nodes()
+                yield from branch.sharable_nodes()
 
     def use_cache(self, cache: OutputCache, memory: WorkingMemory, *, is_merged: bool) -> None:
         for branch in self.branches.values():
             branch.use_cache(cache, memory, is_merged=is_merged)
         request = next(self.all_readers()).asked
-        # Every pass of statistics over the same rows cuts the same batches.
-        is_same_cut = is_merged and request.stage is Stage.STATISTICS
+        cacheable = {Determinism.PER_ROW}
+        if is_merged and request.stage is Stage.STATISTICS:  # such passes all cut the same batches
+            cacheable.add(Determinism.PER_BATCH)
         key = request.rows, self.path
-        if self.path and all(
-            step.is_repeatable or (step.is_deterministic and is_same_cut) for step in self.path
-        ):
+        if self.path and all(step.determinism in cacheable for step in self.path):
             self.store = cache.find(key)
             if any(reader.asked.comes_again for reader in self.readers):
                 self.recording = cache.record(key, is_shuffled=request.stage is Stage.TRAINING)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
-from oocml.scoring.replay import Replay
-from oocml.scoring.scorers import OwnScore, last_step, make_replay, resolve, takes
+from oocml.scoring.metric import BoundMetric
+from oocml.scoring.scorers import OwnScore, bind_metric, last_step, resolve, takes
 from oocml.sklearn_private import ScorerParts
 from oocml.warning_filters import caught_warnings
 
@@ -33,23 +33,23 @@ def check_scorer(
     if isinstance(resolved, ScorerParts):
         if not n_outputs:
             raise ValueError(f'The scorer {title} needs y. Pass y, or open the data with y="...".')
-        _check_metric(title, make_replay(resolved, estimator, classes), estimator, n_outputs)
+        _check_metric(title, bind_metric(resolved, estimator, classes), estimator, n_outputs)
 
 
-def _check_metric(title: str, replay: Replay, estimator: Any, n_outputs: int) -> None:
-    classes = replay.classes
+def _check_metric(title: str, metric: BoundMetric, estimator: Any, n_outputs: int) -> None:
+    classes = metric.classes
     if is_regressor(estimator):
         y = np.array([1.5, 2.5, 3.5]).repeat(n_outputs).reshape(3, -1).squeeze()
-        outcome = _try(replay, y, 0.75 * y + 0.5)
+        outcome = _try(metric, y, 0.75 * y + 0.5)
     elif not is_classifier(estimator) or not isinstance(classes, np.ndarray):
         return
     elif n_outputs == 1:
-        outcome = _on_classes(replay, np.arange(len(classes)))
+        outcome = _on_classes(metric, np.arange(len(classes)))
     else:
         y = np.tile(np.eye(n_outputs, dtype=int), (2, 1))
-        outcome = _try(replay, y, y)
+        outcome = _try(metric, y, y)
     # The user's own metric may fairly object to made-up values.
-    if isinstance(outcome, ValueError) and replay.name is not None and n_outputs == 1:
+    if isinstance(outcome, ValueError) and metric.name is not None and n_outputs == 1:
         raise ValueError(
             f"The scorer {title} does not fit this model and target: {outcome} Choose another, "
             'such as "f1_macro" or "roc_auc_ovr" for many classes, or "r2" for a regressor.'
@@ -61,27 +61,27 @@ def _check_metric(title: str, replay: Replay, estimator: Any, n_outputs: int) ->
         )
 
 
-def without_classes(replay: Replay, absent: Sequence[Any]) -> Exception | float | None:
+def without_classes(metric: BoundMetric, absent: Sequence[Any]) -> Exception | float | None:
     """The error or the NaN that a metric gives for lack of some classes; None if it does not."""
-    if replay.name is None:
+    if metric.name is None:
         return None
-    outcome = _on_classes(replay, np.flatnonzero(~np.isin(replay.classes, absent)))
+    outcome = _on_classes(metric, np.flatnonzero(~np.isin(metric.classes, absent)))
     return outcome if isinstance(outcome, Exception) or outcome != outcome else None
 
 
-def _on_classes(replay: Replay, present: Any) -> Any:
-    k, codes = len(replay.classes), np.tile(present, 2)
-    if k > _MOST_CLASSES * (4 if replay.method == "predict" else 1):
+def _on_classes(metric: BoundMetric, present: Any) -> Any:
+    k, codes = len(metric.classes), np.tile(present, 2)
+    if k > _MOST_CLASSES * (4 if metric.method == "predict" else 1):
         return None
-    y = replay.classes[codes]
-    response = y if replay.method == "predict" else (np.eye(k) / 2 + 0.5 / k)[codes]
-    is_margin = replay.method == "decision_function" and k == 2
-    return _try(replay, y, response[:, 1] if is_margin else response)
+    y = metric.classes[codes]
+    response = y if metric.method == "predict" else (np.eye(k) / 2 + 0.5 / k)[codes]
+    is_margin = metric.method == "decision_function" and k == 2
+    return _try(metric, y, response[:, 1] if is_margin else response)
 
 
-def _try(replay: Replay, y: Any, response: Any) -> Any:
+def _try(metric: BoundMetric, y: Any, response: Any) -> Any:
     try:
         with caught_warnings():
-            return replay.unsigned(y, response)
+            return metric.unsigned(y, response)
     except Exception as error:
         return error

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from oocml.scoring import tallies
-from oocml.scoring.replay import Replay
+from oocml.scoring.metric import BoundMetric
 from oocml.scoring.scorers import RowMean, all_outputs_right
 from oocml.splitting.rowsets import RowSet
 
@@ -53,38 +53,38 @@ _SKILLS = {"d2_brier_score", "d2_log_loss_score"}
 
 
 def choose_tally(
-    replay: Replay, n_outputs: int, rows: RowSet, scratch: Any
+    metric: BoundMetric, n_outputs: int, rows: RowSet, scratch: Any
 ) -> tuple[str | None, Callable[[], tallies.Tally]]:
-    """A key that is equal where metrics can share a tally, or else None, and how to make it."""
-    name, method = replay.name, replay.method
-    if isinstance(replay.parts.metric, RowMean):
-        return None, partial(tallies.Mean, replay)
-    predicts_labels = method == "predict" and replay.tags.estimator_type != "regressor"
+    """A key and a maker for the metric's tally. Equal keys share a tally, and None shares none."""
+    name, method = metric.name, metric.method
+    if isinstance(metric.scorer.metric, RowMean):
+        return None, partial(tallies.Mean, metric)
+    predicts_labels = method == "predict" and metric.tags.estimator_type != "regressor"
     if predicts_labels and n_outputs == 1 and name in _FROM_PAIRS:
         return "pairs", partial(tallies.Pairs)
-    is_multilabel = predicts_labels and _has_binary_outputs(replay.classes)
-    if is_multilabel and name in _BY_LABEL and replay.option("average", None) != "samples":
+    is_multilabel = predicts_labels and _has_binary_outputs(metric.classes)
+    if is_multilabel and name in _BY_LABEL and metric.option("average", None) != "samples":
         return "labels", partial(tallies.LabelCounts)
-    if is_multilabel and name in _BY_ROW | _BY_LABEL and not _skips_rows(replay):
-        return None, partial(tallies.Mean, replay)
+    if is_multilabel and name in _BY_ROW | _BY_LABEL and not _skips_rows(metric):
+        return None, partial(tallies.Mean, metric)
     if method == "predict":
-        if name == "mean_absolute_error" and not replay.parts.options:
-            return None, partial(tallies.AbsoluteError, replay)
-        if name in _MEAN_ERRORS or replay.parts.metric is all_outputs_right:
-            return None, partial(tallies.Mean, replay)
+        if name == "mean_absolute_error" and not metric.scorer.options:
+            return None, partial(tallies.AbsoluteError, metric)
+        if name in _MEAN_ERRORS or metric.scorer.metric is all_outputs_right:
+            return None, partial(tallies.Mean, metric)
         if name == "root_mean_squared_log_error":
-            return None, partial(tallies.RootMean, replay)
+            return None, partial(tallies.RootMean, metric)
         if name in _FROM_MOMENTS:
             return "spread", partial(tallies.Spread)
         if name == "max_error":
-            return None, partial(tallies.Largest, replay)
-    elif n_outputs == 1 and replay.classes is not None and name in _MEANS_OVER_CLASSES | _SKILLS:
-        labelled = _with_every_class(replay)
-        if name == "log_loss" and method == "predict_proba" and not replay.parts.options:
-            return "log loss", partial(tallies.LogLoss, replay.altered(labels=replay.classes))
+            return None, partial(tallies.Largest, metric)
+    elif n_outputs == 1 and metric.classes is not None and name in _MEANS_OVER_CLASSES | _SKILLS:
+        labelled = _with_every_class(metric)
+        if name == "log_loss" and method == "predict_proba" and not metric.scorer.options:
+            return "log loss", partial(tallies.LogLoss, metric.altered(labels=metric.classes))
         if labelled is not None:
             return None, partial(tallies.Skill if name in _SKILLS else tallies.Mean, labelled)
-    is_binary = n_outputs == 1 and replay.classes is not None and len(replay.classes) == 2
+    is_binary = n_outputs == 1 and metric.classes is not None and len(metric.classes) == 2
     return method, partial(tallies.Ranking if is_binary else tallies.Whole, rows, scratch)
 
 
@@ -92,19 +92,19 @@ def _has_binary_outputs(classes: Any) -> bool:
     return not isinstance(classes, list) or all(set(each) <= {0, 1} for each in classes)
 
 
-def _skips_rows(replay: Replay) -> bool:
+def _skips_rows(metric: BoundMetric) -> bool:
     """Whether rows without a defined value are left out, so that batches lose their weights."""
-    fallback = replay.option("zero_division", 0)
+    fallback = metric.option("zero_division", 0)
     return isinstance(fallback, float) and bool(np.isnan(fallback))
 
 
-def _with_every_class(replay: Replay) -> Replay | None:
-    """The metric, told of the classes that a batch may lack; None if telling is not enough."""
-    binary = len(replay.classes) == 2
-    if binary and replay.name in ("top_k_accuracy_score", "hinge_loss"):
+def _with_every_class(metric: BoundMetric) -> BoundMetric | None:
+    """The metric with all classes as an option, since a batch may lack some; None if it cannot."""
+    binary = len(metric.classes) == 2
+    if binary and metric.name in ("top_k_accuracy_score", "hinge_loss"):
         return None  # these choose a threshold or a sign from the rows at hand
-    if binary and "brier" in str(replay.name) and replay.option("pos_label", None) is None:
-        return replay.altered(pos_label=replay.classes[-1])
+    if binary and "brier" in str(metric.name) and metric.option("pos_label", None) is None:
+        return metric.altered(pos_label=metric.classes[-1])
     return (
-        replay.altered(labels=replay.classes) if replay.option("labels", None) is None else replay
+        metric.altered(labels=metric.classes) if metric.option("labels", None) is None else metric
     )

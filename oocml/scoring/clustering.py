@@ -10,7 +10,7 @@ from scipy import sparse, stats
 from sklearn.metrics import mutual_info_score
 from sklearn.metrics.cluster import expected_mutual_information
 
-from oocml.scoring.replay import Replay
+from oocml.scoring.metric import BoundMetric
 
 _AVERAGES: dict[str, Any] = {
     "min": min,
@@ -22,23 +22,23 @@ _EPSILON = float(np.finfo(np.float64).eps)
 
 
 def score_contingency(
-    replay: Replay, true: NDArray[Any], predicted: NDArray[Any], counts: NDArray[np.int64]
+    metric: BoundMetric, true: NDArray[Any], predicted: NDArray[Any], counts: NDArray[np.int64]
 ) -> float:
     """The score of labels in which each distinct pair comes `counts` times."""
     places = tuple(np.unique(labels, return_inverse=True)[1] for labels in (true, predicted))
     table = sparse.csr_matrix((counts, places))
-    if replay.name in ("rand_score", "adjusted_rand_score", "fowlkes_mallows_score"):
-        return _from_pairs_of_rows(replay.name, table)
+    if metric.name in ("rand_score", "adjusted_rand_score", "fowlkes_mallows_score"):
+        return _from_pairs_of_rows(metric.name, table)
     if 1 in table.shape:  # scikit-learn has a convention for each; sizes play no part in it
-        return replay.unsigned(true, predicted)
+        return metric.unsigned(true, predicted)
     shared = mutual_info_score(None, None, contingency=table)
     entropies = [stats.entropy(np.ravel(table.sum(axis=axis))) for axis in (1, 0)]
     homogeneity, completeness = (shared / entropy for entropy in entropies)
-    scale = _AVERAGES[replay.option("average_method", "arithmetic")](entropies)
-    if replay.name == "adjusted_mutual_info_score":
+    scale = _AVERAGES[metric.option("average_method", "arithmetic")](entropies)
+    if metric.name == "adjusted_mutual_info_score":
         chance = expected_mutual_information(table, int(counts.sum()))
         return _not_zero(shared - chance) / _not_zero(scale - chance)
-    beta = replay.option("beta", 1.0)
+    beta = metric.option("beta", 1.0)
     scores = {
         "mutual_info_score": shared,
         "normalized_mutual_info_score": shared / scale,
@@ -46,7 +46,7 @@ def score_contingency(
         "completeness_score": completeness,
         "v_measure_score": (1 + beta) * shared / (beta * entropies[1] + entropies[0]),
     }
-    return float(scores[str(replay.name)])
+    return float(scores[str(metric.name)])
 
 
 def _not_zero(value: float) -> float:

@@ -39,7 +39,7 @@ class Fitted(Shared):
         return {method: self.respond(method, X) for method in methods}
 
     def working_bytes(self, methods: Collection[str], few_rows: Batch) -> float:
-        """For each row. Even a single label may come from a number for each class or unit."""
+        """The memory to predict one row. Even a label may need a number for each class or unit."""
         measured = nbytes(self.responses(methods, few_rows)) / n_rows(few_rows)
         layers = getattr(self.model, "intercepts_", ())
         widths = [len(getattr(self.model, name, ())) for name in ("classes_", "cluster_centers_")]
@@ -50,7 +50,7 @@ class Fitted(Shared):
 
 @dataclass(frozen=True)
 class Responding(Fitted):
-    """Its one response is a function of the model and X."""
+    """A fitted estimator that responds by a given function, whichever method is asked for."""
 
     function: Callable[[Any, Batch], Any] = field(kw_only=True)
 

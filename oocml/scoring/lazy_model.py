@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from oocml.scoring.scorers import OwnScore, SummedScore, Wrapper, needs_all_rows, resolve
 from oocml.sizes import format_bytes
-from oocml.sources.batches import nbytes
+from oocml.sources.row_size import bytes_per_row
 from oocml.views.view import ObsView
 
 RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function", "score_samples")
@@ -18,7 +18,7 @@ _MEASURED_ROWS = 64
 
 
 def _transform(estimator: Any, batch: Any) -> Any:
-    """A map probes no function of oocml's. It might mistake a solver's tolerance for a fault."""
+    """Hide `transform` from a map's probe, which might mistake a solver's tolerance for a fault."""
     return estimator.transform(batch)
 
 
@@ -84,8 +84,7 @@ class LazyModel:
         return type(estimator).score(self, X, y, **params)
 
     def _loaded(self, X: ObsView) -> Any:
-        few = X[:_MEASURED_ROWS]
-        if (needed := nbytes(few.load()) / len(few) * len(X)) > self._memory:
+        if (needed := bytes_per_row(X[:_MEASURED_ROWS].load()) * len(X)) > self._memory:
             raise ValueError(
                 f"{type(self._estimator).__name__}.score needs all its rows at once, and they take "
                 f"{format_bytes(needed)}. Pass scoring, as a name or a callable, or raise memory."

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.responses import ResponseReader, Responses
+from oocml.scoring.tallies import is_per_output
 from oocml.sources.batches import Batch, Rows, to_numpy
 from oocml.splitting.rowsets import RowSet
 from oocml.views.view import ObsView
@@ -71,7 +72,7 @@ class _Column:
 
 
 class Predictions:
-    """With a `folder`, nothing of the size of the data is held in memory."""
+    """A prediction for each of `n` rows. With a `folder`, they are kept there and not in memory."""
 
     def __init__(self, n: int, folder: Path | None = None) -> None:
         self.n, self.folder = n, folder
@@ -81,7 +82,7 @@ class Predictions:
         self.lock = threading.Lock()
 
     def write(self, rows: Rows, response: Any, fold: int | None) -> None:
-        per_output = isinstance(response, list) and getattr(response[0], "ndim", 0) == 2
+        per_output = is_per_output(response)
         named = (
             {f"{NAME}_{n}": r for n, r in enumerate(response)} if per_output else {NAME: response}
         )
@@ -131,5 +132,5 @@ class Predicting(ResponseReader):
         self.merge_shard(shard, statistic, n_rows)
 
     def merge_shard(self, shard: int, statistic: Responses, n_rows: int) -> None:
-        for part in statistic:
-            self.into.write(part["rows"], part[self.method], self.fold)
+        for batch in statistic:
+            self.into.write(batch["rows"], batch[self.method], self.fold)

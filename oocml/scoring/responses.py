@@ -33,8 +33,8 @@ class Responses(Statistic):
         return self.fitted.working_bytes(self.methods, few_rows.X)
 
     def add(self, batch: FoldBatch) -> None:
-        part = {"rows": batch.rows, "y": batch.y, **self.fitted.responses(self.methods, batch.X)}
-        self.added.append(part | ({"weights": batch.floats(self.weights)} if self.weights else {}))
+        found = {"rows": batch.rows, "y": batch.y, **self.fitted.responses(self.methods, batch.X)}
+        self.added.append(found | ({"weights": batch.floats(self.weights)} if self.weights else {}))
 
     def merge(self, other: Self) -> None:
         self.merged.join(other.merged)
@@ -56,7 +56,7 @@ class ResponseReader(Accumulator[Responses]):
 
 
 class KeptResponses(ResponseReader):
-    """Leaves `kept`, with the dicts of its `Responses`."""
+    """After its pass, `kept` holds a dict of responses for each batch."""
 
     kept: Spill
 

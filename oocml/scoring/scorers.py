@@ -26,7 +26,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from oocml.scoring.replay import Replay
+from oocml.scoring.metric import BoundMetric
 from oocml.sklearn_private import ScorerParts, scorer_parts
 
 _ACCURACY = [
@@ -82,7 +82,7 @@ class Wrapper:
 
     @property
     def _inner(self) -> Any:
-        """That estimator: fitted, if this one is."""
+        """The wrapped estimator, which is fitted if this one is."""
         raise NotImplementedError
 
     @property
@@ -200,16 +200,16 @@ def first_method(estimator: Any, methods: Sequence[str]) -> str:
     )
 
 
-def make_replay(parts: ScorerParts, estimator: Any, classes: Any) -> Replay:
-    method = next((name for name in parts.methods if responds(estimator, name)), None)
+def bind_metric(scorer: ScorerParts, estimator: Any, classes: Any) -> BoundMetric:
+    method = next((name for name in scorer.methods if responds(estimator, name)), None)
     if method is None:
         model = last_step(estimator)
         hint = ' (for SGD, loss="log_loss")' if hasattr(model, "loss") else ""
         raise ValueError(
-            f"The scorer needs {' or '.join(parts.methods)}, which this {type(model).__name__} "
+            f"The scorer needs {' or '.join(scorer.methods)}, which this {type(model).__name__} "
             f"lacks. Choose another scorer, or a model that has it{hint}."
         )
-    return Replay(parts, method, get_tags(estimator), classes)
+    return BoundMetric(scorer, method, get_tags(estimator), classes)
 
 
 def takes(function: Any, name: str) -> bool:

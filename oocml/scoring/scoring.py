@@ -14,15 +14,15 @@ import numpy as np
 from oocml.engine.batch import FoldBatch
 from oocml.engine.dataset import Dataset
 from oocml.engine.errors import is_fatal, with_rows
-from oocml.engine.learner import Request, Shared, Stage
+from oocml.engine.learner import Request, Shared, Stage, TargetStep
 from oocml.engine.pulling import Passes, Puller
 from oocml.engine.statistic import Accumulator, Statistic
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.fitted import Fitted, Responding
 from oocml.scoring.lazy_model import LazyModel
+from oocml.scoring.metric import BoundMetric
 from oocml.scoring.predictions import Predicting, Predictions
-from oocml.scoring.replay import Replay
-from oocml.scoring.scorers import SummedScore, make_replay, name_scorers, resolve
+from oocml.scoring.scorers import SummedScore, bind_metric, name_scorers, resolve
 from oocml.scoring.tallies import Spread, Tally
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import load
@@ -81,12 +81,12 @@ class Tallies(Statistic):
 
 
 class Scoring(Accumulator[Tallies], Puller):
-    """Leaves `scores`: for each name a number, or the error that its scorer raised."""
+    """When it is done, `scores` holds a number for each scorer, or the error that it raised."""
 
     def __init__(self, fitted: Fitted, rows: RowSet, scorers: Scorers) -> None:
         self.fitted, self.rows, self.is_thread_safe = fitted, rows, not fitted.writes_to_input
         self.scores: dict[str, Any] = dict.fromkeys(scorers.by_name)
-        self.replays: dict[str, tuple[Hashable, Replay]] = {}
+        self.metrics: dict[str, tuple[Hashable, BoundMetric]] = {}
         self.summed: list[str] = []
         self.called: dict[str, Callable[..., Any]] = {}
         kinds: dict[Hashable, tuple[str, Any]] = {}
@@ -99,14 +99,14 @@ class Scoring(Accumulator[Tallies], Puller):
                 self.called[name] = form
             else:
                 try:
-                    replay = make_replay(form, fitted.estimator, classes)
+                    metric = bind_metric(form, fitted.estimator, classes)
                 except ValueError as error:
                     self.scores[name] = error
                     continue
-                shared, make = choose_tally(replay, scorers.n_outputs, rows, scorers.scratch)
+                shared, make = choose_tally(metric, scorers.n_outputs, rows, scorers.scratch)
                 # Keys must compare by value, since tallies come back from workers as copies.
                 key = shared or ("scorer", name)
-                kinds[key], self.replays[name] = (replay.method, make), (key, replay)
+                kinds[key], self.metrics[name] = (metric.method, make), (key, metric)
         stage = Stage.SCORING if kinds or self.summed else Stage.PULL
         request = Request(stage, rows, fitted.steps, scorers.fields)
         super().__init__(partial(Tallies, fitted, kinds, bool(self.summed)), request)
@@ -117,9 +117,9 @@ class Scoring(Accumulator[Tallies], Puller):
 
     def end_pass(self) -> None:
         tallies, self.statistic = self.statistic, self.make()
-        for name, (key, replay) in self.replays.items():
-            score = partial(tallies.by_key[key].score, replay)
-            self.scores[name] = tallies.errors.get(key) or _attempt(name, score, replay.parts.sign)
+        for name, (key, metric) in self.metrics.items():
+            score = partial(tallies.by_key[key].score, metric)
+            self.scores[name] = tallies.errors.get(key) or _attempt(name, score, metric.scorer.sign)
         self.scores.update(dict.fromkeys(self.summed, tallies.total))
         self.ask(Request(Stage.PULL, self.rows) if self.called else None)
 
@@ -129,8 +129,9 @@ class Scoring(Accumulator[Tallies], Puller):
         for step in self.fitted.before:
             X = X.map(step)
         y, weights = (_in_memory(data, name) for name in ("y", "sample_weight"))
-        for step in self.fitted.steps:  # within a meta-estimator
-            y = step.convert_y(y)
+        for step in self.fitted.steps:
+            if isinstance(step, TargetStep):  # within a meta-estimator
+                y = step.convert_y(y)
         arguments = (X,) if y is None else (X, y)
         extra = {} if weights is None else {"sample_weight": weights}
 

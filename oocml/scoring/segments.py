@@ -12,8 +12,8 @@ import pandas as pd
 from oocml.engine.batch import FoldBatch
 from oocml.engine.spill import Spill
 from oocml.scoring.choosing import choose_tally
-from oocml.scoring.replay import Replay
-from oocml.scoring.scorers import make_replay, resolve
+from oocml.scoring.metric import BoundMetric
+from oocml.scoring.scorers import bind_metric, resolve
 from oocml.scoring.scoring import Scorers
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import Source
@@ -34,36 +34,36 @@ class Segments:
         self.index = pd.Index(labels.values, name=name)
 
     def score(
-        self, folds: Sequence[Spill], replays: Mapping[str, Replay], scorers: Scorers
+        self, folds: Sequence[Spill], metrics: Mapping[str, BoundMetric], scorers: Scorers
     ) -> pd.DataFrame:
         rows: dict[int, dict[str, float]] = {}
         for codes in self._groups(max(_LEAST_HELD_ROWS, len(self.codes) // len(folds))):
-            for code, part in self._gather(folds, codes):
-                scores = {f"test_{k}": _score(each, part, scorers) for k, each in replays.items()}
-                rows[code] = {"n": len(part["rows"]), **scores}
+            for code, piece in self._gather(folds, codes):
+                scores = {f"test_{k}": _score(each, piece, scorers) for k, each in metrics.items()}
+                rows[code] = {"n": len(piece["rows"]), **scores}
         table = pd.DataFrame(list(rows.values()), self.index[list(rows)])
         with suppress(TypeError):  # values of several types have no order
             table = table.sort_index()
         return table
 
     def _groups(self, most_rows: int) -> list[Rows]:
-        """Segments that are held together, with about as many rows as a fold tests."""
+        """Sets of segments that are loaded together. Each has about `most_rows` rows."""
         starts = self.counts.cumsum() - self.counts
         return np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // most_rows)) + 1)
 
     def _gather(self, folds: Sequence[Spill], codes: Rows) -> Iterator[tuple[int, Batch]]:
-        parts = []
-        for part in (part for fold in folds for part in fold):
-            own = self.codes[part["rows"]]
-            parts.append(take(part, np.flatnonzero((own >= codes[0]) & (own <= codes[-1]))))
-        held = concat(parts)
+        pieces = []
+        for piece in (piece for fold in folds for piece in fold):
+            own = self.codes[piece["rows"]]
+            pieces.append(take(piece, np.flatnonzero((own >= codes[0]) & (own <= codes[-1]))))
+        held = concat(pieces)
         for code, places in (
             pd.Series(held["rows"]).groupby(self.codes[held["rows"]]).indices.items()
         ):
             yield int(code), take(held, places)
 
 
-def replays_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict[str, Replay]:
+def metrics_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict[str, BoundMetric]:
     forms = {name: resolve(scorer, estimator) for name, scorer in scorers.by_name.items()}
     for name, form in forms.items():
         if not isinstance(form, ScorerParts) or (
@@ -73,15 +73,15 @@ def replays_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict
                 f"Segments are scored from one array of predictions, which the scorer {name!r} "
                 "does not take. Use a name or make_scorer for scoring, or leave by out."
             )
-    return {name: make_replay(form, estimator, classes) for name, form in forms.items()}
+    return {name: bind_metric(form, estimator, classes) for name, form in forms.items()}
 
 
-def _score(replay: Replay, part: Batch, scorers: Scorers) -> float:
+def _score(metric: BoundMetric, piece: Batch, scorers: Scorers) -> float:
     """NaN where the metric is not defined, as ROC AUC is not for one class."""
-    n = len(part["rows"])
-    tally = choose_tally(replay, scorers.n_outputs, Span(n), scorers.scratch)[1]()
-    weights = {"sample_weight": part["weights"]} if "weights" in part else {}
+    n = len(piece["rows"])
+    tally = choose_tally(metric, scorers.n_outputs, Span(n), scorers.scratch)[1]()
+    weights = {"sample_weight": piece["weights"]} if "weights" in piece else {}
     with suppress(ValueError), caught_warnings():
-        tally.add(FoldBatch(np.arange(n), part[replay.method], part["y"], weights))
-        return replay.parts.sign * float(tally.score(replay))
+        tally.add(FoldBatch(np.arange(n), piece[metric.method], piece["y"], weights))
+        return metric.scorer.sign * float(tally.score(metric))
     return np.nan

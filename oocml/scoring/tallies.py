@@ -17,16 +17,15 @@ from oocml.engine.batch import FoldBatch
 from oocml.engine.spill import Spill
 from oocml.engine.statistic import Statistic
 from oocml.scoring.clustering import score_contingency
-from oocml.scoring.replay import Replay
-from oocml.sources.batches import concat as concat_rows
-from oocml.sources.batches import is_increasing, is_pandas, take, to_numpy
+from oocml.scoring.metric import BoundMetric
+from oocml.sources.batches import concat, is_increasing, is_pandas, take, to_numpy
 from oocml.splitting.rowsets import RowSet
 from oocml.statistics.moments import Moments
 
 _RATIOS = ("positive_likelihood_ratio", "negative_likelihood_ratio")
 
 
-def _labelled(batch: FoldBatch) -> NDArray[Any]:
+def _y_of(batch: FoldBatch) -> NDArray[Any]:
     assert batch.y is not None
     return batch.y
 
@@ -60,7 +59,7 @@ class Tally(Statistic):
     """A statistic of batches whose X is a model's response."""
 
     @abstractmethod
-    def score(self, replay: Replay) -> float:
+    def score(self, metric: BoundMetric) -> float:
         """The metric on all rows added, without the scorer's sign."""
 
 
@@ -71,7 +70,7 @@ class Pairs(Tally):
         self.weights: dict[tuple[Any, Any], float] = {}
 
     def add(self, batch: FoldBatch) -> None:
-        true, predicted = _labelled(batch).reshape(-1), to_numpy(batch.X).reshape(-1)
+        true, predicted = _y_of(batch).reshape(-1), to_numpy(batch.X).reshape(-1)
         weights = batch.weights
         binary = weights is None and _is_binary(true) and _is_binary(predicted)
         pairs = _binary_pairs(true, predicted) if binary else _pairs(true, predicted, weights)
@@ -84,17 +83,17 @@ class Pairs(Tally):
         for key, total in pairs:
             self.weights[key] = self.weights.get(key, 0) + total
 
-    def score(self, replay: Replay) -> float:
+    def score(self, metric: BoundMetric) -> float:
         true, predicted = (np.array(labels) for labels in zip(*self.weights, strict=True))
         weights = np.array(list(self.weights.values()))
-        if replay.parts.metric.__module__.startswith("sklearn.metrics.cluster"):
-            return score_contingency(replay, true, predicted, weights)
-        if replay.name in _RATIOS:  # the named scorers wrap this, and drop its weights
+        if metric.scorer.metric.__module__.startswith("sklearn.metrics.cluster"):
+            return score_contingency(metric, true, predicted, weights)
+        if metric.name in _RATIOS:  # the named scorers wrap this, and drop its weights
             ratios = metrics.class_likelihood_ratios(
                 true, predicted, sample_weight=weights, replace_undefined_by=1.0
             )
-            return float(ratios[_RATIOS.index(replay.name)])
-        return replay.unsigned(true, predicted, weights)
+            return float(ratios[_RATIOS.index(metric.name)])
+        return metric.unsigned(true, predicted, weights)
 
 
 class LabelCounts(Tally):
@@ -104,7 +103,7 @@ class LabelCounts(Tally):
         self.counts: Any = 0
 
     def add(self, batch: FoldBatch) -> None:
-        true, predicted = _labelled(batch) != 0, to_numpy(batch.X) != 0
+        true, predicted = _y_of(batch) != 0, to_numpy(batch.X) != 0
         weights = batch.weights
         weights = np.ones(len(true)) if weights is None else weights
         cells = np.stack([true & predicted, true & ~predicted, ~true & predicted])
@@ -113,46 +112,46 @@ class LabelCounts(Tally):
     def merge(self, other: Self) -> None:
         self.counts = self.counts + other.counts
 
-    def score(self, replay: Replay) -> float:
+    def score(self, metric: BoundMetric) -> float:
         each = sparse.eye_array(self.counts.shape[1], dtype=np.int8)
         true, predicted = (
             sparse.kron(np.array(cells)[:, None], each, format="csr")
             for cells in ([1, 1, 0], [1, 0, 1])
         )
-        return replay.unsigned(true, predicted, self.counts.reshape(-1))
+        return metric.unsigned(true, predicted, self.counts.reshape(-1))
 
 
 class Mean(Tally):
     """A metric that is a weighted mean over rows, or with `normalize=False` their sum."""
 
-    def __init__(self, replay: Replay) -> None:
-        self.replay = replay
+    def __init__(self, metric: BoundMetric) -> None:
+        self.metric = metric
         self.total, self.weight = 0.0, 0.0
 
     def of_batch(self, y: NDArray[Any], response: Any, weights: Any) -> Any:
-        return self.replay.unsigned(y, response, weights)
+        return self.metric.unsigned(y, response, weights)
 
     def add(self, batch: FoldBatch) -> None:
         weights = batch.weights
         weight = len(batch.rows) if weights is None else float(weights.sum())
         if weights is None or weights.any():
-            value = np.float64(self.of_batch(_labelled(batch), batch.X, weights))
-            self.total += value * (weight if self.replay.option("normalize", True) else 1)
+            value = np.float64(self.of_batch(_y_of(batch), batch.X, weights))
+            self.total += value * (weight if self.metric.option("normalize", True) else 1)
             self.weight += weight
 
     def merge(self, other: Self) -> None:
         self.total, self.weight = self.total + other.total, self.weight + other.weight
 
-    def score(self, replay: Replay) -> float:
+    def score(self, metric: BoundMetric) -> float:
         _check_weight(self.weight)
-        return self.total / (self.weight if self.replay.option("normalize", True) else 1)
+        return self.total / (self.weight if self.metric.option("normalize", True) else 1)
 
 
 class LogLoss(Mean):
-    """The commonest of these, without the checks that cost ten times its arithmetic."""
+    """The log loss, without scikit-learn's checks, which cost ten times its arithmetic."""
 
     def of_batch(self, y: NDArray[Any], response: Any, weights: Any) -> Any:
-        classes = self.replay.classes
+        classes = self.metric.classes
         if len(classes) == 2:
             codes = (y.reshape(-1) == classes[1]).astype(np.int64)
         else:
@@ -175,7 +174,7 @@ class LogLoss(Mean):
 
 
 class AbsoluteError(Mean):
-    """Likewise."""
+    """The mean absolute error, without scikit-learn's checks, which cost more than the sum."""
 
     def of_batch(self, y: NDArray[Any], response: Any, weights: Any) -> Any:
         if type(response) is np.ndarray and response.shape == y.shape and y.dtype.kind in "iuf":
@@ -188,29 +187,29 @@ class AbsoluteError(Mean):
 class RootMean(Mean):
     """The root of a mean square, taken for each output before they are averaged."""
 
-    def __init__(self, replay: Replay) -> None:
-        assert replay.name is not None
-        square = getattr(metrics, replay.name.removeprefix("root_"))
-        super().__init__(replay.altered(square, multioutput="raw_values"))
+    def __init__(self, metric: BoundMetric) -> None:
+        assert metric.name is not None
+        square = getattr(metrics, metric.name.removeprefix("root_"))
+        super().__init__(metric.altered(square, multioutput="raw_values"))
 
-    def score(self, replay: Replay) -> float:
-        weights = replay.option("multioutput", None)
-        roots = np.sqrt(super().score(replay))
+    def score(self, metric: BoundMetric) -> float:
+        weights = metric.option("multioutput", None)
+        roots = np.sqrt(super().score(metric))
         return float(np.average(roots, weights=None if isinstance(weights, str) else weights))
 
 
 class Skill(Mean):
     """D² of a loss on probabilities: its gain over always predicting the class frequencies."""
 
-    def __init__(self, replay: Replay) -> None:
-        loss = metrics.log_loss if replay.name == "d2_log_loss_score" else metrics.brier_score_loss
-        super().__init__(replay.altered(loss))
-        self.frequencies = np.zeros(len(replay.classes))
+    def __init__(self, metric: BoundMetric) -> None:
+        loss = metrics.log_loss if metric.name == "d2_log_loss_score" else metrics.brier_score_loss
+        super().__init__(metric.altered(loss))
+        self.frequencies = np.zeros(len(metric.classes))
         self.n_rows = 0
 
     def add(self, batch: FoldBatch) -> None:
         super().add(batch)
-        codes = np.searchsorted(self.replay.classes, _labelled(batch).reshape(-1))
+        codes = np.searchsorted(self.metric.classes, _y_of(batch).reshape(-1))
         self.frequencies += np.bincount(codes, batch.weights, len(self.frequencies))
         self.n_rows += len(codes)
 
@@ -219,26 +218,26 @@ class Skill(Mean):
         self.frequencies += other.frequencies
         self.n_rows += other.n_rows
 
-    def score(self, replay: Replay) -> float:
+    def score(self, metric: BoundMetric) -> float:
         if self.n_rows < 2:
             return np.nan
         null = np.tile(self.frequencies / self.frequencies.sum(), (len(self.frequencies), 1))
-        return 1 - super().score(replay) / np.float64(
-            self.replay.unsigned(replay.classes, null, self.frequencies)
+        return 1 - super().score(metric) / np.float64(
+            self.metric.unsigned(metric.classes, null, self.frequencies)
         )
 
 
 class Largest(Tally):
-    def __init__(self, replay: Replay) -> None:
-        self.replay, self.largest = replay, -np.inf
+    def __init__(self, metric: BoundMetric) -> None:
+        self.metric, self.largest = metric, -np.inf
 
     def add(self, batch: FoldBatch) -> None:
-        self.largest = max(self.largest, self.replay.unsigned(batch.y, batch.X))
+        self.largest = max(self.largest, self.metric.unsigned(batch.y, batch.X))
 
     def merge(self, other: Self) -> None:
         self.largest = max(self.largest, other.largest)
 
-    def score(self, replay: Replay) -> float:
+    def score(self, metric: BoundMetric) -> float:
         return self.largest
 
 
@@ -256,7 +255,7 @@ class Spread(Tally):
         # Measured from its first value, a constant y has no variance at all. Columns are
         # contiguous, since NumPy sums a few long ones far sooner that way.
         own = Moments()
-        own.add_table(np.vstack([(y - y[0]).T, (y - predicted).T]).T, batch.weights)
+        own.add_matrix(np.vstack([(y - y[0]).T, (y - predicted).T]).T, batch.weights)
         own.mean[: y.shape[1]] += y[0]
         self.moments.merge(own)
         self.n_rows += n
@@ -265,12 +264,12 @@ class Spread(Tally):
         self.moments.merge(other.moments)
         self.n_rows += other.n_rows
 
-    def score(self, replay: Replay) -> float:
+    def score(self, metric: BoundMetric) -> float:
         _check_weight(self.moments.count[0])
         # Two rows with the same moments get the same score.
         signs = np.array([[1.0], [-1.0]])[: self.n_rows]
         y, errors = (signs * each for each in np.split(np.sqrt(self.moments.variance), 2))
-        return replay.unsigned(y, y - errors - np.split(self.moments.mean, 2)[1])
+        return metric.unsigned(y, y - errors - np.split(self.moments.mean, 2)[1])
 
 
 class Whole(Tally):
@@ -292,13 +291,13 @@ class Whole(Tally):
         self.spill.join(other.spill)
         self.spill.extend(other.added)
 
-    def parts(self) -> Iterator[Any]:
+    def batches(self) -> Iterator[Any]:
         return chain(self.spill, self.added)
 
     def gather(self) -> list[Any]:
         """The labels, responses and weights in the splitter's order, on which a metric may rely."""
         if not self.gathered:
-            rows, *columns = map(_join, zip(*self.parts(), strict=True))
+            rows, *columns = map(_join, zip(*self.batches(), strict=True))
             wanted = self.rows.indices()
             if not (is_increasing(rows) and is_increasing(wanted)):
                 by_row = np.argsort(rows, kind="stable")
@@ -306,36 +305,36 @@ class Whole(Tally):
             self.gathered = columns
         return self.gathered
 
-    def score(self, replay: Replay) -> float:
-        return replay.unsigned(*self.gather())
+    def score(self, metric: BoundMetric) -> float:
+        return metric.unsigned(*self.gather())
 
 
 class Ranking(Whole):
-    """As `Whole`, with a short way to the commonest such metric: unweighted, binary ROC AUC."""
+    """Every prediction of a binary model. Unweighted ROC AUC is computed by a quicker sort."""
 
-    def score(self, replay: Replay) -> float:
-        if replay.name == "roc_auc_score" and not replay.parts.options:
+    def score(self, metric: BoundMetric) -> float:
+        if metric.name == "roc_auc_score" and not metric.scorer.options:
             y, response, weights = map(
-                _join, zip(*(part[1:] for part in self.parts()), strict=True)
+                _join, zip(*(each[1:] for each in self.batches()), strict=True)
             )
-            if weights is None and (area := _area(replay, to_numpy(y), response)) is not None:
+            if weights is None and (area := _area(metric, to_numpy(y), response)) is not None:
                 return area
-        return super().score(replay)
+        return super().score(metric)
 
 
-def _area(replay: Replay, y: NDArray[Any], response: Any) -> float | None:
+def _area(metric: BoundMetric, y: NDArray[Any], response: Any) -> float | None:
     """The share of pairs that are ranked right. None if scikit-learn may object to the input."""
     if not (isinstance(response, np.ndarray) and response.dtype.kind == "f"):
         return None
-    if replay.method == "predict_proba" and response.shape[1:] == (2,):
+    if metric.method == "predict_proba" and response.shape[1:] == (2,):
         response = response[:, 1]
-    elif replay.method != "decision_function":
+    elif metric.method != "decision_function":
         return None
     if not (response.shape == y.shape == (len(y),) and np.isfinite(response).all()):
         return None
-    lows, highs = (np.sort(response.compress(y == label)) for label in replay.classes)
+    lows, highs = (np.sort(response.compress(y == label)) for label in metric.classes)
     if not (
-        0 < len(lows) < len(y) == len(lows) + len(highs) and replay.classes[0] < replay.classes[1]
+        0 < len(lows) < len(y) == len(lows) + len(highs) and metric.classes[0] < metric.classes[1]
     ):
         return None
     below = np.searchsorted(lows, highs)
@@ -344,17 +343,18 @@ def _area(replay: Replay, y: NDArray[Any], response: Any) -> float | None:
     return float((below.sum(dtype=float) + ties.sum(dtype=float) / 2) / len(lows) / len(highs))
 
 
-def _is_per_output(response: Any) -> bool:
+def is_per_output(response: Any) -> bool:
+    """Whether it is a list with a matrix for each output, as from a multi-output classifier."""
     return isinstance(response, list) and getattr(response[0], "ndim", 0) == 2
 
 
-def _join(parts: Any) -> Any:
-    if _is_per_output(parts[0]):
-        return [np.concatenate(output) for output in zip(*parts, strict=True)]
-    return None if parts[0] is None else concat_rows(parts)
+def _join(pieces: Any) -> Any:
+    if is_per_output(pieces[0]):
+        return [np.concatenate(output) for output in zip(*pieces, strict=True)]
+    return None if pieces[0] is None else concat(pieces)
 
 
 def _take(column: Any, order: NDArray[np.int64]) -> Any:
-    if _is_per_output(column):
+    if is_per_output(column):
         return [output[order] for output in column]
     return None if column is None else take(column, order)

@@ -6,17 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import sparse
 
 from oocml.engine.batch import FoldBatch
 from oocml.sources.batches import is_sparse, to_numpy
-from oocml.statistics.columns import Accepts, ColumnStatistic, Table
+from oocml.statistics.columns import Accepts, ColumnStatistic
 from oocml.statistics.moments import Moments
 
 
 class ClassSums(ColumnStatistic):
-    """Plain sums, which are exact for counts, so that equal columns tie as they do in memory."""
+    """Each column's sum by class. Plain sums are exact for counts, so equal columns still tie."""
 
     n_rows = 0
     counts: Any = 0  # of each class's rows
@@ -30,21 +29,17 @@ class ClassSums(ColumnStatistic):
         super().__init__(Accepts(nan=False))
         self.classes = classes
 
-    def add(self, batch: FoldBatch) -> None:
-        self._members = self._members_of(batch.y)
-        super().add(batch)
-        del self._members
-
     def _members_of(self, y: Any) -> Any:
         if self.classes is None:
             return sparse.csr_array(y.T, dtype=np.float64)
         codes, n = pd.Index(self.classes).get_indexer(y.ravel()), len(y)
         return sparse.csr_array((np.ones(n), (codes, np.arange(n))), (len(self.classes), n))
 
-    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
-        X, ones = X.astype(np.float64), np.ones(X.shape[0])
-        self.n_rows, self.counts = self.n_rows + len(ones), self.counts + self._members @ ones
-        self.sums, self.totals = self.sums + to_numpy(self._members @ X), self.totals + ones @ X
+    def add(self, batch: FoldBatch) -> None:
+        X, members = self.matrix_of(batch).astype(np.float64), self._members_of(batch.y)
+        ones = np.ones(X.shape[0])
+        self.n_rows, self.counts = self.n_rows + len(ones), self.counts + members @ ones
+        self.sums, self.totals = self.sums + to_numpy(members @ X), self.totals + ones @ X
         self.squares = self.squares + ones @ (X.multiply(X) if is_sparse(X) else X * X)
         self.least = min(self.least, X.min())
 
@@ -56,6 +51,8 @@ class ClassSums(ColumnStatistic):
 
 
 class Correlations(ColumnStatistic):
+    """The sums from which each column's correlation with y follows."""
+
     products: Any = 0.0  # the sum of each column's deviations times those of y
 
     def __init__(self) -> None:
@@ -63,17 +60,13 @@ class Correlations(ColumnStatistic):
         self.X, self.y = Moments(), Moments()
 
     def add(self, batch: FoldBatch) -> None:
-        self._y = batch.floats("y")
-        super().add(batch)
-        del self._y
-
-    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
-        assert self._y is not None
-        part, deviations = type(self)(), self._y - self._y.mean()
-        part.X.add_table(X)
-        part.y.add_table(self._y[:, None])
-        part.products = deviations @ X - deviations.sum() * part.X.mean
-        self.merge(part)
+        X, y = self.matrix_of(batch), batch.floats("y")
+        assert y is not None
+        own, deviations = type(self)(), y - y.mean()
+        own.X.add_matrix(X)
+        own.y.add_matrix(y[:, None])
+        own.products = deviations @ X - deviations.sum() * own.X.mean
+        self.merge(own)
 
     def merge(self, other: Self) -> None:
         super().merge(other)

@@ -13,7 +13,7 @@ from oocml.engine.statistic import Statistic
 
 
 class TargetValues(Statistic):
-    """The distinct values of y, until one shows that it is continuous."""
+    """The distinct values of y. Just one is kept if y is continuous or they are not wanted."""
 
     is_continuous = False
 
@@ -38,10 +38,11 @@ class TargetValues(Statistic):
 
 
 class CategoryTargets(Statistic):
-    """For each slot: the count, and for each target the sum and the sum of squares.
+    """For each category, its count and the sum and the sum of squares of each target.
 
-    X holds slots, a column for each feature. The targets are y less `origin`, or an indicator for
-    each of the `classes`. A batch only notes its rows, since there may be millions of slots.
+    X holds slots, which number the categories of all features in one sequence. The targets are y
+    less `origin`, or an indicator for each of the `classes`. There may be millions of slots, so
+    `add` only keeps its rows, and `merge` sums them.
     """
 
     def __init__(self, n_slots: int, classes: tuple[Any, ...], origin: float) -> None:

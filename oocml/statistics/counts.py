@@ -1,4 +1,4 @@
-"""Counts of the distinct values in each column, and of the entries of a sparse table."""
+"""Counts of the distinct values in each column, and of the entries of a sparse matrix."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from oocml.sources.batches import (
     take,
     to_numpy,
 )
-from oocml.statistics.columns import ColumnStatistic, Table
+from oocml.statistics.columns import ColumnStatistic, Matrix
 
 _PIECES = 64
 _NAN = ("missing",)  # a key for NaN, which is unequal to itself
@@ -142,7 +142,7 @@ class StoredCounts(ColumnStatistic):
 
     counts: Any = 0
 
-    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
+    def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
         self.counts = self.counts + np.bincount(sparse.csr_array(X).indices, minlength=X.shape[1])
 
     def merge(self, other: Self) -> None:

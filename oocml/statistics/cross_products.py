@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils import assert_all_finite
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.statistic import Statistic
 from oocml.sources.batches import to_numpy
-from oocml.statistics.columns import Table
+from oocml.statistics.columns import as_matrix
 from oocml.statistics.moments import Covariance
 from oocml.statistics.scatter import Floats, Scatter, scatter_of
 
-_FLOATS = [np.float64, np.float32]
 _BLOCK_ROWS = 1024
 
 
@@ -58,13 +57,6 @@ def checked_weights(batch: FoldBatch, field: str | None) -> Floats | None:
     return weights
 
 
-def as_table(X: Any) -> Table:
-    """Floats in two dimensions, which may yet hold NaN."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS:
-        return X
-    return check_array(X, "csr", dtype=_FLOATS, ensure_all_finite=False)
-
-
 class CrossProducts(Statistic):
     """The weighted `covariance` of the columns [X, targets], as measured from `origin`."""
 
@@ -76,7 +68,7 @@ class CrossProducts(Statistic):
         return float(2 * self.coding(few_rows)[0][0].nbytes)
 
     def add(self, batch: FoldBatch) -> None:
-        X, (targets, weights) = as_table(batch.X), self.coding(batch)
+        X, (targets, weights) = as_matrix(batch.X), self.coding(batch)
         scatter = scatter_of([X, targets], weights)
         if not np.isfinite(scatter.squares.diagonal()).all():
             assert_all_finite(X, input_name="X")
@@ -107,7 +99,7 @@ class QRFactor(Statistic):
         self.root: Floats = np.zeros((0, 0))
 
     def add(self, batch: FoldBatch) -> None:
-        X, (targets, weights) = as_table(batch.X), self.coding(batch)
+        X, (targets, weights) = as_matrix(batch.X), self.coding(batch)
         weights = np.ones(len(targets)) if weights is None else weights
         size = max(_BLOCK_ROWS, X.shape[1])
         for rows in (slice(start, start + size) for start in range(0, len(targets), size)):

@@ -37,7 +37,7 @@ def rarity(X: Any) -> Floats:
 def draw(
     rows: Rows, rate: float, importance: Floats | float, rarities: Floats, seed: int
 ) -> tuple[Rows, Floats]:
-    """The places of about `rate` of a batch's rows, and the rows that each stands for.
+    """Draw about `rate` of a batch's rows. Return their positions and their weights.
 
     `importance` has a mean of about 1. Rare rows add at most half as many again.
     """

@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 from oocml.engine.spill import Spill
 
 _ENTRY_BYTES = 100
-_PARTS = 256
+_BUCKETS = 256
 
 
 class Modes:
-    """Merged counts that outgrow the allowance go to scratch, in parts that share no value."""
+    """Counts of values. Those beyond the allowance go to scratch, in buckets by their hash."""
 
     def __init__(self, allowance: int, scratch: Any) -> None:
         self.limit, self.scratch = max(4096, allowance // _ENTRY_BYTES), scratch
         self.counts: defaultdict[int, Counter[Any]] = defaultdict(Counter)
         self.size = 0
-        self.parts: list[Spill] = []
+        self.buckets: list[Spill] = []
 
     def add(self, column: int, values: NDArray[Any], times: Any = None) -> None:
         counts = self.counts[column]
@@ -36,8 +36,8 @@ class Modes:
                 counts[value] += n
 
     def merge(self, other: Modes) -> None:
-        # Another process hashes text differently, so its parts are not ours.
-        spilled = (entry for part in other.parts for entries in part for entry in entries)
+        # Another process hashes text differently, so its buckets are not ours.
+        spilled = (entry for bucket in other.buckets for entries in bucket for entry in entries)
         for column, value, n in chain(other._entries(), spilled):
             counts = self.counts[column]
             self.size += value not in counts
@@ -49,22 +49,22 @@ class Modes:
         return ((c, value, n) for c, counts in self.counts.items() for value, n in counts.items())
 
     def _spill(self) -> None:
-        self.parts = self.parts or [Spill(self.scratch, kept_bytes=0) for _ in range(_PARTS)]
+        self.buckets = self.buckets or [Spill(self.scratch, kept_bytes=0) for _ in range(_BUCKETS)]
         dealt = defaultdict(list)
         for entry in self._entries():
-            dealt[hash(entry[:2]) % _PARTS].append(entry)
+            dealt[hash(entry[:2]) % _BUCKETS].append(entry)
         for number, entries in dealt.items():
-            self.parts[number].append(entries)
+            self.buckets[number].append(entries)
         self.counts.clear()
         self.size = 0
 
     def _totals(self) -> Iterable[tuple[int, Any, int]]:
-        if self.parts:
+        if self.buckets:
             self._spill()
         yield from self._entries()
-        for part in self.parts:
+        for bucket in self.buckets:
             totals: Counter[tuple[int, Any]] = Counter()
-            for entries in part:
+            for entries in bucket:
                 for column, value, n in entries:
                     totals[column, value] += n
             yield from ((column, value, n) for (column, value), n in totals.items())

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.sources.batches import is_sparse, to_numpy
-from oocml.statistics.columns import ColumnStatistic, Table
+from oocml.statistics.columns import ColumnStatistic, Matrix
 from oocml.statistics.scatter import scatter_of
 
 
 class Moments(ColumnStatistic):
-    """For each column, in double precision. One without values has zeros."""
+    """The count, mean and variance of each column, in double precision. An empty one has zeros."""
 
     checks_itself = True
     count: Any = 0  # of its values, or their weight
@@ -38,7 +38,7 @@ class Moments(ColumnStatistic):
         super().merge(other)
         self.update(other.count, other.mean, other.squares)
 
-    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
+    def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
         if is_sparse(X):
             self._add_sparse(X.tocsr(), np.ones(X.shape[0], int) if weights is None else weights)
             return
@@ -57,7 +57,7 @@ class Moments(ColumnStatistic):
         weighted = values if weights is None else values * weights[:, None]
         self.update(count, mean, np.einsum("ij,ij->j", weighted, values))
 
-    def _add_sparse(self, X: Table, weights: NDArray[Any]) -> None:
+    def _add_sparse(self, X: Matrix, weights: NDArray[Any]) -> None:
         width, of_entry = X.shape[1], weights.repeat(np.diff(X.indptr))
         missing = np.isnan(X.data)
         count = weights.sum() - np.bincount(X.indices[missing], of_entry[missing], width)
@@ -80,7 +80,7 @@ class Covariance(Moments):
     def _product(self, first: Any, second: Any) -> Any:
         return np.outer(first, second)
 
-    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
+    def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
         found = scatter_of([X], weights)
         self.update(found.weight, found.origin + found.mean, found.squares)
 
@@ -91,7 +91,7 @@ class Extremes(ColumnStatistic):
     least: Any = np.nan
     most: Any = np.nan
 
-    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
+    def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
         if is_sparse(X):
             self._update(to_numpy(X.nanmin(axis=0)).ravel(), to_numpy(X.nanmax(axis=0)).ravel())
         else:
@@ -108,6 +108,6 @@ class Extremes(ColumnStatistic):
 class MomentsAndExtremes(Moments, Extremes):
     checks_itself = False
 
-    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
-        Moments.add_table(self, X, weights)
-        Extremes.add_table(self, X)
+    def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
+        Moments.add_matrix(self, X, weights)
+        Extremes.add_matrix(self, X)

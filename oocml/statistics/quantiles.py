@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.sources.batches import is_sparse
-from oocml.statistics.columns import Accepts, ColumnStatistic, Table, stored_columns
+from oocml.statistics.columns import Accepts, ColumnStatistic, Matrix, stored_columns
 
 Pivots: TypeAlias = tuple[tuple[int, float, float], ...]  # a column, and two of its values
 
@@ -86,8 +86,8 @@ class _Rank:
     """The search for the value at one place in a sorted column."""
 
     place: int
-    bounds: tuple[float, float] = (-np.inf, np.inf)  # certain
-    pivots: tuple[float, float] = (-np.inf, np.inf)  # likely
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # it surely lies between these
+    pivots: tuple[float, float] = (-np.inf, np.inf)  # it probably lies between these
     value: float | None = None
 
     def narrow(self, window: _Window) -> None:
@@ -127,10 +127,10 @@ class Sketches(ColumnStatistic):
         super().__init__(accepts)
         self.allowance, self.pivots, self.n_rows = allowance, pivots, n_rows
         self.windows: dict[tuple[int, float, float], _Window] = {}
-        # A sparse table's zeros are only counted. They lie right after its negative values.
+        # A sparse matrix's zeros are only counted. They lie right after its negative values.
         self.counts: Any = 0  # of each column's values, negative values and unstored zeros
 
-    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
+    def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
         wanted = defaultdict(list)
         for column, low, high in self.pivots or ():
             wanted[column].append((low, high))
@@ -155,7 +155,7 @@ class Sketches(ColumnStatistic):
         return max(_LEAST_KEPT, self.allowance // 16 // n_windows)
 
     def _skip(self, n_columns: int) -> int:
-        """As many as leaves the pivots close enough for the second pass to be the last."""
+        """The largest stride of sampling with which the second pass can still be the last."""
         capacity = self._capacity(n_columns)
         most = min(capacity**2 / (100 * self.n_rows), self.n_rows / (2 * capacity))
         return 1 << int(math.log2(max(1, most)))
@@ -165,20 +165,16 @@ class Sketches(ColumnStatistic):
         if (known := self.windows.setdefault((column, low, high), window)) is not window:
             known.merge(window, np.inf)
 
-    def _window(self, column: int, low: float, high: float) -> _Window:
-        if (column, low, high) not in self.windows:
-            self.windows[column, low, high] = _Window(low, high)
-        return self.windows[column, low, high]
-
     def merge(self, other: Self) -> None:
         super().merge(other)
         self.counts = self.counts + other.counts
         for key, window in other.windows.items():
-            self._window(*key).merge(window, self._capacity(len(self.pivots or self.counts[0])))
+            own = self.windows.setdefault(key, _Window(*key[1:]))
+            own.merge(window, self._capacity(len(self.pivots or self.counts[0])))
 
 
 class Quantiles:
-    """Give `narrow` the `Sketches` of its `pivots`, until it returns NumPy's linear quantiles."""
+    """The search for NumPy's linear quantiles. Each pass sketches `pivots` and calls `narrow`."""
 
     def __init__(self, levels: Sequence[float]) -> None:
         self.levels = np.asarray(levels, float)

@@ -28,17 +28,17 @@ class Sample(Statistic):
         return FoldBatch(kept["rows"], kept["X"], kept.get("y"), {n: kept[n] for n in self.fields})
 
     def add(self, batch: FoldBatch) -> None:
-        part = {name: batch.y if name == "y" else batch.fields[name] for name in self.fields}
-        part.update(X=batch.X, rows=batch.rows, keys=random_keys(batch.rows, self.seed))
+        piece = {name: batch.y if name == "y" else batch.fields[name] for name in self.fields}
+        piece.update(X=batch.X, rows=batch.rows, keys=random_keys(batch.rows, self.seed))
         # Half the allowance, since the sample is copied when it is cut back.
-        self.size = self.size or max(1, self.allowance // 2 * len(batch.rows) // nbytes(part))
-        self.kept.append(part)
+        self.size = self.size or max(1, self.allowance // 2 * len(batch.rows) // nbytes(piece))
+        self.kept.append(piece)
 
     def merge(self, other: Self) -> None:
-        # A part that was cut back knows nothing of its rows with higher keys.
+        # A sample that was cut back knows nothing of its rows with higher keys.
         self.size, self.highest = self.size or other.size, min(self.highest, other.highest)
-        for part in other.kept:
-            self.kept.append(take(part, np.flatnonzero(part["keys"] <= self.highest)))
+        for piece in other.kept:
+            self.kept.append(take(piece, np.flatnonzero(piece["keys"] <= self.highest)))
             self.held += len(self.kept[-1]["keys"])
         if self.held > 1.25 * self.size:
             self.compact()

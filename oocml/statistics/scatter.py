@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from oocml.sources.batches import is_sparse
-from oocml.statistics.columns import Table
+from oocml.statistics.columns import Matrix
 
 Floats = NDArray[np.float64]
 
@@ -18,7 +18,7 @@ _BLOCK_ROWS = 1024  # few enough for their float64 copy to stay in the processor
 
 
 class Scatter(NamedTuple):
-    """Measured from a row, a constant column has no scatter and a large mean costs no digits."""
+    """The origin is a row, so a constant column has no scatter and a large mean loses no digits."""
 
     weight: Any
     origin: Floats
@@ -26,21 +26,21 @@ class Scatter(NamedTuple):
     squares: Floats
 
 
-def scatter_of(tables: Sequence[Table], weights: Floats | None) -> Scatter:
-    """Of tables side by side, in double precision. It is not finite if they are not."""
-    weight = tables[0].shape[0] if weights is None else weights.sum()
+def scatter_of(matrices: Sequence[Matrix], weights: Floats | None) -> Scatter:
+    """The scatter of matrices side by side, in double precision. NaN and infinity propagate."""
+    weight = matrices[0].shape[0] if weights is None else weights.sum()
     with np.errstate(invalid="ignore", over="ignore"):
-        origin, sums, products = (_sparse if is_sparse(tables[0]) else _dense)(tables, weights)
+        origin, sums, products = (_sparse if is_sparse(matrices[0]) else _dense)(matrices, weights)
         mean = sums / (weight or 1)
         return Scatter(weight, origin, mean, products - np.outer(sums, mean))
 
 
-def _dense(tables: Sequence[Table], weights: Floats | None) -> tuple[Floats, Floats, Floats]:
-    n, heaviest = len(tables[0]), 0 if weights is None else weights.argmax()
-    origin = np.concatenate([*(table[heaviest] for table in tables), [0.0]])
+def _dense(matrices: Sequence[Matrix], weights: Floats | None) -> tuple[Floats, Floats, Floats]:
+    n, heaviest = len(matrices[0]), 0 if weights is None else weights.argmax()
+    origin = np.concatenate([*(matrix[heaviest] for matrix in matrices), [0.0]])
     size = max(_BLOCK_ROWS, 2 * len(origin))
     # The products with a last column of ones are the sums.
-    columns = [*tables, np.ones((n, 1))]
+    columns = [*matrices, np.ones((n, 1))]
     buffer, products = np.empty((min(n, size), len(origin))), np.zeros((len(origin), len(origin)))
     for start in range(0, n, size):
         rows = slice(start, start + size)
@@ -52,11 +52,11 @@ def _dense(tables: Sequence[Table], weights: Floats | None) -> tuple[Floats, Flo
     return origin[:-1], products[-1, :-1], products[:-1, :-1]
 
 
-def _sparse(tables: Sequence[Table], weights: Floats | None) -> tuple[Floats, Floats, Floats]:
-    table = sparse.hstack([sparse.csr_array(each) for each in tables], "csr", np.float64)
-    weights = np.ones(table.shape[0]) if weights is None else weights
+def _sparse(matrices: Sequence[Matrix], weights: Floats | None) -> tuple[Floats, Floats, Floats]:
+    matrix = sparse.hstack([sparse.csr_array(each) for each in matrices], "csr", np.float64)
+    weights = np.ones(matrix.shape[0]) if weights is None else weights
     # A column that is mostly 0 has its origin there, and stays sparse.
-    is_filled = weights @ (table != 0) > weights.sum() / 2
-    origin = table[[weights.argmax()]].toarray()[0] * is_filled
-    table = table - sparse.csr_array(np.ones((len(weights), 1))) @ sparse.csr_array(origin[None])
-    return origin, weights @ table, (table.T @ (sparse.diags_array(weights) @ table)).toarray()
+    is_filled = weights @ (matrix != 0) > weights.sum() / 2
+    origin = matrix[[weights.argmax()]].toarray()[0] * is_filled
+    matrix = matrix - sparse.csr_array(np.ones((len(weights), 1))) @ sparse.csr_array(origin[None])
+    return origin, weights @ matrix, (matrix.T @ (sparse.diags_array(weights) @ matrix)).toarray()

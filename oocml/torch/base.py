@@ -221,10 +221,10 @@ class TorchEstimator(Neural, BaseEstimator):
                 f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first."
             )
         if isinstance(self._state, Snapshot):
-            # In a turn, as two threads may ask at once, and a third may be compiling.
+            # The turn is a lock: two threads may ask at once, and a third may be compiling.
             turn = RandomStream(0).turn(torch.device("cpu"))
             with turn, torch.inference_mode(False), advice_on_memory(self._state.device):
-                if isinstance(self._state, Snapshot):  # still
+                if isinstance(self._state, Snapshot):  # unless another thread came first
                     self._state = Network(self._state)
         return self._state
 

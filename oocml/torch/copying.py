@@ -42,15 +42,14 @@ def _has_made_class(layer: nn.Module) -> bool:
 
 
 def for_pickling(module: M) -> M:
-    """Changes a copy. A parametrized layer has a class that torch made, and a local hook."""
+    """Strip parametrized layers, in place, of the class and the hook that cannot be pickled."""
     for layer in module.modules():
         if parametrize.is_parametrized(layer) and _has_made_class(layer):
             layer.__class__ = parametrize.type_before_parametrizations(layer)
             hooks = layer._load_state_dict_pre_hooks
             for key, hook in list(hooks.items()):
-                if "<locals>" in getattr(
-                    getattr(hook, "hook", hook), "__qualname__", ""
-                ):  # it reads files of torch 1
+                name = getattr(getattr(hook, "hook", hook), "__qualname__", "")
+                if "<locals>" in name:  # the hook only serves to read files of torch 1
                     del hooks[key]
     return module
 

@@ -18,7 +18,7 @@ from torch import nn
 from oocml.learners.estimators import replacing
 from oocml.sources.batches import to_numpy
 from oocml.torch.base import TorchEstimator
-from oocml.torch.objectives import Classes, Labels, Values
+from oocml.torch.objectives import Classes, Multilabel, Values
 
 
 class TorchClassifier(ClassifierMixin, TorchEstimator):
@@ -111,7 +111,9 @@ class TorchClassifier(ClassifierMixin, TorchEstimator):
         self._multilabel = y.ndim == 2
         self.classes_ = np.arange(y.shape[1]) if self._multilabel else np.unique(to_numpy(classes))
         k = len(self.classes_)
-        self._begin(X, Labels(self._loss, (k,)) if self._multilabel else Classes(self._loss, k), k)
+        self._begin(
+            X, Multilabel(self._loss, (k,)) if self._multilabel else Classes(self._loss, k), k
+        )
 
     def _check_options(self) -> None:
         super()._check_options()

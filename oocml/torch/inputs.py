@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from sklearn.utils import assert_all_finite
 
-from oocml.engine.learner import Step
+from oocml.engine.learner import Step, Threads
 from oocml.loading.devices import as_tensor, is_available, send
 from oocml.sources.batches import (
     Batch,
@@ -124,15 +124,15 @@ def _as_array(leaf: Any) -> Any:
 
 @dataclass(unsafe_hash=True)
 class ToDevice(Step):
-    """Equal for models on the same device, which therefore share its work."""
+    """Copies X to a device. Models on the same device have equal steps, and so share the copy."""
 
     device: torch.device
     name = "the copy to the device"
     row_bytes = 0.0  # it needs no trial on a few rows
 
-    @property
-    def needs_one_thread(self) -> bool:  # type: ignore[override]
-        return self.device.type == "mps"  # which crashes when two threads use it
+    def __post_init__(self) -> None:
+        is_mps = self.device.type == "mps"  # which crashes when two threads use it
+        self.threads = Threads.ONE_FOR_THE_PASS if is_mps else Threads.ONE_AT_A_TIME
 
     def __call__(self, X: Batch) -> Inputs:
         # A run may be resumed on a machine that lacks the device.

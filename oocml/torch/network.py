@@ -37,7 +37,7 @@ def is_one_cycle(scheduler: Any) -> bool:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """All that training goes on from. It lies on the host, so it loads on any machine.
+    """The state from which training can go on. It lies on the host, so it loads on any machine.
 
     An optimizer does not survive pickling whole, so it is built again and given its state.
     """
@@ -56,7 +56,7 @@ class Snapshot:
 
 @dataclass
 class MeanLoss:
-    """Summed on the device, so that only reading it waits for the device."""
+    """A mean that is summed on the device, so that only reading it waits for the device."""
 
     total: Tensor | float = 0.0
     rows: int = 0
@@ -69,7 +69,7 @@ class MeanLoss:
 
 
 class Network:
-    """A snapshot brought to life on its device, or on the CPU if that device is not there."""
+    """A module with its optimizer, built from a snapshot. It uses the CPU if its device is gone."""
 
     scheduler: Any = None
 

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 
 class Objective(nn.Module):
-    """A module itself, so that a loss with weights of its own moves and is saved with it."""
+    """The loss of a model. It is a module, so that any weights of the loss move and are saved."""
 
     def __init__(self, loss: Any) -> None:
         super().__init__()
@@ -124,8 +124,10 @@ class Values(Objective):
         return functional.mse_loss
 
 
-class Labels(Values):
+class Multilabel(Values):
     """Any number of labels a row: a logit for each."""
+
+    tag = "Labels"
 
     def takes_any_shape(self) -> bool:
         return False

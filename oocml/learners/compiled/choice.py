@@ -6,6 +6,7 @@ import gc
 import sys
 import warnings
 from functools import cache
+from importlib.util import find_spec
 from numbers import Integral
 from typing import Any
 
@@ -32,12 +33,27 @@ def is_large(data: Dataset, accelerate: bool | str) -> bool:
     return accelerate is True or _size(data) >= 1
 
 
+def allows_kernel(data: Dataset, accelerate: bool | str) -> bool:
+    """Whether a run is set up for the compiled path. This does not import numba."""
+    return bool(accelerate and is_large(data, accelerate) and find_spec("numba"))
+
+
 def compiles(data: Dataset, accelerate: bool | str) -> bool:
-    return bool(accelerate) and is_large(data, accelerate) and _has_numba()
+    return allows_kernel(data, accelerate) and _has_numba()
+
+
+def load_numba_for(model: Any, data: Dataset, accelerate: bool | str) -> None:
+    """Import numba now if the kernel will train this model, so that its scaler gains too."""
+    if is_covered(model):
+        compiles(data, accelerate)
+
+
+def is_numba_loaded() -> bool:
+    return sys.modules.get("numba") is not None
 
 
 def is_covered(model: Any) -> bool:
-    """A `random_state` of None counts as a number, since a run gives it one."""
+    """Whether the kernel can train this model. A run replaces a seed of None by a number."""
     return (
         type(model) in (SGDClassifier, SGDRegressor, Perceptron)
         and model.learning_rate in _SCHEDULES
@@ -47,7 +63,7 @@ def is_covered(model: Any) -> bool:
 
 
 def hint_at_numba(model: Any, data: Dataset, accelerate: bool | str, n_sweeps: int) -> None:
-    """Tell a long run, which trains on the data so many times, what numba would gain."""
+    """Warn a long run that numba would be faster. `n_sweeps` is its epochs times its folds."""
     is_long = _size(data) >= max(1, _LONG_RUN / n_sweeps)
     if accelerate and is_long and is_covered(model) and not _has_numba():
         warn_once(
@@ -63,7 +79,7 @@ def warn_once(message: str) -> None:
 
 
 def _size(data: Dataset) -> float:
-    """In units of the least data that counts as large."""
+    """The size of the data, in units of the least data that counts as large."""
     return data.n * max(1 / LARGE_ROWS, data.whole.layout.batch_bytes / LARGE_BYTES)
 
 

@@ -24,7 +24,7 @@ _extending: Any = extending
 
 
 def kernel(function: _F) -> _F:
-    """Compiled on first use, kept on disk where that is possible, and run without the GIL."""
+    """Compile a function on first use, cache it on disk if possible, and run it without the GIL."""
     uncached = compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # there is no folder to keep it in
         compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
@@ -42,17 +42,17 @@ def kernel(function: _F) -> _F:
     return cast(_F, run)
 
 
-def inlined(*liberties: str) -> Callable[[_F], _F]:
-    """A part of a kernel, and still plain Python. `liberties` are LLVM's fast-math flags.
+def inlined(*fast_math: str) -> Callable[[_F], _F]:
+    """Mark a helper of a kernel, which Python can still call. `fast_math` are LLVM's flags.
 
     It must stand in its kernel's file, the only one whose changes numba's cache notices.
     """
-    options = {"fastmath": set(liberties), "forceinline": True, "no_cpython_wrapper": True}
+    options = {"fastmath": set(fast_math), "forceinline": True, "no_cpython_wrapper": True}
     return cast(Callable[[_F], _F], _extending.register_jitable(**options, **_OPTIONS))
 
 
 def flat(array: NDArray[Any]) -> NDArray[Any]:
-    """An input in one form, since numba compiles anew for each, even for being read-only."""
+    """The array as a flat, read-only one, since numba compiles anew for each other form."""
     values: NDArray[Any] = np.require(array, requirements=["C", "A"]).reshape(-1)
     values.flags.writeable = False
     return values

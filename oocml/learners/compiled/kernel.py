@@ -35,9 +35,9 @@ LANE = np.dtype(
         # What a model keeps from batch to batch:
         *((name, np.float64) for name in ("t", "intercept", "mean_intercept")),
         # What lasts for one batch:
-        *((name, np.float64) for name in ("scale", "mean_a", "mean_b", "owed", "dot", "step")),
+        *((name, np.float64) for name in ("scale", "mean_a", "mean_b", "l1_total", "dot", "step")),
         *((name, np.uint64) for name in ("row", "start", "size")),
-        ("poison", np.float64),  # zero, unless some value was not finite
+        ("error", np.float64),  # NaN if some value was not finite, and otherwise 0
     ]
 )
 _STEEPEST = 1e12
@@ -57,20 +57,20 @@ def descend(
     lanes: Any,
     W: Any,
     means: Any,
-    paid: Any,
+    l1_applied: Any,
     orders: Any,
     staged: Any,
 ) -> None:
     """Train the lanes on the rows at `places`.
 
     `orders` has a row for each lane that is to advance at once, and a column for each row of a
-    batch. If there is a `mean`, each row is standardised into `staged` a turn before its use,
+    batch. If there is a `mean`, each row is standardised into `staged` one row ahead of its use,
     while the processor would otherwise wait for a gradient.
     """
-    (abreast, n_rows), width, scales = orders.shape, W.shape[1], len(mean) > 0
+    (n_together, n_rows), width, scales = orders.shape, W.shape[1], len(mean) > 0
     rows = staged if scales else values
-    for first in range(0, len(lanes), abreast):
-        stop = min(first + abreast, len(lanes))
+    for first in range(0, len(lanes), n_together):
+        stop = min(first + n_together, len(lanes))
         n_orders = _shuffle_each(orders, lanes, first, stop)
         for batch in range(0, len(y), n_rows):
             for i in range(-1, n_rows):
@@ -95,9 +95,9 @@ def descend(
                         coming = places[batch + orders[each, i + 1]]
                         _scale_row(values, coming, mean, spread, staged, 2 * each + (i + 1) % 2)
                 for k in active:
-                    _take_step(lanes[k], k, W, means, paid, rows, columns)
+                    _take_step(lanes[k], k, W, means, l1_applied, rows, columns)
             for k in range(first, stop):
-                _end_batch(lanes[k], uint64(k), W, means, paid)
+                _end_batch(lanes[k], uint64(k), W, means, l1_applied)
 
 
 @kernel
@@ -160,7 +160,7 @@ def _shuffle(orders: Any, k: int, seed: int) -> None:
 
 @inlined()
 def _extent(starts: Any, row: Any, width: int) -> tuple[Any, Any]:
-    """Unsigned, since an index that may be negative keeps a loop from being vectorised."""
+    """A row's start and size. They are unsigned, or loops would not be vectorised."""
     if starts is None:
         return uint64(row) * uint64(width), uint64(width)
     return uint64(starts[row]), uint64(starts[row + 1] - starts[row])
@@ -188,7 +188,7 @@ def _add(W: Any, k: Any, factor: Any, values: Any, columns: Any, start: Any, siz
 
 
 @inlined("reassoc")
-def _poison(W: Any, k: Any) -> Any:
+def _nan_unless_finite(W: Any, k: Any) -> Any:
     zero = total = W.dtype.type(0)
     for j in range(W.shape[1]):
         total += zero * W[k, j]
@@ -199,7 +199,7 @@ def _poison(W: Any, k: Any) -> Any:
 def _choose_step(lane: Any, label: Any, weight: Any, real: Any) -> None:
     """Leave in `step` the multiple of the row to add, and in `dot` the learning rate."""
     prediction = real(lane["dot"] * lane["scale"]) + lane["intercept"]
-    lane["poison"] += 0 * prediction
+    lane["error"] += 0 * prediction
     if lane["schedule"] == OPTIMAL:
         eta = 1 / (lane["alpha"] * (lane["t0"] + lane["t"] - 1))
     elif lane["schedule"] == INVERSE_SCALING:
@@ -240,12 +240,14 @@ def slope(loss: int, margin: float, y: float, prediction: float) -> float:
 
 
 @inlined()
-def _take_step(lane: Any, k: Any, W: Any, means: Any, paid: Any, values: Any, columns: Any) -> None:
+def _take_step(
+    lane: Any, k: Any, W: Any, means: Any, l1_applied: Any, values: Any, columns: Any
+) -> None:
     start, size = lane["start"], lane["size"]
     real, step, eta = W.dtype.type, lane["step"], lane["dot"]
     lane["scale"] *= real(max(0.0, 1 - lane["l2"] * eta * lane["alpha"]))
     if lane["scale"] < (1e-6 if W.itemsize == 4 else 1e-9):
-        _settle(lane, k, W, means)
+        _apply_factors(lane, k, W, means)
     scale = lane["scale"]
     if step != 0:
         _add(W, k, real(step) / real(scale), values, columns, start, size)
@@ -261,39 +263,46 @@ def _take_step(lane: Any, k: Any, W: Any, means: Any, paid: Any, values: Any, co
         lane["mean_a"] += share * lane["mean_b"] * scale
         lane["mean_intercept"] += (lane["intercept"] - lane["mean_intercept"]) / count
     if lane["truncates"]:
-        lane["owed"] += lane["l1"] * eta * lane["alpha"]
-        _truncate(W, paid, k, lane["owed"], scale, columns, start, size)
+        lane["l1_total"] += lane["l1"] * eta * lane["alpha"]
+        _truncate(W, l1_applied, k, lane["l1_total"], scale, columns, start, size)
     lane["t"] += 1
 
 
 @inlined()
 def _truncate(
-    W: Any, paid: Any, k: Any, owed: float, scale: float, columns: Any, start: Any, size: Any
+    W: Any,
+    l1_applied: Any,
+    k: Any,
+    l1_total: float,
+    scale: float,
+    columns: Any,
+    start: Any,
+    size: Any,
 ) -> None:
-    """Move each weight towards zero by the L1 penalty that it has not yet paid."""
+    """Move each weight towards zero by the L1 penalty that was not yet applied to it."""
     real = W.dtype.type
     for j in range(size):
         column = _column(columns, start, j)
         before = W[k, column]
         sign = 1.0 if before > 0 else -1.0
-        left = sign * before - (owed + sign * paid[k, column]) / scale
+        left = sign * before - (l1_total + sign * l1_applied[k, column]) / scale
         after = before if before == 0 else real(0.0 if left < 0 else sign * left)
         W[k, column] = after
-        paid[k, column] += scale * (after - before)
+        l1_applied[k, column] += scale * (after - before)
 
 
 @inlined()
-def _end_batch(lane: Any, k: Any, W: Any, means: Any, paid: Any) -> None:
-    _settle(lane, k, W, means)
-    lane["poison"] += _poison(W, k) + 0 * lane["intercept"]
-    if lane["truncates"]:  # scikit-learn forgives what is owed
-        lane["owed"] = 0
+def _end_batch(lane: Any, k: Any, W: Any, means: Any, l1_applied: Any) -> None:
+    _apply_factors(lane, k, W, means)
+    lane["error"] += _nan_unless_finite(W, k) + 0 * lane["intercept"]
+    if lane["truncates"]:  # scikit-learn starts each batch's cumulative penalty from 0
+        lane["l1_total"] = 0
         for j in range(W.shape[1]):
-            paid[k, j] = 0
+            l1_applied[k, j] = 0
 
 
 @inlined()
-def _settle(lane: Any, k: Any, W: Any, means: Any) -> None:
+def _apply_factors(lane: Any, k: Any, W: Any, means: Any) -> None:
     """Multiply out the factors in which the weights and their average are kept."""
     real = W.dtype.type
     if lane["average_from"]:

@@ -1,9 +1,9 @@
-"""Between scikit-learn's models and the kernel. A model is the only keeper of its state."""
+"""Copying models' state into the kernel's arrays and back. Between calls, the models hold it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ _SCHEDULES = {
 _SEED_BOUND = 2**31 - 1
 _SPARSE_INTERCEPT_RATE = 0.01
 _CACHE_BYTES = 64 << 10  # for the weights of the lanes that advance side by side
-_MOST_ABREAST = 16
+_MOST_TOGETHER = 16
 
 
 class Options(NamedTuple):
@@ -67,7 +67,6 @@ def advance(
     y: NDArray[Any],
     weights: NDArray[Any],
     batch_size: int,
-    descend: Callable[..., None] = kernel.descend,
 ) -> list[bool]:
     """Do to each model what its `partial_fit` would, and tell for each whether that went well.
 
@@ -83,25 +82,25 @@ def advance(
     sizes = [len(state.coef) for state in states]
     lanes["t"] = np.repeat([model.t_ for model in models], sizes)
     lanes["intercept"] = np.concatenate([state.intercept for state in states])
-    means = paid = np.empty((0, 0), W.dtype)
+    means = l1_applied = np.empty((0, 0), W.dtype)
     if any(model.average for model in models):
         means = _stack([state.mean_coef for state in states])
         lanes["mean_intercept"] = np.concatenate([state.mean_intercept for state in states])
     if lanes["truncates"].any():
-        paid = _stack([np.zeros_like(W)])
-    abreast = max(1, min(len(W), _MOST_ABREAST, _CACHE_BYTES // W[0].nbytes))
-    orders = np.empty((abreast, min(batch_size, len(y))), np.uint32)
+        l1_applied = _stack([np.zeros_like(W)])
+    n_together = max(1, min(len(W), _MOST_TOGETHER, _CACHE_BYTES // W[0].nbytes))
+    orders = np.empty((n_together, min(batch_size, len(y))), np.uint32)
     if isinstance(X, Scaled) and len(W) > len(models):  # each class takes rows in its own order
         X = X.make()
-    staged = private_array((2 * abreast * W.shape[1] * isinstance(X, Scaled),), W.dtype)
-    descend(*_rows_of(X), y, weights, lanes, W, means, paid, orders, staged)
+    staged = private_array((2 * n_together * W.shape[1] * isinstance(X, Scaled),), W.dtype)
+    kernel.descend(*_rows_of(X), y, weights, lanes, W, means, l1_applied, orders, staged)
 
     intercepts, mean_intercepts = lanes["intercept"], lanes["mean_intercept"]
-    poisons = lanes["poison"].tolist()
+    errors = lanes["error"].tolist()
     went_well, stop = [], 0
     for model, size in zip(models, sizes, strict=True):
         own = slice(stop, stop := stop + size)
-        went_well.append(not any(poisons[own]))
+        went_well.append(not any(errors[own]))
         if went_well[-1]:
             model.t_ += len(y)
             set_sgd_state(
@@ -115,10 +114,10 @@ def _stack(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate(parts, out=private_array(shape, parts[0].dtype))
 
 
-def _rows_of(X: Batch) -> tuple[Any, ...]:
+def _rows_of(X: Batch) -> tuple[Any, Any, Any, Any, Any, Any]:
     """The first arguments of the kernel."""
     if isinstance(X, Scaled):
-        return flat(X.array), None, None, X.positions, X.mean, X.scale
+        return flat(X.array), None, None, X.positions, *X.mean_and_scale()
     X, places = (X.array, X.positions) if isinstance(X, LazyRows) else (X, np.arange(X.shape[0]))
     nothing = np.empty(0, X.dtype)
     if type(X) is np.ndarray:

@@ -1,99 +1,100 @@
-"""`StandardScaler` by compiled code, for the batches that allow it."""
+"""`StandardScaler` in a run that allows the compiled path.
+
+Its step is lazy, so that the SGD kernel can scale each row as it reads it. A scaler alone does not
+repay loading numba. So its other work is compiled only if numba is loaded, and is otherwise done
+by NumPy, with the same result to the last bit.
+"""
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.engine.batch import FoldBatch, Lazy, LazyRows, float_values
+from oocml.engine.batch import FoldBatch, LazyRows, float_values
+from oocml.engine.learner import RowSize
+from oocml.learners.compiled.choice import is_numba_loaded
+from oocml.learners.steps.direct import standardise
 from oocml.learners.steps.transform import Transform
-from oocml.sources.batches import Batch, is_frame, n_rows
-from oocml.statistics.columns import Table
+from oocml.sources.batches import Batch, is_frame
+from oocml.statistics.columns import Matrix
 from oocml.statistics.moments import Moments
 
-_FEW_ROWS = 2  # prove little
 
+class ShiftedMoments(Moments):
+    """The moments from sums around each batch's first row, which takes one sweep over it."""
 
-class CompiledMoments(Moments):
-    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
-        from oocml.learners.compiled.compiler import flat
-        from oocml.learners.compiled.kernel import sum_deviations
-
+    def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
         if type(X) is np.ndarray and weights is None:
             origin = X[0].astype(float)  # near enough to the mean to lose no digits that matter
-            sums, squares = np.zeros((2, len(origin)))
-            sum_deviations(flat(X).reshape(X.shape), origin, sums, squares)
+            sums, squares = _sum_deviations(X, origin)
             if np.isfinite(squares).all():
                 count, shift = np.full(len(origin), len(X)), sums / len(X)
                 self.update(count, origin + shift, (squares - sums * shift).clip(0))
                 return
-        super().add_table(X, weights)
+        super().add_matrix(X, weights)
+
+
+def _sum_deviations(X: NDArray[Any], origin: NDArray[Any]) -> NDArray[Any]:
+    """Two rows: the sums of each column's deviations from the origin, and of their squares."""
+    sums = np.zeros((2, len(origin)))
+    if is_numba_loaded():
+        from oocml.learners.compiled import compiler, kernel
+
+        kernel.sum_deviations(compiler.flat(X).reshape(X.shape), origin, *sums)
+        return sums
+    with np.errstate(invalid="ignore", over="ignore"):
+        terms = np.subtract(X, origin, order="C")
+        for row in sums:
+            # NumPy adds rows in order, as the kernel does, but would add a lone column pairwise.
+            row[:] = terms.sum(axis=0) if len(origin) > 1 else terms.cumsum()[-1]
+            terms *= terms
+    return sums
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scaled(LazyRows):
-    """`(array[positions] - mean) / scale`, which the SGD kernel can work out row by row."""
+    """Rows that are yet to be scaled. The SGD kernel reads them as they are."""
 
-    mean: NDArray[Any]
-    scale: NDArray[Any]
     scaler: Any
 
     def make(self) -> Batch:
-        from oocml.learners.compiled.compiler import flat
-        from oocml.learners.compiled.kernel import standardise
+        if is_numba_loaded():
+            from oocml.learners.compiled import compiler, kernel
 
-        out = np.empty((len(self.positions), len(self.mean)), self.mean.dtype)
-        if standardise(flat(self.array), self.positions, self.mean, self.scale, out.reshape(-1)):
-            return out
-        return self.scaler.transform(self.array[self.positions])  # for its error on infinity
+            X = np.empty((len(self.positions), self.array.shape[1]), self.array.dtype)
+            rows = compiler.flat(self.array), self.positions
+            is_sound = kernel.standardise(*rows, *self.mean_and_scale(), X.reshape(-1))
+        else:
+            X = self.array.take(self.positions, axis=0)
+            if is_sound := not np.isinf(X).any():
+                standardise(self.scaler, X)
+        # scikit-learn raises its own error for infinity.
+        return X if is_sound else self.scaler.transform(self.array[self.positions])
+
+    def mean_and_scale(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        scaler, ones = self.scaler, np.ones_like(self.array[0])
+        mean = scaler.mean_.astype(ones.dtype) if scaler.with_mean else 0 * ones
+        return mean, scaler.scale_.astype(ones.dtype) if scaler.with_std else ones
 
 
-class Standardise(Transform):
-    """The scaler's own output, bit for bit. The first batch is put through both, to make sure."""
-
-    differs = False
+class LazyScaler(Transform):
+    """Gives `Scaled` rows for an array of floats, and is an ordinary step for any other X."""
 
     def apply(self, batch: FoldBatch) -> FoldBatch:
-        scaled = None if self.differs else self._scaled(batch.features)
-        if scaled is not None and self.is_lazy:
-            return batch.with_features(scaled)
-        own = self._own(batch)
-        if scaled is not None and len(batch.rows) > _FEW_ROWS:
-            is_same = type(own) is np.ndarray and np.array_equal(own, scaled.make(), True)
-            self.is_lazy, self.differs = is_same, not is_same
-        return batch.with_features(own)
-
-    def _own(self, batch: FoldBatch) -> Batch:
-        """scikit-learn checks a DataFrame column by column, so it gets a plain one as an array."""
-        X, names = batch.X, getattr(self.transformer, "feature_names_in_", None)
-        values = float_values(X)
-        if values is not None and names is not None and X.columns.tolist() == names.tolist():
-            nameless = copy.copy(self.transformer)
-            del nameless.feature_names_in_
-            if type(own := nameless.transform(values, copy=True)) is np.ndarray:
-                return own
-        return super().apply(batch).X
-
-    def _scaled(self, X: Batch) -> Scaled | None:
-        """None unless X is floats like those that the scaler was fitted on."""
-        scaler = self.transformer
+        X = batch.features
         if type(X) is not LazyRows:
-            X = X.make() if isinstance(X, Lazy) else X
-            frame = X if is_frame(X) else None
-            values: Any = X if frame is None else float_values(X)
-            X = LazyRows(values, np.arange(n_rows(X)), frame)
+            values: Any = float_values(X) if is_frame(X) else X
+            X = LazyRows(values, np.arange(len(batch.rows)))
         if not (
-            type(array := X.array) is np.ndarray
-            and array.dtype in (np.float32, np.float64)
-            and array.shape[1:] == (scaler.n_features_in_,)
-            and array.flags.c_contiguous
-            and (X.frame is not None or not hasattr(scaler, "feature_names_in_"))
+            type(X.array) is np.ndarray
+            and X.array.dtype in (np.float32, np.float64)
+            and X.array.shape[1:] == (self.transformer.n_features_in_,)
+            and X.array.flags.c_contiguous
+            and self.direct.checked_path(batch.features)
         ):
-            return None
-        mean = scaler.mean_.astype(array.dtype) if scaler.with_mean else np.zeros_like(array[0])
-        scale = scaler.scale_.astype(array.dtype) if scaler.with_std else np.ones_like(array[0])
-        return Scaled(array, X.positions, mean=mean, scale=scale, scaler=scaler)
+            return super().apply(batch)
+        self.row_size = RowSize.LAZY
+        return batch.with_features(Scaled(X.array, X.positions, scaler=self.transformer))

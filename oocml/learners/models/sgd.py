@@ -22,7 +22,7 @@ _MOST_BYTES_IN_A_GROUP = 1 << 20  # of one model; the kernel works on a copy of 
 
 
 class LinearTraining(Training):
-    """For the models that the kernel covers. It is used if the run allows."""
+    """The fit of the models that the kernel covers. It uses the kernel if the run allows."""
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:
@@ -43,9 +43,9 @@ class LinearTraining(Training):
 
 
 class CompiledTrainer(Trainer):
-    """Whatever is out of the ordinary goes to the model's own `partial_fit`.
+    """Trains by the kernel, and leaves unusual batches to the model's own `partial_fit`.
 
-    That is the first batch, which sets the model up, and any with NaN, an unknown label or an
+    Those are the first batch, which sets the model up, and any with NaN, an unknown label or an
     overflow. So every check, and every error, is scikit-learn's.
     """
 
@@ -56,7 +56,7 @@ class CompiledTrainer(Trainer):
         return self.watched or (self.rule is not None and not self.rule.is_met)
 
     def takes_runs(self) -> bool:
-        """Only if nothing happens between two batches that the kernel does not do."""
+        """Several batches can be joined if nothing but the kernel has work between them."""
         return (
             self.group() is not None
             and not (self.looks_at_batches or self.params or self.model.average)

@@ -1,13 +1,15 @@
 """scikit-learn's imputers, scalers and encoders as a few NumPy operations on a batch.
 
-Its own `transform` spends most of a batch's time in pandas and in validation, once for every step
+Their own `transform` spends most of a batch's time in pandas and in validation, once for every step
 of every branch. The output here is the same, bit for bit. Whatever is out of the ordinary raises
 `NotCovered`, and then goes to scikit-learn.
 """
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -19,38 +21,97 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
-from oocml.engine.batch import LazyFrame
-from oocml.learners.steps.encoding import NotCovered, Ones, ValueLookup
-from oocml.sources.batches import Batch, is_sparse
+from oocml.engine.batch import Lazy, LazyFrame
+from oocml.learners.steps.encoding import NotCovered, Ones, ValueLookup, impute_text
+from oocml.sources.batches import Batch, duplicate, is_sparse, take, to_numpy
 
 _Block: TypeAlias = NDArray[Any] | Ones
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder)
-
-
-def may_be_direct(transformer: Any) -> bool:
-    return type(transformer) in (ColumnTransformer, Pipeline, *_ENCODERS, *_IN_PLACE)
+_TRIED_ROWS = 2  # a row may grow to megabytes
 
 
 class Direct:
-    """Made from a fitted transformer, and the output that it gives for some batch."""
+    """A stand-in for a fitted transformer, which takes the direct path where it can."""
 
-    def __init__(self, transformer: Any, output: Batch) -> None:
-        if not (type(output) is np.ndarray or is_sparse(output)) or output.dtype.kind not in "iuf":
-            raise NotCovered
-        self.container, self.dtype, self.width = type(output), output.dtype, output.shape[1]
-        parts = [transformer]
+    tag = "_Tabulated"
+    path: _DirectPath | None = None  # None if the transformer has none, or until it was tried
+    is_tried = False
+
+    def __init__(self, transformer: Any) -> None:
+        self.transformer = transformer
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"transformer": self.transformer}
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        return self.transformer.get_feature_names_out(input_features)
+
+    def transform(self, X: Batch) -> Batch:
+        if (output := self.attempt(X)) is None:
+            return self.transformer.transform(X)
+        is_ordinal = type(steps_of(self.transformer)[-1]) is preprocessing.OrdinalEncoder
+        return np.ascontiguousarray(output) if is_ordinal else output  # layout affects rounding
+
+    def attempt(self, X: Batch | Lazy) -> Batch:
+        """The output by the direct path, or None if scikit-learn must transform this X."""
+        with suppress(NotCovered):
+            if (path := self.checked_path(X)) is not None:
+                return path(X)
+        return None
+
+    def checked_path(self, X: Batch | Lazy) -> _DirectPath | None:
+        """On first use, scikit-learn checks the names and types of X, which all batches share."""
+        if not self.is_tried:
+            with suppress(NotCovered):
+                self.path = _DirectPath(self.transformer, X)
+            self.is_tried = True
+        return self.path
+
+
+def steps_of(transformer: Any) -> list[Any]:
+    is_chain = type(transformer) is Pipeline
+    return [step for _, step in transformer.steps] if is_chain else [transformer]
+
+
+def imputes_or_encodes(steps: Sequence[Any]) -> bool:
+    """Whether these are fitted imputers that keep every column, and then at most one encoder."""
+    imputers = steps[:-1] if type(steps[-1]) in _ENCODERS else steps
+    is_fitted = all(hasattr(step, "n_features_in_") for step in steps)
+    return is_fitted and all(map(_keeps_columns, imputers))
+
+
+def _keeps_columns(step: Any) -> bool:
+    is_imputer = type(step) is SimpleImputer
+    return is_imputer and not step.add_indicator and not pd.isna(step.statistics_).any()
+
+
+class _DirectPath:
+    """A function for each branch. It must give scikit-learn's output for the first rows of X."""
+
+    def __init__(self, transformer: Any, X: Batch | Lazy) -> None:
+        members = [transformer]
         if type(transformer) is ColumnTransformer and not transformer.transformer_weights:
             spans = transformer.output_indices_
-            parts = [
-                t
-                for name, t, _ in transformer.transformers_
-                if spans[name].stop > spans[name].start
-            ]
-            if not all(hasattr(each, "feature_names_in_") for each in parts):
+            used = {name for name, span in spans.items() if span.stop > span.start}
+            members = [member for name, member, _ in transformer.transformers_ if name in used]
+            if not all(hasattr(each, "feature_names_in_") for each in members):
                 raise NotCovered
-        self.branches = [_branch(each) for each in parts]
+            transformer = copy.copy(transformer)
+            transformer.n_jobs = None
+        self.branches = [_branch(each) for each in members]
+        first = slice(_TRIED_ROWS)
+        few_rows = X.take(first).make() if isinstance(X, Lazy) else take(X, first)
+        own = transformer.transform(duplicate(few_rows))
+        own = own.tocsr() if is_sparse(own) else own
+        if not (type(own) is np.ndarray or is_sparse(own)) or own.dtype.kind not in "iufO":
+            raise NotCovered
+        self.container, self.dtype, self.width = type(own), own.dtype, own.shape[1]
+        ours, may_be_nan = self(few_rows), own.dtype.kind == "f"
+        if ours.dtype != own.dtype or not np.array_equal(to_numpy(ours), to_numpy(own), may_be_nan):
+            raise NotCovered
 
-    def __call__(self, X: LazyFrame | NDArray[Any]) -> Batch:
+    def __call__(self, X: Batch | Lazy) -> Batch:
+        X = LazyFrame.of(X) or (X.make() if isinstance(X, Lazy) else X)
         blocks = [branch(X) for branch in self.branches]
         return self._dense(blocks) if self.container is np.ndarray else self._sparse(blocks)
 
@@ -78,23 +139,28 @@ class Direct:
 
 
 def _branch(transformer: Any) -> Callable[[Any], _Block]:
-    is_chain = type(transformer) is Pipeline
-    steps = [step for _, step in transformer.steps] if is_chain else [transformer]
-    names = getattr(transformer, "feature_names_in_", None)
+    steps = steps_of(transformer)
     if not steps or any(type(step) is SimpleImputer and not _fills_nan(step) for step in steps):
         raise NotCovered
+    if not (type(steps[-1]) in _ENCODERS or _imputes_text(steps[0])):
+        operations = [_operation(step) for step in steps]
+        names = getattr(transformer, "feature_names_in_", None)
+        return partial(_on_numbers, names, steps[0], operations)
+    if not (imputes_or_encodes(steps) and hasattr(transformer, "feature_names_in_")):
+        raise NotCovered
+    names = list(transformer.feature_names_in_)
     if type(steps[-1]) in _ENCODERS:
-        if names is None or any(type(step) is not SimpleImputer for step in steps[:-1]):
-            raise NotCovered
-        return ValueLookup(steps, list(names))
-    return partial(_on_numbers, names, steps[0], [_operation(step) for step in steps])
+        return ValueLookup(steps, names)
+    return partial(impute_text, steps[0], names)  # any later imputer finds nothing to fill
+
+
+def _imputes_text(step: Any) -> bool:
+    return type(step) is SimpleImputer and step.statistics_.dtype == object
 
 
 def _fills_nan(imputer: Any) -> bool:
-    """Whether it does that alone, and keeps every column."""
     marker = imputer.missing_values
-    is_nan = isinstance(marker, float) and np.isnan(marker)
-    return is_nan and not imputer.add_indicator and not pd.isna(imputer.statistics_).any()
+    return isinstance(marker, float) and np.isnan(marker) and _keeps_columns(imputer)
 
 
 def _on_numbers(names: Any, first: Any, operations: Sequence[Any], X: Any) -> NDArray[Any]:
@@ -127,7 +193,7 @@ def _impute(imputer: Any, X: NDArray[Any]) -> None:
     np.copyto(X, imputer.statistics_.astype(X.dtype), where=np.isnan(X))
 
 
-def _standardise(scaler: Any, X: NDArray[Any]) -> None:
+def standardise(scaler: Any, X: NDArray[Any]) -> None:
     if scaler.with_mean:
         X -= scaler.mean_.astype(X.dtype)
     if scaler.with_std:
@@ -151,5 +217,5 @@ _IN_PLACE: dict[type, Callable[[Any, NDArray[Any]], None]] = {
     preprocessing.MaxAbsScaler: _centre_and_scale,
     preprocessing.MinMaxScaler: _scale_to_range,
     preprocessing.RobustScaler: _centre_and_scale,
-    preprocessing.StandardScaler: _standardise,
+    preprocessing.StandardScaler: standardise,
 }

@@ -1,4 +1,4 @@
-"""Encoding categories from their codes. scikit-learn is asked once what each value becomes."""
+"""Imputing and encoding columns by their codes, so that each distinct value is handled once."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import OneHotEncoder
 
 from oocml.engine.batch import LazyFrame
-from oocml.learners.steps.distinct import edges_of, ones_by_column
 
 
 class NotCovered(Exception):
@@ -33,7 +32,10 @@ class Ones(NamedTuple):
 
 
 class ValueLookup:
-    """An encoder of text or integers, after any imputers of text."""
+    """An encoder of text or integers, after any imputers of text.
+
+    scikit-learn is asked once what each category becomes, and batches look the answers up.
+    """
 
     def __init__(self, steps: Sequence[Any], names: list[Hashable]) -> None:
         self.imputers, self.encoder, self.names = steps[:-1], copy.copy(steps[-1]), names
@@ -49,7 +51,7 @@ class ValueLookup:
         self.known = [pd.Index(each.tolist()) for each in known]
         self.last_places: dict[int, tuple[pd.Index, NDArray[Any]]] = {}
         rows = np.arange(max(map(len, known)), dtype=np.int32)[:, None]
-        # Each call takes a tenth of a second for 60,000 categories, and the usual answer is known.
+        # Asking takes 0.1 s for 60,000 categories, and with default options the answer is known.
         is_plain = self.encoder.categories == "auto" and getattr(self.encoder, "drop", 1) is None
         is_plain = is_plain and not hasattr(self.encoder, "infrequent_categories_")
         self.ignores_unknown = is_plain and self.encoder.handle_unknown == "ignore"
@@ -59,7 +61,7 @@ class ValueLookup:
             self.outputs = np.asfortranarray(
                 self._ask([np.resize(each, len(rows)) for each in known])
             )
-        self.others: dict[tuple[int, bool], Any] = {}  # of an unknown value, and of a missing one
+        self.others: dict[tuple[int, bool], Any] = {}  # outputs for unknown and missing values
 
     def _ask(self, columns: Sequence[NDArray[Any]]) -> NDArray[Any]:
         X = pd.DataFrame(
@@ -67,7 +69,7 @@ class ValueLookup:
         )
         for step in (*self.imputers, self.encoder):
             X = step.transform(X)
-        return np.asarray(X) if self.edges is None else ones_by_column(X, self.edges)
+        return np.asarray(X) if self.edges is None else _ones_by_column(X, self.edges)
 
     def _other(self, number: int, value: Any) -> Any:
         if value is not None and self.ignores_unknown:
@@ -82,7 +84,7 @@ class ValueLookup:
         return self.others[key]
 
     def _places(self, number: int, values: pd.Index) -> NDArray[Any]:
-        """Where these values stand among the fitted ones, or -1. Buffers often have the same."""
+        """Each value's position among the categories, or -1. It is kept for the next batch."""
         last = self.last_places.get(number)
         if last is None or last[0] is not values:
             known, is_whole = self.known[number], values.dtype.kind == "i"
@@ -107,3 +109,35 @@ class ValueLookup:
                         value = None if codes[rows[0]] < 0 else coded.values[codes[rows[0]]]
                         found[rows, number] = self._other(number, value)
         return found if self.edges is None else Ones(found, int(self.edges[-1]))
+
+
+def impute_text(imputer: Any, names: Sequence[Hashable], X: Any) -> NDArray[Any]:
+    if not isinstance(X, LazyFrame):
+        raise NotCovered
+    filled = np.empty((len(X.positions), len(names)), object)
+    for number, name in enumerate(names):
+        if (coded := X.columns.coded(name)) is None or coded.values.dtype.kind == "i":
+            raise NotCovered
+        places, codes = pd.factorize(coded.codes.take(X.positions))
+        values = np.full(len(codes), imputer.statistics_[number], object)
+        values[codes >= 0] = coded.values.take(codes[codes >= 0])
+        filled[:, number] = values.take(places)
+    return filled
+
+
+def edges_of(encoder: OneHotEncoder) -> NDArray[np.int64]:
+    """Where each input column's output columns start."""
+    widths = np.array([len(each) for each in encoder.categories_])
+    for column, infrequent in enumerate(getattr(encoder, "infrequent_categories_", ())):
+        widths[column] -= 0 if infrequent is None else len(infrequent) - 1
+    if encoder.drop_idx_ is not None:
+        widths -= [index is not None for index in encoder.drop_idx_]
+    return np.cumsum([0, *widths])
+
+
+def _ones_by_column(output: Any, edges: NDArray[np.int64]) -> NDArray[Any]:
+    """For each row and input column of sparse one-hot output, where its 1 is; -1 if it has none."""
+    ones = output.tocoo()
+    place = np.full((output.shape[0], len(edges) - 1), -1, output.indices.dtype)
+    place[ones.row, np.searchsorted(edges, ones.col, "right") - 1] = ones.col
+    return place

@@ -10,16 +10,18 @@ from sklearn import compose, impute, pipeline, preprocessing
 from sklearn.feature_extraction import text
 from sklearn.frozen import FrozenEstimator
 
+from oocml.engine.learner import Determinism
 from oocml.learners.estimators import is_native, with_nested, writes_to_input
 from oocml.sources.batches import Batch
 from oocml.views.probing.probe import RowProbe
 
-_PARTS = {
+_MEMBERS = {
     compose.ColumnTransformer: "transformers_",
     pipeline.FeatureUnion: "transformer_list",
     pipeline.Pipeline: "steps",
 }
-_REPEATABLE = (
+# These give a row the same output in any batch, to the last bit.
+_EXACT_PER_ROW = (
     compose.ColumnTransformer,
     impute.SimpleImputer,
     pipeline.FeatureUnion,
@@ -55,12 +57,14 @@ class _Probed(FrozenEstimator):
 
 
 def with_probes(transformer: Any) -> Any:
-    """Something that transforms like this fitted transformer, with a probe on the user's code."""
+    """A stand-in for a fitted transformer, in which the user's code is checked by a probe."""
     if type(transformer) is FrozenEstimator:
         return with_probes(transformer.estimator)
-    if parts := _PARTS.get(type(transformer)):
+    if members := _MEMBERS.get(type(transformer)):
         probed = copy.copy(transformer)
-        vars(probed)[parts] = [(n, with_probes(t), *s) for n, t, *s in getattr(probed, parts, ())]
+        vars(probed)[members] = [
+            (n, with_probes(t), *s) for n, t, *s in getattr(probed, members, ())
+        ]
         return probed
     is_fitted_step = hasattr(transformer, "fit") and hasattr(transformer, "transform")
     is_ours = type(transformer).__module__.startswith("oocml.")
@@ -78,8 +82,8 @@ def runs_no_user_code(transformer: Any) -> bool:
     )
 
 
-def is_repeatable(transformer: Any) -> bool:
-    """Whether a row's output is the same in any batch, to the last bit."""
-    return runs_no_user_code(transformer) and all(
-        type(step) in _REPEATABLE for step in with_nested(transformer)
-    )
+def determinism_of(transformer: Any) -> Determinism:
+    if not runs_no_user_code(transformer):
+        return Determinism.NONE
+    is_exact = all(type(step) in _EXACT_PER_ROW for step in with_nested(transformer))
+    return Determinism.PER_ROW if is_exact else Determinism.PER_BATCH

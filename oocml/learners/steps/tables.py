@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.preprocessing import FunctionTransformer
 
-from oocml.engine.learner import Step
+from oocml.engine.learner import Determinism, Sharing, Step
 from oocml.learners.estimators import with_nested
 from oocml.learners.steps.transform import Steps, Transform
 from oocml.sklearn_private.output import gives_polars
@@ -19,14 +19,14 @@ _TAKE_PANDAS = ("sklearn.", "xgboost.", "lightgbm.", "imblearn.", "oocml.")
 @dataclass(unsafe_hash=True)
 class PolarsToPandas(Step):
     name = "polars as pandas"
-    in_all_folds = is_thread_safe = is_repeatable = is_deterministic = True
+    sharing, determinism = Sharing.STATISTICS, Determinism.PER_ROW
 
     def __call__(self, X: Batch) -> Batch:
         return X.to_pandas() if is_polars(X) else X
 
 
 def leading_to(estimator: Any, before: Steps) -> Steps:
-    """The streamed fits know pandas alone, while the user's own code must get its polars."""
+    """The steps before an estimator, with polars turned into pandas unless user code follows."""
     earlier = (step.transformer for step in before.prediction if isinstance(step, Transform))
     if not any(gives_polars(nested) for each in earlier for nested in with_nested(each)):
         return before

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,27 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Step
+from oocml.engine.learner import Sharing, Step, TargetStep, Threads
 from oocml.learners.steps.rowwise import with_probes
 from oocml.sources.batches import Batch, to_numpy
 
 
-class TargetChange(Step):
-    name = "a change of y"
-    changes_y = is_lazy = is_thread_safe = in_all_folds = True
-
-    def __call__(self, X: Batch) -> Batch:
-        return X
-
-    def apply(self, batch: FoldBatch) -> FoldBatch:
-        if batch.y is None:
-            return batch
-        y = self.convert_y(batch.y)
-        return replace(batch, y=y, fields={**batch.fields, "y": y})
-
-
 @dataclass(unsafe_hash=True)
-class OneOutput(TargetChange):
+class OneOutput(TargetStep):
     column: int
 
     def convert_y(self, y: Batch) -> NDArray[Any]:
@@ -38,7 +24,7 @@ class OneOutput(TargetChange):
 
 
 @dataclass(unsafe_hash=True)
-class OneClass(TargetChange):
+class OneClass(TargetStep):
     label: Any
 
     def convert_y(self, y: Batch) -> NDArray[Any]:
@@ -47,8 +33,8 @@ class OneClass(TargetChange):
 
 
 @dataclass(unsafe_hash=True)
-class ClassNumbers(TargetChange):
-    """Each label's place among those of the training rows. Any other label is never trained on."""
+class ClassNumbers(TargetStep):
+    """Gives each label's position in `classes`. Other labels occur only outside training."""
 
     classes: tuple[Any, ...]
 
@@ -56,15 +42,15 @@ class ClassNumbers(TargetChange):
         return np.asarray(pd.Index(self.classes).get_indexer(to_numpy(y).ravel()).clip(0))
 
 
-class TransformedTarget(TargetChange):
-    in_all_folds = is_thread_safe = False
+class TransformedTarget(TargetStep):
+    sharing, threads = Sharing.NOTHING, Threads.ONE_AT_A_TIME
 
     def __init__(self, transformer: Any) -> None:
         self.transformer = with_probes(transformer)
 
     def convert_y(self, y: Batch) -> NDArray[Any]:
         y = to_numpy(y)
-        if not len(y):  # for its type alone
+        if not len(y):  # an empty y only asks for the type of the output
             return np.empty(y.shape)
         changed = to_numpy(self.transformer.transform(y.reshape(len(y), -1).copy()))
         return changed[:, 0] if y.ndim == 1 and changed.shape[1:] == (1,) else changed
@@ -72,11 +58,11 @@ class TransformedTarget(TargetChange):
 
 @dataclass(unsafe_hash=True)
 class TargetAsFeatures(Step):
-    """So that a transformer of y is fitted as one of X would be."""
+    """Puts y in the place of X, so that a transformer of y is fitted like any other."""
 
     name = "y as a table"
     reads_X = False
-    is_thread_safe = in_all_folds = True
+    sharing = Sharing.STATISTICS
 
     def apply(self, batch: FoldBatch) -> FoldBatch:
         assert batch.y is not None

@@ -34,7 +34,7 @@ class _Numbering(dict[str, int]):
 
 
 class Tokens:
-    """The terms of the texts that were seen last, as numbers. The numbering decides nothing."""
+    """A cache of the terms of recent texts, as numbers. No result depends on the numbering."""
 
     def __init__(self, vectorizer: Any, max_bytes: int) -> None:
         self.vectorizer, self.max_bytes = clone(vectorizer), max_bytes
@@ -51,10 +51,8 @@ class Tokens:
         """A row for each text, with an entry of 1 for each of its tokens."""
         with self._lock:
             rows = [self._newer.get(text) or self._add(text) for text in texts]
-        numbers, starts = (
-            np.frombuffer(b"".join(rows), np.int32),
-            (np.cumsum([0, *map(len, rows)]) // 4).astype(np.int32),
-        )
+        numbers = np.frombuffer(b"".join(rows), np.int32)
+        starts = (np.cumsum([0, *map(len, rows)]) // 4).astype(np.int32)
         entries = np.ones(len(numbers), np.int32), numbers.copy(), starts
         return sparse.csr_array(entries, shape=(len(rows), len(self.terms) or 1))
 
@@ -72,7 +70,7 @@ _in_use: WeakValueDictionary[str, Tokens] = WeakValueDictionary()
 
 
 def _analysis(vectorizer: Any) -> str | None:
-    """Equal for vectorizers that find the same terms; None if theirs cannot be shared."""
+    """A key that is equal for vectorizers that find the same terms; None if it cannot share."""
     if type(vectorizer) not in (CountVectorizer, TfidfVectorizer):
         return None
     if vectorizer.input != "content" or vectorizer.vocabulary is not None:
@@ -82,13 +80,13 @@ def _analysis(vectorizer: Any) -> str | None:
 
 
 def share_tokens(vectorizer: Any, max_bytes: int) -> Tokens | None:
-    """Vectorizers like this one use them for as long as the caller holds them."""
+    """The cache for vectorizers like this one. They use it for as long as the caller holds it."""
     key = _analysis(vectorizer)
     return None if key is None else _in_use.setdefault(key, Tokens(vectorizer, max_bytes))
 
 
 def by_shared_tokens(transformer: Any, steps: Sequence[Any]) -> Any:
-    """Something that transforms like these fitted steps, if the first has tokens to share."""
+    """A stand-in for fitted steps that start with a vectorizer; None if no tokens are shared."""
     tokens = _in_use.get(_analysis(steps[0]) or "")
     is_plain = all(hasattr(step, "transform") for step in steps)
     return _ByTokens(transformer, steps, tokens) if tokens and is_plain else None
@@ -123,11 +121,8 @@ class _ByTokens:
         return X
 
     def _counts(self, texts: Iterable[str]) -> Batch:
-        tokens, columns, vocabulary = (
-            self.tokens.counts(texts),
-            self.columns,
-            self.vectorizer.vocabulary_,
-        )
+        tokens, columns = self.tokens.counts(texts), self.columns
+        vocabulary = self.vectorizer.vocabulary_
         if new := self.tokens.terms[len(columns) :]:
             found = np.array([vocabulary.get(term, -1) for term in new], np.int32)
             columns = self.columns = np.concatenate([columns, found])

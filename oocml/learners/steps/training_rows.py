@@ -10,12 +10,12 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Step
+from oocml.engine.learner import Step, Threads
 from oocml.sources.batches import Batch, Rows, duplicate, is_sparse, take
 
 
 class ForTrainingRows(Step):
-    """It goes by the numbers of a batch's rows. A bare X is taken for new rows."""
+    """`apply` knows training rows by their numbers. A call on X alone treats the rows as new."""
 
     def __init__(self, for_new_rows: Step) -> None:
         self.for_new_rows, self.name = for_new_rows, for_new_rows.name
@@ -25,9 +25,7 @@ class ForTrainingRows(Step):
 
 
 class KeptOutput(ForTrainingRows):
-    """What a transformer's `fit_transform` gave for these rows."""
-
-    is_thread_safe = True
+    """Looks up what a transformer's `fit_transform` gave for the training rows."""
 
     def __init__(self, for_new_rows: Step, rows: Rows, output: Batch) -> None:
         super().__init__(for_new_rows)
@@ -41,6 +39,8 @@ class KeptOutput(ForTrainingRows):
 
 class JoinedBranches(ForTrainingRows):
     """A `ColumnTransformer` or `FeatureUnion` in which some branches have steps of this kind."""
+
+    threads = Threads.ONE_AT_A_TIME
 
     def __init__(
         self, for_new_rows: Step, joined: Any, branches: Mapping[str, Sequence[Step]]

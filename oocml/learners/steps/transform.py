@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-from sklearn.pipeline import Pipeline
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
-from oocml.engine.batch import FoldBatch, LazyFrame
-from oocml.engine.learner import Step
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import RowSize, Sharing, Step, Threads
 from oocml.learners.estimators import ByValue, writes_to_input
-from oocml.learners.steps.direct import Direct, may_be_direct
-from oocml.learners.steps.distinct import by_distinct_values
-from oocml.learners.steps.encoding import NotCovered
-from oocml.learners.steps.rowwise import is_repeatable, runs_no_user_code, with_probes
+from oocml.learners.steps.direct import Direct, imputes_or_encodes, steps_of
+from oocml.learners.steps.rowwise import determinism_of, with_probes
+from oocml.learners.steps.tokens import by_shared_tokens
 from oocml.scoring.fitted import Fitted
-from oocml.sources.batches import Batch, duplicate, is_sparse, to_numpy
+from oocml.sources.batches import Batch, duplicate, is_sparse
 from oocml.statistics.moments import Moments
-
-_TRIED_ROWS = 2  # a row may grow to megabytes
 
 
 class Steps(NamedTuple):
@@ -31,7 +28,7 @@ class Steps(NamedTuple):
     prediction: tuple[Step, ...] = ()
 
     def without_scaler(self) -> tuple[Steps, Transform | None]:
-        """The steps before a last one that only shifts and scales each column, and that one."""
+        """Split off a last step that is a scaler. A linear model applies that to its sums."""
         last = self.training[-1] if self.training else None
         if isinstance(last, Transform) and self.prediction[-1:] == (last,) and last.affine():
             return Steps(self.training[:-1], self.prediction[:-1]), last
@@ -39,7 +36,7 @@ class Steps(NamedTuple):
 
     @property
     def within_training(self) -> Steps:
-        """For validation rows that are cut from the training rows, and so were trained on."""
+        """The steps for validation rows that were among the training rows of these steps."""
         return Steps(self.training, self.training)
 
     def then(self, *steps: Step) -> Steps:
@@ -47,43 +44,33 @@ class Steps(NamedTuple):
 
 
 class Transform(Step):
-    direct: Direct | None = None
+    """Applies a transformer by the direct path if there is one, and else by its `transform`."""
+
     moments: Moments | None = None  # of its output on the training rows, if its fit knew them
-    is_tried = False  # whether `direct` was held against scikit-learn's output
+    n_calls = 0  # in a checkpoint of version 2, this is in the fingerprint of a transformed view
 
     def __init__(self, transformer: Any) -> None:
-        self.transformer, self.runner = transformer, by_distinct_values(transformer)
+        self.transformer, self.direct = transformer, Direct(transformer)
+        self.runner = _with_shortcuts(transformer)
         self.name = self.__name__ = type(transformer).__name__
         self.copies = writes_to_input(transformer)
-        self.is_repeatable = is_repeatable(transformer)
-        self.is_deterministic = runs_no_user_code(transformer)
-        self.is_thread_safe, self.n_calls = not self.copies, 0
+        self.threads = Threads.ONE_AT_A_TIME if self.copies else Threads.ANY
+        self.determinism = determinism_of(transformer)
 
     def apply(self, batch: FoldBatch) -> FoldBatch:
-        if not self.is_tried:
-            self._try_direct(batch.take(slice(_TRIED_ROWS)))
-        if self.direct is not None:
-            with suppress(NotCovered):
-                return batch.with_features(self.direct(LazyFrame.of(batch.features) or batch.X))
-        return super().apply(batch)
-
-    def _try_direct(self, few_rows: FoldBatch) -> None:
-        """scikit-learn checks the names and types of X here, which all batches of a run share."""
-        if may_be_direct(self.transformer):
-            with suppress(NotCovered):
-                direct = Direct(self.transformer, own := self._transform(few_rows.X))
-                ours = direct(LazyFrame.of(few_rows.features) or few_rows.X)
-                if ours.dtype == own.dtype and np.array_equal(to_numpy(ours), to_numpy(own), True):
-                    self.direct, self.has_even_rows = direct, True
-        self.is_tried = True
+        if (X := self.direct.attempt(batch.features)) is None:
+            return super().apply(batch)
+        if self.row_size is RowSize.VARYING and X.dtype != object:
+            self.row_size = RowSize.EVEN
+        return batch.with_features(X)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_probed"}
-        return {**state, "direct": None, "is_tried": False, "has_even_rows": False}
+        return {name: value for name, value in vars(self).items() if name != "_probed"}
 
     def __call__(self, X: Batch) -> Batch:
-        self.n_calls += 1  # a checkpoint of version 2 knows a lazily transformed view by this too
-        return self._transform(X)
+        self.n_calls += 1
+        X = self._probed.transform(duplicate(X) if self.copies else X)
+        return X.tocsr() if is_sparse(X) else X
 
     @cached_property
     def _probed(self) -> Any:
@@ -101,15 +88,24 @@ class Transform(Step):
             return -step.min_ / step.scale_, 1 / step.scale_
         return (0.0, step.scale_) if kind is MaxAbsScaler and not step.clip else None
 
-    def _transform(self, X: Batch) -> Batch:
-        X = self._probed.transform(duplicate(X) if self.copies else X)
-        return X.tocsr() if is_sparse(X) else X
+
+def _with_shortcuts(transformer: Any) -> Any:
+    """A stand-in whose branches are quick on text, even where the whole has no direct path."""
+    if isinstance(transformer, ColumnTransformer | FeatureUnion):
+        serial = copy.copy(transformer)
+        serial.n_jobs = None  # or every batch would be sent to other processes
+        if hasattr(serial, "transformers_"):
+            serial.transformers_ = [(n, _with_shortcuts(t), s) for n, t, s in serial.transformers_]
+        return serial
+    if imputes_or_encodes(steps := steps_of(transformer)):
+        return Direct(transformer)
+    return by_shared_tokens(transformer, steps) or transformer
 
 
 class StatelessTransform(Transform):
-    """Equal to the same step of another fold."""
+    """A transformer that learnt nothing from the rows. It equals the same step of another fold."""
 
-    in_all_folds = is_stateless = True
+    sharing = Sharing.OUTPUT
 
     def __init__(self, transformer: Any) -> None:
         super().__init__(transformer)
