@@ -17,7 +17,10 @@ def unpickled(module, name):
     return pickle.loads(f"c{module}\n{name}\n.".encode())
 
 
-@pytest.mark.parametrize(("module", "names"), stored("9944892", "pickled").items())
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [*stored("9944892", "pickled").items(), *stored("5c49ed6", "pickled").items()],
+)
 def test_what_the_release_could_pickle_is_found(module, names):
     if "torch" in module:
         pytest.importorskip("torch")
@@ -27,7 +30,7 @@ def test_what_the_release_could_pickle_is_found(module, names):
 
 
 def test_each_row_serves_a_pickle():
-    pickled = stored("9944892", "pickled")
+    pickled = stored("9944892", "pickled") | stored("5c49ed6", "pickled")
     addresses = {f"{module}:{name}" for module, names in pickled.items() for name in names}
     assert moved.MOVED.keys() <= {*pickled, *addresses}
 

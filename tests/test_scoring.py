@@ -122,7 +122,7 @@ def test_every_scorer_equals_scikit_learns_on_the_whole_fold(kind, weighted, mon
     monkeypatch.setattr(
         tallies.Whole,
         "score",
-        lambda self, replay: spilled.append(replay.parts.metric) or score(self, replay),
+        lambda self, metric: spilled.append(metric.scorer.metric) or score(self, metric),
     )
     result = oocml.cross_validate_ooc(model, loader, scoring=scorers, **options)
     found = {name: result[f"test_{name}"][0] for name in scorers}

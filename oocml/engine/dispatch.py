@@ -24,7 +24,7 @@ from oocml.engine import checkpoints, snapshots
 from oocml.engine.backends import Workers
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.dataset import Dataset
-from oocml.engine.errors import call, record_failure
+from oocml.engine.errors import attempt, record_failure
 from oocml.engine.learner import Learner, Reader, Shared, Stage, Step
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, end_pass
@@ -76,10 +76,12 @@ class DispatchedScan(Scan):
             stack.enter_context(self.workers.waiting())
             super().run(learner, checkpoint)
 
-    def serve(self, readers: Sequence[Reader], at_rest: Callable[[], None] = lambda: None) -> None:
+    def serve(
+        self, readers: Sequence[Reader], between_buffers: Callable[[], None] = lambda: None
+    ) -> None:
         request = readers[0].asked
         if request.stage is Stage.PEEK:
-            super().serve(readers, at_rest)
+            super().serve(readers, between_buffers)
             return
         self.workers.refresh()
         self._last_steps, self._steps = self._steps, []
@@ -89,15 +91,15 @@ class DispatchedScan(Scan):
         accumulators = [r for r in readers if isinstance(r, Accumulator) and is_in_order]
         others = [r for r in readers if not (isinstance(r, Accumulator) and is_in_order)]
         if accumulators:
-            self._serve_shards(accumulators, at_rest)
-        own_passes = self._serve_groups(others, at_rest) if others else 0
+            self._serve_shards(accumulators, between_buffers)
+        own_passes = self._serve_groups(others, between_buffers) if others else 0
         end_pass(accumulators)
         if request.stage is Stage.PULL:
             self.passes += own_passes - 1
         self.progress.reach(self.data.n)
 
     def _serve_shards(
-        self, readers: Sequence[Accumulator[Any]], at_rest: Callable[[], None]
+        self, readers: Sequence[Accumulator[Any]], between_buffers: Callable[[], None]
     ) -> None:
         workers = self.workers
         n_shards = self.plan.n_shards(in_view_order=self.keeps_view_order(readers[0].asked))
@@ -114,9 +116,9 @@ class DispatchedScan(Scan):
                     if result.error is not None:
                         record_failure([reader], result.error)
                     elif result.n_rows:
-                        call(reader, partial(reader.merge_shard, shard, *result[:2]))
+                        attempt([reader], partial(reader.merge_shard, shard, *result[:2]))
             self.progress.reach(self.data.n * (shard + 1) // n_shards)
-            at_rest()
+            between_buffers()
 
         for shard in range(min(reader.next_shard for reader in readers), n_shards):
             for number, (group, submit) in enumerate(zip(groups, submits, strict=True)):
@@ -127,7 +129,7 @@ class DispatchedScan(Scan):
         while running:
             merge_next()
 
-    def _serve_groups(self, readers: Sequence[Reader], at_rest: Callable[[], None]) -> int:
+    def _serve_groups(self, readers: Sequence[Reader], between_buffers: Callable[[], None]) -> int:
         """Returns the passes that the groups took."""
         groups, passes = _deal(readers, self.workers.count), 0
         running = deque(
@@ -144,7 +146,7 @@ class DispatchedScan(Scan):
                 has_moved = seen != [reader.seen for reader in group]
                 pause = self.pause_after if has_moved else None
                 running.append((place, left, self._prepare(left)(place, pause_after=pause)))
-            at_rest()
+            between_buffers()
         return passes
 
     def _prepare(self, readers: Sequence[Reader]) -> Callable[..., Callable[[], Reply]]:

@@ -15,8 +15,8 @@ from oocml.engine.dataset import Dataset
 from oocml.engine.learner import Step
 from oocml.engine.row_store import RowStore, form_of
 from oocml.engine.spill import scratch_folder
-from oocml.sources.batches import nbytes
 from oocml.sources.items import Items
+from oocml.sources.row_size import bytes_per_row
 from oocml.sources.staging import scratch
 from oocml.splitting.rowsets import RowSet
 from oocml.views.mapped import Mapped
@@ -53,7 +53,7 @@ class Recording:
             self.store = None
 
     def _begin(self, form: tuple[object, ...], output: FoldBatch, seconds: float) -> None:
-        row_bytes, cache = nbytes(output.X) / len(output.rows), self.cache
+        row_bytes, cache = bytes_per_row(output.X), self.cache
         self.size = 8 * self.rows.n + (row_bytes + 4) * self.rows.size
         cost = _SECONDS_A_BYTE * row_bytes + _SECONDS_A_SHUFFLED_ROW * self.is_shuffled
         if cache.used(in_scratch=False) + self.size <= cache.max_bytes:

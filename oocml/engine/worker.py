@@ -168,7 +168,7 @@ def _serve_group(scan: Scan, readers: Sequence[Reader], pause_after: float | Non
 def _pausing(seconds: float) -> Callable[[], None]:
     began, due = time.monotonic(), None
 
-    def at_rest() -> None:
+    def between_buffers() -> None:
         nonlocal due
         now = time.monotonic()
         if due is None:  # finding its place in the pass again may have taken long
@@ -176,7 +176,7 @@ def _pausing(seconds: float) -> Callable[[], None]:
         elif now >= due:
             raise _Pause
 
-    return at_rest
+    return between_buffers
 
 
 def _naming_worker(error: Exception) -> Exception:

@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 from oocml.engine.dataset import Dataset
+from oocml.evaluation.version_2 import attributes_in_version_2
+from oocml.learners.steps.direct import Direct
 from oocml.learners.steps.transform import Transform
 from oocml.sources.base import blocks, load, scan
 from oocml.sources.batches import is_pandas, is_sparse, is_tensor
@@ -92,6 +94,8 @@ def parts_of(value: Any, version: int) -> Any:
         return [value.co_code, value.co_consts, value.co_names]
     if version > 2 and isinstance(value, Transform):  # of a lazily transformed view
         return [value.transformer]
+    if isinstance(value, Transform | Direct):
+        return [(type(value),), attributes_in_version_2(value), None, None]
     if version < 3 and isinstance(value, Holdout) and value.shuffle == "auto":
         value = copy.copy(value)
         value.shuffle = True  # the default when these versions were written

@@ -19,8 +19,8 @@ from oocml.learners.outline import Outline, outline
 from oocml.learners.targets import Targets
 from oocml.scoring.checks import check_scorer, without_classes
 from oocml.scoring.choosing import choose_tally
-from oocml.scoring.replay import Replay
-from oocml.scoring.scorers import last_step, make_replay, resolve
+from oocml.scoring.metric import BoundMetric
+from oocml.scoring.scorers import bind_metric, last_step, resolve
 from oocml.scoring.scoring import Scorers
 from oocml.scoring.tallies import Whole
 from oocml.sklearn_private import ScorerParts
@@ -111,18 +111,18 @@ class Review:
     def classes_of(self, estimator: Any) -> Any:
         return self.targets.classes_for(last_step(estimator)) if is_classifier(estimator) else None
 
-    def whole_fold_metrics(self, estimator: Any, scorers: Scorers) -> list[Replay]:
+    def whole_fold_metrics(self, estimator: Any, scorers: Scorers) -> list[BoundMetric]:
         """The metrics that keep every prediction of a fold until it is scored."""
         forms = (resolve(scorer, estimator) for scorer in scorers.by_name.values())
-        replays = [
-            make_replay(form, estimator, self.classes_of(estimator))
+        metrics = [
+            bind_metric(form, estimator, self.classes_of(estimator))
             for form in forms
             if isinstance(form, ScorerParts)
         ]
         rows = Span(self.targets.data.n)
         return [
             each
-            for each in replays
+            for each in metrics
             if isinstance(choose_tally(each, self.targets.n_outputs, rows, None)[1](), Whole)
         ]
 
@@ -140,19 +140,19 @@ class Review:
         self, estimator: Any, scorers: Scorers, tests: Sequence[RowSet], *, tolerant: bool
     ) -> None:
         """Refuse, or warn of, scores that could not be taken on these sets of rows."""
-        replays = self.whole_fold_metrics(estimator, scorers)
+        metrics = self.whole_fold_metrics(estimator, scorers)
         classes = self.classes_of(estimator)
         self.check_spill(estimator, scorers, tests)
-        if not (replays and isinstance(classes, np.ndarray) and self.targets.n_outputs == 1):
+        if not (metrics and isinstance(classes, np.ndarray) and self.targets.n_outputs == 1):
             return
         self.targets.count_ahead(tests)
         for number, rows in enumerate(tests):
             absent = self.targets.absent(rows)
-            for replay in replays if absent else ():
-                if (outcome := without_classes(replay, absent)) is None:
+            for metric in metrics if absent else ():
+                if (outcome := without_classes(metric, absent)) is None:
                     continue
                 message = (
-                    f"{replay.name} needs every class among the test rows, but fold {number} lacks "
+                    f"{metric.name} needs every class among the test rows, but fold {number} lacks "
                     f"{abridge([repr(label) for label in absent], 5)}, so it has no score. Use a "
                     "stratified splitter, fewer folds or another scorer."
                 )

@@ -19,8 +19,9 @@ from oocml.learners.outline import Outline
 from oocml.learners.sizes import Size
 from oocml.loading.budget import Budget
 from oocml.sources.base import load
-from oocml.sources.batches import Batch, duplicate, nbytes, settle, take
+from oocml.sources.batches import Batch, duplicate, settle, take
 from oocml.sources.record import ROLES
+from oocml.sources.row_size import bytes_per_row
 from oocml.warning_filters import caught_warnings
 
 _TRIED_ROWS = 1000
@@ -77,6 +78,7 @@ def _output(transformer: Any, batch: FoldBatch, budget: Budget) -> Batch:
         return None
     with suppress(Exception):
         fitted = clone(transformer).fit(duplicate(batch.X), batch.y)
-        if nbytes(fitted.transform(take(batch.X, slice(1)))) * len(batch.rows) <= budget.memory / 4:
+        row_bytes = bytes_per_row(fitted.transform(take(batch.X, slice(1))))
+        if row_bytes * len(batch.rows) <= budget.memory / 4:
             return fitted.transform(duplicate(batch.X))
     return None

@@ -23,7 +23,7 @@ from oocml.evaluation.trial import (
 )
 from oocml.learners.outline import accelerates
 from oocml.scoring.scoring import Scorers
-from oocml.scoring.segments import Segments, replays_for_segments
+from oocml.scoring.segments import Segments, metrics_for_segments
 from oocml.sources.containers import as_source
 from oocml.sources.libraries import check_aligned
 from oocml.splitting.rowsets import Fold
@@ -48,8 +48,8 @@ def validate(
     tolerant = check_error_score(asked.error_score)
     plans = [review(estimator, scorers) for estimator in estimators]
     segments = None if by is None else _segments(session, by)
-    replays = [
-        replays_for_segments(scorers, each, review.classes_of(each)) if segments else {}
+    metrics = [
+        metrics_for_segments(scorers, each, review.classes_of(each)) if segments else {}
         for each in estimators
     ]
     folds = session.folds(cv, estimators[0], purge)
@@ -59,7 +59,7 @@ def validate(
         [fold.train for fold in folds], estimators[0], beside=plans * (len(plans) > 1)
     )
     trials = []
-    for estimator, own in zip(estimators, replays, strict=True):
+    for estimator, own in zip(estimators, metrics, strict=True):
         methods, classes = (
             frozenset(each.method for each in own.values()),
             review.classes_of(estimator),
@@ -75,7 +75,7 @@ def validate(
     report_failures([trial.result for trial in trials], asked.error_score)
 
     names, results = metric_names([trial.result for trial in trials]), []
-    for number, own in enumerate(replays):
+    for number, own in enumerate(metrics):
         own_trials = trials[number * len(folds) : (number + 1) * len(folds)]
         results.append(result := _result(session, own_trials, folds, names, asked))
         if segments and (kept := [t.responses for t in own_trials if t.result.error is None]):

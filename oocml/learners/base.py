@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
-from oocml.engine.learner import Learner, Reader, Request, Shared, Stage, Step
+from oocml.engine.learner import Learner, Reader, Request, Shared, Sharing, Stage, Step, TargetStep
 from oocml.engine.scratch_arrays import Scratch
 from oocml.engine.statistic import S, Summary
 from oocml.learners.compiled.choice import is_large
@@ -88,7 +88,7 @@ class FitContext:
         found: Fit = self.fold.fits[key]
         return found
 
-    def with_target(self, step: Step) -> FitContext:
+    def with_target(self, step: TargetStep) -> FitContext:
         return replace(self, fold=self.fold.with_target(step), before=self.before.then(step))
 
     def start(self, estimator: Any) -> Fit:
@@ -105,7 +105,7 @@ class FitContext:
     ) -> Summary[S]:
         """A statistic of the training rows; from parts that all folds share, if they get one X."""
         steps = self.before.training
-        in_parts = in_parts and all(step.in_all_folds for step in steps)
+        in_parts = in_parts and all(step.sharing is not Sharing.NOTHING for step in steps)
         parts = self.fold.parts if in_parts else [self.fold.rows]
         request = Request(
             Stage.STATISTICS, parts[0], steps, frozenset(fields), comes_again=comes_again

@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from oocml.engine.dataset import Dataset
-from oocml.engine.learner import Step
+from oocml.engine.learner import Sharing, TargetStep
 from oocml.learners.estimators import ByValue
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
@@ -49,12 +49,12 @@ class RunContext:
     # Accumulators of the folds' parts, by key, which are kept for a final fit on all rows.
     kept: dict[Hashable, Any] = field(default_factory=dict)
 
-    def with_target(self, step: Step) -> RunContext:
+    def with_target(self, step: TargetStep) -> RunContext:
         """As a meta-estimator's member sees it, whose y this step gives."""
         if (found := self.kept.get(step)) is None:
             data = self.data.with_target(step.convert_y)
             found = replace(self, data=data, targets=Targets(data), kept={})
-            self.kept.update({step: found} if step.in_all_folds else {})
+            self.kept.update({} if step.sharing is Sharing.NOTHING else {step: found})
         return found
 
 
@@ -127,7 +127,7 @@ class TrainingFold:
             )
         return self._held_out[key]
 
-    def with_target(self, step: Step) -> TrainingFold:
+    def with_target(self, step: TargetStep) -> TrainingFold:
         if step not in self.fits:
             run, options = (
                 self.run.with_target(step),

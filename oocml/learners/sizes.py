@@ -9,7 +9,8 @@ from typing import ClassVar
 from pandas.api.types import is_string_dtype
 
 from oocml.engine.batch import FoldBatch
-from oocml.sources.batches import Batch, is_frame, is_sparse, leaves, n_rows, nbytes
+from oocml.sources.batches import Batch, is_frame, is_sparse, leaves, n_rows
+from oocml.sources.row_size import bytes_per_row
 
 _VARIATION = 3
 
@@ -26,8 +27,8 @@ class Size:
 
     @classmethod
     def of(cls, few_rows: FoldBatch, n: int) -> Size:
-        X, count = few_rows.X, len(few_rows.rows)
-        row_bytes = nbytes((X, dict(few_rows.fields), few_rows.rows)) / count
+        X = few_rows.X
+        row_bytes = bytes_per_row((few_rows.rows, X, dict(few_rows.fields)))
         n_values = sum(map(_values_in_row, leaves(X)))
         return cls(n, row_bytes, n_values, is_sparse(X), any(map(_may_vary, leaves(X))))
 

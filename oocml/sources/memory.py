@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
 from oocml.sources.base import Layout, Source, spread
 from oocml.sources.batches import Batch, Rows, is_frame, is_sparse, nbytes, take
+from oocml.sources.row_size import bytes_per_row
 from oocml.sources.spec import Spec, spec_of
 
 
@@ -34,11 +36,11 @@ class InMemory(Source):
     @cached_property
     def layout(self) -> Layout:
         if is_sparse(self.data):
-            return Layout(-(-nbytes(self._by_row) // max(1, len(self))), len(self))
+            return Layout(math.ceil(bytes_per_row(self._by_row)), len(self))
         # A few rows tell how wide rows are, and so how many more can be sampled for their strings.
         few = spread(len(self), 4)
         rows = spread(len(self), max(4, min(1000, (1 << 18) // max(1, nbytes(self.read(few))))))
-        return Layout(-(-nbytes(self.read(rows)) // max(1, len(rows))), len(self))
+        return Layout(math.ceil(bytes_per_row(self.read(rows))), len(self))
 
     @property
     def identity(self) -> Hashable:

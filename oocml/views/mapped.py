@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -25,11 +26,11 @@ from oocml.sources.batches import (
     leaves,
     map_leaves,
     n_rows,
-    nbytes,
     rebuild,
     take,
 )
 from oocml.sources.record import Record
+from oocml.sources.row_size import bytes_per_row
 from oocml.sources.spec import Spec, check_batch, find_key, spec_of
 from oocml.views.probing.probe import RowProbe
 from oocml.views.selection import Selected, select
@@ -94,7 +95,7 @@ class Mapped(Derived):
         """The spec, the bytes of a row, and a batch of no rows."""
         rows = spread(len(self), 8)
         sample = self._call(load(self.base, rows))
-        return spec_of(sample), -(-nbytes(sample) // max(1, len(rows))), take(sample, np.arange(0))
+        return spec_of(sample), math.ceil(bytes_per_row(sample)), take(sample, np.arange(0))
 
     @property
     def spec(self) -> Spec:

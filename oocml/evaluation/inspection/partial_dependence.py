@@ -34,7 +34,6 @@ from oocml.statistics.samples import Sample
 
 class FixedColumns(Step):
     name = "a point of the grid"
-    is_thread_safe = True
 
     def __init__(self, values: Mapping[int, Any]) -> None:
         self.values = values  # for each place, an array of one value

@@ -31,7 +31,6 @@ class PermutedColumn(Step):
     """A shuffled batch is a random draw from the whole file, so any other row of it will do."""
 
     name = "a permuted column"
-    is_thread_safe = True
 
     def __init__(self, place: int, seed: tuple[int, ...]) -> None:
         self.place, self.seed = place, seed

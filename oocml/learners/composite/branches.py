@@ -15,7 +15,7 @@ from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.preprocessing import OneHotEncoder
 
 from oocml.engine.batch import FoldBatch, LazyFrame
-from oocml.engine.learner import Learner, Step
+from oocml.engine.learner import Determinism, Learner, Sharing, Step
 from oocml.engine.statistic import Summary
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.composite.pipelines import Composite
@@ -106,7 +106,7 @@ class Union(Branches):
 class ColumnSelection(Step):
     """Columns by position; a lone one without its axis. Equal selections are made once."""
 
-    in_all_folds = is_thread_safe = is_repeatable = True
+    sharing, determinism = Sharing.STATISTICS, Determinism.PER_ROW
     row_bytes = 0.0  # it needs no trial on a few rows
     positions: int | tuple[int, ...]
     name: str = field(default="a choice of columns", compare=False)

@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from oocml.arguments import check_count
 from oocml.engine.learner import Learner
 from oocml.learners.base import Fit, FitContext, StepReport, join_path
+from oocml.learners.compiled.choice import load_numba_for
 from oocml.learners.estimators import has_own_fit, is_sampler
 from oocml.learners.models.callbacks import check_callbacks
 from oocml.learners.steps.tables import leading_to
@@ -88,6 +89,7 @@ class Chain(Composite):
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         self.unstarted = self.parts(estimator, context.last)
+        load_numba_for(estimator.steps[-1][1], context.fold.run.data, context.fold.run.accelerate)
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:

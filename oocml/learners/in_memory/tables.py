@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from oocml.engine.learner import Request
+from oocml.engine.learner import Request, TargetStep
 from oocml.engine.pulling import Passes
 from oocml.sources.batches import Batch, Rows, concat, duplicate, is_frame, nbytes, take
 
@@ -43,7 +43,7 @@ def load_table(
 
 def load_targets(passes: Passes, request: Request) -> dict[str, Batch]:
     """The same without X, which is not read."""
-    steps = tuple(step for step in request.steps if step.changes_y)
+    steps = tuple(step for step in request.steps if isinstance(step, TargetStep))
     return load_table(passes, replace(request, steps=steps, fields=request.fields - {"X"}))
 
 

@@ -39,6 +39,6 @@ class GaussianTrainer(Trainer):
             super().learn(X, y, params)
         finally:
             model.var_smoothing = smoothing
-        self.moments.add_table(to_numpy(X).astype(np.float64, copy=False))
+        self.moments.add_matrix(to_numpy(X).astype(np.float64, copy=False))
         model.epsilon_ = model.var_.dtype.type(smoothing * self.moments.variance.max())
         self.unsmoothed, model.var_ = model.var_, model.var_ + model.epsilon_

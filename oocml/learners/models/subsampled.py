@@ -20,7 +20,7 @@ from oocml.learners.parameters import is_from_library
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import check_parameters
-from oocml.sources.batches import nbytes
+from oocml.sources.row_size import bytes_per_row
 from oocml.splitting.subsets import random_subsets, stratified_subset
 
 _MEASURED_ROWS = 256
@@ -72,8 +72,8 @@ class OnSample(InMemory):
         size = Size.of(passes.head(self.asked), rows.size)
         if size.rows_vary:  # the first rows may be the shortest
             (few,) = random_subsets(rows, [_MEASURED_ROWS], self.seed)
-            measured = nbytes(load_table(passes, replace(self.asked, rows=few)))
-            size = replace(size, row_bytes=8 + measured / few.size)
+            measured = bytes_per_row(load_table(passes, replace(self.asked, rows=few)))
+            size = replace(size, row_bytes=8 + measured)
         self.check_size(self.estimator, replace(size, rows_vary=False), self.memory)
         count = self.estimator.n_rows
         count = max(1, size.rows_within(self.memory)) if count == "auto" else count

@@ -23,7 +23,9 @@ class _ChannelMoments(Moments):
         self.axis = axis
 
     def add(self, batch: FoldBatch) -> None:
-        self.add_table(_channels_last(batch.X, self.axis).reshape(-1, np.shape(batch.X)[self.axis]))
+        self.add_matrix(
+            _channels_last(batch.X, self.axis).reshape(-1, np.shape(batch.X)[self.axis])
+        )
 
 
 class _ChannelScaling(Summarizing):

@@ -13,15 +13,15 @@ from sklearn.base import clone
 from sklearn.utils import check_array
 
 from oocml.engine.batch import FoldBatch
+from oocml.engine.frames import distinct_values
 from oocml.engine.learner import Step
 from oocml.engine.statistic import Statistic
 from oocml.learners.base import FitContext, Summarizing
 from oocml.learners.estimators import ByValue
-from oocml.learners.steps.distinct import distinct_values
 from oocml.learners.steps.transform import Transform
 from oocml.sources.base import Mask
 from oocml.sources.batches import Batch, is_sparse, take
-from oocml.statistics.columns import Accepts, Table, checked_floats, stored_columns
+from oocml.statistics.columns import Accepts, Matrix, checked_floats, stored_columns
 from oocml.statistics.modes import Modes
 from oocml.statistics.moments import Moments
 from oocml.statistics.quantiles import Quantiles, Sketches
@@ -34,9 +34,9 @@ class _SketchesAndMoments(Sketches):
         super().__init__(*arguments)
         self.moments = Moments()
 
-    def add_table(self, X: Table, weights: NDArray[Any] | None = None) -> None:
-        super().add_table(X)
-        self.moments.add_table(X)
+    def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
+        super().add_matrix(X)
+        self.moments.add_matrix(X)
 
     def merge(self, other: Self) -> None:
         super().merge(other)
@@ -57,7 +57,7 @@ class _Gaps(Statistic):
 
     @property
     def uses_scratch(self) -> bool:  # type: ignore[override]
-        return isinstance(self.values, Modes) and bool(self.values.parts)
+        return isinstance(self.values, Modes) and bool(self.values.buckets)
 
     def add(self, batch: FoldBatch) -> None:
         is_numeric, self.names = self.estimator.strategy in _NUMERIC, batch.names
@@ -71,14 +71,14 @@ class _Gaps(Statistic):
             clone(self.estimator).fit(take(batch.X, slice(1)))
             raise
         if getattr(self.values, "pivots", None) and self._marks_by_nan:
-            self.values.add_table(X)  # the first pass has found all else
+            self.values.add_matrix(X)  # the first pass has found all else
             return
         missing = self._gaps(X.data if is_sparse(X) else X)
         self._add_gaps(X, missing, times)
         if isinstance(self.values, Modes):
             self._add_counts(X, missing, times)
         elif self.values is not None:
-            self.values.add_table(X if self._marks_by_nan else _with_nan(X, missing))
+            self.values.add_matrix(X if self._marks_by_nan else _with_nan(X, missing))
 
     @property
     def _marks_by_nan(self) -> bool:
@@ -88,14 +88,14 @@ class _Gaps(Statistic):
     def _gaps(self, values: NDArray[Any]) -> Mask:
         return _is_missing(values, self.estimator.missing_values)
 
-    def _table(self, X: Batch) -> Table:
+    def _table(self, X: Batch) -> Matrix:
         nan = self._marks_by_nan
         if self.estimator.strategy in _NUMERIC:
             return checked_floats(X, nan=nan)
         dtype = object if isinstance(X, list) and np.asarray(X).dtype.kind == "U" else None
         return check_array(X, "csr", dtype=dtype, ensure_all_finite="allow-nan" if nan else True)
 
-    def _add_gaps(self, X: Table, missing: Mask, times: Any) -> None:
+    def _add_gaps(self, X: Matrix, missing: Mask, times: Any) -> None:
         if is_sparse(X):
             self.container = type(X)
             example = np.full(X.shape[1], self.estimator.missing_values != 1, X.dtype)
@@ -104,7 +104,7 @@ class _Gaps(Statistic):
             n_missing = (missing if times is None else missing * times).sum(axis=0)
             self._update(n_missing, X[missing.argmin(axis=0), np.arange(X.shape[1])])
 
-    def _add_counts(self, X: Table, missing: Mask, times: Any) -> None:
+    def _add_counts(self, X: Matrix, missing: Mask, times: Any) -> None:
         unstored = np.full(X.shape[1], X.shape[0] if is_sparse(X) else 0)
         for column, values in stored_columns(X):
             there = ~(self._gaps(values) if is_sparse(X) else missing[:, column])
@@ -231,7 +231,7 @@ def _is_missing(values: NDArray[Any], marker: Any) -> Mask:
     return np.asarray(values == marker)
 
 
-def _with_nan(X: Table, missing: Mask) -> Table:
+def _with_nan(X: Matrix, missing: Mask) -> Matrix:
     if not is_sparse(X):
         return np.where(missing, np.nan, X)
     X = X.copy()

@@ -12,7 +12,7 @@ from sklearn.utils.validation import validate_data
 from oocml.learners.base import Summarizing
 from oocml.sizes import format_bytes
 from oocml.sources.batches import is_sparse
-from oocml.statistics.columns import Accepts, Table
+from oocml.statistics.columns import Accepts, Matrix
 from oocml.statistics.moments import Covariance
 
 _LEAST_LIMIT = 256_000_000  # the matrix counts as part of the model, up to this or the allowance
@@ -23,14 +23,14 @@ class _BoundedCovariance(Covariance):
         super().__init__(Accepts(nan=False))
         self.most_bytes = most_bytes
 
-    def add_table(self, X: Table, weights: Any = None) -> None:
+    def add_matrix(self, X: Matrix, weights: Any = None) -> None:
         if (size := 8 * X.shape[1] ** 2) > self.most_bytes:
             others = "TruncatedSVD, which keeps X sparse" if is_sparse(X) else "IncrementalPCA"
             raise ValueError(
                 f"An exact PCA of {X.shape[1]:,} features needs a covariance matrix of "
                 f"{format_bytes(size)} for each fold. Use {others}."
             )
-        super().add_table(X)
+        super().add_matrix(X)
 
 
 class PrincipalComponents(Summarizing):

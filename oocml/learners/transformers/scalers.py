@@ -15,8 +15,8 @@ from sklearn.utils import get_tags
 from oocml.engine.batch import FoldBatch, float_values
 from oocml.engine.learner import Learner, Step
 from oocml.learners.base import FitContext, Gathering, PerRow, Summarizing, params_of
-from oocml.learners.compiled.choice import compiles, is_large
-from oocml.learners.compiled.scaling import CompiledMoments, Standardise
+from oocml.learners.compiled.choice import allows_kernel, is_large
+from oocml.learners.compiled.scaling import LazyScaler, ShiftedMoments
 from oocml.learners.estimators import check_partial_fit_params, is_native
 from oocml.learners.steps.transform import Transform
 from oocml.statistics.columns import Accepts
@@ -40,7 +40,9 @@ class Scaling(Summarizing):
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         run = context.fold.run
-        self.is_compiled = type(estimator) is StandardScaler and compiles(run.data, run.accelerate)
+        self.is_compiled = type(estimator) is StandardScaler and allows_kernel(
+            run.data, run.accelerate
+        )
         self.loop: Gathering | None = None
         if not (is_large(run.data, run.accelerate) and is_native(estimator)):
             self.loop = _ByPartialFit(clone(estimator), context)
@@ -62,7 +64,7 @@ class Scaling(Summarizing):
 
     @cached_property
     def step(self) -> Step:
-        return (Standardise if self.is_compiled else Transform)(self.estimator)
+        return (LazyScaler if self.is_compiled else Transform)(self.estimator)
 
     def proceed(self) -> Sequence[Learner]:
         loop, self.loop = self.loop, None
@@ -86,7 +88,7 @@ class Scaling(Summarizing):
         accepts = Accepts(sparse_error=None if get_tags(scaler).input_tags.sparse else dense)
         if not isinstance(scaler, StandardScaler):
             return partial(Extremes, accepts)
-        kind = CompiledMoments if self.is_compiled else Moments
+        kind = ShiftedMoments if self.is_compiled else Moments
         return partial(kind, accepts, weights.field if isinstance(weights, PerRow) else None)
 
     def finish(self, statistic: Any) -> None:

@@ -37,7 +37,6 @@ class Slots(Step):
     """
 
     name = "TargetEncoder"
-    is_thread_safe = True
 
     def __init__(self, distinct_rows: Batch) -> None:
         encoder = OrdinalEncoder(
@@ -65,8 +64,6 @@ class Slots(Step):
 
 
 class CrossFitted(ForTrainingRows):
-    is_thread_safe = True
-
     def __init__(
         self,
         for_new_rows: Step,

@@ -14,7 +14,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Learner, Step
+from oocml.engine.learner import Learner, Step, TargetStep
 from oocml.engine.scratch_arrays import empty_columns
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.estimators import AlreadyFitted, replacing
@@ -122,7 +122,10 @@ class Stacking(Voting):
         step = OutOfFoldResponses(
             [self._by_row(each) for each in self.responses], wrapper.passthrough
         )
-        steps = (*(each for each in before if each.changes_y or wrapper.passthrough), step)
+        steps = (
+            *(each for each in before if isinstance(each, TargetStep) or wrapper.passthrough),
+            step,
+        )
         context, self.responses = replace(self.context, before=Steps(steps, steps)), []
         if (fold := context.fold).walks_forward(wrapper.cv):  # the earliest rows have no responses
             context = replace(context, fold=fold.without(untested(self._tests, fold.rows)))
@@ -156,7 +159,6 @@ def _stack_method(wrapper: Any, member: Any) -> str:
 
 class OutOfFoldResponses(Step):
     name = "the members' responses"
-    is_thread_safe = True
 
     def __init__(self, matrices: Sequence[NDArray[Any]], passthrough: bool) -> None:
         self.matrices, self.reads_X = matrices, passthrough

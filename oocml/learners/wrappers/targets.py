@@ -12,6 +12,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import LabelBinarizer
 
+from oocml.engine.learner import TargetStep
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.estimators import AlreadyFitted, replacing, with_nested
 from oocml.learners.steps.targets import OneClass, OneOutput, TargetAsFeatures, TransformedTarget
@@ -51,7 +52,10 @@ class TargetTransforming(Wrapping):
     def fit_transformer(self) -> Sequence[Fit]:
         if self.estimator.transformer is None:
             return []
-        steps = (*(step for step in self.before.training if step.changes_y), TargetAsFeatures())
+        steps = (
+            *(step for step in self.before.training if isinstance(step, TargetStep)),
+            TargetAsFeatures(),
+        )
         context = FitContext(self.context.fold, Steps(steps, steps), last=False)
         return [self.member("transformer", self.estimator.transformer, context)]
 

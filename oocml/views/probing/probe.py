@@ -20,6 +20,7 @@ from oocml.sources.batches import (
     nbytes,
     take,
 )
+from oocml.sources.row_size import bytes_per_row
 from oocml.sources.spec import spec_of
 from oocml.views.probing.cells import Cells, missing_cells
 from oocml.views.probing.generators import GeneratorStates
@@ -110,8 +111,8 @@ def _is_batch(value: Any) -> bool:
 
 
 def _window(batch: Batch, around: int) -> range:
-    n, few = n_rows(batch), take(batch, slice(8))
-    size = min(n, _WINDOW_ROWS, max(2, _WINDOW_BYTES * n_rows(few) // max(1, nbytes(few))))
+    n, row_bytes = n_rows(batch), max(1, bytes_per_row(take(batch, slice(8))))
+    size = min(n, _WINDOW_ROWS, max(2, int(_WINDOW_BYTES / row_bytes)))
     start = min(max(0, around - size // 2), n - size)
     return range(start, start + size)
 

@@ -22,7 +22,8 @@ from oocml.learners.models.exact.products import FoldProducts
 from oocml.learners.models.exact.scaler import ScalingFromProducts
 from oocml.sizes import format_bytes
 from oocml.splitting.rowsets import RowSet
-from oocml.statistics.cross_products import TargetCoding, as_table
+from oocml.statistics.columns import as_matrix
+from oocml.statistics.cross_products import TargetCoding
 
 _IN_DTYPE_OF_X = ("coef_", "intercept_", "means_", "scalings_", "xbar_")
 
@@ -118,7 +119,7 @@ class FromProducts(Fit):
     def affine(self) -> tuple[Any, Any]:
         offset, scale = (self.scaler and self.scaler.affine()) or (0.0, 1.0)
         # The scaler rounds its offset to the dtype of X, which far from 0 shifts every row.
-        return np.asarray(offset, as_table(self.products.example(self.scaler)).dtype), scale
+        return np.asarray(offset, as_matrix(self.products.example(self.scaler)).dtype), scale
 
     @property
     def inner(self) -> Fit | None:
@@ -133,7 +134,7 @@ class FromProducts(Fit):
         validate_data(self.estimator, X, skip_check_array=True)
         for name in _IN_DTYPE_OF_X:
             if isinstance(value := getattr(self.estimator, name, None), np.ndarray | np.generic):
-                setattr(self.estimator, name, value.astype(as_table(X).dtype))
+                setattr(self.estimator, name, value.astype(as_matrix(X).dtype))
 
     def _fit_without_matrix(self) -> Fit:
         fold, peek = self.context.fold, self.products.peek

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
-from oocml.engine.learner import Learner, Reader, Request, Stage, Step, Together
+from oocml.engine.learner import Learner, Reader, Request, Sharing, Stage, Step, Together
 from oocml.engine.statistic import Accumulator, S
 from oocml.learners.base import FitContext
 from oocml.learners.estimators import ByValue
@@ -16,7 +16,8 @@ from oocml.learners.models.exact.least_squares import Factored, LeastSquares
 from oocml.learners.transformers.stateless import Peek
 from oocml.sources.batches import Batch
 from oocml.splitting.rowsets import RowSet
-from oocml.statistics.cross_products import CrossProducts, QRFactor, TargetCoding, as_table
+from oocml.statistics.columns import as_matrix
+from oocml.statistics.cross_products import CrossProducts, QRFactor, TargetCoding
 
 _LEAST_LIMIT = 256_000_000  # the matrices count as models, up to this or the run's memory
 _WORKING_MATRICES = 12  # of the batches in hand, or of a solver
@@ -30,7 +31,8 @@ class FoldProducts(Learner):
         self.coding, self.peek, self.run = coding, Peek(None, context), fold.run
         self.inner = [] if cv is None else fold.split(cv, stratify=False)
         self.examples: dict[Step | None, Batch] = {}
-        is_shared = all(step.in_all_folds for step in steps) and coding.class_weights is None
+        are_equal = all(step.sharing is not Sharing.NOTHING for step in steps)
+        is_shared = are_equal and coding.class_weights is None
 
         # The sets of rows whose problems can be asked for, each as a union of parts.
         self.parts_of = _outer_parts(fold, self.inner, is_shared=is_shared)
@@ -69,7 +71,7 @@ class FoldProducts(Learner):
 
     @property
     def n_features(self) -> int:
-        return int(as_table(self.peek.X).shape[1])
+        return int(as_matrix(self.peek.X).shape[1])
 
     @property
     def bytes_needed(self) -> int:

@@ -13,7 +13,8 @@ from oocml.engine.statistic import Statistic
 from oocml.learners.models.exact.least_squares import ROUNDING, LeastSquares
 from oocml.learners.models.exact.linear import fit_linear
 from oocml.sources.batches import to_numpy
-from oocml.statistics.cross_products import TargetCoding, as_table
+from oocml.statistics.columns import as_matrix
+from oocml.statistics.cross_products import TargetCoding
 from oocml.statistics.scatter import Floats
 
 # The scores that follow from each target's sum of squared errors.
@@ -52,7 +53,7 @@ class LeaveOneOutErrors(Statistic):
         return float(8 * 3 * (n_features + n_alphas * n_targets))
 
     def add(self, batch: FoldBatch) -> None:
-        path, X, (targets, weights) = self.path, as_table(batch.X), self.coding(batch)
+        path, X, (targets, weights) = self.path, as_matrix(batch.X), self.coding(batch)
         weights = np.ones(len(targets)) if weights is None else weights
         x_centre, y_centre = np.split(path.centre, [X.shape[1]])
         X = (to_numpy(X) - x_centre) @ path.whitening
