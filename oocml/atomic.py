@@ -23,7 +23,7 @@ def written_atomically(path: Path, mode: int | None = None) -> Iterator[Path]:
     'whole'
     """
     path = path.resolve()  # a link stays one, and leads to the new file
-    with scratch.temporary_folder(path.parent, part_of=path.name) as folder:
+    with scratch.temporary_folder(path.parent, version_of=path.name) as folder:
         yield (temporary := folder / "file")
         scratch.flush_to_disk(temporary)
         if mode is not None:

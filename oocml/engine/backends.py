@@ -16,15 +16,13 @@ import numpy as np
 from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 
-from oocml.engine.scratch_arrays import Scratch
-from oocml.engine.spill import naming_scratch, scratch_folder
-from oocml.sources.staging.scratch import temporary_folder
+from oocml.sources.staging.scratch import Scratch, guarded, scratch_folder, temporary_folder
 
 _INLINE_BYTES = 32 << 10  # too few to be worth a file
 
 
 class Workers:
-    """Those of any back end. Tasks wait until one's result is needed, and then run together."""
+    """The workers of any back end. Tasks wait until a result is needed, and then run together."""
 
     tasks_ahead = 4  # for each worker
 
@@ -44,8 +42,7 @@ class Workers:
         """An argument for many tasks. joblib gives local workers a mapped file by its name."""
         if len(data) <= _INLINE_BYTES:
             return data
-        folder = scratch_folder(self.scratch)
-        with naming_scratch(folder), ExitStack() as stack:
+        with guarded(folder := scratch_folder(self.scratch)), ExitStack() as stack:
             (path := stack.enter_context(temporary_folder(folder)) / "data").write_bytes(data)
             weakref.finalize(mapped := np.memmap(path, np.uint8, "r"), stack.pop_all().close)
         return mapped

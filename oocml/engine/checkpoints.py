@@ -15,7 +15,6 @@ from __future__ import annotations
 import json
 import os
 import pickle
-import shutil
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -26,6 +25,7 @@ from filelock import FileLock, Timeout
 
 from oocml.atomic import written_atomically
 from oocml.engine import snapshots
+from oocml.sources.staging.scratch import sweep
 
 VERSION = 3
 LAYOUT = 4  # raise it when a learner's attributes change, so that unfinished fits start again
@@ -61,9 +61,7 @@ class Checkpoint:
                 "other run, or name another folder."
             ) from None
         try:
-            # A run that was killed may have been on another host, which a sweep cannot judge.
-            for unfinished in self.folder.glob(".state.*.part"):
-                (shutil.rmtree if unfinished.is_dir() else os.remove)(unfinished)
+            sweep(self.folder, versions_of=self.path.name)
             if self.path.exists():
                 with self.path.open("rb") as file:
                     self.saved = self._read_header(file)

@@ -14,7 +14,7 @@ import pandas as pd
 from oocml.engine.batch import FoldBatch, with_lazy_rows
 from oocml.engine.frames import with_text
 from oocml.loading.collation import Uncollated
-from oocml.loading.loader import DataLoader
+from oocml.loading.loader import DataLoader, given_batch_size, with_data, with_only_columns
 from oocml.sources.base import Source, load
 from oocml.sources.batches import (
     Batch,
@@ -32,24 +32,23 @@ from oocml.sources.spec import abridge, find_key
 from oocml.sources.tables.table import TableColumns
 from oocml.splitting.population import Population
 from oocml.splitting.series import ByRow
-from oocml.views.mapped import pick
+from oocml.views.mapped import Mapped, pick
 from oocml.views.selection import Index, select
-from oocml.views.view import ObsView
 
 
 class Dataset:
-    """`given` holds fields that were passed apart; they win over those in the loader."""
+    """A loader, and the fields that were `given` apart from it, which win over its own."""
 
     header: Batch = None  # all of X's columns, without rows, if only some of them are read
     _full: Dataset | None = None
 
     def __init__(self, loader: DataLoader, given: Mapping[str, Any]) -> None:
-        if loader._batch_size is None:
+        if given_batch_size(loader) is None:
             raise ValueError("Models take batches, but the loader has batch_size=None. Set one.")
         if not loader.n_obs:
             raise ValueError("The data has no rows. Check the slice or filter that made it.")
         self.loader, self.n = loader, loader.n_obs
-        self.keys = _find_roles(loader._source)
+        self.keys = _find_roles(self.in_loader)
         self.given = {name: as_source(data) for name, data in given.items() if data is not None}
         for name, source in self.given.items():
             if len(source) != self.n:
@@ -64,10 +63,15 @@ class Dataset:
     def __contains__(self, name: str) -> bool:
         return name == "X" or name in self.given or name in self.keys
 
+    @property
+    def in_loader(self) -> Source:
+        """The loader's own source, without the fields that were passed apart."""
+        return as_source(self.loader)
+
     def field(self, name: str) -> Source:
         if name in self.given:
             return self.given[name]
-        return pick(self.loader._source, self.keys[name]) if self.keys else self.loader._source
+        return pick(self.in_loader, self.keys[name]) if self.keys else self.in_loader
 
     @cached_property
     def n_outputs(self) -> int:
@@ -76,7 +80,7 @@ class Dataset:
 
     @cached_property
     def text_types(self) -> dict[Hashable, Any]:
-        """Of the columns of X that may be read as categories, and must reach no model as such."""
+        """The dtypes of X's text columns. They may be read as categories, but models get text."""
         X = self.field("X")
         leaves = (node for node in X.walk() if not node.children)
         if self.loader.collate_fn or not all(isinstance(leaf, TableColumns) for leaf in leaves):
@@ -87,13 +91,13 @@ class Dataset:
     @cached_property
     def population(self) -> Population:
         y, groups, time = (self.field(n) if n in self else None for n in ("y", "groups", "time"))
-        return Population(self.n, y, groups, time, self.loader._source)
+        return Population(self.n, y, groups, time, self.in_loader)
 
     @cached_property
     def whole(self) -> Source:
         """What passes are planned for, so that a plan never depends on who takes part."""
         added = {n: s for n, s in self.given.items() if n not in self.keys and n not in ROLES[3:]}
-        return Record({"": self.loader._source, **added}) if added else self.loader._source
+        return Record({"": self.in_loader, **added}) if added else self.in_loader
 
     @property
     def full(self) -> Dataset:
@@ -102,42 +106,38 @@ class Dataset:
 
     def narrow(self, header: Batch, columns: Sequence[Hashable]) -> None:
         """From now on, read and budget only these columns of X where the source can."""
-        self._full, self.header, loader = copy.copy(self), header, self.loader
-        self.loader = loader._over(ObsView(loader._source.with_columns(columns)))
-        is_whole = loader._sized_by is loader._source
-        self.loader._sized_by = (
-            self.loader._source if is_whole else loader._sized_by.with_columns(columns)
-        )
+        self._full, self.header = copy.copy(self), header
+        self.loader = with_only_columns(self.loader, columns)
         for name in ("whole", "text_types"):
             vars(self).pop(name, None)
 
     def with_target(self, convert: Callable[[Any], Any]) -> Dataset:
         """The same data with a function of y for its y."""
         data = copy.copy(self)
-        data.given = {**self.given, "y": ObsView(self.field("y")).map(convert)._source}
+        data.given = {**self.given, "y": Mapped(self.field("y"), convert)}
         for name in ("population", "n_outputs"):
             vars(data).pop(name, None)
         return data
 
     def subset(self, index: Index) -> Dataset:
-        loader = self.loader._over(ObsView(select(self.loader._source, index)))
+        loader = with_data(self.loader, select(self.in_loader, index))
         return Dataset(loader, {name: select(source, index) for name, source in self.given.items()})
 
     def source(self, fields: Collection[str]) -> Source:
         """A source that reads these fields, for `unpack`."""
-        parts = {name: self.given[name] for name in fields if name in self.given}
+        sources = {name: self.given[name] for name in fields if name in self.given}
         labels = vars(self.population).get("labels")
         if "y" in fields and labels and self.field("y").spec == as_source(labels.values).spec:
-            parts["y"] = ObsView(labels.codes).map(labels.values.take)._source  # read already
-        inside = [name for name in fields if name not in parts]
+            sources["y"] = Mapped(as_source(labels.codes), labels.values.take)  # read already
+        inside = [name for name in fields if name not in sources]
         if self.loader.collate_fn is not None:
-            parts[""] = Uncollated(self.loader._source)
+            sources[""] = Uncollated(self.in_loader)
         elif inside:
-            source = self.loader._source
+            source = self.in_loader
             source = source.with_codes() if "X" in inside and self.text_types else source
-            parts[""] = source.only([self.keys[name] for name in inside]) if self.keys else source
+            sources[""] = source.only([self.keys[name] for name in inside]) if self.keys else source
         # Where all that is wanted was kept from an earlier pass, the rows' numbers are enough.
-        return Record(parts or {"rows": ByRow(self.n, np.asarray)})
+        return Record(sources or {"rows": ByRow(self.n, np.asarray)})
 
     def unpack(self, batch: Batch, rows: Rows, fields: Collection[str]) -> FoldBatch:
         inner = batch.get("")

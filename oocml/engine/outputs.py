@@ -14,7 +14,6 @@ from oocml.engine.batch import FoldBatch
 from oocml.engine.dataset import Dataset
 from oocml.engine.learner import Step
 from oocml.engine.row_store import RowStore, form_of
-from oocml.engine.spill import scratch_folder
 from oocml.sources.batches import nbytes
 from oocml.sources.items import Items
 from oocml.sources.staging import scratch
@@ -62,7 +61,7 @@ class Recording:
             self.store = RowStore(self.rows.n, form, folder)
 
     def _folder_with_room(self) -> Path | None:
-        folder = scratch_folder(self.cache.scratch)
+        folder = scratch.scratch_folder(self.cache.scratch)
         room = scratch.free_bytes(folder) / 2
         room = min(room, _MOST_SHUFFLED_BYTES) if self.is_shuffled else room
         return folder if self.cache.used(in_scratch=True) + self.size <= room else None

@@ -18,17 +18,17 @@ import pyarrow.parquet as pq
 from oocml.arguments import check_choice
 from oocml.atomic import check_writable, written_atomically
 from oocml.engine.dataset import Dataset
-from oocml.engine.spill import check_scratch, scratch_folder
 from oocml.evaluation.kept import Keep, as_names
 from oocml.loading.loader import DataLoader
 from oocml.scoring.predictions import NAME, Predictions
 from oocml.sources.base import Source, scan
 from oocml.sources.batches import Batch, is_pandas
+from oocml.sources.containers import as_source
 from oocml.sources.inputs import FileId, check_not_read, files_behind
 from oocml.sources.libraries import has_known_order, is_query
 from oocml.sources.record import Record
 from oocml.sources.spec import abridge
-from oocml.sources.staging.scratch import temporary_folder
+from oocml.sources.staging.scratch import check_room, scratch_folder, temporary_folder
 from oocml.sources.tables.writers import WRITERS, write_hdf5, write_npy, write_parquet
 
 Out: TypeAlias = str | os.PathLike[str] | None
@@ -57,7 +57,9 @@ class Destination:
             check_writable(self.path, "out")
             _check_holds_predictions(self.path)
         is_unordered = is_query(X) and not has_known_order(X)
-        if not keeps_any and (is_unordered or (isinstance(X, DataLoader) and X._source.is_query)):
+        if not keeps_any and (
+            is_unordered or (isinstance(X, DataLoader) and as_source(X).is_query)
+        ):
             raise ValueError(
                 "The rows of a lazy frame, a DuckDB relation or a Dask frame may come in any "
                 "order, so predictions alone cannot be matched with them; got a "
@@ -91,8 +93,8 @@ class Destination:
             return pd.concat(tables, ignore_index=True)
         read = files_behind([data.whole, *data.given.values()])
         check_not_read(self.path, read | trained_on, "out")
-        check_scratch(data.loader.scratch, data.n, "the predictions")
-        with temporary_folder(scratch_folder(data.loader.scratch)) as folder:
+        check_room(scratch := scratch_folder(data.loader.scratch), data.n, "the predictions")
+        with temporary_folder(scratch) as folder:
             self._check_kept(kept, folder / "kept")
             predict(predictions := Predictions(data.n, folder))
             with written_atomically(self.path) as temporary:
@@ -145,7 +147,7 @@ def _joined(
     kept: Mapping[str, Source], predictions: Predictions, *, fixed_width: bool = False
 ) -> Record:
     view = predictions.view(fixed_width=fixed_width)
-    return Record({**kept, **{name: view[name]._source for name in predictions.columns}})
+    return Record({**kept, **{name: as_source(view[name]) for name in predictions.columns}})
 
 
 def _as_table(batch: Batch, labels: list[Any] | None) -> pd.DataFrame:

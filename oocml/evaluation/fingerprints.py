@@ -14,6 +14,7 @@ import pandas as pd
 
 from oocml.engine.dataset import Dataset
 from oocml.learners.steps.transform import Transform
+from oocml.loading.loader import budget_of
 from oocml.sources.base import blocks, load, scan
 from oocml.sources.batches import is_pandas, is_sparse, is_tensor
 from oocml.splitting.rowsets import Fold
@@ -123,7 +124,7 @@ def _all_plain(values: Any) -> bool:
 
 def of_data(data: Dataset, version: int) -> dict[str, Any]:
     """A file stands for its content by its size and time; any other data is read once."""
-    roots = [data.loader._source, *(data.given[name] for name in sorted(data.given))]
+    roots = [data.in_loader, *(data.given[name] for name in sorted(data.given))]
     nodes = [node for root in roots for node in root.walk()]
     leaves = [node for node in nodes if not node.children]
     views = [
@@ -142,7 +143,7 @@ def of_data(data: Dataset, version: int) -> dict[str, Any]:
         "the view of the data": digest([[*map(repr, roots)], sorted(data.given), views], version),
         "n_obs": data.n,
         "batch_size": loader.batch_size,
-        "memory": loader._budget().memory,
+        "memory": budget_of(loader).memory,
         "shuffle": loader.shuffle is not False,
         "drop_last": loader.drop_last,
         "collate_fn": digest(loader.collate_fn, version),
@@ -152,7 +153,7 @@ def of_data(data: Dataset, version: int) -> dict[str, Any]:
 
 def functions_in(data: Dataset) -> list[Any]:
     """Those that its rows go through."""
-    nodes = (node for root in (data.loader._source, *data.given.values()) for node in root.walk())
+    nodes = (node for root in (data.in_loader, *data.given.values()) for node in root.walk())
     return [data.loader.collate_fn, *(node.fn for node in nodes if isinstance(node, Mapped))]
 
 

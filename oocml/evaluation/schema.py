@@ -12,7 +12,7 @@ import pandas as pd
 from pandas.api import types as dtypes
 
 from oocml.engine.dataset import Dataset
-from oocml.loading.loader import DataLoader
+from oocml.loading.loader import DataLoader, with_data
 from oocml.sources.arrays.svmlight import Numbering, numbering_of
 from oocml.sources.base import Source, load, scan
 from oocml.sources.batches import is_frame, is_record
@@ -99,7 +99,7 @@ class Schema:
         if y is None and label and not has_y and label in columns_of(source):
             y = label
         elif isinstance(y, ObsView):
-            y = ObsView(reread(y._source, self.stored))
+            y = ObsView(reread(as_source(y), self.stored))
         source, given = split_named(source, {"y": y, "sample_weight": weights})
         return self.conform(_like(data, source)), given["y"], given["sample_weight"]
 
@@ -134,11 +134,8 @@ def _like(data: Any, source: Source) -> DataLoader | ObsView:
     """The source in a view, or in a loader with the settings of `data`."""
     if not isinstance(data, DataLoader):
         return ObsView(source)
-    if source is data._source:
-        return data
-    loader = data._over(ObsView(source))
-    loader._sized_by = source  # the old reading may be in doubt, and then has no layout
-    return loader
+    # The old reading may be in doubt, and then has no layout to size batches by.
+    return data if source is as_source(data) else with_data(data, source, resize=True)
 
 
 def _is_mapped(source: Source) -> bool:

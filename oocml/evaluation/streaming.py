@@ -19,17 +19,17 @@ from oocml.evaluation.kept import Keep, kept_columns
 from oocml.evaluation.run import Run, RunOptions
 from oocml.evaluation.schema import Schema
 from oocml.learners.steps.transform import Transform, step_by_step
-from oocml.loading.loader import DataLoader
+from oocml.loading.loader import DataLoader, with_data
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.predictions import Predicting, Predictions, column_labels
 from oocml.scoring.scorers import Wrapper
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.sources.base import Source
-from oocml.sources.batches import is_pandas, is_record, is_sparse
+from oocml.sources.batches import is_pandas, is_sparse
 from oocml.sources.containers import as_source, open_if_foreign
-from oocml.sources.spec import find_key
 from oocml.splitting.rowsets import Span
 from oocml.splitting.trained_windows import TrainedWindows
+from oocml.views.mapped import role_key
 from oocml.views.named_columns import named_column
 from oocml.views.view import ObsView
 
@@ -170,14 +170,8 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
                 "Pipeline in Incremental instead of its steps."
             )
         view = ObsView(X)
-        structure = view._source.structure
-        has_roles = is_record(structure) and find_key(structure, "X") is not None
-        mapped = view.map(transform, on="X" if has_roles else None)
-        if not isinstance(X, DataLoader):
-            return mapped
-        loader = X._over(mapped)
-        loader._sized_by = mapped._source  # an automatic batch size follows the new width
-        return loader
+        mapped = view.map(transform, on=None if role_key(as_source(view), "X") is None else "X")
+        return with_data(X, mapped, resize=True) if isinstance(X, DataLoader) else mapped
 
     @available_if(inner_has("get_feature_names_out"))
     def get_feature_names_out(self, input_features: Any = None) -> Any:

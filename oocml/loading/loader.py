@@ -1,11 +1,14 @@
-"""`DataLoader`: batches of a view, read in the background within a memory budget."""
+"""`DataLoader`: batches of a view, read in the background within a memory budget.
+
+Other modules use its public attributes, `as_source`, and the functions that follow the class.
+"""
 
 from __future__ import annotations
 
 import os
 import warnings
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -21,13 +24,13 @@ from oocml.loading.plan import Load, Plan
 from oocml.loading.prefetch import prefetch
 from oocml.loading.staging import stage, use_scratch
 from oocml.sources.base import Source
-from oocml.sources.batches import Batch, Rows, cut, leaves, n_rows
-from oocml.sources.containers import open_if_foreign
+from oocml.sources.batches import Batch, cut, leaves, n_rows
+from oocml.sources.containers import as_source, open_if_foreign
 from oocml.sources.spec import Spec
 from oocml.sources.staging.copies import Copy
-from oocml.sources.staging.scratch import check_folder
+from oocml.sources.staging.scratch import check_scratch
 from oocml.views.selection import parse_index, select
-from oocml.views.view import ObsView, refuse_to_load
+from oocml.views.view import ObsView, check_converts, derived_view
 
 _STATE_VERSION = 1
 _COPY_BYTES = 1 << 20
@@ -102,8 +105,7 @@ class DataLoader:
         check_choice("worker_kind", worker_kind, ("thread", "process"))
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"collate_fn is a function of a list of rows; got {collate_fn!r}.")
-        folder = None if scratch is None else check_folder("scratch", scratch)
-        self.data = ObsView(open_if_foreign(data, folder))
+        self.data = ObsView(open_if_foreign(data, check_scratch(scratch)))
         use_scratch(self._source, scratch)
         self._batch_size = batch_size
         self._sized_by = self._source  # a SubLoader keeps this, and so the automatic batch size
@@ -119,11 +121,11 @@ class DataLoader:
         self._position = _Position()
         parse_bytes(memory)
         if self._source.has_header:
-            self._budget().check()
+            budget_of(self).check()
 
     @property
     def _source(self) -> Source:
-        return self.data._source
+        return as_source(self.data)
 
     @property
     def batch_size(self) -> int | None:
@@ -155,18 +157,13 @@ class DataLoader:
         """A loader with the same settings over some of the observations, or over one field."""
         index = key if isinstance(key, str) else parse_index(key, self.n_obs)
         if isinstance(index, str):
-            loader = self._over(self.data[index])
+            loader = with_data(self, self.data[index])
         else:
-            loader = self._over(self.data._derive(select(self._source, index), self.data._converts))
+            loader = with_data(self, derived_view(select(self._source, index), self.data))
         if self.shuffle:
             name = repr(index) if isinstance(index, str | range) else zlib.crc32(index.data)
             loader._selection = (*self._selection, name)
             loader._iterated = vars(self).setdefault("_iterated", set())
-        return loader
-
-    def _over(self, view: ObsView) -> SubLoader:
-        loader = SubLoader.__new__(SubLoader)
-        vars(loader).update(vars(self), data=view, _position=_Position(), _selection=())
         return loader
 
     def __iter__(self) -> Iterator[Batch]:
@@ -199,12 +196,6 @@ class DataLoader:
     def _by_observation(self) -> bool:
         return self.collate_fn is not None or self._batch_size is None
 
-    def _budget(self, source: Source | None = None) -> Budget:
-        layout = (self._source if source is None else source).layout
-        if self._by_observation:
-            layout = replace(layout, row_bytes=layout.batch_bytes + _OBJECT_BYTES, run_bytes=0)
-        return Budget(parse_bytes(self.memory), layout, self.n_obs, self.batch_size or 1)
-
     def _batches(self, position: _Position) -> Generator[Batch, None, None]:
         with closing(self._on_host(position)) as batches:
             for batch in batches if self.device is None else send_each(batches, self.device):
@@ -214,7 +205,7 @@ class DataLoader:
         position.epoch, position.batch, position.started = position.epoch + 1, 0, False
 
     def _on_host(self, position: _Position) -> Generator[Batch, None, None]:
-        budget = self._budget()
+        budget = budget_of(self)
         budget.check()
         plan = Plan(self._source, budget)
         if self.shuffle and (problem := plan.slow_shuffle()):
@@ -225,7 +216,7 @@ class DataLoader:
             else plan.in_view_order()
         )
         held: set[Copy] = set()
-        self._stage(self._source, plan, held, shuffled=bool(self.shuffle), again=position.epoch > 0)
+        stage(self, self._source, plan, held, shuffled=bool(self.shuffle), again=position.epoch > 0)
         source = Uncollated(self._source) if self._by_observation else self._source
         loads = _after(loads, position.batch * budget.batch_size)
         size = budget.batch_size
@@ -249,26 +240,6 @@ class DataLoader:
         if any(field.container is not np.ndarray for field in leaves(source.spec)):
             return 1
         return max(1, min(_COPY_BYTES, budget.memory // 64) // budget.batch_bytes)
-
-    def _stage(
-        self,
-        source: Source,
-        plan: Plan,
-        held: set[Copy],
-        *,
-        shuffled: bool,
-        again: bool,
-        only: Iterable[Rows] | None = None,
-    ) -> None:
-        use_scratch(source, self.scratch)
-        stage(
-            source,
-            held,
-            block_rows=plan.copied_block_rows if shuffled else None,
-            again=again,
-            in_processes=self.worker_kind == "process" and self.num_workers > 0,
-            only=only,
-        )
 
     def _collate(self, batch: Batch) -> Batch:
         if self._batch_size is None:
@@ -323,13 +294,12 @@ class DataLoader:
             "shuffle": bool(self.shuffle),
         }
         if self.shuffle:
-            plan = Plan(self._source, self._budget())
+            plan = Plan(self._source, budget_of(self))
             settings["the shuffle's blocks (set by memory)"] = [plan.n_stripes, plan.block_rows]
         return settings
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        if not self.data._converts:
-            raise refuse_to_load("A loader")
+        check_converts(self.data, "A loader")
         return self.data.__array__(*args, **kwargs)
 
     def __repr__(self) -> str:
@@ -343,6 +313,46 @@ class SubLoader(DataLoader):
     >>> DataLoader(np.arange(10), batch_size=4)[2:5]
     SubLoader(ObsView(ndarray(10,)[2:5], n_obs=3), batch_size=4)
     """
+
+
+def with_data(loader: DataLoader, data: Any, *, resize: bool = False) -> SubLoader:
+    """A loader with the same settings over other data.
+
+    An automatic batch size stays as it is, unless `resize` makes it follow the new rows.
+    """
+    new = SubLoader.__new__(SubLoader)
+    vars(new).update(vars(loader), data=ObsView(data), _position=_Position(), _selection=())
+    if resize:
+        new._sized_by = new._source
+    return new
+
+
+def with_only_columns(loader: DataLoader, columns: Sequence[Hashable]) -> SubLoader:
+    """A loader that reads and budgets only these columns of X, where its source can."""
+    is_whole = loader._sized_by is loader._source
+    new = with_data(loader, loader._source.with_columns(columns), resize=is_whole)
+    if not is_whole:
+        new._sized_by = loader._sized_by.with_columns(columns)
+    return new
+
+
+def with_batch_size(loader: DataLoader, batch_size: int) -> SubLoader:
+    new = with_data(loader, loader.data)
+    new._batch_size = batch_size
+    return new
+
+
+def given_batch_size(loader: DataLoader) -> int | Literal["auto"] | None:
+    """The argument as the user gave it, which `loader.batch_size` turns into a number."""
+    return loader._batch_size
+
+
+def budget_of(loader: DataLoader, source: Source | None = None) -> Budget:
+    """How the loader shares its memory when it reads this source, or else its own."""
+    layout = (loader._source if source is None else source).layout
+    if loader._by_observation:
+        layout = replace(layout, row_bytes=layout.batch_bytes + _OBJECT_BYTES, run_bytes=0)
+    return Budget(parse_bytes(loader.memory), layout, loader.n_obs, loader.batch_size or 1)
 
 
 def _after(loads: Iterable[Load], n_used: int) -> Iterator[Load]:

@@ -2,44 +2,56 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator
+from typing import Literal, Protocol
 
 import numpy as np
 
+from oocml.loading.plan import Plan
 from oocml.sources.base import Mask, Source, blocks
 from oocml.sources.batches import Rows
 from oocml.sources.staging.copies import Copy
-from oocml.sources.staging.scratch import check_folder
+from oocml.sources.staging.scratch import Scratch, check_scratch
 from oocml.sources.staging.store import Store
 
 _BRIEF_BYTES = 64 << 20  # a reader thread cannot be interrupted, so it decodes no more at once
 
 
-def use_scratch(source: Source, scratch: str | os.PathLike[str] | None) -> None:
-    if scratch is not None:
-        folder = check_folder("scratch", scratch)
+class Settings(Protocol):
+    """The options of a loader that staging follows."""
+
+    scratch: Scratch
+    num_workers: int
+    worker_kind: Literal["thread", "process"]
+
+
+def use_scratch(source: Source, scratch: Scratch) -> None:
+    if folder := check_scratch(scratch):
         for node in source.walk():
             if node.store is not None:
                 node.store.scratch = folder
 
 
 def stage(
+    loader: Settings,
     source: Source,
+    plan: Plan,
     held: set[Copy],
     *,
-    block_rows: int | None,
+    shuffled: bool,
     again: bool,
-    in_processes: bool,
     only: Iterable[Rows] | None = None,
 ) -> None:
     """Begin the copies that a pass needs, or that will repay their cost.
 
-    A store whose chunks are larger than `block_rows` must have one. If the rows will be read
+    A store whose chunks are too large for a `shuffled` pass must have one. If the rows will be read
     `again`, any store of files gets one as long as there is room. The copy of a user's own array,
     which they may change, serves only the run that has it in `held`. A worker stages `only` the
     rows of its shard.
     """
+    use_scratch(source, loader.scratch)
+    block_rows = plan.copied_block_rows if shuffled else None
+    in_processes = loader.worker_kind == "process" and loader.num_workers > 0
     chosen: dict[Store, bool] = {}
     for leaf in source.walk():
         if (store := leaf.store) is not None:

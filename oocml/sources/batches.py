@@ -1,7 +1,8 @@
 """Row operations on batches, whatever their containers.
 
 A batch is a *record* (tuple, named tuple or dict) of batches, or a *leaf*: an array, a
-DataFrame, a Series, a sparse matrix, a tensor or a list.
+DataFrame, a Series, a sparse matrix, a tensor or a list. `take`, `concat` and `nbytes` look up the
+class of the batch's container, and a new container needs only a class and a row in `_CONTAINERS`.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import copy
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -21,30 +22,25 @@ Batch: TypeAlias = Any
 Rows: TypeAlias = NDArray[np.int64]
 
 
-# A value cannot come from a library that was never imported, so these tests import nothing.
-def is_pandas(value: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
+def is_pandas(value: Any) -> bool:
+    return isinstance(_container_of(type(value)), _Pandas)
 
 
 def is_frame(value: Any) -> bool:
     return is_pandas(value) and value.ndim == 2
 
 
-def is_polars(value: object) -> bool:
+def is_polars(value: Any) -> bool:
     """Whether it is a DataFrame of polars, as a transformer may give."""
-    polars = sys.modules.get("polars")
-    return polars is not None and isinstance(value, polars.DataFrame)
+    return isinstance(_container_of(type(value)), _Polars)
 
 
-def is_sparse(value: object) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and bool(sparse.issparse(value))
+def is_sparse(value: Any) -> bool:
+    return isinstance(_container_of(type(value)), _Sparse)
 
 
-def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+def is_tensor(value: Any) -> bool:
+    return isinstance(_container_of(type(value)), _Tensor)
 
 
 def is_sparse_tensor(value: Any) -> bool:
@@ -74,6 +70,11 @@ def rebuild(like: Batch, values: Iterable[Any]) -> Batch:
     if isinstance(like, dict):
         return dict(zip(like, values, strict=True))
     return type(like)(*values) if hasattr(like, "_fields") else tuple(values)
+
+
+def with_field(record: Batch, key: Hashable, value: Any) -> Batch:
+    """A copy of the record in which one field has another value."""
+    return rebuild(record, [value if each == key else record[each] for each in keys(record)])
 
 
 def map_leaves(fn: Callable[..., Any], batch: Batch, *others: Batch) -> Batch:
@@ -121,41 +122,7 @@ def n_rows(batch: Batch) -> int:
 
 def take(batch: Batch, rows: Rows | slice) -> Batch:
     """Rows by position. Indices give a copy; a slice may share memory with the batch."""
-    if isinstance(batch, np.ndarray):
-        if isinstance(rows, slice):
-            return batch[rows]
-        # `take` is faster, but would first copy the whole of a non-contiguous array.
-        return batch.take(rows, 0) if batch.flags.c_contiguous else batch[rows].copy("C")
-    if is_record(batch):
-        return rebuild(batch, [take(batch[key], rows) for key in keys(batch)])
-    if is_pandas(batch):
-        return batch.iloc[rows]
-    if is_polars(batch):
-        return batch[rows]
-    if is_sparse(batch):
-        batch = batch if batch.format == "csr" else batch.tocsr()
-        is_run = isinstance(rows, slice) and rows.step in (None, 1) and batch.ndim == 2
-        return _run_of_sparse_rows(batch, rows) if is_run else batch[rows]
-    if isinstance(rows, slice):
-        rows = np.arange(*rows.indices(n_rows(batch)))
-    if isinstance(batch, Deferred):
-        return batch.build(rows)
-    if is_tensor(batch):
-        index = sys.modules["torch"].tensor(rows.copy(), device=batch.device)
-        if is_sparse_tensor(batch):
-            return batch.to_sparse_coo().index_select(0, index).to_sparse(layout=batch.layout)
-        return batch.index_select(0, index)
-    return [batch[row] for row in rows.tolist()]
-
-
-def _run_of_sparse_rows(matrix: Any, rows: Any) -> Any:
-    """Without a copy, which SciPy's slices and its constructor would both make."""
-    start, stop, _ = rows.indices(matrix.shape[0])
-    edges = matrix.indptr[start : max(start, stop) + 1]
-    run = type(matrix)((len(edges) - 1, matrix.shape[1]), dtype=matrix.dtype)
-    run.data, run.indices = matrix.data[edges[0] : edges[-1]], matrix.indices[edges[0] : edges[-1]]
-    run.indptr = edges - edges[0]
-    return run
+    return _container_of(type(batch)).take(batch, rows)
 
 
 def with_values(matrix: Any, values: NDArray[Any], kind: type | None = None) -> Any:
@@ -181,29 +148,13 @@ def duplicate(batch: Batch) -> Batch:
 
 def concat(batches: Sequence[Batch]) -> Batch:
     """The rows of several batches of one type, in order."""
-    first = batches[0]
     if len(batches) == 1:
-        return first
+        return batches[0]
     if any(isinstance(batch, Deferred) for batch in batches):
         edges = np.cumsum([0, *map(n_rows, batches)])
-        readers = [partial(take, batch) for batch in batches]
-        return Deferred(int(edges[-1]), partial(gather, readers, edges))
-    if is_record(first):
-        return rebuild(first, [concat([batch[key] for batch in batches]) for key in keys(first)])
-    if isinstance(first, np.ndarray):
-        return np.concatenate(batches)
-    if is_pandas(first):
-        return sys.modules["pandas"].concat(batches)
-    if is_polars(first):
-        return sys.modules["polars"].concat(batches, how="vertical_relaxed")
-    if is_sparse(first):
-        return sys.modules["scipy.sparse"].vstack(batches, format="csr")
-    if is_sparse_tensor(first):
-        joined = sys.modules["torch"].cat([batch.to_sparse_coo() for batch in batches])
-        return joined.to_sparse(layout=first.layout)
-    if is_tensor(first):
-        return sys.modules["torch"].cat(list(batches))
-    return list(chain.from_iterable(batches))
+        reads = [partial(take, batch) for batch in batches]
+        return Deferred(int(edges[-1]), partial(gather, reads, edges))
+    return _container_of(type(batches[0])).concat(batches)
 
 
 def deal(edges: Rows, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
@@ -248,22 +199,7 @@ def observations(batch: Batch) -> list[Any]:
 
 def nbytes(value: Any) -> int:
     """The memory that a batch or an observation takes, Python objects included."""
-    if isinstance(value, np.ndarray):
-        return value.nbytes + (sum(map(nbytes, value.flat)) if value.dtype == object else 0)
-    if is_record(value):
-        return sum(map(nbytes, leaves(value)))
-    if is_pandas(value):
-        return int(np.sum(value.memory_usage(deep=True)))
-    if is_polars(value):
-        return int(value.estimated_size())
-    if is_sparse(value):
-        return int(value.nnz * (value.dtype.itemsize + 4) + 4 * value.shape[0])
-    if is_sparse_tensor(value):
-        entries = value.to_sparse_coo().coalesce()
-        return nbytes(entries.values()) + nbytes(entries.indices())
-    if is_tensor(value):
-        return int(value.numel() * value.element_size())
-    return sys.getsizeof(value) + (sum(map(nbytes, value)) if isinstance(value, list) else 0)
+    return _container_of(type(value)).nbytes(value)
 
 
 def to_numpy(leaf: Any) -> NDArray[Any]:
@@ -277,3 +213,135 @@ def to_numpy(leaf: Any) -> NDArray[Any]:
     if array.dtype.kind == "S":
         return np.char.decode(array, "utf-8")
     return array.astype(object) if array.dtype.kind == "T" else array
+
+
+def _positions(batch: Batch, rows: Rows | slice) -> Rows:
+    return np.arange(*rows.indices(n_rows(batch))) if isinstance(rows, slice) else rows
+
+
+class _Container:
+    """The operations on a list, which also serve for a value of no known container."""
+
+    def take(self, batch: Batch, rows: Rows | slice) -> Batch:
+        return [batch[row] for row in _positions(batch, rows).tolist()]
+
+    def concat(self, batches: Sequence[Batch]) -> Batch:
+        return list(chain.from_iterable(batches))
+
+    def nbytes(self, value: Any) -> int:
+        return sys.getsizeof(value) + (sum(map(nbytes, value)) if isinstance(value, list) else 0)
+
+
+class _Array(_Container):
+    def take(self, batch: Batch, rows: Rows | slice) -> Batch:
+        if isinstance(rows, slice):
+            return batch[rows]
+        # `take` is faster, but would first copy the whole of a non-contiguous array.
+        return batch.take(rows, 0) if batch.flags.c_contiguous else batch[rows].copy("C")
+
+    def concat(self, batches: Sequence[Batch]) -> Batch:
+        return np.concatenate(batches)
+
+    def nbytes(self, value: NDArray[Any]) -> int:
+        return value.nbytes + (sum(map(nbytes, value.flat)) if value.dtype == object else 0)
+
+
+class _Record(_Container):
+    def take(self, batch: Batch, rows: Rows | slice) -> Batch:
+        return rebuild(batch, [take(batch[key], rows) for key in keys(batch)])
+
+    def concat(self, batches: Sequence[Batch]) -> Batch:
+        first = batches[0]
+        return rebuild(first, [concat([batch[key] for batch in batches]) for key in keys(first)])
+
+    def nbytes(self, value: Any) -> int:
+        return sum(map(nbytes, leaves(value)))
+
+
+class _Deferred(_Container):
+    def take(self, batch: Batch, rows: Rows | slice) -> Batch:
+        return batch.build(_positions(batch, rows))
+
+
+class _Pandas(_Container):
+    def take(self, batch: Batch, rows: Rows | slice) -> Batch:
+        return batch.iloc[rows]
+
+    def concat(self, batches: Sequence[Batch]) -> Batch:
+        return sys.modules["pandas"].concat(batches)
+
+    def nbytes(self, value: Any) -> int:
+        return int(np.sum(value.memory_usage(deep=True)))
+
+
+class _Polars(_Container):
+    def take(self, batch: Batch, rows: Rows | slice) -> Batch:
+        return batch[rows]
+
+    def concat(self, batches: Sequence[Batch]) -> Batch:
+        return sys.modules["polars"].concat(batches, how="vertical_relaxed")
+
+    def nbytes(self, value: Any) -> int:
+        return int(value.estimated_size())
+
+
+class _Sparse(_Container):
+    def take(self, batch: Batch, rows: Rows | slice) -> Batch:
+        batch = batch if batch.format == "csr" else batch.tocsr()
+        if not (isinstance(rows, slice) and rows.step in (None, 1) and batch.ndim == 2):
+            return batch[rows]
+        # A run of rows needs no copy, which SciPy's slices and its constructor would both make.
+        start, stop, _ = rows.indices(batch.shape[0])
+        edges = batch.indptr[start : max(start, stop) + 1]
+        run = type(batch)((len(edges) - 1, batch.shape[1]), dtype=batch.dtype)
+        entries = slice(edges[0], edges[-1])
+        run.data, run.indices = batch.data[entries], batch.indices[entries]
+        run.indptr = edges - edges[0]
+        return run
+
+    def concat(self, batches: Sequence[Batch]) -> Batch:
+        return sys.modules["scipy.sparse"].vstack(batches, format="csr")
+
+    def nbytes(self, value: Any) -> int:
+        return int(value.nnz * (value.dtype.itemsize + 4) + 4 * value.shape[0])
+
+
+class _Tensor(_Container):
+    def take(self, batch: Batch, rows: Rows | slice) -> Batch:
+        index = sys.modules["torch"].tensor(_positions(batch, rows).copy(), device=batch.device)
+        if is_sparse_tensor(batch):
+            return batch.to_sparse_coo().index_select(0, index).to_sparse(layout=batch.layout)
+        return batch.index_select(0, index)
+
+    def concat(self, batches: Sequence[Batch]) -> Batch:
+        if is_sparse_tensor(batches[0]):
+            joined = sys.modules["torch"].cat([batch.to_sparse_coo() for batch in batches])
+            return joined.to_sparse(layout=batches[0].layout)
+        return sys.modules["torch"].cat(list(batches))
+
+    def nbytes(self, value: Any) -> int:
+        if is_sparse_tensor(value):
+            entries = value.to_sparse_coo().coalesce()
+            return nbytes(entries.values()) + nbytes(entries.indices())
+        return int(value.numel() * value.element_size())
+
+
+# Each container's module, and its classes there. Sparse is before record: a DOK matrix is a dict.
+_CONTAINERS = {
+    _Array: ("numpy", "ndarray"),
+    _Sparse: ("scipy.sparse", "sparray", "spmatrix"),
+    _Record: ("builtins", "tuple", "dict"),
+    _Pandas: ("pandas", "DataFrame", "Series"),
+    _Polars: ("polars", "DataFrame"),
+    _Tensor: ("torch", "Tensor"),
+    _Deferred: (__name__, "Deferred"),
+}
+
+
+@lru_cache(maxsize=256)
+def _container_of(kind: type) -> _Container:
+    """This imports nothing, since no value can come from a library that was never imported."""
+    for container, (module, *classes) in _CONTAINERS.items():
+        if any(getattr(sys.modules.get(module), name, None) in kind.__mro__ for name in classes):
+            return container()
+    return _Container()

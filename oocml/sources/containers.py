@@ -33,10 +33,12 @@ def open_if_foreign(data: Any, scratch: Path | None = None) -> Any:
 
 
 def as_source(data: Any) -> Source:
-    data = open_if_foreign(data)
+    """The source of any data. It is also the way to the source behind a view or a loader."""
     inner = data if isinstance(data, Source) else getattr(data, "_source", None)
-    if isinstance(inner, Source):  # a view or a loader
+    if isinstance(inner, Source):
         return inner
+    if isinstance(opened := open_if_foreign(data), Source):
+        return opened
     if isinstance(data, str | bytes | os.PathLike):
         raise TypeError(f"Data is a container of rows; got {data!r}. For a file, use oocml.open.")
     if is_sparse(data):  # first, since a DOK matrix is a dict as well

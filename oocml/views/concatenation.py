@@ -12,7 +12,7 @@ from oocml.sources.base import Layout, Link, Mask, Places, Source
 from oocml.sources.batches import Batch, Rows, deal, gather
 from oocml.sources.containers import as_source
 from oocml.sources.spec import Spec, abridge, departure
-from oocml.views.view import ObsView
+from oocml.views.view import ObsView, derived_view
 
 
 def concat(views: Iterable[Any]) -> ObsView:
@@ -32,7 +32,7 @@ def concat(views: Iterable[Any]) -> ObsView:
     check_one_first_index(joined.parts)
     if joined.has_header:
         _ = joined.spec  # refuse a mismatch now, where that costs no read
-    return parts[0]._derive(joined, all(part._converts for part in parts))
+    return derived_view(joined, *parts)
 
 
 class Concatenated(Source):

@@ -14,7 +14,7 @@ from oocml.sources.batches import Batch, is_arrow, is_frame, is_sparse, leaves, 
 from oocml.sources.libraries import is_foreign, is_foreign_column, is_from
 from oocml.sources.record import ROLES, with_roles
 from oocml.sources.spec import spec_of
-from oocml.sources.staging import scratch as folders
+from oocml.sources.staging.scratch import check_scratch, scratch_folder, temporary_folder
 from oocml.views.mapped import Mapped
 from oocml.views.view import ObsView
 
@@ -51,15 +51,15 @@ def from_batches(
 
     given = zip(ROLES, (X, y, sample_weight, groups, time), strict=True)
     roles = {role: name for role, name in given if name is not None}
-    place = folders.choose(None if scratch is None else folders.check_folder("scratch", scratch))
+    place = scratch_folder(check_scratch(scratch))
     if is_foreign(batches):
         return ObsView(with_roles(open_foreign(batches, roles, place)))
     first, spools = None, None
-    with Spool.folder_in(place) as folder:
+    with temporary_folder(place) as folder:
         for number, batch in enumerate(_batches(batches)):
             outline = map_leaves(_outline, batch)
             if spools is None:
-                first, spools = outline, map_leaves(lambda _: Spool(folder, place), batch)
+                first, spools = outline, map_leaves(lambda _: Spool(folder), batch)
                 if roles and outline != "table":
                     raise ValueError(
                         f"{next(iter(roles))}= names columns, so each batch must be one table. "

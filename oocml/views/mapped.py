@@ -168,6 +168,11 @@ class RandomlyMapped(Mapped):
         return f"{super().__repr__()[:-1]}, random_state={self.seed})"
 
 
+def role_key(source: Source, role: str) -> Hashable | None:
+    """The key of the field that plays a role; None if there is none, or if batches are X alone."""
+    return find_key(structure, role) if is_record(structure := source.structure) else None
+
+
 def pick(source: Source, key: Hashable) -> Source:
     """One field of a source, read without the others where storage allows."""
     if isinstance(source, Record):

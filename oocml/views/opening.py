@@ -19,7 +19,7 @@ from oocml.sources.filesystem.formats import format_of
 from oocml.sources.filesystem.listing import Found
 from oocml.sources.record import ROLES, Record, with_roles
 from oocml.sources.spec import abridge, departure
-from oocml.sources.staging.scratch import check_folder
+from oocml.sources.staging.scratch import check_scratch
 from oocml.views.arrays import open_array, open_catalog
 from oocml.views.concatenation import Concatenated
 from oocml.views.view import ObsView
@@ -100,7 +100,7 @@ def open(  # noqa: A001
                 f"{kind}. Name what you want with X=, and leave drop out."
             )
         roles["drop"] = drop  # like a role, it takes its columns from X
-    folder = None if scratch is None else check_folder("scratch", scratch)
+    folder = check_scratch(scratch)
     kept = None if cache is None else _cache_folder(cache)
     if kind in _TABLES:
         from oocml.sources.tables.table import open_table

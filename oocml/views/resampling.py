@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oocml.sources.batches import Rows
+from oocml.sources.containers import as_source
 from oocml.views.labels import read_labels
 from oocml.views.selection import Selected
 from oocml.views.view import ObsView
@@ -48,11 +49,11 @@ def undersample(view: Any, *, random_state: int | None = 0) -> ObsView:
 def _balance(view: ObsView, choose: Callable[[Rows], int], random_state: int | None) -> ObsView:
     if not len(view):
         raise ValueError("Balancing classes needs at least one row; the view is empty.")
-    labels = read_labels(view["y"]._source)
+    labels = read_labels(as_source(view["y"]))
     target = choose(labels.counts)
     rng = np.random.default_rng(random_state)
     chosen = []
     for rows in np.split(np.argsort(labels.codes, kind="stable"), np.cumsum(labels.counts)[:-1]):
         copies, extra = divmod(target, len(rows))
         chosen += [np.tile(rows, copies), rng.choice(rows, extra, replace=False)]
-    return ObsView(Resampled(view._source, np.sort(np.concatenate(chosen))))
+    return ObsView(Resampled(as_source(view), np.sort(np.concatenate(chosen))))

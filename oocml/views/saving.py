@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,6 +17,7 @@ from oocml.sources.base import Source, load, scan
 from oocml.sources.batches import Batch, concat, n_rows, nbytes, take
 from oocml.sources.containers import as_source
 from oocml.sources.inputs import check_not_read, files_behind
+from oocml.sources.staging.scratch import unnamed_file
 
 _HELD_BYTES = 32 << 20  # a bucket of this size is shuffled in memory
 _MOST_BUCKETS = 64
@@ -81,9 +81,7 @@ def _shuffled(
     n_buckets = min(_MOST_BUCKETS, -(-5 * size // (4 * _HELD_BYTES)))
     counts, sizes = [0] * n_buckets, [0] * n_buckets
     with ExitStack() as stack:
-        buckets = [
-            stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(n_buckets)
-        ]
+        buckets = [stack.enter_context(unnamed_file(folder)) for _ in range(n_buckets)]
         for batch in batches:
             chosen = rng.integers(n_buckets, size=n_rows(batch))
             for number in np.unique(chosen).tolist():

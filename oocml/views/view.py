@@ -1,4 +1,7 @@
-"""`ObsView`: the lazy handle on data that users hold."""
+"""`ObsView`: the lazy handle on data that users hold.
+
+Other modules use its public attributes, `as_source`, and the two functions that follow the class.
+"""
 
 from __future__ import annotations
 
@@ -19,15 +22,6 @@ from oocml.views.columns import columns_of
 from oocml.views.mapped import Mapped, RandomlyMapped, pick
 from oocml.views.probing.probe import RowProbe
 from oocml.views.selection import parse_index, select
-
-
-def refuse_to_load(what: str) -> TypeError:
-    return TypeError(
-        f"{what} is never converted to an array, as that would load all of it. To load it on "
-        "purpose, call .load() on the view. To fit a model batch by batch, wrap the model (the "
-        "whole Pipeline, if it is one) in oocml.Incremental. To inspect a fitted model, use "
-        "oocml.permutation_importance_ooc or oocml.partial_dependence_ooc."
-    )
 
 
 class _RowsAlone(tuple[int]):
@@ -67,11 +61,6 @@ class ObsView:
         self._source: Source = as_source(data)
         self._converts: bool = isinstance(data, ObsView) and data._converts
         self._array: NDArray[Any] | None = None
-
-    def _derive(self, source: Source, converts: bool) -> ObsView:
-        view = ObsView(source)
-        view._converts = converts
-        return view
 
     def __len__(self) -> int:
         return len(self._source)
@@ -116,11 +105,12 @@ class ObsView:
         row = key[0] if isinstance(key, tuple) else key
         if not isinstance(index, range) and np.ndim(row) == 0:
             return self._source.items(index)[0]
-        return self._derive(select(self._source, index), self._converts)
+        return derived_view(select(self._source, index), self)
 
     def _field(self, name: Hashable) -> ObsView:
-        field = pick(self._source, key_of(self._source.structure, name))
-        return self._derive(field, name in ROLES[1:])
+        field = ObsView(pick(self._source, key_of(self._source.structure, name)))
+        field._converts = name in ROLES[1:]
+        return field
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """Several observations in one read; torch's DataLoader calls this."""
@@ -169,9 +159,9 @@ class ObsView:
             raise TypeError(f"map takes a function of a batch; got {fn!r}.")
         key = None if on is None else key_of(self._source.structure, on)
         if random_state is None:
-            return self._derive(Mapped(self._source, fn, key), self._converts)
+            return derived_view(Mapped(self._source, fn, key), self)
         seed = check_count("random_state", random_state, least=0)
-        return self._derive(RandomlyMapped(self._source, fn, key, seed), self._converts)
+        return derived_view(RandomlyMapped(self._source, fn, key, seed), self)
 
     def filter(self, fn: Callable[[Batch], Any], *, on: Hashable = None) -> ObsView:
         """Keep the rows for which `fn` of a batch, or of its field `on`, is true.
@@ -191,7 +181,7 @@ class ObsView:
                     f"{mask.dtype} of shape {mask.shape} for {len(rows):,} rows."
                 )
             kept.append(rows[mask])
-        return self._derive(select(self._source, np.concatenate(kept)), self._converts)
+        return derived_view(select(self._source, np.concatenate(kept)), self)
 
     def flatten(self) -> ObsView:
         """Give X two dimensions, as scikit-learn's models need of images and windows.
@@ -202,8 +192,7 @@ class ObsView:
         return self.map(flatten, on="X" if is_record(self._source.structure) else None)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if not self._converts:
-            raise refuse_to_load("A view of features")
+        check_converts(self, "A view of features")
         if self._array is None:  # scikit-learn converts the same labels many times
             parts = [to_numpy(batch) for _, batch in scan(self._source)]
             self._array = np.concatenate(parts) if parts else to_numpy(self.load())
@@ -214,6 +203,24 @@ class ObsView:
 
     def __repr__(self) -> str:
         return f"ObsView({self._source!r}, n_obs={len(self):_})"
+
+
+def derived_view(source: Source, *parents: ObsView) -> ObsView:
+    """A view of a source that was made from other views. NumPy may convert it if it may them."""
+    view = ObsView(source)
+    view._converts = all(parent._converts for parent in parents)
+    return view
+
+
+def check_converts(view: ObsView, what: str) -> None:
+    """NumPy may convert a view of labels, weights, groups or times, but never one of features."""
+    if not view._converts:
+        raise TypeError(
+            f"{what} is never converted to an array, as that would load all of it. To load it on "
+            "purpose, call .load() on the view. To fit a model batch by batch, wrap the model (the "
+            "whole Pipeline, if it is one) in oocml.Incremental. To inspect a fitted model, use "
+            "oocml.permutation_importance_ooc or oocml.partial_dependence_ooc."
+        )
 
 
 def flatten(batch: Batch) -> Batch:

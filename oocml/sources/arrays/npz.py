@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-import tempfile
 import zipfile
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,6 +20,7 @@ from oocml.sources.filesystem.compression import ARCHIVE_ERRORS
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.filesystem.spans import Fill
 from oocml.sources.staging.copies import OwnCopy
+from oocml.sources.staging.scratch import unnamed_file
 
 _SPARSE_PARTS = ("data", "indices", "indptr", "format", "shape", "_is_array")
 
@@ -110,7 +110,7 @@ class CompressedArray(Sliced):
         with ExitStack() as stack:
             stream = stack.enter_context(self._stream())
             if self.is_fortran:  # each row would take a pass through the whole
-                spool = stack.enter_context(tempfile.TemporaryFile(dir=copy.path))
+                spool = stack.enter_context(unnamed_file(copy.path))
                 while spool.write(stream.read(UNIT_BYTES)):
                     yield
                 stream = spool

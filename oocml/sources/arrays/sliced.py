@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -20,6 +19,7 @@ from oocml.sources.batches import Batch, Rows, is_increasing
 from oocml.sources.filesystem.spans import Fill, as_bytes, fill_rows, read_into
 from oocml.sources.spec import Field
 from oocml.sources.staging.copies import Copy, OwnCopy
+from oocml.sources.staging.scratch import unnamed_file
 from oocml.sources.staging.store import Store
 from oocml.sources.threads import in_threads
 
@@ -174,7 +174,7 @@ class Sliced(Source, Store):
         sides = zip(self.shape[1:], self.chunks[1:], strict=True)
         cuts = [[slice(at, at + step) for at in range(0, size, step)] for size, step in sides]
         placed = []
-        with tempfile.TemporaryFile(dir=copy.path) as spool:
+        with unnamed_file(copy.path) as spool:
             with self.opened_by_chunk() as read:
                 for columns in itertools.product(*cuts):
                     chunk = np.ascontiguousarray(read((slice(start, stop), *columns)), self.dtype)

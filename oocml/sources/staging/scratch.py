@@ -1,20 +1,35 @@
-"""Folders for temporary files, which are cleared even after their process was killed."""
+"""All temporary files and folders. None outlasts its process for long, even if that is killed.
+
+A file has no name, so the system removes it. A folder holds a lock, and `sweep` removes those
+whose lock is free.
+"""
 
 from __future__ import annotations
 
 import atexit
 import errno
 import hashlib
+import mmap
 import os
 import platform
 import re
 import shutil
 import tempfile
+import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any, TypeAlias
 
+import numpy as np
 from filelock import BaseFileLock, FileLock
+from numpy.typing import DTypeLike, NDArray
+
+from oocml.sizes import format_bytes
+from oocml.sources.filesystem.spans import as_bytes
+
+Scratch: TypeAlias = str | os.PathLike[str] | None  # as the user gave it
 
 # A lock tells nothing of a process on another host that shares the disk.
 _PREFIX = f"oocml-{hashlib.sha256(platform.node().encode()).hexdigest()[:8]}-"
@@ -23,16 +38,19 @@ _locks: dict[Path, BaseFileLock] = {}  # of the folders that this process uses
 _lasting: dict[tuple[int, Path], Path] = {}  # the folder of a process in each scratch
 
 
-def check_folder(name: str, folder: str | os.PathLike[str]) -> Path:
-    if not Path(folder).expanduser().is_dir():
-        raise NotADirectoryError(f"{name} must be a folder; create {os.fspath(folder)!r}.")
-    return Path(folder).expanduser().absolute()
+def check_scratch(asked: Scratch) -> Path | None:
+    """The absolute path of the folder that the user has named, if any."""
+    if asked is None:
+        return None
+    if not Path(asked).expanduser().is_dir():
+        raise NotADirectoryError(f"scratch must be a folder; create {os.fspath(asked)!r}.")
+    return Path(asked).expanduser().absolute()
 
 
-def choose(scratch: Path | None) -> Path:
+def scratch_folder(asked: Scratch) -> Path:
     """The folder that was asked for, if this machine has it; otherwise the system's."""
-    if scratch is not None and scratch.is_dir():
-        return scratch
+    if asked is not None and (folder := Path(asked).expanduser()).is_dir():
+        return folder
     default, on_disk = Path(tempfile.gettempdir()), Path("/var/tmp")
     if "TMPDIR" not in os.environ and _is_memory(default) and os.access(on_disk, os.W_OK):
         return on_disk
@@ -53,18 +71,88 @@ def is_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
+@contextmanager
+def guarded(folder: Path, option: str = "scratch") -> Iterator[None]:
+    """Around writes to a folder: an error then names it, and the option that chooses another."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Temporary files cannot be written to {folder}: {error.strerror or error}. Make room "
+            f"there, or name another folder with {option}=.",
+        ) from error
+
+
+def check_room(folder: Path, needed: int, contents: str, option: str = "scratch") -> None:
+    """Raise now if so many bytes could not be written later."""
+    with guarded(folder, option), unnamed_file(folder):
+        if needed > (free := free_bytes(folder)):
+            sizes = f"about {format_bytes(needed)}, but it has {format_bytes(free)} free"
+            raise OSError(errno.ENOSPC, f"{contents} take {sizes}")
+
+
+def unnamed_file(folder: Path) -> IO[bytes]:
+    return tempfile.TemporaryFile(dir=folder)
+
+
+class ScratchFile:
+    """Bytes that threads may append to. They stay in memory until they exceed `held_bytes`."""
+
+    def __init__(self, scratch: Scratch, held_bytes: float = 0) -> None:
+        self.folder, self.held_bytes, self.nbytes = scratch_folder(scratch), held_bytes, 0
+        self._held = bytearray()
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def append(self, data: bytes | memoryview) -> slice:
+        """Returns the place from which `read` gives the data back."""
+        with self._lock, guarded(self.folder):
+            place = slice(self.nbytes, self.nbytes + len(data))
+            if self._file is None and place.stop > self.held_bytes:
+                self._file = unnamed_file(self.folder)
+                weakref.finalize(self, self._file.close)
+                self._file.write(self._held)
+                self._held = bytearray()
+            if self._file is None:
+                self._held += data
+            else:
+                self._file.seek(place.start)
+                self._file.write(data)
+                self._file.flush()
+            self.nbytes = place.stop
+        return place
+
+    def append_array(self, array: NDArray[Any], dtype: DTypeLike | None = None) -> None:
+        self.append(as_bytes(np.ascontiguousarray(array, dtype)))
+
+    def read(self, place: slice) -> bytes:
+        with self._lock:
+            if self._file is None:
+                return bytes(self._held[place])
+            self._file.seek(place.start)
+            return self._file.read(place.stop - place.start)
+
+    def as_array(self, dtype: DTypeLike) -> NDArray[Any]:
+        """All of it, without a copy. Each call maps the file anew, so no page stays resident."""
+        data = self._held if self._file is None else mmap.mmap(self._file.fileno(), 0)
+        return np.frombuffer(data, dtype)
+
+
 def flush_to_disk(path: Path) -> None:
     with path.open("r+b") as file:
         os.fsync(file.fileno())
 
 
 @contextmanager
-def temporary_folder(parent: Path, *, part_of: str | None = None) -> Iterator[Path]:
+def temporary_folder(parent: Path, *, version_of: str | None = None) -> Iterator[Path]:
     """A folder for the length of a block, which only its owner can enter.
 
-    One for an unfinished file is hidden, and is named after the file that it is `part_of`.
+    One for an unfinished file is hidden, and is named after the file in `version_of`.
     """
-    prefix, suffix = (_PREFIX, "") if part_of is None else (f".{part_of[:50]}.{_PREFIX}", ".part")
+    prefix, suffix = (
+        (_PREFIX, "") if version_of is None else (f".{version_of[:50]}.{_PREFIX}", ".part")
+    )
     folder, owner = _locked_folder(parent, prefix, suffix), os.getpid()
     try:
         yield folder
@@ -109,8 +197,14 @@ def _delete(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def sweep(scratch: Path) -> None:
-    """Remove the folders whose process is gone: the system has freed their locks."""
+def sweep(scratch: Path, *, versions_of: str | None = None) -> None:
+    """Remove the folders whose process is gone: the system has freed their locks.
+
+    The only writer of a file may name it in `versions_of`. Its unfinished versions are then removed
+    whichever host left them.
+    """
+    for unfinished in scratch.glob(f".{versions_of}.*.part") if versions_of else ():
+        (shutil.rmtree if unfinished.is_dir() else os.remove)(unfinished)
     for folder in scratch.absolute().glob(f"*{_PREFIX}*"):
         if _NAME.fullmatch(folder.name) and folder not in _locks:
             with suppress(OSError, NotImplementedError):

@@ -5,7 +5,6 @@ A copy changes how fast rows arrive, never which: sources, plans and batches do 
 
 from __future__ import annotations
 
-import errno
 import os
 import threading
 import time
@@ -19,7 +18,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from oocml.sizes import format_bytes
 from oocml.sources.batches import Rows
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.staging import scratch
@@ -156,7 +154,7 @@ class Store(ABC):
 
     @property
     def folder(self) -> Path:
-        return scratch.choose(self.cache or self.scratch)
+        return scratch.scratch_folder(self.cache or self.scratch)
 
     def begin(self, units: Rows, *, required: bool = False) -> OwnCopy | None:
         """Keep what is decoded from now on. A copy that is not required leaves half the disk."""
@@ -166,10 +164,10 @@ class Store(ABC):
             needed = self._bytes_of(copy.lacks(units) if copy else units)
             if needed > scratch.free_bytes(folder) // 2:
                 _process.for_later_tasks.clear()
-                if needed > (free := scratch.free_bytes(folder)) // (1 if required else 2):
-                    self._wanted = False
-                    if required:
-                        raise self._no_room(needed, free, folder)
+                self._wanted = False
+                if required:
+                    scratch.check_room(folder, needed, f"the rows of {self!r}", self._option)
+                elif needed > scratch.free_bytes(folder) // 2:
                     return copy
             if copy is None:
                 copy = _process.copies[self._key] = OwnCopy(folder, self.parts, len(self.units) - 1)
@@ -178,13 +176,9 @@ class Store(ABC):
         self._wanted = bool(self.files)
         return self._own()
 
-    def _no_room(self, needed: int, free: int, folder: Path) -> OSError:
-        return OSError(
-            errno.ENOSPC,
-            f"{self!r} must be copied in small blocks, which takes about {format_bytes(needed)}, "
-            f"but {folder} has {format_bytes(free)} free. Free some space, or choose another "
-            f"folder with {'cache' if self.cache else 'scratch'}=.",
-        )
+    @property
+    def _option(self) -> str:
+        return "cache" if self.cache else "scratch"
 
     def fill(self, units: Rows, *, required: bool = False) -> Copy | None:
         """Decode what the copy lacks of these units, on every core."""
@@ -207,7 +201,8 @@ class Store(ABC):
                 self._drop(copy)
                 self._wanted = self._wanted and not is_full
                 if required and is_full:
-                    raise self._no_room(self._bytes_of(units), 0, self.folder) from error
+                    with scratch.guarded(self.folder, self._option):
+                        raise
                 return None
         if self.cache and self.cache.is_dir() and not len(copy.lacks(self.all_units)):
             return self._move_to_cache(copy, CacheEntry(self.cache, self._key))

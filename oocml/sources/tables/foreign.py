@@ -19,7 +19,7 @@ from oocml.sources.tables.columns import check_distinct, check_no_objects, is_li
 from oocml.sources.tables.held import HeldColumns
 from oocml.sources.tables.reader import index_columns, small_batches
 from oocml.sources.tables.roles import assign
-from oocml.sources.tables.spooled import Spool
+from oocml.sources.tables.spooled import Spool, write_table
 
 _STREAM_ROWS = 16_384  # the libraries' own batches have up to a million
 
@@ -36,7 +36,7 @@ def open_foreign(data: Any, roles: Mapping[str, Any], folder: Path | None) -> di
     if is_held_table(data):
         return _held(data, as_arrow(data), roles)
     check_no_objects(data)
-    return _staged(data, roles, scratch.choose(folder))
+    return _staged(data, roles, scratch.scratch_folder(folder))
 
 
 def as_arrow(data: Any) -> Any:
@@ -70,8 +70,8 @@ def _staged(data: Any, roles: Mapping[str, Any], place: Path) -> dict[str, Sourc
         data, roles = data.to_frame("values"), {"X": "values", **roles}
     if is_dask(data):  # all of it is computed before its first batch comes
         assign(roles, list(map(str, data.columns)), (), type(data).__name__)
-    with Spool.folder_in(place) as folder:
-        spool = Spool(folder, place)
+    with scratch.temporary_folder(place) as folder:
+        spool = Spool(folder)
         for batch in small_batches(_stream(data, folder)):
             if spool.names is None:  # a wrong name is refused before the long read
                 assign(roles, batch.schema.names, (), type(data).__name__)
@@ -123,9 +123,7 @@ def _partitions(frame: Any, folder: Path) -> Iterator[pa.Table]:
 
 
 def _write_partition(part: Any, path: Path) -> None:
-    table = _from_pandas(part)
-    with pa.ipc.new_file(str(path), table.schema) as writer:
-        writer.write_table(table)
+    write_table(_from_pandas(part), path)
 
 
 def _from_pandas(part: Any) -> pa.Table:

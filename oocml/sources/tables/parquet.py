@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import tempfile
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -18,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from oocml.sources.filesystem.files import DataFile
+from oocml.sources.staging.scratch import unnamed_file
 from oocml.sources.tables import columns as facts
 from oocml.sources.tables.columns import ABSENT, Column
 from oocml.sources.tables.density import STRETCH_ROWS, Density
@@ -263,7 +263,7 @@ def _spooled(
 ) -> Generator[list[pa.RecordBatch], None, None]:
     """The bands' batches side by side, after each band in turn was decoded to a file."""
     places: list[list[tuple[pa.Schema, int, int]]] = []
-    with tempfile.TemporaryFile(dir=folder) as spool:
+    with unnamed_file(folder) as spool:
         for band in bands:
             places.append([])
             for batch in band:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -35,33 +33,23 @@ from oocml.sources.tables.table import Table, TableColumns
 from oocml.sources.tables.to_arrow import arrow_columns
 
 
+def write_table(table: pa.Table, path: Path) -> None:
+    """Write an Arrow file into a temporary folder."""
+    with scratch.guarded(path.parent.parent), pa.ipc.new_file(str(path), table.schema) as writer:
+        writer.write_table(table)
+
+
 class Spool:
     """Collects batches in Arrow files: their types are known only after the last."""
 
-    def __init__(self, folder: Path, place: Path) -> None:
-        self.folder, self.place = folder, place
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder  # a temporary one, directly in scratch
         self.paths: list[Path] = []
         self.held: list[pa.RecordBatch] = []
         self.held_bytes = self.n_rows = 0
         self.names: list[str] | None = None
         self.types: dict[str, Column] = {}
         self.categories: dict[str, Categories] = {}
-
-    @staticmethod
-    @contextmanager
-    def folder_in(place: Path) -> Iterator[Path]:
-        """A folder for spools, which is removed afterwards."""
-        folder = scratch.new_folder(place)
-        try:
-            yield folder
-        except OSError as error:
-            if scratch.is_full(error):
-                error.add_note(
-                    f"Free some space in {place}, or choose another folder with scratch=."
-                )
-            raise
-        finally:
-            scratch.remove(folder, os.getpid())
 
     def add(self, leaf: Any) -> None:
         if is_sparse(leaf):
@@ -102,8 +90,7 @@ class Spool:
 
     def _flush(self) -> None:
         self.paths.append(self.folder / f"{id(self)}-{len(self.paths)}.arrow")
-        with pa.ipc.new_file(str(self.paths[-1]), self.held[0].schema) as writer:
-            writer.write_table(pa.Table.from_batches(self.held).combine_chunks())
+        write_table(pa.Table.from_batches(self.held).combine_chunks(), self.paths[-1])
         self.held, self.held_bytes = [], 0
 
     def finish(
@@ -112,7 +99,7 @@ class Spool:
         self._flush()
         share = [role for role in ROLES if role in roles or role == "X"]
         table = _SpooledTable(Ipc([LocalFile.at(path) for path in self.paths]), roles, share, {})
-        table.files, table.scratch, table.read_from = (), self.place, read_from
+        table.files, table.scratch, table.read_from = (), self.folder.parent, read_from
         # A column that came as plain text in some batch has values that were not collected.
         table.categories = {k: v for k, v in self.categories.items() if v.n_rows == self.n_rows}
         table.copy = table.begin(table.all_units, required=True)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from oocml.engine.learner import Request
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import GrowingArray, Scratch
+from oocml.engine.scratch_arrays import SMALL_BYTES
 from oocml.sources.batches import (
     Batch,
     concat,
@@ -24,29 +24,31 @@ from oocml.sources.batches import (
     nbytes,
     to_numpy,
 )
+from oocml.sources.staging.scratch import Scratch, ScratchFile
 
 
 class InMemoryPage:
     """Rows in their own container."""
 
     def __init__(self) -> None:
-        self.parts: list[Batch] = []
+        self.held: list[Batch] = []
         self.nbytes = 0
 
     def append(self, X: Batch) -> None:
-        self.parts.append(duplicate(X))
+        self.held.append(duplicate(X))
         self.nbytes += nbytes(X)
 
     def finish(self) -> Batch:
-        parts, self.parts = self.parts, []
-        return concat(parts)
+        held, self.held = self.held, []
+        return concat(held)
 
 
 class MappedPage:
     """Rows as a dense or sparse matrix of floats in scratch. Categories become their codes."""
 
     def __init__(self, dtype: DTypeLike, scratch: Scratch) -> None:
-        self.values, self.columns = GrowingArray(dtype, scratch), GrowingArray(np.int32, scratch)
+        self.dtype = dtype
+        self.values, self.columns = (ScratchFile(scratch, SMALL_BYTES) for _ in range(2))
         self.lengths: list[Any] = []  # of sparse rows
 
     @property
@@ -55,15 +57,15 @@ class MappedPage:
 
     def append(self, X: Batch) -> None:
         if is_sparse(X):
-            self.columns.append((X := X.tocsr()).indices)
+            self.columns.append_array((X := X.tocsr()).indices, np.int32)
             self.lengths.append(np.diff(X.indptr))
         elif is_frame(X):
-            X = _with_codes(X).to_numpy(self.values.dtype, na_value=np.nan)
-        self.values.append(X.data if is_sparse(X) else (X := np.asarray(X)))
+            X = _with_codes(X).to_numpy(self.dtype, na_value=np.nan)
+        self.values.append_array(X.data if is_sparse(X) else (X := np.asarray(X)), self.dtype)
         self.width = X.shape[1]
 
     def finish(self) -> Batch:
-        values, columns = self.values.finish(), self.columns.finish()
+        values, columns = self.values.as_array(self.dtype), self.columns.as_array(np.int32)
         if not self.lengths:
             return values.reshape(-1, self.width)
         starts = np.concatenate([[0], *self.lengths]).cumsum()
@@ -72,7 +74,7 @@ class MappedPage:
 
 
 def categories_of(X: Batch) -> dict[int, pd.CategoricalDtype]:
-    """By the place of each column that has any."""
+    """The dtype of each column of categories, by the column's position."""
     dtypes = X.dtypes if is_frame(X) else ()
     return {n: dtype for n, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)}
 
