@@ -7,7 +7,7 @@ moves again. An old name must not be given to something else in the same module.
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
@@ -35,14 +35,21 @@ MOVED = {
     "oocml.sources.tables.jsonl": "oocml.sources.tables.text.jsonl",
     "oocml.sources.webdataset": "oocml.sources.tables.webdataset",
     "oocml.sources.zarr": "oocml.sources.arrays.zarr",
+    "oocml.sources.tables.reader:Part": "oocml.sources.tables.parser:Unit",
     "oocml.sources.tables.spooled:_Kept": "oocml.sources.tables.spooled:_SpooledTable",
     "oocml.sources.tables.spooled:_KeptColumns": "oocml.sources.tables.spooled:_SpooledColumns",
     "oocml.sources.tables.table:Columns": "oocml.sources.tables.table:TableColumns",
     "oocml.sources.webdataset:Field": "oocml.sources.tables.webdataset:ShardField",
     "oocml.splitting.splitters:HashKFold": "oocml.splitting.hashing:HashKFold",
     "oocml.views.windows:_drop_column": "oocml.views.window_starts:_drop_column",
+    "oocml.views.labels:Labels": "oocml.views.labels:Factorized",
     "oocml.views.mapped:Picked": "oocml.views.mapped:SelectedField",
 }
+
+
+def renaming(**new_names: str) -> Callable[[Any, dict[str, Any]], None]:
+    """The `__setstate__` of a class whose attributes had other names when a release pickled it."""
+    return lambda self, state: vars(self).update({new_names.get(k, k): v for k, v in state.items()})
 
 
 def _find(module: str, name: str) -> Any:

@@ -19,7 +19,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import StandardScaler
 
 import oocml
-from oocml.sources.tables import reader
+from oocml.sources.tables import parser
 
 N = 90
 RNG = np.random.default_rng(0)
@@ -58,7 +58,7 @@ TABLES = HELD | STREAMS | QUERIES
 
 @pytest.fixture(autouse=True)
 def _many_slices(monkeypatch):
-    monkeypatch.setattr(reader, "BATCH_BYTES", 500)
+    monkeypatch.setattr(parser, "BATCH_BYTES", 500)
 
 
 @pytest.mark.parametrize("library", TABLES)

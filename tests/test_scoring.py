@@ -250,10 +250,8 @@ def test_the_default_score(kind):
 
 def test_predictions_needed_whole_go_to_scratch_and_leave_nothing(tmp_path, monkeypatch):
     X, y = blobs(40_000, 2)
-    folders, make = [], spill._ScratchFile
-    monkeypatch.setattr(
-        spill, "_ScratchFile", lambda folder: folders.append(folder) or make(folder)
-    )
+    folders, make = [], spill.ScratchFile
+    monkeypatch.setattr(spill, "ScratchFile", lambda folder: folders.append(folder) or make(folder))
     loader = oocml.DataLoader((X, y), scratch=tmp_path)
     result = oocml.cross_validate_ooc(
         GaussianNB(),
@@ -264,7 +262,7 @@ def test_predictions_needed_whole_go_to_scratch_and_leave_nothing(tmp_path, monk
     )
     wanted = get_scorer("roc_auc")(result["estimator"][0], X, y)
     assert result["test_score"][0] == pytest.approx(wanted, rel=1e-14)  # summed in another order
-    assert folders == [str(tmp_path)]
+    assert folders == [tmp_path]
     assert list(tmp_path.iterdir()) == []
     assert not spill._shared
 

@@ -49,6 +49,7 @@ from sklearn.preprocessing import (
 import oocml
 from oocml.engine import backends, checkpoints, worker
 from oocml.evaluation import run
+from oocml.loading.loader import budget_of
 from oocml.loading.plan import Plan
 from oocml.sources.arrays.sliced import Sliced
 from oocml.splitting import population
@@ -273,7 +274,7 @@ def test_shards_divide_the_rows_and_cut_no_chunk(tmp_path_factory, n, chunk, mem
     path = tmp_path_factory.mktemp("plan") / "data.h5"
     options = {"chunks": (min(n, chunk), 4), "compression": "gzip"}
     view = oocml.open(write_hdf5(path, options, X=np.zeros((n, 4))))[min(start, n - 1) :]
-    plan = Plan(view._source, oocml.DataLoader(view, memory=memory)._budget())
+    plan = Plan(view._source, budget_of(oocml.DataLoader(view, memory=memory)))
     shards = [
         np.concatenate([load.rows for load in plan.in_storage_order(number)])
         for number in range(plan.n_shards(in_view_order=False))

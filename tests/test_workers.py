@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -120,6 +121,22 @@ def test_a_worker_that_dies():
     dying = items(lambda row: os._exit(3) if row == 31 else row)
     with pytest.raises(RuntimeError, match=r"died \(exit code 3\) while reading rows 30-34"):
         list(DataLoader(dying, 10, num_workers=2, worker_kind="process"))
+    assert_nothing_is_left()
+
+
+def test_a_worker_that_is_killed_while_it_replies():
+    def read(row):
+        def send_half(pipe, message):
+            pipe.write(pickle.dumps(message)[:20])
+            pipe.flush()
+            os.kill(os.getpid(), 9)
+
+        if row == 31:
+            sys.modules["oocml.loading.processes"]._send = send_half
+        return row
+
+    with pytest.raises(RuntimeError, match=r"died \(Killed.*\) while reading rows 30-34"):
+        list(DataLoader(items(read), 10, num_workers=2, worker_kind="process"))
     assert_nothing_is_left()
 
 

@@ -82,8 +82,7 @@ class Dataset:
     def text_types(self) -> dict[Hashable, Any]:
         """The dtypes of X's text columns. They may be read as categories, but models get text."""
         X = self.field("X")
-        leaves = (node for node in X.walk() if not node.children)
-        if self.loader.collate_fn or not all(isinstance(leaf, TableColumns) for leaf in leaves):
+        if self.loader.collate_fn or not all(isinstance(leaf, TableColumns) for leaf in X.leaves()):
             return {}
         dtypes = empty.dtypes.items() if is_frame(empty := load(X, np.arange(0))) else ()
         return {name: dtype for name, dtype in dtypes if isinstance(dtype, pd.StringDtype)}
@@ -95,7 +94,7 @@ class Dataset:
 
     @cached_property
     def whole(self) -> Source:
-        """What passes are planned for, so that a plan never depends on who takes part."""
+        """All fields together. Passes are planned for these, whichever learners take part."""
         added = {n: s for n, s in self.given.items() if n not in self.keys and n not in ROLES[3:]}
         return Record({"": self.in_loader, **added}) if added else self.in_loader
 

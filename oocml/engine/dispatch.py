@@ -29,7 +29,7 @@ from oocml.engine.learner import Learner, Reader, Shared, Stage, Step
 from oocml.engine.progress import Progress
 from oocml.engine.scan import Scan, end_pass
 from oocml.engine.statistic import Accumulator
-from oocml.engine.worker import Reply, Setting, Task, WorkerFailure, serve_task, steps_in
+from oocml.engine.worker import Assignment, Reply, Setting, WorkerFailure, serve_task, steps_in
 from oocml.loading.plan import Plan
 from oocml.pickling import WorkerTraceback
 from oocml.splitting.rowsets import RowSet
@@ -50,7 +50,7 @@ class _Sent:
 
 
 class DispatchedScan(Scan):
-    """`row_sets` are those that most passes will ask for."""
+    """A scan on workers. They get `row_sets` once, since most passes will ask for those."""
 
     def __init__(
         self,
@@ -128,7 +128,7 @@ class DispatchedScan(Scan):
             merge_next()
 
     def _serve_groups(self, readers: Sequence[Reader], at_rest: Callable[[], None]) -> int:
-        """Returns the passes that the groups took."""
+        """Give each worker a group of readers, and return how many passes the groups took."""
         groups, passes = _deal(readers, self.workers.count), 0
         running = deque(
             (place, group, self._prepare(group)(place, pause_after=self.pause_after))
@@ -162,7 +162,9 @@ class DispatchedScan(Scan):
         names, arguments = zip(*((s.name, s.argument) for s in (setting, steps, own)), strict=True)
 
         def submit(place: int, **options: Any) -> Callable[[], Reply]:
-            result = self.workers.submit(place, serve_task, [Task(names, **options), *arguments])
+            result = self.workers.submit(
+                place, serve_task, [Assignment(names, **options), *arguments]
+            )
             return partial(_receive, result, shared, arguments)
 
         return submit

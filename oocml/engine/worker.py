@@ -42,7 +42,7 @@ class Setting(NamedTuple):
     filters: Sequence[Any]  # the caller's for warnings, if any of them raises
 
 
-class Task(NamedTuple):
+class Assignment(NamedTuple):
     names: Sequence[str]  # of the three lists
     shard: int | None = None
     pause_after: float | None = None  # seconds
@@ -114,25 +114,27 @@ def _keeping() -> Iterator[_Kept]:
     kept.timer.start()
 
 
-def serve_task(task: Task, *pickles: Any) -> bytes:
+def serve_task(assignment: Assignment, *pickles: Any) -> bytes:
     try:
         with _keeping() as kept, caught_warnings() as caught:
-            return _serve(task, kept.load(task.names, pickles), kept.lists, caught)
+            return _serve(assignment, kept.load(assignment.names, pickles), kept.lists, caught)
     except Exception as error:
         failure = WorkerFailure(pickled_error(_naming_worker(error)), traceback.format_exc())
     raise failure  # outside the handler, so that the error is not sent along as its context
 
 
-def _serve(task: Task, scan: Scan, lists: list[list[Any]], caught: list[Warning]) -> bytes:
+def _serve(
+    assignment: Assignment, scan: Scan, lists: list[list[Any]], caught: list[Warning]
+) -> bytes:
     setting, (shared, pickled) = lists[0][0], lists[-1]
     warnings.filters[:0] = setting.filters  # type: ignore[index]
     readers = snapshots.load(io.BytesIO(pickled), shared)
     for step in steps_in(shared):
         step.seconds = 0.0
-    scan.shard, scan.passes, is_paused = task.shard, 0, False
+    scan.shard, scan.passes, is_paused = assignment.shard, 0, False
     with sklearn.config_context(**setting.config), scan.single_threaded():
-        if task.shard is None:
-            is_paused = not _serve_group(scan, readers, task.pause_after)
+        if assignment.shard is None:
+            is_paused = not _serve_group(scan, readers, assignment.pause_after)
         else:
             readers = _summarize_shard(scan, readers)
     distinct = {(type(each), str(each)): each for each in caught}

@@ -29,7 +29,7 @@ from oocml.sources.libraries import has_known_order, is_query
 from oocml.sources.record import Record
 from oocml.sources.spec import abridge
 from oocml.sources.staging.scratch import check_room, scratch_folder, temporary_folder
-from oocml.sources.tables.writers import WRITERS, write_hdf5, write_npy, write_parquet
+from oocml.sources.tables.writers import WRITERS
 
 Out: TypeAlias = str | os.PathLike[str] | None
 
@@ -39,7 +39,7 @@ _FORMULA = re.compile(r"(?![+-][0-9.,]*([eE][+-]?[0-9]+)?%?\Z)[=+\-@\t\r]")
 
 
 class Destination:
-    """It refuses what it can before X is read, and the rest before the first pass."""
+    """Where predictions go. It checks what it can before X is read, and the rest before a pass."""
 
     def __init__(self, X: Any, out: Out, keep: Keep, escape_formulas: bool | None) -> None:
         check_choice("escape_formulas", escape_formulas, (None, True, False))
@@ -102,7 +102,7 @@ class Destination:
         return self.path
 
     def _check_kept(self, kept: Mapping[str, Source], trial: Path) -> None:
-        """So that a long run does not end in a column that its file cannot hold."""
+        """Write the kept columns once now, so that a long run does not fail on one at its end."""
         if not kept:
             return
         source = Record(dict(kept))
@@ -125,13 +125,10 @@ class Destination:
             source = joined.fields[NAME]
         batches = (batch for _, batch in scan(source))
         notes = {} if labels is None else {"classes": json.dumps(labels, default=str)}
-        if self.suffix == ".npy":
-            write_npy(path, source, batches)
-        elif self.suffix == ".csv":
-            self._write_csv(path, (_as_table(batch, labels) for batch in batches))
+        if self.suffix in WRITERS:
+            WRITERS[self.suffix](path, source, batches, notes)
         else:
-            write = write_parquet if self.suffix == ".parquet" else write_hdf5
-            write(path, source, batches, notes)
+            self._write_csv(path, (_as_table(batch, labels) for batch in batches))
 
     def _write_csv(self, path: Path, tables: Iterable[pd.DataFrame]) -> None:
         with path.open("w", encoding="utf-8-sig", newline="") as file:  # as Excel reads it
@@ -151,7 +148,7 @@ def _joined(
 
 
 def _as_table(batch: Batch, labels: list[Any] | None) -> pd.DataFrame:
-    """With a column for each class or output."""
+    """The batch as a DataFrame, with a column of predictions for each class or output."""
     columns = {}
     for name, values in batch.items():
         if not name.startswith(NAME) or values.ndim == 1:
@@ -218,7 +215,7 @@ def _is_prediction(name: str) -> bool:
 
 
 def _names_in(path: Path) -> list[str]:
-    """Its columns or datasets, with last what tells its purpose. A plain array has none."""
+    """The file's columns or datasets, ordered so that the last tells if it holds predictions."""
     match path.suffix.lower():
         case ".npy":
             return list(np.load(path, mmap_mode="r").dtype.names or ())

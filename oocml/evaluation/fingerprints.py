@@ -126,7 +126,7 @@ def of_data(data: Dataset, version: int) -> dict[str, Any]:
     """A file stands for its content by its size and time; any other data is read once."""
     roots = [data.in_loader, *(data.given[name] for name in sorted(data.given))]
     nodes = [node for root in roots for node in root.walk()]
-    leaves = [node for node in nodes if not node.children]
+    leaves = [leaf for root in roots for leaf in root.leaves()]
     views = [
         node.index if isinstance(node, Selected) else node.fn
         for node in nodes
@@ -152,7 +152,7 @@ def of_data(data: Dataset, version: int) -> dict[str, Any]:
 
 
 def functions_in(data: Dataset) -> list[Any]:
-    """Those that its rows go through."""
+    """The user's functions that the data's rows go through."""
     nodes = (node for root in (data.in_loader, *data.given.values()) for node in root.walk())
     return [data.loader.collate_fn, *(node.fn for node in nodes if isinstance(node, Mapped))]
 

@@ -55,39 +55,37 @@ def kept_columns(
 
 def _as_text(X: Source, names: Sequence[Any], label: str | None) -> dict[Any, Source]:
     """The cells of those columns that come from CSV files, and whose types were guessed."""
-    leaves = [node for node in X.walk() if not node.children]
-    tables = {leaf.table: leaf.table.reader for leaf in leaves if isinstance(leaf, TableColumns)}
-    readers = {table: reader for table, reader in tables.items() if isinstance(reader, Csv)}
+    tables = [leaf.table for leaf in X.leaves() if isinstance(leaf, TableColumns)]
+    parsers = {table: table.parser for table in tables if isinstance(table.parser, Csv)}
     guessed = [
         name
         for name in names
         if str(name).casefold() != (label or "").casefold()
-        and all(name in reader.names for reader in readers.values())
-        and any(_is_guessed(name, table, reader) for table, reader in readers.items())
+        and all(name in parser.names for parser in parsers.values())
+        and any(_is_guessed(name, table, parser) for table, parser in parsers.items())
     ]
-    if not guessed or len(readers) < len(tables):
+    if not guessed or len(parsers) < len(set(tables)):
         return {}
     as_text = {}
-    for table, reader in readers.items():
-        options = {**reader.options, "dtype": dict.fromkeys(guessed, str)}
-        as_text[table] = Table(
-            Csv(reader.files, options, reader.expected), {"X": guessed}, ["X"], {}
+    for table, parser in parsers.items():
+        options = {**parser.options, "dtype": dict.fromkeys(guessed, str)}
+        as_text[table] = table.beside(
+            {"X": guessed}, ["X"], Csv(parser.files, options, parser.expected)
         )
-        as_text[table].scratch, as_text[table].cache = table.scratch, table.cache
-        as_text[table].reader.cache = reader.cache
+        as_text[table].parser.cache = parser.cache
     try:
         return {name: stored_column(X, name, as_text) for name in guessed}
     except ValueError:  # its rows are not the files' rows, as with windows
         return {}
 
 
-def _is_guessed(name: str, table: Table, reader: Csv) -> bool:
+def _is_guessed(name: str, table: Table, parser: Csv) -> bool:
     """Whether its cells are converted, although it is not y and has no `dtype` of the user's."""
-    dtype = reader.options.get("dtype", {})
+    dtype = parser.options.get("dtype", {})
     if isinstance(dtype, str) or name.casefold() in map(str.casefold, dtype):
         return False
-    is_text = family(reader.as_read().types.get(name)) == TEXT
-    is_as_written = is_text and name not in {*reader.survey.problems, *reader.trained.digits}
+    is_text = family(parser.as_read().types.get(name)) == TEXT
+    is_as_written = is_text and name not in {*parser.survey.problems, *parser.trained.digits}
     return not is_as_written and name not in as_list(table.assigned.get("y", []))
 
 

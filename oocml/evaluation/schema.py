@@ -15,7 +15,7 @@ from oocml.engine.dataset import Dataset
 from oocml.loading.loader import DataLoader, with_data
 from oocml.sources.arrays.svmlight import Numbering, numbering_of
 from oocml.sources.base import Source, load, scan
-from oocml.sources.batches import is_frame, is_record
+from oocml.sources.batches import is_frame
 from oocml.sources.containers import as_source
 from oocml.sources.inputs import FileId, files_behind
 from oocml.sources.libraries import check_aligned, is_foreign
@@ -23,10 +23,10 @@ from oocml.sources.record import ROLES
 from oocml.sources.spec import Field, find_key
 from oocml.sources.tables.table import TableColumns
 from oocml.sources.tables.text import training_types as names
-from oocml.sources.tables.text.reader import TextReader
+from oocml.sources.tables.text.parser import TextParser
 from oocml.sources.tables.text.training_types import TrainingTypes, family, type_name
 from oocml.views.columns import WithoutRoles, columns_of, features, split_named, without
-from oocml.views.mapped import Mapped
+from oocml.views.mapped import Mapped, role_key
 from oocml.views.rereading import reread
 from oocml.views.view import ObsView
 
@@ -57,8 +57,8 @@ class Schema:
         sources = [X, data.field("y")] if "y" in data else [X]
         for leaf in (leaf for source in sources for leaf in source.walk()):
             if isinstance(leaf, TableColumns):
-                if isinstance(reader := leaf.table.reader, TextReader):
-                    stored = replace(reader.as_read(), types=stored.types)
+                if isinstance(parser := leaf.table.parser, TextParser):
+                    stored = replace(parser.as_read(), types=stored.types)
                 columns = leaf.form.columns.items()
                 stored.types |= {name: kind for name, each in columns if (kind := type_name(each))}
         given = _types(X)
@@ -95,8 +95,7 @@ class Schema:
         original = as_source(data)
         source = self.reread(original)
         label = (self.named or {}).get("y")
-        has_y = is_record(source.structure) and find_key(source.structure, "y") is not None
-        if y is None and label and not has_y and label in columns_of(source):
+        if y is None and label and role_key(source, "y") is None and label in columns_of(source):
             y = label
         elif isinstance(y, ObsView):
             y = ObsView(reread(as_source(y), self.stored))
@@ -148,13 +147,13 @@ def _is_mapped(source: Source) -> bool:
 
 
 def _dtypes(X: Source) -> dict[Hashable, Any]:
-    """Of a DataFrame's columns, or of the one column of a table that X is."""
+    """The dtype of each column of a DataFrame, or of the single column that X is."""
     spec = X.spec
     if not isinstance(spec, Field):
         return {}
     if spec.columns is not None:
         return dict(zip(spec.columns, spec.dtype, strict=True))
-    leaf = next(node for node in X.walk() if not node.children)
+    leaf = X.leaves()[0]
     if spec.shape == () and isinstance(leaf, TableColumns) and isinstance(leaf.form.names, str):
         return {leaf.form.names: spec.dtype}
     return {}

@@ -93,7 +93,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         return destination.deliver(predict, session.data, kept, trained_on)
 
     def _as_stored(self, X: Any) -> Source:
-        """Its columns in the types of training, before any is dropped."""
+        """X with all of its columns, in the types that they had in training."""
         return as_source(X) if self._schema is None else self._schema.reread(as_source(X))
 
     @available_if(inner_has("predict"))

@@ -12,7 +12,7 @@ class Batcher:
 
     def __init__(self, batch_size: int, *, lends: bool = False) -> None:
         self.batch_size, self.lends = batch_size, lends
-        self.parts: list[Batch] = []
+        self.pieces: list[Batch] = []
         self.held = 0
 
     def feed(self, buffer: Batch, order: Rows) -> Iterator[Batch]:
@@ -24,7 +24,7 @@ class Batcher:
             self.held += len(rows)
             # A slice that waited for the next buffer would keep all of this one in memory.
             lent = self.lends and self.held == self.batch_size
-            self.parts.append(take(buffer, as_slice(rows) if lent else rows))
+            self.pieces.append(take(buffer, as_slice(rows) if lent else rows))
             if self.held == self.batch_size:
                 yield self._release()
 
@@ -34,8 +34,8 @@ class Batcher:
             yield self._release()
 
     def _release(self) -> Batch:
-        parts, self.parts, self.held = self.parts, [], 0
-        return concat(parts)
+        pieces, self.pieces, self.held = self.pieces, [], 0
+        return concat(pieces)
 
 
 def as_slice(rows: Rows) -> Rows | slice:

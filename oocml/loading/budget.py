@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from numbers import Real
 
-from oocml.sizes import format_bytes as format_bytes
+from oocml.sizes import format_bytes
 from oocml.sources.base import Layout
 
 _UNITS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
-_BUFFERS = 3  # the one in use, the one being read, and a reader's working copy
+_BUFFERS = 3  # the one in use, the one being read, and the working copy of a read
 _WORKING_BATCHES = 2  # beside the part-filled ones: a batch, and what it is turned into
 _INDEX_BYTES = 32  # of row numbers and shuffled order, for each row of a buffer
 

@@ -18,9 +18,6 @@ class Uncollated(Derived):
     def read(self, rows: Rows) -> Batch:
         return self.base.items(rows)
 
-    def __repr__(self) -> str:
-        return repr(self.base)
-
 
 def pad_collate(observations: Sequence[Any], *, value: float = 0) -> Batch:
     """A `collate_fn` that pads ragged sequences at their ends, to the longest in the batch.

@@ -71,7 +71,7 @@ class DataLoader:
     collate_fn
         Makes a batch from a list of observations. With `batch_size=None` it gets each one alone.
     num_workers, worker_kind
-        Background readers, as "thread" or "process"; 0 reads in the caller's thread. They never
+        Background workers, as "thread" or "process"; 0 reads in the caller's thread. They never
         change the batches or their order.
     memory
         The budget for buffers and batches: bytes, or a size such as "512MB".

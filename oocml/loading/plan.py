@@ -31,7 +31,7 @@ class Load:
     shard: int = 0  # the run of loads that it belongs to, which one worker can take
 
     def keep(self, wanted: Mask) -> Load:
-        """Without the rows that nobody needs. The others keep their order."""
+        """This load with only the wanted rows, which keep their order."""
         if wanted.all():
             return self
         if self.order is None:
@@ -75,10 +75,9 @@ class Plan:
         self.n_stripes = self.capacity // self.block_rows
 
     def _can_cut_chunks(self) -> bool:
-        leaves = [node for node in self.source.walk() if not node.children]
         return self.layout.chunk_rows > 1 and all(
             leaf.store or leaf.layout.chunk_rows <= max(1, self.capacity // LEAST_BLOCKS)
-            for leaf in leaves
+            for leaf in self.source.leaves()
         )
 
     def _counts(self) -> tuple[int, int, int]:
@@ -156,7 +155,7 @@ class Plan:
 
     @cached_property
     def _stored_shards(self) -> Rows:
-        """Their edges. None cuts a stored chunk, which two workers would then both decode."""
+        """Where the shards start. None cuts a stored chunk, which two workers would both decode."""
         buffer = self._sequential_rows
         size = max(self._shard_rows(buffer), buffer * math.ceil(self.layout.chunk_rows / buffer))
         return np.unique(self._edges(np.arange(math.ceil(self.n / size) + 1), size))

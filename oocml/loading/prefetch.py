@@ -17,7 +17,7 @@ from oocml.sources.base import Source, read_noting_rows
 from oocml.sources.batches import Batch, Rows, concat
 from oocml.sources.buffers import reusing_buffers
 
-_ITEMS_A_TASK = 64  # a thread cannot be interrupted, so a slow reader gets little at a time
+_ITEMS_A_TASK = 64  # a thread cannot be interrupted, so a slow source gets little at a time
 
 
 def prefetch(

@@ -1,10 +1,11 @@
-"""Readers in processes of their own.
+"""Reading a source in worker processes.
 
 They are fresh interpreters, not forks, which can deadlock on a lock that another thread held.
 They get their source by cloudpickle, so lambdas and classes from a notebook work, and the main
 script is not run again. Each exits as soon as its input closes, so none outlives a killed parent.
 
-loky's pool does not do that: its workers, idle or busy, stay after their parent is killed.
+Each also has a pipe of its own for replies. loky's workers share one, so its pool hangs for good
+if a worker is killed while it sends a buffer.
 """
 
 from __future__ import annotations
@@ -58,7 +59,7 @@ def reading_in_processes(
             raise RuntimeError(
                 f"A worker process died ({_cause_of_death(worker.wait())}) while reading "
                 f"{describe_rows(rows)} of {source!r}. It may have crashed or run out of "
-                "memory; num_workers=0 runs the reader in this process."
+                "memory; num_workers=0 reads in this process."
             ) from None
         finally:
             idle.put((worker, True))
@@ -79,7 +80,7 @@ def reading_in_processes(
             for pipe in (worker.stdin, worker.stdout):
                 with contextlib.suppress(OSError):
                     pipe.close()
-        for folder in {node.store.folder for node in source.walk() if node.store}:
+        for folder in {store.folder for store in source.stores()}:
             sweep(folder)  # any copy that a worker made
 
 
@@ -99,7 +100,7 @@ def _cause_of_death(code: int) -> str:
 
 
 def _send(pipe: IO[bytes], message: Any) -> None:
-    """What may fail to load is pickled first, so that such a failure leaves the pipe in order."""
+    """Callers pickle what may fail to load, so that such a failure leaves the pipe in order."""
     pickle.dump(message, pipe)
     pipe.flush()
 
@@ -108,7 +109,7 @@ def serve() -> None:
     """A worker's main loop."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # what the reader prints must not mix with the replies
+    os.dup2(2, 1)  # what the source prints must not mix with the replies
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:  # on a thread, to notice the parent's end even in the middle of a read

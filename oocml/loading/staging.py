@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Literal, Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from oocml.sources.staging.copies import Copy
 from oocml.sources.staging.scratch import Scratch, check_scratch
 from oocml.sources.staging.store import Store
 
-_BRIEF_BYTES = 64 << 20  # a reader thread cannot be interrupted, so it decodes no more at once
+_BRIEF_BYTES = 64 << 20  # a worker thread cannot be interrupted, so it decodes no more at once
 
 
 class Settings(Protocol):
@@ -27,9 +27,8 @@ class Settings(Protocol):
 
 def use_scratch(source: Source, scratch: Scratch) -> None:
     if folder := check_scratch(scratch):
-        for node in source.walk():
-            if node.store is not None:
-                node.store.scratch = folder
+        for store in source.stores():
+            store.scratch = folder
 
 
 def stage(
@@ -75,14 +74,7 @@ def _units_behind(source: Source, needed: Iterable[Rows], stores: list[Store]) -
     """The units that hold these rows: a slice of a large file needs few of them."""
     used: dict[Store, Mask] = {store: np.zeros(len(store.all_units), bool) for store in stores}
     for rows in needed if stores else ():
-        for store, stored in _stored_rows(source, rows):
-            if store in used:
+        for leaf, stored in source.stored_rows(rows):
+            if (store := leaf.store) is not None and store in used:
                 used[store][store.units_of(np.sort(stored, kind="stable"))] = True
     return {store: np.flatnonzero(flags) for store, flags in used.items()}
-
-
-def _stored_rows(source: Source, rows: Rows) -> Iterator[tuple[Store, Rows]]:
-    if source.store is not None:
-        yield source.store, rows
-    for link in source.behind(rows):
-        yield from _stored_rows(link.source, link.rows)

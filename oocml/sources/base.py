@@ -75,7 +75,7 @@ class Source(ABC):
 
     @property
     def structure(self) -> Spec:
-        """Anything with the fields of `spec`, found with as little reading as can be."""
+        """A value with the same fields as `spec`, for which as little as possible is read."""
         return self.spec
 
     @property
@@ -94,7 +94,7 @@ class Source(ABC):
 
     @property
     def store(self) -> Store | None:
-        """For a leaf whose rows can be decoded once and kept, what does that."""
+        """What keeps a decoded copy of the rows; None unless this is a leaf that can have one."""
         return None
 
     def items(self, rows: Rows) -> list[Batch]:
@@ -113,7 +113,7 @@ class Source(ABC):
         return self
 
     def with_codes(self) -> Source:
-        """The same, but a DataFrame's text may come as categories where that is quicker."""
+        """The same rows, whose columns of text may come as categories where that is quicker."""
         return self
 
     def place_of(self, rows: Rows) -> Places:
@@ -124,14 +124,28 @@ class Source(ABC):
         return self.place_of(rows).astype(np.int64)
 
     def behind(self, rows: Rows) -> Iterator[Link]:
-        """What these observations are made from; nothing, for stored rows."""
+        """The rows of other sources from which these observations are made. A leaf has none."""
         for child in self.children:
             yield Link(child, rows, lambda flags: flags)
+
+    def stored_rows(self, rows: Rows) -> Iterator[tuple[Source, Rows]]:
+        """Each leaf behind these observations, with the rows of it that they use."""
+        if not self.children:
+            yield self, rows
+        for link in self.behind(rows):
+            yield from link.source.stored_rows(link.rows)
 
     def walk(self) -> Iterator[Source]:
         yield self
         for child in self.children:
             yield from child.walk()
+
+    def leaves(self) -> list[Source]:
+        """The sources at the bottom, which hold the stored rows."""
+        return [node for node in self.walk() if not node.children]
+
+    def stores(self) -> list[Store]:
+        return [node.store for node in self.walk() if node.store is not None]
 
 
 class Derived(Source):
@@ -157,6 +171,9 @@ class Derived(Source):
 
     def place_of(self, rows: Rows) -> Places:
         return self.base.place_of(rows)
+
+    def __repr__(self) -> str:
+        return repr(self.base)
 
 
 class ReadNote(str):

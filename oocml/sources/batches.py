@@ -109,7 +109,7 @@ def is_deferred(batch: Batch) -> bool:
 
 
 def settle(batch: Batch) -> Batch:
-    """Build every deferred part of a batch."""
+    """Build every deferred leaf of a batch."""
     return map_leaves(
         lambda leaf: take(leaf, slice(None)) if isinstance(leaf, Deferred) else leaf, batch
     )
@@ -158,21 +158,21 @@ def concat(batches: Sequence[Batch]) -> Batch:
 
 
 def deal(edges: Rows, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
-    """Split rows among parts laid end to end: (part, places in `rows`, rows within the part)."""
+    """Split rows among pieces laid end to end: (piece, places in `rows`, rows in the piece)."""
     owners = np.searchsorted(edges, rows, side="right") - 1
     order = np.argsort(owners, kind="stable")
     for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
         if len(places):
-            part = int(owners[places[0]])
-            yield part, places, rows[places] - edges[part]
+            piece = int(owners[places[0]])
+            yield piece, places, rows[places] - edges[piece]
 
 
-def gather(readers: Sequence[Callable[[Rows], Batch]], edges: Rows, rows: Rows) -> Batch:
-    """Read rows, in the order given, from parts laid end to end."""
+def gather(reads: Sequence[Callable[[Rows], Batch]], edges: Rows, rows: Rows) -> Batch:
+    """Read rows, in the order given, from pieces laid end to end."""
     shares = list(deal(edges, rows))
     if not shares:
-        return readers[0](rows)
-    batch = concat([readers[part](within) for part, _, within in shares])
+        return reads[0](rows)
+    batch = concat([reads[piece](within) for piece, _, within in shares])
     places = np.concatenate([places for _, places, _ in shares])
     if is_increasing(places):
         return batch
@@ -338,10 +338,12 @@ _CONTAINERS = {
 }
 
 
-@lru_cache(maxsize=256)
-def _container_of(kind: type) -> _Container:
+def _find_container(kind: type) -> _Container:
     """This imports nothing, since no value can come from a library that was never imported."""
     for container, (module, *classes) in _CONTAINERS.items():
         if any(getattr(sys.modules.get(module), name, None) in kind.__mro__ for name in classes):
             return container()
     return _Container()
+
+
+_container_of: Callable[[type], _Container] = lru_cache(maxsize=256)(_find_container)

@@ -23,7 +23,7 @@ _current = threading.local()
 
 
 def reusing_buffers(read: Callable[[Rows], Batch]) -> Callable[[Rows], Batch]:
-    """The same reads, among which `empty_buffer` keeps one spare."""
+    """Wrap a read function, so that `empty_buffer` reuses one freed buffer within its calls."""
     spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
 
     def reusing(rows: Rows) -> Batch:

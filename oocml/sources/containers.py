@@ -54,9 +54,10 @@ def as_source(data: Any) -> Source:
         return from_memmap(data)
     if isinstance(data, np.ndarray) or is_pandas(data) or is_tensor(data):
         return InMemory(data)
-    if _has_pandas_dtype(data):  # such as the `values` of text or categories
+    # The `values` of text or of categories, for example, have a dtype that NumPy lacks.
+    if is_from(data, "pandas", "ExtensionArray", "Index") and not isinstance(data.dtype, np.dtype):
         return InMemory(sys.modules["pandas"].Series(data, copy=False))
-    if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
+    if is_from(data, "h5py", "Dataset"):
         from oocml.sources.arrays.hdf5.datasets import from_dataset
 
         return from_dataset(data)
@@ -69,15 +70,6 @@ def as_source(data: Any) -> Source:
     if is_from(data, "zarr", "Array"):
         return unpacked(ArrayLike(data), data.attrs, data.metadata.fill_value)
     return _foreign(data)
-
-
-def _has_pandas_dtype(data: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return (
-        pandas is not None
-        and isinstance(data, pandas.api.extensions.ExtensionArray | pandas.Index)
-        and not isinstance(data.dtype, np.dtype)
-    )
 
 
 def _foreign(data: Any) -> Source:

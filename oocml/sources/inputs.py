@@ -26,7 +26,7 @@ def check_not_read(path: Path, files: frozenset[FileId], purpose: str) -> None:
 
 
 def files_behind(sources: Iterable[Source]) -> frozenset[FileId]:
-    leaves = [node for source in sources for node in source.walk() if not node.children]
+    leaves = [leaf for source in sources for leaf in source.leaves()]
     staged: Iterable[Iterable[FileId]] = (getattr(leaf, "read_from", ()) for leaf in leaves)
     return _ids({path for leaf in leaves for path in _paths_of_leaf(leaf)}).union(*staged)
 

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from oocml.sources.base import Layout, Places, Source
-from oocml.sources.batches import Batch, Rows, keys, map_leaves, names, rebuild
+from oocml.sources.batches import Batch, Rows, keys, map_leaves, names, rebuild, with_field
 from oocml.sources.spec import Spec, abridge, find_key
 
 ROLES = ("X", "y", "sample_weight", "groups", "time")
@@ -98,10 +98,9 @@ class Record(Source):
         return self._changing_X(lambda X: X.with_codes())
 
     def _changing_X(self, change: Callable[[Source], Source]) -> Source:
-        X = find_key(self.fields, "X")
-        pairs = zip(keys(self.fields), self.children, strict=True)
-        fields = [change(child) if key == X else child for key, child in pairs]
-        return Record(rebuild(self.fields, fields), is_aligned=True)
+        if (key := find_key(self.fields, "X")) is None:
+            return self
+        return Record(with_field(self.fields, key, change(self.fields[key])), is_aligned=True)
 
     def __repr__(self) -> str:
         if "" in keys(self.fields):  # the main one, with others brought along

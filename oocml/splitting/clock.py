@@ -85,7 +85,7 @@ class Clock:
 
     @cached_property
     def _shortest_step(self) -> pd.Timedelta:
-        """Between distinct times. It stops at any step below a day, so that few times are held."""
+        """The least step between two times. The search ends below a day, so few times are held."""
         distinct, shortest = np.zeros(0, np.int64), pd.Timedelta(0)
         for _, first, _ in self:
             if len(distinct := np.union1d(distinct, first)) > 1:
@@ -95,7 +95,7 @@ class Clock:
         return shortest
 
     def columns(self) -> dict[str, Source]:
-        """To stand beside predictions: the series, and the time of each step of the horizon."""
+        """The columns to put beside predictions: the series, and the time of each target."""
         if self.time is not None:
             return {"time": self.time}
         names = [f"time_{step}" for step in range(self.horizon)] if self.horizon > 1 else ["time"]

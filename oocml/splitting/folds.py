@@ -139,13 +139,6 @@ def _foreign_pairs(cv: Any, source: Source, population: Population) -> Iterable[
 def _from_pair(pair: Any, n: int) -> Fold:
     if not hasattr(pair, "__len__") or len(pair) != 2:
         raise TypeError(f"Each fold is a pair (training rows, test rows); got {pair!r:.80}.")
-    return Fold(
-        *(
-            from_indices(n, np.asarray(parse_index(side, n), np.int64))
-            for side in map(_listed, pair)
-        )
-    )
-
-
-def _listed(side: Any) -> Any:
-    return list(side) if isinstance(side, tuple) else side  # a tuple would mean several axes
+    # As an index, a tuple would mean several axes.
+    sides = (parse_index(list(side) if isinstance(side, tuple) else side, n) for side in pair)
+    return Fold(*(from_indices(n, np.asarray(side, np.int64)) for side in sides))

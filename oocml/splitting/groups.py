@@ -16,7 +16,7 @@ from oocml.sources.batches import Rows
 from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Fold, partition
 from oocml.splitting.splitters import Shuffling
-from oocml.views.labels import Labels, read_labels
+from oocml.views.labels import Factorized, read_labels
 
 MOST_SPLITS = 50  # stratifying holds n_splits² numbers for each class
 
@@ -25,7 +25,7 @@ class _ByGroup(Shuffling):
     uses_groups = True
 
     @abstractmethod
-    def _assign(self, groups: Labels, population: Population) -> Rows:
+    def _assign(self, groups: Factorized, population: Population) -> Rows:
         """The fold of each group."""
 
     def _folds(self, population: Population) -> list[Fold]:
@@ -44,15 +44,15 @@ class _ByGroup(Shuffling):
         return partition(population.n, self.n_splits, folds[groups.codes].take)
 
 
-def _sorted(labels: Labels) -> Labels:
+def _sorted(labels: Factorized) -> Factorized:
     """scikit-learn numbers groups and classes in sorted order, and breaks ties by that."""
     order = labels.values.argsort()
     ranks = order.argsort().astype(labels.codes.dtype)
-    return Labels(labels.values[order], ranks[labels.codes], labels.counts[order])
+    return Factorized(labels.values[order], ranks[labels.codes], labels.counts[order])
 
 
 class GroupKFold(_ByGroup):
-    def _assign(self, groups: Labels, population: Population) -> Rows:
+    def _assign(self, groups: Factorized, population: Population) -> Rows:
         n_groups = len(groups.values)
         folds = np.empty(n_groups, np.int64)
         if self.shuffle:
@@ -73,7 +73,7 @@ class StratifiedGroupKFold(_ByGroup):
     def _uses_labels(self) -> bool:
         return True
 
-    def _assign(self, groups: Labels, population: Population) -> Rows:
+    def _assign(self, groups: Factorized, population: Population) -> Rows:
         labels = _sorted(population.labels)
         self._check_class_sizes(labels.counts)
         counts = np.zeros((len(groups.values), len(labels.values)))

@@ -15,7 +15,7 @@ from oocml.sources.base import Source, load
 from oocml.sources.batches import Rows, to_numpy
 from oocml.splitting.clock import has_clock
 from oocml.splitting.series import count_series, series_labels
-from oocml.views.labels import Labels, read_labels
+from oocml.views.labels import Factorized, read_labels
 
 # Up to this many rows, a byte is kept for each where that saves reading a field again.
 MOST_HELD_ROWS = 1 << 24
@@ -53,31 +53,31 @@ class Population:
         return self.n > MOST_HELD_ROWS
 
     def grouped(self) -> Population:
-        """Without groups, the series of windows stand for them."""
+        """This population, with each series of windows as a group if it has no other groups."""
         if self.groups is not None or self.source is None or count_series(self.source) < 2:
             return self
         return replace(self, groups=series_labels(self.source))
 
     @cached_property
-    def labels(self) -> Labels:
-        """With every row's code, which only stratifying needs."""
+    def labels(self) -> Factorized:
+        """The classes with every row's code, which only stratifying needs."""
         return self._read_labels(with_codes=True)
 
     @cached_property
-    def classes(self) -> Labels:
-        """The same; but of large data, without the codes."""
+    def classes(self) -> Factorized:
+        """The classes and their counts. For large data, the rows' codes are left out."""
         is_held = not self.is_large or "labels" in vars(self)
         return self.labels if is_held else self._read_labels(with_codes=False)
 
     def class_codes(self, rows: Rows) -> NDArray[Any]:
-        """Places in `classes.values`."""
+        """The position of each row's class in `classes.values`."""
         if len(self.classes.codes):
             return self.classes.codes.take(rows)
         assert self.y is not None
         y = to_numpy(load(self.y, rows)).reshape(-1)
         return np.asarray(pd.Index(self.classes.values).get_indexer(y))
 
-    def _read_labels(self, *, with_codes: bool) -> Labels:
+    def _read_labels(self, *, with_codes: bool) -> Factorized:
         if self.y is None:
             raise ValueError('This needs class labels. Pass y, or open the data with y="...".')
         labels = read_labels(self.y, discrete=True, with_codes=with_codes)

@@ -21,7 +21,10 @@ def purge(fold: Fold, source: Source) -> Fold:
     size = max(1, (1 << 20) // max(windows.span for windows in windows_in(source)))
     tested: dict[Hashable, Mask] = {}
     for rows in blocks(test.n, size):
-        _mark(source, rows[test.has(rows)], tested)
+        for leaf, stored in source.stored_rows(rows[test.has(rows)]):
+            if leaf.identity not in tested:
+                tested[leaf.identity] = np.zeros(len(leaf), bool)
+            tested[leaf.identity][stored] = True
     clean = np.zeros(train.n, bool)
     for rows in blocks(train.n, size):
         members = rows[train.has(rows)]
@@ -37,15 +40,6 @@ def purge(fold: Fold, source: Source) -> Fold:
             "cv=oocml.TimeSeriesSplit(). (purge=False keeps them, and inflates the score.)"
         )
     return Fold(kept, test)
-
-
-def _mark(source: Source, rows: Rows, marks: dict[Hashable, Mask]) -> None:
-    if not source.children:
-        if source.identity not in marks:
-            marks[source.identity] = np.zeros(len(source), bool)
-        marks[source.identity][rows] = True
-    for link in source.behind(rows):
-        _mark(link.source, link.rows, marks)
 
 
 def _touches(source: Source, rows: Rows, marks: dict[Hashable, Mask]) -> Mask:

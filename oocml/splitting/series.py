@@ -47,7 +47,7 @@ def from_windows(source: Source, rows: Rows, ask: Callable[[Windows, Rows], Any]
         return np.asarray(ask(source, rows))
     if isinstance(source, Concatenated) and len(rows):
         shares = list(deal(source.edges, rows))
-        found = np.concatenate([from_windows(source.parts[n], own, ask) for n, _, own in shares])
+        found = np.concatenate([from_windows(source.children[n], own, ask) for n, _, own in shares])
         return found[np.argsort(np.concatenate([places for _, places, _ in shares]))]
     links = (link for link in source.behind(rows) if windows_in(link.source))
     return next(

@@ -18,16 +18,15 @@ from sklearn.utils import check_random_state
 from oocml.arguments import check_choice, check_count
 from oocml.sklearn_private import holdout_sizes
 from oocml.sources.base import Source, blocks
-from oocml.sources.batches import Rows, is_record
+from oocml.sources.batches import Rows
 from oocml.sources.containers import as_source
-from oocml.sources.spec import find_key
 from oocml.splitting.clock import Clock
 from oocml.splitting.periods import latest_by_clock
 from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Fold, Others, RowSet, Span, from_indices, partition
 from oocml.splitting.whole_groups import hold_out_groups
-from oocml.views.labels import Labels
-from oocml.views.mapped import pick
+from oocml.views.labels import Factorized
+from oocml.views.mapped import pick, role_key
 
 
 class Splitter(BaseCrossValidator):
@@ -81,9 +80,7 @@ class Splitter(BaseCrossValidator):
 
 
 def _field(source: Source, role: str) -> Source | None:
-    structure = source.structure
-    key = find_key(structure, role) if is_record(structure) else None
-    return None if key is None else pick(source, key)
+    return None if (key := role_key(source, role)) is None else pick(source, key)
 
 
 class Shuffling(Splitter):
@@ -288,7 +285,7 @@ class Holdout(Splitter):
         return latest_by_clock(rows, min(n_test, rows.size), clock)
 
 
-def _draw(n: int, n_train: int, n_test: int, labels: Labels | None, rng: Any) -> list[Rows]:
+def _draw(n: int, n_train: int, n_test: int, labels: Factorized | None, rng: Any) -> list[Rows]:
     # scikit-learn takes the classes in sorted order.
     ranks = None if labels is None else labels.values.argsort().argsort()[labels.codes]
     sides: list[Rows] = train_test_split(

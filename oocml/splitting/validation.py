@@ -19,7 +19,7 @@ from oocml.splitting.periods import latest_by_clock
 from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Bits, Fold, RowSet, Span
 from oocml.splitting.subsets import Within, random_subsets
-from oocml.views.labels import Labels, read_labels
+from oocml.views.labels import Factorized, read_labels
 
 
 def hold_out(
@@ -90,7 +90,7 @@ def _ranks(
         passed += np.bincount(codes, minlength=n_codes)
 
 
-def _from_each_class(rows: RowSet, fraction: float, labels: Labels, seed: int) -> RowSet:
+def _from_each_class(rows: RowSet, fraction: float, labels: Factorized, seed: int) -> RowSet:
     """Evenly spaced rows of each class, from a random start."""
     start, chosen = np.random.default_rng(seed).random(), np.zeros(rows.n, bool)
     for members, _, places in _ranks(rows, labels.codes.take, len(labels.values)):

@@ -99,7 +99,7 @@ class WalkForward(Splitter):
 
 
 def _distinct_times(clock: Clock) -> Callable[[], Iterable[NDArray[Any]]]:
-    """Gives them in order, some at a time. Those of rows in time order are never all held."""
+    """A function that gives the distinct times in order. For sorted rows it holds only a few."""
 
     def in_order() -> Iterator[NDArray[Any]]:
         before = None

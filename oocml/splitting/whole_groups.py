@@ -10,11 +10,11 @@ import pandas as pd
 from oocml.sources.base import Source, blocks
 from oocml.sources.batches import Rows
 from oocml.splitting.rowsets import Bits, Fold
-from oocml.views.labels import Labels, read_labels
+from oocml.views.labels import Factorized, read_labels
 
 
 def hold_out_groups(
-    source: Source, n_train: int, n_test: int, classes: Labels | None, rng: Any
+    source: Source, n_train: int, n_test: int, classes: Factorized | None, rng: Any
 ) -> Fold:
     """Groups go to the test side until it has its rows, and then to the training side.
 
@@ -38,7 +38,7 @@ def hold_out_groups(
     return Fold(Bits(is_training[groups.codes]), Bits(is_test[groups.codes]))
 
 
-def _stratified(order: Rows, groups: Labels, classes: Labels) -> Rows:
+def _stratified(order: Rows, groups: Factorized, classes: Factorized) -> Rows:
     """An order in which each class is spread evenly. A group counts for its rarest class."""
     rarity = classes.counts.argsort(kind="stable").argsort()
     rarest = np.full(len(order), len(rarity))

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from oocml.sources.base import Derived, Source
-from oocml.sources.batches import Batch, Rows, is_record, keys, rebuild, settle
+from oocml.sources.batches import Batch, Rows, is_record, settle, with_field
 from oocml.sources.record import ROLES
-from oocml.sources.spec import Spec, find_key, spec_of
+from oocml.sources.spec import Spec, spec_of
 from oocml.sources.tables.roles import find_name
-from oocml.views.mapped import pick
+from oocml.views.mapped import pick, role_key
 
 
 def features(source: Source) -> tuple[Source, Hashable]:
     """X, and its key if there are other fields."""
-    key = find_key(source.structure, "X") if is_record(source.structure) else None
+    key = role_key(source, "X")
     return (source if key is None else pick(source, key)), key
 
 
@@ -73,17 +73,14 @@ class WithoutRoles(Derived):
         # Many sources have left them out already.
         if present := [name for name in self.named.values() if name in X.columns]:
             X = X.drop(columns=present)
-        if self.key is None:
-            return X
-        return rebuild(batch, [X if key == self.key else batch[key] for key in keys(batch)])
+        return X if self.key is None else with_field(batch, self.key, X)
 
     @cached_property
     def spec(self) -> Spec:
-        spec = self.base.spec
         if self.key is None:
             return spec_of(self.read(np.arange(0)))
         X = WithoutRoles(pick(self.base, self.key), None, self.named).spec
-        return rebuild(spec, [X if key == self.key else spec[key] for key in keys(spec)])
+        return with_field(self.base.spec, self.key, X)
 
     @property
     def structure(self) -> Spec:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from oocml.moved import renaming
 from oocml.sources.base import Layout, Link, Mask, Places, Source
 from oocml.sources.batches import Batch, Rows, deal, gather
 from oocml.sources.containers import as_source
@@ -25,41 +26,42 @@ def concat(views: Iterable[Any]) -> ObsView:
 
     if hasattr(views, "shape"):
         raise TypeError("concat takes a list of views, as in concat([first, second]); got one.")
-    parts = [ObsView(view) for view in views]
-    if not parts:
+    views = [ObsView(view) for view in views]
+    if not views:
         raise ValueError("concat needs at least one view; got none.")
-    joined = Concatenated([as_source(part) for part in parts])
-    check_one_first_index(joined.parts)
+    joined = Concatenated([as_source(view) for view in views])
+    check_one_first_index(joined.children)
     if joined.has_header:
         _ = joined.spec  # refuse a mismatch now, where that costs no read
-    return derived_view(joined, *parts)
+    return derived_view(joined, *views)
 
 
 class Concatenated(Source):
-    def __init__(self, parts: Sequence[Source]) -> None:
-        self.parts = tuple(parts)
-        self.edges = np.cumsum([0, *map(len, parts)])
+    """Several sources laid end to end."""
+
+    children: tuple[Source, ...] = ()
+    __setstate__ = renaming(parts="children")
+
+    def __init__(self, children: Sequence[Source]) -> None:
+        self.children = tuple(children)
+        self.edges = np.cumsum([0, *map(len, children)])
 
     def __len__(self) -> int:
         return int(self.edges[-1])
 
-    @property
-    def children(self) -> tuple[Source, ...]:
-        return self.parts
-
     def read(self, rows: Rows) -> Batch:
         _ = self.spec
-        return gather([part.read for part in self.parts], self.edges, rows)
+        return gather([child.read for child in self.children], self.edges, rows)
 
     def items(self, rows: Rows) -> list[Batch]:
-        return list(gather([part.items for part in self.parts], self.edges, rows))
+        return list(gather([child.items for child in self.children], self.edges, rows))
 
     @cached_property
     def spec(self) -> Spec:
-        filled = [(number, part) for number, part in enumerate(self.parts) if len(part)]
-        spec = (filled[0][1] if filled else self.parts[0]).spec
-        for number, part in filled[1:]:
-            if problem := departure(spec, part.spec):
+        filled = [(number, child) for number, child in enumerate(self.children) if len(child)]
+        spec = (filled[0][1] if filled else self.children[0]).spec
+        for number, child in filled[1:]:
+            if problem := departure(spec, child.spec):
                 raise ValueError(
                     f"Views to concatenate must have one spec, but in view {number} {problem}. "
                     "Convert it with view.map."
@@ -68,11 +70,11 @@ class Concatenated(Source):
 
     @property
     def structure(self) -> Spec:
-        return self.parts[0].structure
+        return self.children[0].structure
 
     @cached_property
     def layout(self) -> Layout:
-        layouts = [part.layout for part in self.parts]
+        layouts = [child.layout for child in self.children]
         return Layout(
             row_bytes=max(layout.row_bytes for layout in layouts),
             n_chunks=sum(layout.n_chunks for layout in layouts),
@@ -85,34 +87,36 @@ class Concatenated(Source):
 
     @cached_property
     def _first_chunks(self) -> Rows:
-        return np.cumsum([0, *(part.layout.n_chunks for part in self.parts)])
+        return np.cumsum([0, *(child.layout.n_chunks for child in self.children)])
 
     def place_of(self, rows: Rows) -> Places:
         chunks = np.empty(len(rows))
-        for part, places, within in deal(self.edges, rows):
-            chunks[places] = self._first_chunks[part] + self.parts[part].place_of(within)
+        for number, places, within in deal(self.edges, rows):
+            chunks[places] = self._first_chunks[number] + self.children[number].place_of(within)
         return chunks
 
     def only(self, wanted: Collection[Hashable]) -> Source:
-        parts = [part.only(wanted) for part in self.parts]
-        # Parts that cannot all drop the same fields would no longer join.
+        children = [child.only(wanted) for child in self.children]
+        # Children that cannot all drop the same fields would no longer join.
         shapes = {
-            (type(s := part.structure), len(s) if isinstance(s, dict) else 0) for part in parts
+            (type(s := child.structure), len(s) if isinstance(s, dict) else 0) for child in children
         }
-        return Concatenated(parts) if len(shapes) == 1 else self
+        return Concatenated(children) if len(shapes) == 1 else self
 
     def with_columns(self, names: Sequence[Hashable]) -> Source:
-        parts = [part.with_columns(names) for part in self.parts]
-        # Parts that cannot all drop the same columns would no longer join.
-        differ = any(departure(parts[0].spec, part.spec) for part in parts[1:] if len(part))
-        return self if differ else Concatenated(parts)
+        children = [child.with_columns(names) for child in self.children]
+        # Children that cannot all drop the same columns would no longer join.
+        differ = any(
+            departure(children[0].spec, child.spec) for child in children[1:] if len(child)
+        )
+        return self if differ else Concatenated(children)
 
     def behind(self, rows: Rows) -> Iterator[Link]:
-        for part, places, within in deal(self.edges, rows):
-            yield Link(self.parts[part], within, partial(_scatter, places, len(rows)))
+        for number, places, within in deal(self.edges, rows):
+            yield Link(self.children[number], within, partial(_scatter, places, len(rows)))
 
     def __repr__(self) -> str:
-        return f"concat([{abridge(self.parts, 3)}])"
+        return f"concat([{abridge(self.children, 3)}])"
 
 
 def _scatter(places: Rows, n: int, flags: Mask) -> Mask:

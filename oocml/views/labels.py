@@ -14,7 +14,9 @@ from oocml.sources.batches import Rows, to_numpy
 
 
 @dataclass(frozen=True)
-class Labels:
+class Factorized:
+    """A field as its distinct values, and a code for each row."""
+
     values: NDArray[Any]  # in order of first appearance
     codes: NDArray[np.unsignedinteger[Any]]  # places in `values`; one byte a row up to 256 values
     counts: Rows
@@ -46,7 +48,7 @@ def read_labels(
     discrete: bool = False,
     with_missing: bool = False,
     with_codes: bool = True,
-) -> Labels:
+) -> Factorized:
     import pandas as pd
 
     places: dict[Any, int] = {}
@@ -80,4 +82,4 @@ def read_labels(
             codes[rows[0] : rows[-1] + 1] = known[local]
         counts = np.pad(counts, (0, len(places) - len(counts)))
         counts[known] += np.bincount(local)
-    return Labels(np.concatenate(found) if found else np.zeros(0), codes, counts)
+    return Factorized(np.concatenate(found) if found else np.zeros(0), codes, counts)

@@ -21,13 +21,12 @@ from oocml.sources.batches import (
     is_pandas,
     is_record,
     is_sparse,
-    keys,
     leaves,
     map_leaves,
     n_rows,
     nbytes,
-    rebuild,
     take,
+    with_field,
 )
 from oocml.sources.record import Record
 from oocml.sources.spec import Spec, check_batch, find_key, spec_of
@@ -72,20 +71,20 @@ class Mapped(Derived):
         if self.on is None:
             return result
         if is_record(batch):
-            return rebuild(batch, [result if key == self.on else batch[key] for key in keys(batch)])
+            return with_field(batch, self.on, result)
         batch = batch.copy(deep=False)
         batch[self.on] = result.array if is_pandas(result) else result  # by position
         return batch
 
     @cached_property
     def _probe(self) -> RowProbe | None:
-        """None for oocml's own functions. A fitted step among them has a probe of its own."""
+        """oocml's own functions get no probe here. A fitted step among them brings its own."""
         fn = self.fn.func if isinstance(self.fn, partial) else self.fn
         is_ours = str(getattr(fn, "__module__", "")).startswith("oocml.")
         return None if is_ours else RowProbe(self.name)
 
-    def _checked(self, batch: Batch) -> Batch:
-        result = self._call(batch)
+    def _checked(self, batch: Batch, *arguments: Any) -> Batch:
+        result = self._call(batch, *arguments)
         check_batch(self.spec, result, f"Make {self.name} return one type for all rows.")
         return result
 
@@ -150,9 +149,7 @@ class RandomlyMapped(Mapped):
         batch, epoch = self.base.read(rows), EPOCH.get()
 
         def build(places: Rows) -> Batch:
-            result = self._call(take(batch, places), rows[places], epoch)
-            check_batch(self.spec, result, f"Make {self.name} return one type for all rows.")
-            return result
+            return self._checked(take(batch, places), rows[places], epoch)
 
         return Deferred(len(rows), build) if is_deferred(batch) else build(np.arange(len(rows)))
 
@@ -197,8 +194,7 @@ class SelectedField(Derived):
         return spec[self.key] if is_record(spec) else spec_of(load(self, np.arange(0)))
 
     def with_columns(self, names: Sequence[Hashable]) -> Source:
-        structure = self.whole.structure
-        if is_record(structure) and self.key == find_key(structure, "X"):
+        if self.key == role_key(self.whole, "X"):
             return SelectedField(self.whole.with_columns(names), self.key)
         return self
 

@@ -15,7 +15,7 @@ from oocml.views.selection import Selected, select
 
 
 def named_column(source: Source, name: Hashable, purpose: str) -> tuple[Hashable, Source]:
-    """Its proper name and its values: from X, or else from the table behind X."""
+    """A column's name as the data spells it, and its values: from X, or the table behind X."""
     X = features(source)[0]
     if (name := proper_name(source, name, purpose)) in columns_of(X):
         return name, pick(X.with_columns([name]), name)
@@ -37,7 +37,7 @@ def proper_name(source: Source, name: Hashable, purpose: str) -> Hashable:
 
 def _stored_names(X: Source) -> list[str]:
     tables = (leaf.table for leaf in X.walk() if isinstance(leaf, TableColumns))
-    return [name for table in tables for name in (*table.reader.names, *table.partitions)]
+    return [name for table in tables for name in (*table.parser.names, *table.partitions)]
 
 
 def stored_column(source: Source, name: str, tables: Mapping[Table, Table] | None = None) -> Source:
@@ -51,12 +51,12 @@ def stored_column(source: Source, name: str, tables: Mapping[Table, Table] | Non
                 columns = type(source)(source.table, role)
                 return columns if form.is_single else pick(columns, name)
     elif isinstance(source, TableColumns):
-        table = tables[source.table] if tables else source.table.of_column(name)
+        table = tables[source.table] if tables else source.table.beside({"X": [name]}, ["X"])
         return pick(TableColumns(table, "X"), name)
     if isinstance(source, Selected):
         return select(stored_column(source.base, name, tables), source.index)
     if isinstance(source, Concatenated):
-        return Concatenated([stored_column(part, name, tables) for part in source.children])
+        return Concatenated([stored_column(child, name, tables) for child in source.children])
     if isinstance(source, Mapped | SelectedField | WithoutRoles):
         return stored_column(source.base, name, tables)
     if isinstance(source, Record):

@@ -25,7 +25,7 @@ from oocml.views.concatenation import Concatenated
 from oocml.views.view import ObsView
 
 if TYPE_CHECKING:  # it imports pyarrow
-    from oocml.sources.tables.reader import TableReader
+    from oocml.sources.tables.parser import TableParser
 
 _TABLES = ("Parquet", "Arrow", "CSV", "JSON Lines")
 _TEXT_OPTIONS = ("encoding", "decimal", "dayfirst", "na_values", "dtype")
@@ -105,9 +105,9 @@ def open(  # noqa: A001
     if kind in _TABLES:
         from oocml.sources.tables.table import open_table
 
-        reader = _table_reader(kind, _files(found), roles, format_options)
-        reader.cache = kept
-        fields = open_table(reader, roles, listing.partitions(found))
+        parser = _table_parser(kind, _files(found), roles, format_options)
+        parser.cache = kept
+        fields = open_table(parser, roles, listing.partitions(found))
     elif kind == "WebDataset":
         from oocml.sources.tables.webdataset import open_shards
 
@@ -115,9 +115,8 @@ def open(  # noqa: A001
     else:
         fields = _open_arrays(kind, found, roles, format_options)
     source = with_roles(fields) if "X" in fields else Record(fields)
-    for node in source.walk():
-        if node.store is not None:
-            node.store.scratch, node.store.cache = folder, kept
+    for store in source.stores():
+        store.scratch, store.cache = folder, kept
     return ObsView(source)
 
 
@@ -126,7 +125,7 @@ def _files(found: Sequence[Found]) -> list[DataFile]:
 
 
 def _format(found: Sequence[Found]) -> str:
-    """Files with one suffix are taken to have one format, which their reader then checks."""
+    """Files with one suffix are taken to have one format, which their parser then checks."""
     by_suffix = {Path(file.name).suffix: file for file in reversed(_files(found))}
     kinds = {format_of(file): file.name for file in by_suffix.values()}
     if len(_files(found)) < len(found):
@@ -156,9 +155,9 @@ def _cache_folder(cache: Any) -> Path:
     return folder
 
 
-def _table_reader(
+def _table_parser(
     kind: str, files: Sequence[DataFile], roles: Mapping[str, Any], options: Mapping[str, Any]
-) -> TableReader:
+) -> TableParser:
     from oocml.sources.tables import ipc, parquet
     from oocml.sources.tables.text import csv, jsonl
 

@@ -11,7 +11,7 @@ from oocml.sources.arrays.svmlight import Numbering, Svmlight
 from oocml.sources.base import Source
 from oocml.sources.batches import map_leaves
 from oocml.sources.tables.table import Table, TableColumns
-from oocml.sources.tables.text.reader import TextReader
+from oocml.sources.tables.text.parser import TextParser
 from oocml.sources.tables.text.training_types import TrainingTypes
 
 
@@ -19,11 +19,10 @@ def reread(source: Source, trained: TrainingTypes, numbering: Numbering | None =
     """The source itself where nothing would change, so that its copy in scratch still serves."""
     tables: dict[Table, Table] = {}
     for leaf in source.walk():
-        if isinstance(leaf, TableColumns) and isinstance(reader := leaf.table.reader, TextReader):
+        if isinstance(leaf, TableColumns) and isinstance(parser := leaf.table.parser, TextParser):
             old = leaf.table
-            if old not in tables and (new := reader.like(trained)) is not reader:
-                tables[old] = Table(new, old.roles, old.share, old.partitions)
-                tables[old].scratch, tables[old].cache = old.scratch, old.cache
+            if old not in tables and (new := parser.like(trained)) is not parser:
+                tables[old] = old.beside(old.roles, old.share, new)
 
     def swap(node: Source) -> Source:
         if isinstance(node, TableColumns) and node.table in tables:

@@ -194,8 +194,8 @@ class ObsView:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         check_converts(self, "A view of features")
         if self._array is None:  # scikit-learn converts the same labels many times
-            parts = [to_numpy(batch) for _, batch in scan(self._source)]
-            self._array = np.concatenate(parts) if parts else to_numpy(self.load())
+            pieces = [to_numpy(batch) for _, batch in scan(self._source)]
+            self._array = np.concatenate(pieces) if pieces else to_numpy(self.load())
         return np.array(self._array, dtype=dtype)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def arrange(
 
 
 def _count_windows(ends: Rows, span: int, stride: int) -> Rows:
-    """In each of the runs of rows that have these ends."""
+    """The number of windows in each run of rows, given where the runs end."""
     counts: Rows = np.maximum(0, (np.diff(ends, prepend=0) - span) // stride + 1)
     return counts
 

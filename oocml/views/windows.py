@@ -139,7 +139,7 @@ class Windows(Derived):
         return np.searchsorted(self.ends, lookup(self.starts, rows), "right")
 
     def target_times(self, rows: Rows, step: int) -> Any:
-        """At one step of the horizon. Without a horizon, a window has the time of its last row."""
+        """The times at one step of the horizon. Without one, a window has its last row's time."""
         return self.times[lookup(self.starts, rows) + self.size + min(step, self.horizon - 1)]
 
     def __len__(self) -> int:

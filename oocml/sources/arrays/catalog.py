@@ -8,7 +8,7 @@ from oocml.sources.base import Source
 
 
 class Catalog(ABC):
-    """Its `str` says where it is."""
+    """The named arrays of a file or folder. Its `str` says where they are."""
 
     has_vectors = True  # rather than matrices of one column
 

@@ -84,13 +84,13 @@ class Csr(Source):
             (data, indices.astype(index, copy=False), indptr), (len(rows), self.shape[1])
         )
 
-    def _corrupt(self, part: str) -> OSError:
+    def _corrupt(self, array: str) -> OSError:
         return OSError(
-            f"{self.label} is corrupt: its {part} point outside the matrix. Write it again."
+            f"{self.label} is corrupt: its {array} point outside the matrix. Write it again."
         )
 
     def behind(self, rows: Rows) -> Iterator[Link]:
-        """The first and last entry of each row, which tell the parts of the arrays that it uses."""
+        """The first and last entry of each row, which tell where in the arrays it lies."""
         starts, stops = self._bounds(rows)
         ends = np.r_[starts, stops - 1].clip(0, max(0, len(self.entries[0]) - 1))
         for array in self.entries:

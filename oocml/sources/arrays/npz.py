@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import zipfile
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -22,7 +22,7 @@ from oocml.sources.filesystem.spans import Fill
 from oocml.sources.staging.copies import OwnCopy
 from oocml.sources.staging.scratch import unnamed_file
 
-_SPARSE_PARTS = ("data", "indices", "indptr", "format", "shape", "_is_array")
+_SPARSE_MEMBERS = ("data", "indices", "indptr", "format", "shape", "_is_array")
 
 
 @contextmanager
@@ -44,7 +44,7 @@ class Npz(Catalog):
         return "X" if {"data", "format", "shape"} <= self.members.keys() else None
 
     def names(self) -> list[str]:
-        others = [name for name in self.members if not (self.usual_X and name in _SPARSE_PARTS)]
+        others = [name for name in self.members if not (self.usual_X and name in _SPARSE_MEMBERS)]
         return ["X", *others] if self.usual_X else others
 
     def get(self, name: str) -> Source | None:
@@ -86,10 +86,6 @@ class CompressedArray(Sliced):
         super().__init__(header.shape, header.dtype, header.shape)
         self.file, self.files, self.member = file, (file,), member
         self.inner, self.is_fortran = header.array(file, label), header.is_fortran
-
-    @property
-    def identity(self) -> Hashable:
-        return self.file.identity, self.member
 
     @property
     def reading(self) -> dict[str, Any]:

@@ -62,9 +62,6 @@ class Unpacked(Derived):
         row_bytes = stored.row_bytes * (size + 1 + self.dtype.itemsize) // size
         return replace(stored, row_bytes=row_bytes)
 
-    def __repr__(self) -> str:
-        return repr(self.base)
-
 
 def unpacked(stored: Source, attributes: Mapping[str, Any], fill_value: Any) -> Source:
     """`fill_value` is that of the storage, in which parts that were never written are read."""
@@ -95,8 +92,8 @@ def with_one_dtype(files: Sequence[Source]) -> Sequence[Source]:
     if not is_packed or any(each.spec.dtype.kind not in "iuf" for each in files):
         return files
     dtype = np.result_type(*(each.spec.dtype for each in files))
-    parts = [(e.base, e.packing) if isinstance(e, Unpacked) else (e, Packing()) for e in files]
-    return [Unpacked(stored, packing, dtype) for stored, packing in parts]
+    pairs = [(e.base, e.packing) if isinstance(e, Unpacked) else (e, Packing()) for e in files]
+    return [Unpacked(stored, packing, dtype) for stored, packing in pairs]
 
 
 def _numbers(value: Any) -> list[Any]:

@@ -56,9 +56,9 @@ class RawArray(Sliced):
         with self.file.guarded(), self.file.open() as stream:
             local = stream.fileno() if isinstance(stream, io.FileIO) else None
             for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
-                part, at = memory[at : at + size], at + size
-                if local is None or os.preadv(local, [part[:MOST_READ_BYTES]], offset) < size:
-                    read_into(stream, offset, np.asarray(part), self.file)
+                piece, at = memory[at : at + size], at + size
+                if local is None or os.preadv(local, [piece[:MOST_READ_BYTES]], offset) < size:
+                    read_into(stream, offset, np.asarray(piece), self.file)
         return batch
 
     def filler(self, stream: BinaryIO) -> Fill:

@@ -73,6 +73,10 @@ class Sliced(Source, Store):
         return {}
 
     @property
+    def identity(self) -> Hashable:
+        return (self.files[0].identity, *self.reading.values()) if self.files else id(self)
+
+    @property
     def origin(self) -> dict[str, Any] | None:
         if not self.files:
             return None

@@ -1,9 +1,9 @@
-"""svmlight text, through scikit-learn's reader. It is scanned when it is opened."""
+"""svmlight text, through scikit-learn's parser. It is scanned when it is opened."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -51,11 +51,11 @@ class _Survey:
 
     @classmethod
     def of(cls, file: DataFile, *, with_queries: bool) -> _Survey:
-        parts, indices = [(np.arange(0), np.zeros(0), np.arange(0))], []
+        pieces, indices = [(np.arange(0), np.zeros(0), np.arange(0))], []
         for X, y, *queries in _blocks(file, query_id=with_queries):
-            parts.append((np.diff(X.indptr), y, queries[0] if queries else np.arange(0)))
+            pieces.append((np.diff(X.indptr), y, queries[0] if queries else np.arange(0)))
             indices += [int(X.indices.min()), int(X.indices.max())] if X.nnz else []
-        lengths, labels, ids = map(np.concatenate, zip(*parts, strict=True))
+        lengths, labels, ids = map(np.concatenate, zip(*pieces, strict=True))
         if with_queries and len(ids) != len(labels):
             raise ValueError(f"For groups, every line of {file} needs a qid. Leave groups out.")
         return cls(lengths, labels, ids, indices)
@@ -111,7 +111,7 @@ class Svmlight(Csr):
         return Numbering(self.entries[0].first_index, self.shape[1])
 
     def like(self, trained: Numbering) -> Svmlight:
-        """With a model's numbering in place of any guess; this one, if that changes nothing."""
+        """These rows, with a model's numbering in place of whatever was guessed."""
         first = trained.first if self.guessed_first else self.numbering.first
         width = trained.width if self.guessed_width else self.numbering.width
         if (first, width) == self.numbering:
@@ -131,14 +131,14 @@ class Svmlight(Csr):
 
 
 def numbering_of(sources: Iterable[Source]) -> Numbering | None:
-    """That of the svmlight files behind these, if they have one."""
+    """The numbering of the svmlight files behind these sources, if they all share one."""
     found = {each.numbering for each in _files_in(sources)}
     return found.pop() if len(found) == 1 else None
 
 
-def check_one_first_index(parts: Iterable[Source]) -> None:
+def check_one_first_index(sources: Iterable[Source]) -> None:
     """Refuse to join files whose columns may be shifted against each other."""
-    files = _files_in(parts)
+    files = _files_in(sources)
     if len({each.numbering.first for each in files}) > 1:
         for each in files:
             if each.guessed_first and each.numbering.first:
@@ -159,10 +159,6 @@ class Entries(Sliced):
     def __init__(self, file: DataFile, count: int, first_index: int) -> None:
         super().__init__((count,), _ENTRY, (count,))
         self.file, self.files, self.first_index = file, (file,), first_index
-
-    @property
-    def identity(self) -> Hashable:
-        return self.file.identity
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -191,8 +187,8 @@ class Entries(Sliced):
             while len(out):
                 while start >= at + len(held):
                     at, held = next(parsed)
-                part = held[start - at :][: len(out)]
-                out[: len(part)], out, start = part, out[len(part) :], start + len(part)
+                piece = held[start - at :][: len(out)]
+                out[: len(piece)], out, start = piece, out[len(piece) :], start + len(piece)
 
         self.file.check_unchanged()
         with closing(self._parsed()) as parsed:

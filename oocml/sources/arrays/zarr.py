@@ -81,7 +81,7 @@ class ZarrArray(ArrayLike):
         return zarr.open_array(mode="r", **folder.disk.zarr_arguments(folder.path))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without Zarr's own objects, whose pickles a later version of it may not load."""
+        """Zarr's own objects are left out, since a later version may not load their pickles."""
         return {name: value for name, value in super().__getstate__().items() if name != "array"}
 
     @property

@@ -18,7 +18,7 @@ ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 class Disk(ABC):
-    """Its paths are absolute, and have forward slashes."""
+    """A file system. Its paths are absolute, and have forward slashes."""
 
     is_local = False
 

@@ -33,7 +33,7 @@ class HttpDisk(RemoteDisk):
         return bool(self._zarr_metadata(path))
 
     def walk(self, path: str, enters: Callable[[str], bool] = bool) -> dict[str, DataFile]:
-        """Of a Zarr store, just its metadata."""
+        """Only a Zarr store can be walked, and only its metadata is found."""
         if found := self._zarr_metadata(path):
             return found
         raise ValueError(

@@ -112,13 +112,15 @@ def _matching(disk: Disk, path: str, base: str) -> list[Found]:
     matches = disk.glob(path)
     found = []
     for name in sorted(matches, key=natural):
-        parts, file = name.removeprefix(base).strip("/").split("/"), matches[name]
-        if not all(map(_is_visible, parts)) and not re.search(r"/[._]", path[len(base) :]):
+        components, file = name.removeprefix(base).strip("/").split("/"), matches[name]
+        if not all(map(_is_visible, components)) and not re.search(r"/[._]", path[len(base) :]):
             continue
         if file is not None:
-            found.append(Found(file, parts[:-1]))
+            found.append(Found(file, components[:-1]))
         elif "**" not in path or name.endswith(".zarr"):  # or its files are matches themselves
-            found += [Found(each.what, [*parts, *each.folders]) for each in _in_folder(disk, name)]
+            found += [
+                Found(each.what, [*components, *each.folders]) for each in _in_folder(disk, name)
+            ]
     if not found:
         raise FileNotFoundError(
             f"No file matches {disk.show(path)!r}. Check the pattern and the working directory."
@@ -127,7 +129,7 @@ def _matching(disk: Disk, path: str, base: str) -> list[Found]:
 
 
 def _is_visible(name: str) -> bool:
-    """Not so for markers, checksums and unfinished work, such as _SUCCESS and _temporary."""
+    """Markers, checksums and unfinished work, such as _SUCCESS and _temporary, are hidden."""
     return bool(name) and (not name.startswith((".", "_", "~$")) or "=" in name)
 
 
@@ -156,13 +158,16 @@ def _in_folder(disk: Disk, path: str) -> list[Found]:
 
 def natural(path: str) -> tuple[list[list[Any]], str]:
     """A sort key that puts part-2 before part-10."""
-    parts = [re.split(r"([0-9]+)", part) for part in path.split("/")]
-    return [[int(each) if n % 2 else each for n, each in enumerate(p)] for p in parts], path
+    components = [re.split(r"([0-9]+)", component) for component in path.split("/")]
+    return [[int(each) if n % 2 else each for n, each in enumerate(p)] for p in components], path
 
 
 def partitions(found: Sequence[Found]) -> dict[str, list[Any]]:
     """For folders named key=value, the value of each key for each file."""
-    pairs = [dict(part.split("=", 1) for part in each.folders if "=" in part[1:]) for each in found]
+    pairs = [
+        dict(component.split("=", 1) for component in each.folders if "=" in component[1:])
+        for each in found
+    ]
     columns: dict[str, list[Any]] = {}
     for key in dict.fromkeys(key for each in pairs for key in each):
         texts = [each.get(key, _NULL_PARTITION) for each in pairs]

@@ -54,7 +54,7 @@ def _secrets(options: Any, name: str = "") -> Iterator[str]:
 
 
 class RemoteDisk(Disk):
-    """It pickles with its credentials, as a worker needs them."""
+    """A file system behind a URL. It pickles with its credentials, as a worker needs them."""
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         fsspec = require("fsspec", "remote", f"Opening {url.partition(':')[0]}:// URLs")

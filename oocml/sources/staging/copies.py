@@ -1,8 +1,8 @@
 """Decoded rows on disk, in a form where any small block is one cheap read.
 
-A copy is a folder. A *part* holds one fixed-size record for each row, at the row's own place.
+A copy is a folder. Most of its files hold a fixed-size record for each row, at the row's place.
 Values without a fixed size lie in small Arrow blocks in `heap`, and their records point to them.
-Text also has a part of integer codes into `levels`, for as long as its values repeat.
+Text also has a file of integer codes into `levels`, for as long as its values repeat.
 `done` has a byte for each unit of rows, which is set once that unit is whole.
 """
 
@@ -55,21 +55,21 @@ class Copy:
             return units
         return units.compress(~done[units])
 
-    def _open(self, part: str, mode: str = "rb") -> BinaryIO:
-        return (self.path / part).open(mode, buffering=-1 if "+" in mode else 0)  # type: ignore[return-value]
+    def _open(self, name: str, mode: str = "rb") -> BinaryIO:
+        return (self.path / name).open(mode, buffering=-1 if "+" in mode else 0)  # type: ignore[return-value]
 
-    def read(self, part: str, rows: Rows, dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> Any:
+    def read(self, name: str, rows: Rows, dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> Any:
         """The records of increasing rows."""
         out = empty_buffer((len(rows), *shape), dtype)
         size = dtype.itemsize * math.prod(shape)
-        with self._open(part) as stream:
+        with self._open(name) as stream:
             fill_rows(lambda row, to: read_into(stream, row * size, to, self.path), rows, out, size)
         return out
 
-    def read_arrow(self, part: str, rows: Rows, schema: pa.Schema) -> pa.Table:
+    def read_arrow(self, name: str, rows: Rows, schema: pa.Schema) -> pa.Table:
         import pyarrow as pa
 
-        pointers = self.read(part, rows, _POINTER)
+        pointers = self.read(name, rows, _POINTER)
         firsts = np.flatnonzero(np.diff(pointers["offset"], prepend=-1))
         edges = np.r_[firsts, len(rows)]
         places = pointers["place"]
@@ -99,25 +99,22 @@ class Copy:
 
 
 class OwnCopy(Copy):
-    def __init__(self, folder: Path, parts: Iterable[str], n_units: int) -> None:
+    def __init__(self, folder: Path, names: Iterable[str], n_units: int) -> None:
         super().__init__(scratch.new_folder(folder))
         self.owner = os.getpid()
         self.filling, self._appending = threading.Lock(), threading.Lock()
         weakref.finalize(self, scratch.remove, self.path, self.owner)
-        for part in (
-            *parts,
-            "heap",
-            "levels",
-        ):  # never created later, lest a deleted one return with holes
-            (self.path / part).touch()
+        # No file is created later, or one that was deleted would return with holes.
+        for name in (*names, "heap", "levels"):
+            (self.path / name).touch()
         (self.path / "done").write_bytes(bytes(n_units))
 
-    def write(self, part: str, start: int, records: NDArray[Any]) -> None:
-        with self._open(part, "r+b") as stream:
+    def write(self, name: str, start: int, records: NDArray[Any]) -> None:
+        with self._open(name, "r+b") as stream:
             stream.seek(start * records[:1].nbytes)
             stream.write(as_bytes(np.ascontiguousarray(records)))
 
-    def write_arrow(self, part: str, start: int, batch: pa.RecordBatch) -> None:
+    def write_arrow(self, name: str, start: int, batch: pa.RecordBatch) -> None:
         target = _BLOCK_BYTES + 1024 * batch.num_columns  # each column has a header in each block
         step = max(1, target * len(batch) // max(1, batch.nbytes))
         blocks = [batch.slice(first, step).serialize() for first in range(0, len(batch), step)]
@@ -129,7 +126,7 @@ class OwnCopy(Copy):
         block_of, pointers["place"] = np.divmod(np.arange(len(batch)), step)
         pointers["offset"] = (end + np.cumsum(sizes) - sizes)[block_of]
         pointers["size"] = sizes[block_of]
-        self.write(part, start, pointers)
+        self.write(name, start, pointers)
 
     def mark(self, unit: int) -> None:
         self.write("done", unit, np.ones(1, bool))

@@ -20,7 +20,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from filelock import BaseFileLock, FileLock
@@ -92,7 +92,7 @@ def check_room(folder: Path, needed: int, contents: str, option: str = "scratch"
             raise OSError(errno.ENOSPC, f"{contents} take {sizes}")
 
 
-def unnamed_file(folder: Path) -> IO[bytes]:
+def unnamed_file(folder: Path) -> BinaryIO:
     return tempfile.TemporaryFile(dir=folder)
 
 
@@ -100,28 +100,34 @@ class ScratchFile:
     """Bytes that threads may append to. They stay in memory until they exceed `held_bytes`."""
 
     def __init__(self, scratch: Scratch, held_bytes: float = 0) -> None:
-        self.folder, self.held_bytes, self.nbytes = scratch_folder(scratch), held_bytes, 0
+        self.scratch, self.held_bytes, self.nbytes = scratch, held_bytes, 0
         self._held = bytearray()
-        self._file: IO[bytes] | None = None
+        self._file: BinaryIO | None = None
         self._lock = threading.Lock()
 
     def append(self, data: bytes | memoryview) -> slice:
         """Returns the place from which `read` gives the data back."""
-        with self._lock, guarded(self.folder):
+        with self._lock:
             place = slice(self.nbytes, self.nbytes + len(data))
-            if self._file is None and place.stop > self.held_bytes:
-                self._file = unnamed_file(self.folder)
+            if place.stop <= self.held_bytes:
+                self._held += data
+            else:
+                self._write(data)
+            self.nbytes = place.stop
+        return place
+
+    def _write(self, data: bytes | memoryview) -> None:
+        if self._file is None:
+            self._folder = scratch_folder(self.scratch)
+        with guarded(self._folder):
+            if self._file is None:
+                self._file = unnamed_file(self._folder)
                 weakref.finalize(self, self._file.close)
                 self._file.write(self._held)
                 self._held = bytearray()
-            if self._file is None:
-                self._held += data
-            else:
-                self._file.seek(place.start)
-                self._file.write(data)
-                self._file.flush()
-            self.nbytes = place.stop
-        return place
+            self._file.seek(self.nbytes)
+            self._file.write(data)
+            self._file.flush()
 
     def append_array(self, array: NDArray[Any], dtype: DTypeLike | None = None) -> None:
         self.append(as_bytes(np.ascontiguousarray(array, dtype)))

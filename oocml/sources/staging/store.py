@@ -77,7 +77,7 @@ class Store(ABC):
         """What is read from the files and how, as plain values."""
 
     @property
-    def parts(self) -> Sequence[str]:
+    def copy_files(self) -> Sequence[str]:
         return ("rows",)
 
     @property
@@ -94,7 +94,7 @@ class Store(ABC):
             file.check_unchanged()
 
     def check_now_and_then(self) -> None:
-        """Every time; unless there are so many files, or so far away, that it would slow reads."""
+        """Check that the files are unchanged, but less often if they are many or far away."""
         began = time.monotonic()
         if began >= self._next_check:
             self.check_unchanged()
@@ -170,7 +170,9 @@ class Store(ABC):
                 elif needed > scratch.free_bytes(folder) // 2:
                     return copy
             if copy is None:
-                copy = _process.copies[self._key] = OwnCopy(folder, self.parts, len(self.units) - 1)
+                copy = _process.copies[self._key] = OwnCopy(
+                    folder, self.copy_files, len(self.units) - 1
+                )
                 if self.files and self._home not in (None, _process.name):
                     _process.for_later_tasks.append(copy)
         self._wanted = bool(self.files)

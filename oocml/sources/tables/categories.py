@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oocml.sources.tables.columns import Column
-from oocml.sources.tables.reader import TableReader
+from oocml.sources.tables.parser import TableParser
 
 _MOST = 100_000  # with more, a column is left as text
 
@@ -36,19 +36,19 @@ class Categories:
 
 
 def category_types(
-    reader: TableReader, columns: Mapping[str, Column]
+    parser: TableParser, columns: Mapping[str, Column]
 ) -> dict[str, pd.CategoricalDtype]:
     """One type for all batches of each column of categories. It reads those columns."""
-    stored = reader.categorical
+    stored = parser.categorical
     columns = {k: v for k, v in columns.items() if k in stored and v.type == pa.large_string()}
     found = {name: Categories(stored[name]) for name in columns}
-    for part in reader.parts if columns else ():
-        with closing(reader.stream(part, columns)) as batches:
+    for unit in parser.units if columns else ():
+        with closing(parser.stream(unit, columns)) as batches:
             for batch in batches:
                 for name in found.keys() & batch.schema.names:
                     found[name].add(batch[name])
     dtypes = {name: dtype for name, each in found.items() if (dtype := each.dtype) is not None}
-    if reader.is_text:  # it stores no order, and pandas sorts them
+    if parser.is_text:  # it stores no order, and pandas sorts them
         return {name: pd.CategoricalDtype(sorted(each.categories)) for name, each in dtypes.items()}
     return dtypes
 

@@ -31,7 +31,7 @@ class Column:
 
     @classmethod
     def of(cls, array: pa.Array, *, repeats: float = 1) -> Column:
-        """Of these values, if the column is `repeats` times as long."""
+        """Describe a column from these values, given that it is `repeats` times as long."""
         plain = as_plain(array)
         shape, values = unnest(plain)
         if isinstance(array.type, pa.FixedShapeTensorType):
@@ -48,7 +48,7 @@ class Column:
         return found
 
     def within(self, *decimals: Any) -> Column:
-        """With the bounds of these values, of which any may be None."""
+        """This column with the bounds of these values, of which any may be None."""
         return replace(self, bounds=_bounds([int(each) for each in decimals if each is not None]))
 
     def without_decimals(self) -> Column:

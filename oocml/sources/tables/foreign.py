@@ -17,7 +17,7 @@ from oocml.sources.libraries import is_dask, is_foreign_column, is_from, is_held
 from oocml.sources.staging import scratch
 from oocml.sources.tables.columns import check_distinct, check_no_objects, is_list, plain_type
 from oocml.sources.tables.held import HeldColumns
-from oocml.sources.tables.reader import index_columns, small_batches
+from oocml.sources.tables.parser import index_columns, small_batches
 from oocml.sources.tables.roles import assign
 from oocml.sources.tables.spooled import Spool, write_table
 
@@ -105,26 +105,26 @@ def _stream(data: Any, folder: Path) -> Iterator[pa.RecordBatch]:
 
 
 def _partitions(frame: Any, folder: Path) -> Iterator[pa.Table]:
-    """From one run of a Dask graph. Those of several runs of a random one do not fit together."""
+    """All come from one run of the graph, since two runs of a random one do not fit together."""
     dask = importlib.import_module("dask")
-    parts = frame.to_delayed()
-    client = getattr(dask.base.get_scheduler(collections=parts), "__self__", None)
+    partitions = frame.to_delayed()
+    client = getattr(dask.base.get_scheduler(collections=partitions), "__self__", None)
     if is_from(client, "distributed", "Client"):  # whose workers may not see the folder
-        futures = deque(client.compute(parts))  # type: ignore[union-attr]
+        futures = deque(client.compute(partitions))  # type: ignore[union-attr]
         while futures:
             yield _from_pandas(futures.popleft().result())
         return
-    paths = [folder / f"partition-{number}.arrow" for number in range(len(parts))]
-    dask.compute(*map(dask.delayed(_write_partition), parts, paths))
+    paths = [folder / f"partition-{number}.arrow" for number in range(len(partitions))]
+    dask.compute(*map(dask.delayed(_write_partition), partitions, paths))
     for path in paths:
         with pa.OSFile(str(path)) as file:
             yield pa.ipc.open_file(file).read_all()
         path.unlink()
 
 
-def _write_partition(part: Any, path: Path) -> None:
-    write_table(_from_pandas(part), path)
+def _write_partition(partition: Any, path: Path) -> None:
+    write_table(_from_pandas(partition), path)
 
 
-def _from_pandas(part: Any) -> pa.Table:
-    return pa.Table.from_pandas(part, preserve_index=False)
+def _from_pandas(partition: Any) -> pa.Table:
+    return pa.Table.from_pandas(partition, preserve_index=False)

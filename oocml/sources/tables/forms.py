@@ -71,7 +71,7 @@ class Form:
 
     @property
     def names(self) -> str | list[str]:
-        """As a user would name them to get this form."""
+        """The column or the list of columns that a user would name to get this form."""
         return next(iter(self.columns)) if self.is_single else list(self.columns)
 
     @cached_property
@@ -86,7 +86,7 @@ class Form:
         return max(1, self.record.itemsize + loose + _OBJECT_BYTES * sum(is_object))
 
     def peak_row_bytes(self, n_rows: int) -> int:
-        """Of neighbours in the worst place, since a buffer may hold nothing else."""
+        """The bytes of a row where rows are longest, since a buffer may hold only those."""
         mean, columns = self.row_bytes(n_rows), (self.columns[name] for name in self.loose.names)
         excess = sum(max(0, each.density.peak - each.nbytes // max(1, n_rows)) for each in columns)
         return mean + excess if excess > mean // 2 else mean  # the budget has room for less

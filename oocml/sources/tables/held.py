@@ -16,7 +16,7 @@ from oocml.sources.spec import Field
 from oocml.sources.tables.categories import Categories
 from oocml.sources.tables.columns import Column, as_plain, is_categorical, no_rows
 from oocml.sources.tables.forms import Form
-from oocml.sources.tables.reader import small_batches
+from oocml.sources.tables.parser import small_batches
 from oocml.sources.tables.roles import as_list
 
 
@@ -103,7 +103,7 @@ class HeldColumns(Source):
         return self.only(set(names))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the slices, each of which would pickle all of its buffers."""
+        """The slices are left out, since each would pickle all of the table's buffers."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def __repr__(self) -> str:

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables.columns import Column, check_distinct, check_width, no_rows
-from oocml.sources.tables.reader import (
-    Part,
-    SchemaReader,
+from oocml.sources.tables.parser import (
+    SchemaParser,
+    Unit,
     arrow_stream,
     group_pieces,
     small_batches,
@@ -34,53 +34,53 @@ def _opened(file: DataFile, fields: Sequence[int] = ()) -> Iterator[Any]:
         yield (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(stream, options=options)
 
 
-def _batches(reader: Any, pieces: Sequence[int] = ()) -> Iterator[pa.RecordBatch]:
-    if not hasattr(reader, "get_batch"):
-        yield from reader
+def _batches(opened: Any, pieces: Sequence[int] = ()) -> Iterator[pa.RecordBatch]:
+    if not hasattr(opened, "get_batch"):
+        yield from opened
     else:
-        yield from map(reader.get_batch, pieces or range(reader.num_record_batches))
+        yield from map(opened.get_batch, pieces or range(opened.num_record_batches))
 
 
-class Ipc(SchemaReader, Surveyed):
+class Ipc(SchemaParser, Surveyed):
     @cached_property
     def _schemas(self) -> list[pa.Schema]:
         schemas = []
         for file in self.files:
-            with _opened(file) as reader:
-                schemas.append(reader.schema)
-            check_width(len(reader.schema), file)
-            check_distinct(reader.schema.names, file)
+            with _opened(file) as opened:
+                schemas.append(opened.schema)
+            check_width(len(opened.schema), file)
+            check_distinct(opened.schema.names, file)
         return schemas
 
     def _read_through(self) -> Survey:
         survey = Survey()
         for number, file in enumerate(self.files):
             pieces = []
-            with _opened(file) as reader:
-                for batch in _batches(reader):
+            with _opened(file) as opened:
+                for batch in _batches(opened):
                     batch.validate(full=True)  # nothing else checks the offsets in a file
                     pieces.append((len(batch), batch.nbytes))
                     if len(batch):
                         survey.add(_describe(batch), file)
-            if hasattr(reader, "get_batch"):
-                survey.parts += group_pieces(number, pieces)
+            if hasattr(opened, "get_batch"):
+                survey.units += group_pieces(number, pieces)
             elif n_rows := sum(n_rows for n_rows, _ in pieces):
-                survey.parts.append(Part(number, n_rows))
+                survey.units.append(Unit(number, n_rows))
         for schema in self._schemas:
             empty = _describe(no_rows(schema))
             survey.columns |= {
-                name: replace(column, has_missing=bool(survey.parts))
+                name: replace(column, has_missing=bool(survey.units))
                 for name, column in empty.items()
                 if name not in survey.columns
             }
         return survey
 
     def stream(
-        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
+        self, unit: Unit, columns: Mapping[str, Column], spool: Path | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
-        fields = [n for n, name in enumerate(self._schemas[part.file].names) if name in columns]
-        with _opened(self.files[part.file], fields) as reader:
-            yield from small_batches(_batches(reader, part.pieces))
+        fields = [n for n, name in enumerate(self._schemas[unit.file].names) if name in columns]
+        with _opened(self.files[unit.file], fields) as opened:
+            yield from small_batches(_batches(opened, unit.pieces))
 
 
 def _describe(batch: pa.RecordBatch) -> dict[str, Column]:

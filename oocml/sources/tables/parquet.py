@@ -16,12 +16,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from oocml.moved import renaming
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.staging.scratch import unnamed_file
 from oocml.sources.tables import columns as facts
 from oocml.sources.tables.columns import ABSENT, Column
 from oocml.sources.tables.density import STRETCH_ROWS, Density
-from oocml.sources.tables.reader import BATCH_BYTES, Part, SchemaReader, arrow_stream, group_pieces
+from oocml.sources.tables.parser import BATCH_BYTES, SchemaParser, Unit, arrow_stream, group_pieces
 from oocml.sources.threads import in_threads
 
 _BUFFER_BYTES = 64 << 10  # for each column; without one, a column's whole chunk is read at once
@@ -41,7 +42,7 @@ def _footer(file: DataFile, stamp: Any) -> pq.FileMetaData:
 
 @contextmanager
 def _opened(file: DataFile, place: str = "") -> Iterator[pq.ParquetFile]:
-    """A handle of its own for each reader, as one that threads share can crash."""
+    """Each read gets a handle of its own, as one that threads share can crash."""
     footer = _footer(file, file.stamp)
     with arrow_stream(file, place) as stream:
         yield pq.ParquetFile(
@@ -126,7 +127,9 @@ def _may_be_large(stats: Any) -> bool:
     return facts.is_beyond_float(stats.min, stats.max)
 
 
-class Parquet(SchemaReader):
+class Parquet(SchemaParser):
+    __setstate__ = renaming(parts="units")
+
     @cached_property
     def _summaries(self) -> list[_Summary]:
         return list(in_threads(_Summary, self.files))
@@ -136,13 +139,13 @@ class Parquet(SchemaReader):
         return [each.schema for each in self._summaries]
 
     @cached_property
-    def parts(self) -> Sequence[Part]:
+    def units(self) -> Sequence[Unit]:
         numbered = enumerate(self._summaries)
-        return [part for number, each in numbered for part in group_pieces(number, each.groups)]
+        return [unit for number, each in numbered for unit in group_pieces(number, each.groups)]
 
     @cached_property
     def _n_rows(self) -> int:
-        return sum(part.n_rows for part in self.parts)
+        return sum(unit.n_rows for unit in self.units)
 
     def has_header(self) -> bool:
         return not self.categorical and not any(
@@ -152,7 +155,7 @@ class Parquet(SchemaReader):
     def release(self) -> None:
         if len(self.names) > _WIDE:
             _footer.cache_clear()
-            # glibc keeps the many small pieces of a footer and of the columns' readers.
+            # glibc keeps the many small pieces of a footer and of the columns' decoders.
             with suppress(OSError, AttributeError, TypeError):
                 ctypes.CDLL(None).malloc_trim(0)
 
@@ -173,8 +176,8 @@ class Parquet(SchemaReader):
         summary = self._summaries[number]
         found: dict[str, Column] = {}
         uncounted = {name: summary.columns[name] for name in names if name in summary.uncounted}
-        for part in group_pieces(number, summary.groups) if uncounted else ():
-            for batch in self.stream(part, uncounted):
+        for unit in group_pieces(number, summary.groups) if uncounted else ():
+            for batch in self.stream(unit, uncounted):
                 for name in uncounted:
                     found[name] = replace(Column.of(batch[name]), shape=()).join(
                         found.get(name, Column(pa.null()))
@@ -182,13 +185,13 @@ class Parquet(SchemaReader):
         return found
 
     def _sampled(self, name: str, column: Column) -> Column:
-        """With what only rows can tell: the shape of lists, and the size of repeated text."""
-        part = next((p for p in self.parts if name in self._summaries[p.file].columns), None)
+        """Add what only rows can tell: the shape of lists, and the size of repeated text."""
+        unit = next((p for p in self.units if name in self._summaries[p.file].columns), None)
         is_fixed = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
-        if is_fixed or column.type == pa.null() or part is None:
+        if is_fixed or column.type == pa.null() or unit is None:
             return column
-        with _opened(self.files[part.file], f"in row group {part.pieces[0]}") as parquet:
-            batch = next(parquet.iter_batches(_SAMPLE, part.pieces, [name], use_threads=False))
+        with _opened(self.files[unit.file], f"in row group {unit.pieces[0]}") as parquet:
+            batch = next(parquet.iter_batches(_SAMPLE, unit.pieces, [name], use_threads=False))
         sample = Column.of(batch[name], repeats=self._n_rows / len(batch))
         lengths = {
             length
@@ -205,7 +208,7 @@ class Parquet(SchemaReader):
         return replace(column, density=column.density.then(self._density_within(name)))
 
     def _density_within(self, name: str) -> Density:
-        """From reading the column in the densest of the large row groups, if there is one."""
+        """Measure the column by reading the densest of its large row groups, if it has one."""
         density, numbered = Density(), enumerate(self._summaries)
         if large := [(*each.large[name], file) for file, each in numbered if name in each.large]:
             _, group, file = max(large)
@@ -218,9 +221,9 @@ class Parquet(SchemaReader):
         return density
 
     def stream(
-        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
+        self, unit: Unit, columns: Mapping[str, Column], spool: Path | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
-        with _opened(self.files[part.file], f"in row group {part.pieces[0]}") as parquet:
+        with _opened(self.files[unit.file], f"in row group {unit.pieces[0]}") as parquet:
             stored = set(parquet.schema_arrow.names)
             names = [name for name in columns if name in stored]
             row_bytes = max(1, sum(_row_bytes(columns[name], self._n_rows) for name in names))
@@ -228,14 +231,14 @@ class Parquet(SchemaReader):
             size = max(1, batch_bytes // row_bytes)
 
             def read(some: list[str]) -> Iterator[pa.RecordBatch]:
-                for batch in parquet.iter_batches(size, part.pieces, some, use_threads=False):
+                for batch in parquet.iter_batches(size, unit.pieces, some, use_threads=False):
                     # The name "a.b" also brings the field b of a struct a.
                     yield batch if batch.num_columns == len(some) else batch.select(some)
 
             step = max(_BAND, len(names) // 100)
             bands = [read(names[first : first + step]) for first in range(0, len(names), step)]
-            is_giant = part.n_rows * row_bytes > _GROUP_BYTES // (4 if spool else 1)
-            if len(bands) < 3 or part.n_rows <= size or (is_giant and spool is None):
+            is_giant = unit.n_rows * row_bytes > _GROUP_BYTES // (4 if spool else 1)
+            if len(bands) < 3 or unit.n_rows <= size or (is_giant and spool is None):
                 yield from read(names)
             elif spool is not None and is_giant:
                 with closing(_spooled(bands, spool)) as spooled:

@@ -28,7 +28,7 @@ from oocml.sources.tables.columns import (
 )
 from oocml.sources.tables.forms import Form
 from oocml.sources.tables.ipc import Ipc
-from oocml.sources.tables.reader import BATCH_BYTES
+from oocml.sources.tables.parser import BATCH_BYTES
 from oocml.sources.tables.table import Table, TableColumns
 from oocml.sources.tables.to_arrow import arrow_columns
 
@@ -131,7 +131,7 @@ class _SpooledTable(Table):
         return {**super().__getstate__(), "copy": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         self.copy = self._own()
 
     def __repr__(self) -> str:

@@ -12,20 +12,23 @@ from typing import Any
 
 import pyarrow as pa
 
+from oocml.moved import renaming
 from oocml.sources.spec import abridge
 from oocml.sources.staging import scratch
 from oocml.sources.staging.cache import CacheEntry, key_of
 from oocml.sources.tables.columns import ABSENT, Column, check_width, joined
 from oocml.sources.tables.density import Density
-from oocml.sources.tables.reader import Part, TableReader
+from oocml.sources.tables.parser import TableParser, Unit
 
 
 @dataclass
 class Survey:
-    parts: list[Part] = field(default_factory=list)
+    units: list[Unit] = field(default_factory=list)
     columns: dict[str, Column] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)  # raised if the column is used
     notes: dict[str, Any] = field(default_factory=dict)  # the format's own, as plain values
+
+    __setstate__ = renaming(parts="units")
 
     def add(self, columns: dict[str, Column], where: object) -> None:
         """Join in the columns of one more batch of rows."""
@@ -42,11 +45,11 @@ class Survey:
         types = pa.schema({name: column.type for name, column in self.columns.items()})
         facts = [asdict(replace(column, type=None)) for column in self.columns.values()]
         schema = base64.b64encode(types.serialize()).decode()
-        return json.dumps([self.parts, schema, facts, self.problems, self.notes])
+        return json.dumps([self.units, schema, facts, self.problems, self.notes])
 
     @classmethod
     def loads(cls, text: str) -> Survey:
-        parts, schema, facts, problems, notes = json.loads(text)
+        units, schema, facts, problems, notes = json.loads(text)
         columns = {}
         for each, known in zip(
             pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))), facts, strict=True
@@ -55,11 +58,11 @@ class Survey:
             columns[each.name] = Column(
                 **known | {"type": each.type, "shape": shape, "density": density}
             )
-        parts = [Part(file, n_rows, tuple(pieces)) for file, n_rows, pieces in parts]
-        return cls(parts, columns, problems, notes)
+        units = [Unit(file, n_rows, tuple(pieces)) for file, n_rows, pieces in units]
+        return cls(units, columns, problems, notes)
 
 
-class Surveyed(TableReader):
+class Surveyed(TableParser):
     @abstractmethod
     def _read_through(self) -> Survey: ...
 
@@ -82,8 +85,8 @@ class Surveyed(TableReader):
         return list(self.survey.columns)
 
     @property
-    def parts(self) -> Sequence[Part]:
-        return self.survey.parts
+    def units(self) -> Sequence[Unit]:
+        return self.survey.units
 
     def has_header(self) -> bool:
         return "survey" in vars(self)

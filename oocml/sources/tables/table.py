@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from oocml.moved import renaming
 from oocml.sources.base import Layout, Places, Source
 from oocml.sources.batches import Batch, Rows, concat, is_increasing, take
 from oocml.sources.record import ROLES
@@ -24,7 +25,7 @@ from oocml.sources.staging.store import Store
 from oocml.sources.tables.categories import category_types
 from oocml.sources.tables.columns import Column, is_list
 from oocml.sources.tables.forms import Form
-from oocml.sources.tables.reader import BATCH_BYTES, TableReader
+from oocml.sources.tables.parser import BATCH_BYTES, TableParser
 from oocml.sources.tables.roles import as_list, assign
 from oocml.sources.threads import in_threads
 
@@ -32,15 +33,15 @@ _UNCOPIED_BYTES = 1 << 20  # text is parsed this far before that is worth a copy
 
 
 def open_table(
-    reader: TableReader, roles: Mapping[str, Any], partitions: Mapping[str, list[Any]]
+    parser: TableParser, roles: Mapping[str, Any], partitions: Mapping[str, list[Any]]
 ) -> dict[str, Source]:
     """`partitions` has a value for each file, of each column that the folders' names hold."""
     wanted = [role for role in ROLES if role in roles or role == "X"]
-    shares = [wanted] if reader.is_text else [[role] for role in wanted]
+    shares = [wanted] if parser.is_text else [[role] for role in wanted]
     arrays = {key: pa.array(values) for key, values in partitions.items()}
-    tables = [Table(reader, roles, share, arrays) for share in shares]
+    tables = [Table(parser, roles, share, arrays) for share in shares]
     try:
-        assign(roles, list(dict.fromkeys([*reader.first_names, *partitions])), (), tables[0])
+        assign(roles, list(dict.fromkeys([*parser.first_names, *partitions])), (), tables[0])
     except (KeyError, ValueError):
         _ = tables[0].assigned
     return {role: TableColumns(table, role) for table in tables for role in table.share}
@@ -49,16 +50,18 @@ def open_table(
 class Table(Store):
     """The columns of the roles in `share`, which are decoded together."""
 
+    __setstate__ = renaming(reader="parser")
+
     def __init__(
         self,
-        reader: TableReader,
+        parser: TableParser,
         roles: Mapping[str, Any],
         share: Sequence[str],
         partitions: Mapping[str, pa.Array],
     ) -> None:
-        self.reader, self.roles, self.share = reader, dict(roles), share
+        self.parser, self.roles, self.share = parser, dict(roles), share
         self.partitions = dict(partitions)
-        self.files = reader.files
+        self.files = parser.files
         # Where the last read of some columns stopped: the next in order goes on from there.
         self._cursors: dict[
             Hashable, tuple[int, int, pa.RecordBatch, Iterator[pa.RecordBatch]]
@@ -66,12 +69,12 @@ class Table(Store):
 
     @cached_property
     def assigned(self) -> dict[str, str | list[str]]:
-        names = list(dict.fromkeys([*self.reader.names, *self.partitions]))
-        return assign(self.roles, names, self.reader.hidden, self)
+        names = list(dict.fromkeys([*self.parser.names, *self.partitions]))
+        return assign(self.roles, names, self.parser.hidden, self)
 
     @cached_property
     def forms(self) -> dict[str, Form]:
-        measured = self.reader.with_density
+        measured = self.parser.with_density
         return {
             role: Form({n: measured(n, each) for n, each in form.columns.items()}, form.is_single)
             for role, form in self.headers.items()
@@ -80,10 +83,10 @@ class Table(Store):
     @cached_property
     def headers(self) -> dict[str, Form]:
         """The forms without the sizes of long rows, which columns that go unused never need."""
-        forms, stored = {}, set(self.reader.names)
+        forms, stored = {}, set(self.parser.names)
         used = dict.fromkeys(name for role in self.share for name in as_list(self.assigned[role]))
-        self.reader.check_spelling(wanted := [name for name in used if name in stored])
-        found = self.reader.describe(wanted)
+        self.parser.check_spelling(wanted := [name for name in used if name in stored])
+        found = self.parser.describe(wanted)
         for role in self.share:
             names = as_list(self.assigned[role])
             columns = {name: found.get(name) or self._describe_partition(name) for name in names}
@@ -97,21 +100,22 @@ class Table(Store):
         return forms
 
     def _category_types(self, columns: Mapping[str, Column]) -> dict[str, Any]:
-        return category_types(self.reader, columns)
+        return category_types(self.parser, columns)
+
+    def beside(
+        self, roles: Mapping[str, Any], share: Sequence[str], parser: TableParser | None = None
+    ) -> Table:
+        """Another table of the same files, with the same folders for its copy."""
+        table = Table(parser or self.parser, roles, share, self.partitions)
+        table.scratch, table.cache = self.scratch, self.cache
+        return table
 
     def narrowed(self, role: str, names: list[str]) -> Table:
         """A table that decodes and stages only these columns of a role."""
-        table = Table(self.reader, {**self.roles, role: names}, [role], self.partitions)
-        table.scratch, table.cache = self.scratch, self.cache
+        table = self.beside({**self.roles, role: names}, [role])
         if "headers" in vars(self):  # finding them may have taken a read
             columns = self.headers[role].columns
             table.headers = {role: Form({name: columns[name] for name in names}, False)}
-        return table
-
-    def of_column(self, name: str) -> Table:
-        """A table of the same files whose X is this one column."""
-        table = Table(self.reader, {"X": [name]}, ["X"], self.partitions)
-        table.scratch, table.cache = self.scratch, self.cache
         return table
 
     def _describe_partition(self, name: str) -> Column:
@@ -119,7 +123,7 @@ class Table(Store):
 
     @cached_property
     def units(self) -> Rows:
-        return np.cumsum([0, *(part.n_rows for part in self.reader.parts)])
+        return np.cumsum([0, *(unit.n_rows for unit in self.parser.units)])
 
     @cached_property
     def copy_bytes(self) -> int:
@@ -129,33 +133,33 @@ class Table(Store):
     @property
     def reading(self) -> dict[str, Any]:
         columns = {role: form.names for role, form in self.forms.items()}
-        return {"columns": columns, "options": self.reader.options}
+        return {"columns": columns, "options": self.parser.options}
 
     @property
-    def parts(self) -> Sequence[str]:
+    def copy_files(self) -> Sequence[str]:
         return [f"{role}{kind}" for role in self.share for kind in ("", "-loose", "-codes")]
 
     @property
     def prefers_copy(self) -> bool:
-        return self.reader.is_text or super().prefers_copy
+        return self.parser.is_text or super().prefers_copy
 
     def _stream(
-        self, unit: int, columns: Mapping[str, Column], spool: Path | None = None
+        self, number: int, columns: Mapping[str, Column], spool: Path | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
         """The unit's rows, with every column in the type that it has over the whole table."""
-        part, stored = self.reader.parts[unit], set(self.reader.names)
-        file, n_rows = self.reader.files[part.file], 0
+        unit, stored = self.parser.units[number], set(self.parser.names)
+        file, n_rows = self.parser.files[unit.file], 0
         wanted = {name: column for name, column in columns.items() if name in stored}
         schema = pa.schema({name: column.type for name, column in columns.items()})
-        with closing(self.reader.stream(part, wanted, spool)) as batches:
+        with closing(self.parser.stream(unit, wanted, spool)) as batches:
             for batch in batches:
                 n_rows += len(batch)
-                if n_rows > part.n_rows:
+                if n_rows > unit.n_rows:
                     break
                 is_ready = batch.schema == schema or (spool and not len(batch))  # a mere pause
-                yield batch if is_ready else self._conform(batch, schema, part.file)
-            if n_rows != part.n_rows:
-                raise file.corrupt(f"it gave {n_rows:,} rows where {part.n_rows:,} were counted")
+                yield batch if is_ready else self._conform(batch, schema, unit.file)
+            if n_rows != unit.n_rows:
+                raise file.corrupt(f"it gave {n_rows:,} rows where {unit.n_rows:,} were counted")
 
     def _conform(self, batch: pa.RecordBatch, schema: pa.Schema, file: int) -> pa.RecordBatch:
         arrays, found = [], dict(zip(batch.schema.names, batch.columns, strict=True))
@@ -171,7 +175,7 @@ class Table(Store):
             except pa.ArrowException as error:
                 raise ValueError(
                     f"The column {name!r} is {kind} over the whole table, which cannot hold its "
-                    f"values in {self.reader.files[file]} ({error}). Write it with one type."
+                    f"values in {self.parser.files[file]} ({error}). Write it with one type."
                 ) from None
         return pa.record_batch(arrays, schema=schema)
 
@@ -196,17 +200,16 @@ class Table(Store):
     def fill(self, units: Rows, *, required: bool = False) -> Copy | None:
         copy = super().fill(units, required=required)
         if copy is not None and not len(copy.lacks(self.all_units)):
-            self.reader.release()
+            self.parser.release()
         return copy
 
     def read(self, role: str, form: Form, rows: Rows, *, as_codes: bool = False) -> Batch:
         """Increasing rows of a role, or of some of its columns."""
-        if self.reader.is_text and rows[-1] * self.copy_bytes > _UNCOPIED_BYTES * int(
-            self.units[-1]
-        ):
+        n_rows = int(self.units[-1])
+        if self.parser.is_text and rows[-1] * self.copy_bytes > _UNCOPIED_BYTES * n_rows:
             self._wanted = True
         copied = partial(self._read_copied, role, form, rows, as_codes)
-        if form.loose and len(rows) * form.peak_row_bytes(int(self.units[-1])) > BATCH_BYTES:
+        if form.loose and len(rows) * form.peak_row_bytes(n_rows) > BATCH_BYTES:
             pa.default_memory_pool().release_unused()  # or earlier buffers stay resident
         return self.fetch(rows, copied, partial(self._read_stored, form, rows))
 
@@ -258,7 +261,7 @@ class Table(Store):
     def _take(
         self, unit: int, columns: Mapping[str, Column], rows: Rows
     ) -> Iterator[pa.RecordBatch]:
-        key, n_rows = (os.getpid(), *columns), self.reader.parts[unit].n_rows
+        key, n_rows = (os.getpid(), *columns), self.parser.units[unit].n_rows
         cursor = self._cursors.get(key)
         if cursor and cursor[0] == unit and cursor[1] <= rows[0]:
             cursor = self._cursors.pop(key, None)  # unless another thread was quicker
@@ -288,7 +291,7 @@ class Table(Store):
         return {**super().__getstate__(), "_cursors": {}}
 
     def __repr__(self) -> str:
-        first, more = self.reader.files[0].name, len(self.reader.files) - 1
+        first, more = self.parser.files[0].name, len(self.parser.files) - 1
         return f"{first} and {more:,} more" if more else first
 
 
@@ -335,11 +338,11 @@ class TableColumns(Source):
 
     @property
     def has_header(self) -> bool:
-        return self.table.reader.has_header()
+        return self.table.parser.has_header()
 
     @property
     def identity(self) -> Hashable:
-        files = tuple(file.identity for file in self.table.reader.files)
+        files = tuple(file.identity for file in self.table.parser.files)
         return files, *self.table.headers[self.role].columns
 
     @property
@@ -349,7 +352,7 @@ class TableColumns(Source):
         return {
             "files": [file.origin for file in self.table.files],
             "columns": self._header.names,
-            "options": self.table.reader.options,
+            "options": self.table.parser.options,
         }
 
     @property
@@ -367,7 +370,7 @@ class TableColumns(Source):
         kept = [] if isinstance(own, str) else [name for name in own if name in wanted]
         if len(kept) in (0, len(own)):
             return self
-        if table.reader.is_text or not table.files:  # one copy serves all of the roles
+        if table.parser.is_text or not table.files:  # one copy serves all of the roles
             return type(self)(table, self.role, kept)
         return TableColumns(table.narrowed(self.role, kept), self.role)
 

@@ -38,10 +38,10 @@ def arrow_columns(
 ) -> Iterator[tuple[str, pa.Array]]:
     """A DataFrame's columns under their own names; any other leaf as one column."""
     if isinstance(leaf, np.ndarray) and leaf.dtype.names:
-        parts = [(field, leaf[field]) for field in leaf.dtype.names]
+        columns = [(field, leaf[field]) for field in leaf.dtype.names]
     else:
-        parts = list(leaf.items()) if is_frame(leaf) else [(name, leaf)]
-    for label, values in parts:
+        columns = list(leaf.items()) if is_frame(leaf) else [(name, leaf)]
+    for label, values in columns:
         try:
             array = arrow_array(values)
         except (pa.ArrowException, OverflowError) as error:

@@ -117,8 +117,8 @@ class _Members:
         return int(self.edges[-1])
 
     def __getitems__(self, rows: list[int]) -> list[Any]:
-        readers = [partial(self._read, number) for number in range(len(self.files))]
-        return list(gather(readers, self.edges, np.array(rows)))
+        reads = [partial(self._read, number) for number in range(len(self.files))]
+        return list(gather(reads, self.edges, np.array(rows)))
 
     def _read(self, number: int, rows: Rows) -> list[Any]:
         file, values = self.files[number], []

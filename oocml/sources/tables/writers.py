@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
@@ -25,6 +25,8 @@ from oocml.sources.tables.columns import (
     is_categorical,
 )
 from oocml.sources.tables.to_arrow import arrow_columns, named_leaves
+
+Notes: TypeAlias = Mapping[str, str] | None  # for the metadata of a file
 
 _GROUP_BYTES = 16 << 20
 _SPARSE_CHUNK = 1 << 14
@@ -78,7 +80,7 @@ def _is_unknown(kind: pa.DataType) -> bool:
 
 
 def write_parquet(
-    path: Path, source: Source, batches: Iterable[Batch], notes: Mapping[str, str] | None = None
+    path: Path, source: Source, batches: Iterable[Batch], notes: Notes = None
 ) -> None:
     types, writer = _Types(source, with_categories=True), None
     held: list[pa.Table] = []
@@ -182,9 +184,7 @@ def _is_objects(column: Any) -> bool:
     return not isinstance(dtype, np.dtype) or dtype.kind == "O"
 
 
-def write_hdf5(
-    path: Path, source: Source, batches: Iterable[Batch], notes: Mapping[str, str] | None = None
-) -> None:
+def write_hdf5(path: Path, source: Source, batches: Iterable[Batch], notes: Notes = None) -> None:
     types, start = _Types(source), 0
     with h5py.File(path, "w") as file:
         file.attrs.update(notes or {})
@@ -204,24 +204,25 @@ def write_hdf5(
 
 
 def _append_sparse(file: h5py.File, name: str, rows: Any, n_rows: int) -> None:
-    """As a group in AnnData's layout."""
+    """Append sparse rows to a group in AnnData's layout."""
     if name not in file:
         group = file.create_group(name)
         group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0"})
         group.attrs["shape"] = n_rows, rows.shape[1]
         index = np.int32 if rows.shape[1] < 2**31 else np.int64
-        for part, dtype in (("data", rows.dtype), ("indices", index), ("indptr", np.int64)):
-            size = int(part == "indptr")
-            group.create_dataset(part, (size,), dtype, maxshape=(None,), chunks=(_SPARSE_CHUNK,))
+        for member, dtype in (("data", rows.dtype), ("indices", index), ("indptr", np.int64)):
+            size = int(member == "indptr")
+            group.create_dataset(member, (size,), dtype, maxshape=(None,), chunks=(_SPARSE_CHUNK,))
     group = file[name]
     ends = len(group["data"]) + rows.indptr[1:].astype(np.int64)
-    for part, values in (("data", rows.data), ("indices", rows.indices), ("indptr", ends)):
-        start = len(group[part])
-        group[part].resize((start + len(values),))
-        group[part][start:] = values
+    for member, values in (("data", rows.data), ("indices", rows.indices), ("indptr", ends)):
+        start = len(group[member])
+        group[member].resize((start + len(values),))
+        group[member][start:] = values
 
 
-def write_npy(path: Path, source: Source, batches: Iterable[Batch]) -> None:
+def write_npy(path: Path, source: Source, batches: Iterable[Batch], notes: Notes = None) -> None:
+    """The format has no place for the `notes`."""
     if is_record(source.structure):
         raise ValueError(
             "A .npy file holds one array, but this view has several fields. Save each field, as in "
@@ -261,7 +262,7 @@ def _npy_array(leaf: Any, types: _Types) -> NDArray[Any]:
 
 
 def reopening(batches: Iterable[Batch], source: Source, suffix: str) -> Iterator[Batch]:
-    """The same batches, unless the file would hold a column that `open` gives in another type."""
+    """Pass the batches on, but refuse a column that `open` would give back in another type."""
     for number, batch in enumerate(batches):
         for name, leaf in () if number else named_leaves(batch):
             # Arrow lacks some of NumPy's types, but those all open as they were.
@@ -291,7 +292,7 @@ def _check_reopens(label: str, kind: pa.DataType, suffix: str) -> None:
         )
 
 
-WRITERS: dict[str, Callable[[Path, Source, Iterable[Batch]], None]] = {
+WRITERS: dict[str, Callable[..., None]] = {
     ".h5": write_hdf5,
     ".hdf5": write_hdf5,
     ".parquet": write_parquet,

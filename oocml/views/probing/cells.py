@@ -29,7 +29,7 @@ class Cells:
         return all(np.array_equal(a.values, b.values, equal_nan=True) for a, b in pairs)
 
     def differs(self, other: Cells, like: Cells) -> bool:
-        """By more than noise, in columns that vary as those of `like` do."""
+        """Whether they differ by more than noise, which is judged by how much `like` varies."""
         for ours, theirs, sample in zip(self.leaves, other.leaves, like.leaves, strict=True):
             if ours.columns != theirs.columns:
                 return True
@@ -52,7 +52,7 @@ class Cells:
         return False
 
     def most_unusual_row(self) -> int:
-        """Such as one with a rare category or an extreme value; of equals, the last."""
+        """The row with the rarest category or the most extreme value. The last one wins a tie."""
         deviations = np.hstack([leaf.deviations() for leaf in self.leaves])
         scores = np.nan_to_num(deviations / deviations.mean(axis=0))
         return int(scores.max(axis=1, initial=0).argsort(kind="stable")[-1])

@@ -18,7 +18,7 @@ _MOST_OBJECTS = 1000  # so that a large model or table is not searched to its en
 
 
 class GeneratorStates:
-    """Of the generators that a function holds or names, and of the libraries' global ones."""
+    """The states of the generators that a function holds or names, and of the global ones."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.own = [partial(each.__setstate__, each.__getstate__()) for each in _generators(fn)]

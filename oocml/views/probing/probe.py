@@ -155,7 +155,7 @@ class _Experiment:
         return False
 
     def _differs_in_place(self, kept: Rows) -> bool:
-        """With copies of these rows in the places of all others.
+        """Whether these rows change when copies of them take the places of all others.
 
         Rounding, and noise from a fixed seed, go by a row's place and the batch's size, which stay.
         """

@@ -18,7 +18,7 @@ _NULLABLE = ("nullable-string-array", "nullable-integer", "nullable-boolean")
 
 
 def encoding_of(group: Any) -> str | None:
-    """That of a group which stands for one array."""
+    """AnnData's name for the encoding of a group that holds one array; None for other groups."""
     found = np.asarray(group.attrs.get("encoding-type", "")).astype(str).item()
     return found if found in (*_MATRICES, *_NULLABLE, "categorical") else None
 

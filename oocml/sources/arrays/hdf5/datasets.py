@@ -121,7 +121,7 @@ def from_dataset(dataset: h5py.Dataset) -> Source:
 
 
 def _is_at_its_path(file: h5py.File) -> bool:
-    """Not so once it is replaced, or if its path is relative to another working directory."""
+    """Whether its path still leads to it. It may be replaced, or the working directory changed."""
     if file.driver not in ("sec2", "windows"):
         return False
     try:
@@ -251,10 +251,6 @@ class FileDataset(_Dataset):
         return None if self.is_being_written else super().store
 
     @property
-    def identity(self) -> Hashable:
-        return self.file.identity, self.name
-
-    @property
     def reading(self) -> dict[str, Any]:
         return {"dataset": self.name}
 
@@ -305,8 +301,8 @@ class VirtualDataset(FileDataset):
     def __init__(self, dataset: h5py.Dataset, file: DataFile, label: str) -> None:
         super().__init__(dataset, file, label)
         self.sources = list(source_files(dataset, file))
-        self.files = (file, *(part.file for part in self.sources))
-        self.bounds = np.array([part[:2] for part in self.sources], np.int64).reshape(-1, 2)
+        self.files = (file, *(source.file for source in self.sources))
+        self.bounds = np.array([source[:2] for source in self.sources], np.int64).reshape(-1, 2)
 
     def _sources_of(self, start: int, stop: int) -> NDArray[np.intp]:
         return np.flatnonzero((self.bounds[:, 0] < stop) & (start < self.bounds[:, 1]))
@@ -318,17 +314,17 @@ class VirtualDataset(FileDataset):
 
         def read(start: int, stop: int) -> Any:
             nonlocal dataset
-            parts = [self.sources[number] for number in self._sources_of(start, stop)]
-            is_full = len(held) >= _MOST_OPEN_SOURCES and any(p.file not in held for p in parts)
+            needed = [self.sources[number] for number in self._sources_of(start, stop)]
+            is_full = len(held) >= _MOST_OPEN_SOURCES and any(p.file not in held for p in needed)
             if dataset is None or is_full:
                 stack.close()  # HDF5 closes sources only with their dataset
                 held.clear()
                 dataset = stack.enter_context(self._dataset())
-            for part in parts:
-                part.check_found()
-                if part.file not in held:
-                    stack.enter_context(open_hdf5(part.file))
-                    held.add(part.file)
+            for source in needed:
+                source.check_found()
+                if source.file not in held:
+                    stack.enter_context(open_hdf5(source.file))
+                    held.add(source.file)
             values = self._read(dataset, (slice(start, stop),))
             check_descriptors(self.label)
             return values

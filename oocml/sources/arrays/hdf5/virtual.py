@@ -31,7 +31,7 @@ class SourceFile(NamedTuple):
 
 
 def source_files(dataset: h5py.Dataset, file: DataFile) -> Iterator[SourceFile]:
-    """Also those of any source that is itself virtual."""
+    """The files behind a virtual dataset, and behind any of its sources that is virtual too."""
     folder = Path(str(file)).parent
     for source in dataset.virtual_sources():
         name = str(file) if source.file_name == "." else source.file_name
@@ -41,8 +41,8 @@ def source_files(dataset: h5py.Dataset, file: DataFile) -> Iterator[SourceFile]:
                 if (inner := root.get(source.dset_name)) is not None:
                     start, stop = _rows(source.vspace, len(dataset))
                     yield SourceFile(start, stop, found, None if path.is_absolute() else Path.cwd())
-                    for part in source_files(inner, found) if inner.is_virtual else ():
-                        yield part._replace(start=start, stop=stop)
+                    for nested in source_files(inner, found) if inner.is_virtual else ():
+                        yield nested._replace(start=start, stop=stop)
                     continue
         raise FileNotFoundError(
             f"The virtual dataset {dataset.name!r} needs {source.dset_name!r} in {name!r}, which "

@@ -142,7 +142,7 @@ class Evidence:
         )
 
     def then(self, later: Evidence, n_before: int = 0, file: str = "") -> Evidence:
-        """With that of later cells, which follow `n_before` rows of a file."""
+        """Join in the evidence of later cells, which follow `n_before` rows of a file."""
 
         def placed(cell: Cell) -> Cell:
             return Cell(cell.text, cell.row + n_before, cell.file or file)

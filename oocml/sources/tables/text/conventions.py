@@ -135,7 +135,7 @@ class FileGroups:
     def conventions(
         self, given: Conventions, whole: Mapping[str, Evidence], text: Collection[str]
     ) -> list[Conventions]:
-        """Those of each group. The columns in `text` prove nothing.
+        """The conventions of each group. The columns in `text` prove nothing.
 
         A file that proves nothing follows the options, or else the other files if they agree.
         """

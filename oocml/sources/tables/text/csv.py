@@ -21,14 +21,14 @@ from oocml.arguments import check_choice, check_count
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.spec import abridge
 from oocml.sources.tables.columns import Column
-from oocml.sources.tables.reader import Part
+from oocml.sources.tables.parser import Unit
 from oocml.sources.tables.surveyed import Survey
 from oocml.sources.tables.text import lines
 from oocml.sources.tables.text.cells import Evidence
 from oocml.sources.tables.text.conventions import FileGroups
 from oocml.sources.tables.text.dialect import Dialect, sniff
 from oocml.sources.tables.text.lines import Block
-from oocml.sources.tables.text.reader import Arrays, TextReader
+from oocml.sources.tables.text.parser import Arrays, TextParser
 from oocml.sources.tables.text.stray_quotes import cell_of_rows
 from oocml.sources.tables.text.totals import FOOTER_ROWS, Row, total_row
 from oocml.sources.threads import in_threads
@@ -47,7 +47,7 @@ class _Observed(NamedTuple):
     header: int | None  # a row that repeats the header, from 0
 
 
-class Csv(TextReader):
+class Csv(TextParser):
     def __init__(
         self, files: Sequence[DataFile], options: Mapping[str, Any], expected: Collection[str]
     ) -> None:
@@ -198,7 +198,7 @@ class Csv(TextReader):
                     ends = [ends[0] if ends else block.first, *ends[1:][-1:], block.last]
                 n_rows += block.n_rows
         if n_rows:
-            survey.parts.append(Part(number, n_rows))
+            survey.units.append(Unit(number, n_rows))
             first, last = _as_rows(ends[:1])[0], _as_rows(ends[1:])[-FOOTER_ROWS:]
             if total := total_row(first, last, n_rows, seen):
                 raise ValueError(

@@ -44,7 +44,7 @@ def _days(dates: pa.Array, day_first: bool) -> NDArray[Any]:
 
 
 def facts(cells: pa.Array) -> set[str]:
-    """Of cells that are trimmed, and of which none is missing."""
+    """What is true of all these cells, which are trimmed and of which none is missing."""
     if all_match(cells[:4], _ISO):
         for zone, fact in ((None, "local"), ("UTC", "zoned")):
             with suppress(pa.ArrowInvalid):
@@ -53,28 +53,28 @@ def facts(cells: pa.Array) -> set[str]:
                 return set(FACTS - {"local", "zoned"}) | {fact}
     if not all_match(cells, PATTERN):
         return set()
-    parts = pc.extract_regex(cells, PATTERN)
-    by_day, by_month = (_days(parts.field("date"), day_first) for day_first in (True, False))
-    zones = pc.binary_length(parts.field("zone")).to_numpy()
+    matched = pc.extract_regex(cells, PATTERN)
+    by_day, by_month = (_days(matched.field("date"), day_first) for day_first in (True, False))
+    zones = pc.binary_length(matched.field("zone")).to_numpy()
     holds = {
         "day first": not np.isnat(by_day).any(),
         "month first": not np.isnat(by_month).any(),
         "one date": np.array_equal(by_day, by_month),
         "zoned": zones.all(),
         "local": not zones.any(),
-        "microseconds": pc.binary_length(parts.field("fraction")).to_numpy().max() <= 6,
+        "microseconds": pc.binary_length(matched.field("fraction")).to_numpy().max() <= 6,
     }
     return {fact for fact, is_true in holds.items() if is_true}
 
 
 def fitting(cells: pa.Array) -> dict[str, pa.Array]:
     """Which cells each fact is true of. All of them match the pattern or are missing."""
-    parts = pc.extract_regex(cells.fill_null("2000-01-01"), PATTERN)
+    matched = pc.extract_regex(cells.fill_null("2000-01-01"), PATTERN)
     is_missing = cells.is_null().to_numpy(zero_copy_only=False)
-    has_zone = pc.binary_length(parts.field("zone")).to_numpy() > 0
+    has_zone = pc.binary_length(matched.field("zone")).to_numpy() > 0
     fits = {
-        "day first": ~np.isnat(_days(parts.field("date"), True)),
-        "month first": ~np.isnat(_days(parts.field("date"), False)),
+        "day first": ~np.isnat(_days(matched.field("date"), True)),
+        "month first": ~np.isnat(_days(matched.field("date"), False)),
         "zoned": has_zone,
         "local": ~has_zone,
     }
@@ -85,21 +85,21 @@ def convert(cells: pa.Array, day_first: bool, kind: pa.DataType) -> pa.Array:
     if all_match(cells[:4], _ISO):
         with suppress(pa.ArrowInvalid):
             return cells.cast(kind)
-    parts = pc.extract_regex(cells.fill_null("2000-01-01"), PATTERN)
+    matched = pc.extract_regex(cells.fill_null("2000-01-01"), PATTERN)
 
     def number(text: pa.Array, width: int = 0) -> Any:
         padded = pc.utf8_lpad(pc.utf8_rpad(text, width, "0"), 1, "0")
         return padded.cast(pa.int64()).to_numpy()
 
-    hours, half = number(parts.field("hour")), pc.utf8_lower(parts.field("half"))
+    hours, half = number(matched.field("hour")), pc.utf8_lower(matched.field("half"))
     is_am, is_pm = (pc.equal(half, each).to_numpy(zero_copy_only=False) for each in "ap")
     hours = np.where(is_am | is_pm, hours % 12 + 12 * is_pm, hours)
-    zone = number(pc.replace_substring_regex(parts.field("zone"), r"\D", ""), 4)
-    is_west = pc.starts_with(parts.field("zone"), "-").to_numpy(zero_copy_only=False)
+    zone = number(pc.replace_substring_regex(matched.field("zone"), r"\D", ""), 4)
+    is_west = pc.starts_with(matched.field("zone"), "-").to_numpy(zero_copy_only=False)
     ahead = (zone // 100 * 60 + zone % 100) * np.where(is_west, -1, 1)
-    minutes = hours * 60 + number(parts.field("minute")) - ahead
-    seconds = minutes * 60 + number(parts.field("second"))
-    moments = _days(parts.field("date"), day_first) + seconds.astype("m8[s]")
+    minutes = hours * 60 + number(matched.field("minute")) - ahead
+    seconds = minutes * 60 + number(matched.field("second"))
+    moments = _days(matched.field("date"), day_first) + seconds.astype("m8[s]")
     whole = pa.array(moments, mask=cells.is_null().to_numpy(zero_copy_only=False)).cast(kind)
-    fraction = number(parts.field("fraction"), 6 if kind.unit == "us" else 9)
+    fraction = number(matched.field("fraction"), 6 if kind.unit == "us" else 9)
     return pc.add(whole, pa.array(fraction, pa.duration(kind.unit)))

@@ -87,7 +87,7 @@ class _Row(NamedTuple):
 
 def _rows(text: str, sep: str, escape: str | None, has_quotes: bool) -> list[_Row]:
     """The first rows that are not blank."""
-    reader = csv.reader(
+    parsed = csv.reader(
         io.StringIO(text, newline=""),
         delimiter=sep,
         escapechar=escape,
@@ -96,9 +96,9 @@ def _rows(text: str, sep: str, escape: str | None, has_quotes: bool) -> list[_Ro
     )
     rows: list[_Row] = []
     with suppress(csv.Error):  # at a very long cell
-        while len(rows) < _SAMPLE_ROWS and (cells := next(reader, None)) is not None:
+        while len(rows) < _SAMPLE_ROWS and (cells := next(parsed, None)) is not None:
             if any(cells := [cell.strip() for cell in cells]):
-                rows.append(_Row(cells, reader.line_num))
+                rows.append(_Row(cells, parsed.line_num))
     return rows
 
 

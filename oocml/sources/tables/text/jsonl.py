@@ -18,13 +18,13 @@ from pyarrow import json as arrow_json
 
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables.columns import ABSENT, Column, is_list, is_number
-from oocml.sources.tables.reader import Part
+from oocml.sources.tables.parser import Unit
 from oocml.sources.tables.surveyed import Survey
 from oocml.sources.tables.text import lines, numbers
 from oocml.sources.tables.text.cells import Evidence
 from oocml.sources.tables.text.conventions import FileGroups
 from oocml.sources.tables.text.lines import Block
-from oocml.sources.tables.text.reader import Arrays, TextReader
+from oocml.sources.tables.text.parser import Arrays, TextParser
 from oocml.sources.threads import in_threads
 
 MOST_DEPTH = 32
@@ -177,7 +177,7 @@ def _evidence(array: pa.Array) -> Evidence:
     return Evidence(frozenset(facts), n, n, column.has_missing, array.nbytes)
 
 
-class JsonLines(TextReader):
+class JsonLines(TextParser):
     @cached_property
     def first_names(self) -> list[str]:
         with closing(self._blocks(0, 64 << 10)) as blocks:
@@ -222,16 +222,16 @@ class JsonLines(TextReader):
         return n_rows, seen
 
     def _read_through(self) -> Survey:
-        seen, parts, groups = _Seen(), [], FileGroups()
+        seen, units, groups = _Seen(), [], FileGroups()
         for number, file in enumerate(self.files):
             n_rows, found = self._survey_file(number)
             groups.add(found.cells)
             if n_rows:
                 seen.extend(found, 0, str(file))
-                parts.append(Part(number, n_rows))
-        if not parts:
+                units.append(Unit(number, n_rows))
+        if not units:
             raise ValueError(f"{self.files[0]} is empty: it has no line of JSON. Write it again.")
-        survey = replace(seen.nested, parts=parts, notes={})
+        survey = replace(seen.nested, units=units, notes={})
         survey.columns.pop("", None)
         cells = {}
         for name, column in survey.columns.items():
@@ -257,7 +257,7 @@ class JsonLines(TextReader):
                     f"The column {name!r} of {self.files[0]} holds numbers in quotes. Pass "
                     f"dtype={{{name!r}: float}} for numbers, or dtype={{{name!r}: str}} for text."
                 )
-        survey.problems |= _respelt_keys(unsettled, sum(part.n_rows for part in parts))
+        survey.problems |= _respelt_keys(unsettled, sum(unit.n_rows for unit in units))
         return survey
 
     def _values(self, number: int, block: Block, columns: Mapping[str, Column]) -> Arrays:

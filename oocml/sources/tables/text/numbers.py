@@ -118,7 +118,7 @@ def _range_facts(cells: pa.Array, mark: str) -> set[str]:
 
 
 def facts(cells: pa.Array) -> set[str]:
-    """Of cells that are trimmed, and of which none is missing."""
+    """What is true of all these cells, which are trimmed and of which none is missing."""
     found = {
         f"{kind}{mark}"
         for mark in ".,"

@@ -52,7 +52,7 @@ class TrainingTypes:
     na_values: list[str] = field(default_factory=list)
 
     def decide(self, name: str, seen: Evidence, conventions: Conventions) -> tuple[Column, str]:
-        """As `Conventions.decide`. What the new table proves of its own spelling comes first."""
+        """Decide as `Conventions.decide` does, by the training data unless the new cells differ."""
         trained = self.types.get(name)
         if family(trained) == TEXT:
             how = f"{self.digits[name]} digits" if name in self.digits else "text"

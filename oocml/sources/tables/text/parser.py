@@ -18,7 +18,7 @@ import pyarrow as pa
 from oocml.arguments import check_choice
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables.columns import Column
-from oocml.sources.tables.reader import Part
+from oocml.sources.tables.parser import Unit
 from oocml.sources.tables.roles import find_name
 from oocml.sources.tables.surveyed import Survey, Surveyed
 from oocml.sources.tables.text.cells import WIDTHS, Evidence, convert
@@ -52,7 +52,7 @@ def _dtype_name(dtype: Any) -> str:
     )
 
 
-class TextReader(Surveyed):
+class TextParser(Surveyed):
     is_text = True
 
     def __init__(self, files: Sequence[DataFile], options: Mapping[str, Any]) -> None:
@@ -97,7 +97,7 @@ class TextReader(Surveyed):
         )
 
     def like(self, trained: TrainingTypes) -> Self:
-        """A reader of these files for a model; this one, if it reads them as the model expects."""
+        """A parser of these files for a model; this one, if it reads them as the model expects."""
         own = self.as_read()
         types = own.types | {
             name: kind for name, kind in trained.types.items() if name in own.types
@@ -105,12 +105,12 @@ class TextReader(Surveyed):
         is_alike = own == replace(trained, types=types) and not self.survey.problems
         if is_alike or "trained" in self.options:
             return self
-        reader = copy.copy(self)
-        del reader.survey
-        reader.options = {**self.options, "trained": asdict(trained)}
+        parser = copy.copy(self)
+        del parser.survey
+        parser.options = {**self.options, "trained": asdict(trained)}
         if trained.na_values:
-            reader.options["na_values"] = sorted({*own.na_values, *trained.na_values})
-        return reader
+            parser.options["na_values"] = sorted({*own.na_values, *trained.na_values})
+        return parser
 
     def _encoding(self, number: int) -> str | None:
         """A view that an earlier release pickled keeps the encodings that were found then."""
@@ -154,17 +154,21 @@ class TextReader(Surveyed):
         marks = {each.decimal or trained.decimal for each in conventions} - {None}
         conventions = [replace(c, decimal=c.decimal or trained.decimal) for c in conventions]
         is_shared = all(each == conventions[0] for each in conventions)
-        parts = list(zip([seen] if is_shared else groups.seen.values(), conventions, strict=False))
-        hows: list[dict[str, str]] = [{} for _ in parts]
+        by_group = list(
+            zip([seen] if is_shared else groups.seen.values(), conventions, strict=False)
+        )
+        hows: list[dict[str, str]] = [{} for _ in by_group]
         notes |= {"how": hows[0], "digits": {}, "dayfirst": {}}
         notes["decimal"] = marks.pop() if len(marks) == 1 else None
         if not is_shared:
             notes |= {"how by group": hows, "groups": groups.of_file}
         for name, whole in seen.items():
             try:
-                survey.columns[name], found = _read_as(name, whole, parts, dtypes, trained)
+                survey.columns[name], found = _read_as(name, whole, by_group, dtypes, trained)
             except ValueError as error:
-                survey.columns[name], found = _read_as(name, whole, parts, {name: "str"}, trained)
+                survey.columns[name], found = _read_as(
+                    name, whole, by_group, {name: "str"}, trained
+                )
                 survey.problems[name] = str(error)
             for of_group, how in zip(hows, found, strict=True):
                 of_group[name] = how
@@ -190,16 +194,16 @@ class TextReader(Surveyed):
         """A block's columns: as text, unless the parser has already given them their type."""
 
     def stream(
-        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
+        self, unit: Unit, columns: Mapping[str, Column], spool: Path | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
-        with closing(self._blocks(part.file)) as blocks:
-            # A reader that may stop half-way, as one without a spool does, must hold no threads.
-            yield from (in_threads if spool else map)(partial(self._typed, part, columns), blocks)
+        with closing(self._blocks(unit.file)) as blocks:
+            # A read that may stop half-way, as one without a spool does, must hold no threads.
+            yield from (in_threads if spool else map)(partial(self._typed, unit, columns), blocks)
 
-    def _typed(self, part: Part, columns: Mapping[str, Column], block: Block) -> pa.RecordBatch:
+    def _typed(self, unit: Unit, columns: Mapping[str, Column], block: Block) -> pa.RecordBatch:
         """Those of a block's columns that are wanted; or any one, to tell the number of rows."""
-        found = self._values(part.file, block, columns)
-        typed, hows = {}, self._hows(part.file)
+        found = self._values(unit.file, block, columns)
+        typed, hows = {}, self._hows(unit.file)
         for name, column in columns.items():
             if name in hows and name in found and found[name].type == pa.string():
                 try:
@@ -207,7 +211,7 @@ class TextReader(Surveyed):
                 except pa.ArrowInvalid as error:
                     raise ValueError(
                         f"The column {name!r} cannot be read as {column.type} after line "
-                        f"{block.line:,} of {self.files[part.file]} ({error}). Pass another dtype."
+                        f"{block.line:,} of {self.files[unit.file]} ({error}). Pass another dtype."
                     ) from None
             elif name in found:  # a float may round, as it would if parsed from text
                 rounds = pa.types.is_floating(column.type) and found[name].type != column.type
@@ -218,7 +222,7 @@ class TextReader(Surveyed):
 def _read_as(
     name: str,
     whole: Evidence,
-    parts: Sequence[tuple[Mapping[str, Evidence], Conventions]],
+    by_group: Sequence[tuple[Mapping[str, Evidence], Conventions]],
     dtypes: Mapping[str, str],
     trained: TrainingTypes,
 ) -> tuple[Column, list[str]]:
@@ -231,13 +235,13 @@ def _read_as(
 
     found = {
         number: decide(replace(seen[name], has_missing=whole.has_missing), conventions)
-        for number, (seen, conventions) in enumerate(parts)
+        for number, (seen, conventions) in enumerate(by_group)
         if name in seen and seen[name].n_present
-    } or {0: decide(whole, parts[0][1])}
+    } or {0: decide(whole, by_group[0][1])}
     columns, hows = zip(*found.values(), strict=True)
     kinds = {"bool" if c.type == pa.bool_() else family(type_name(c)) for c in columns}
     if len(kinds) > 1:
-        found = {0: parts[0][1].decide(name, whole, "str")}
+        found = {0: by_group[0][1].decide(name, whole, "str")}
         columns, hows = zip(*found.values(), strict=True)
     column = reduce(Column.join, columns)
-    return column, [found[n][1] if n in found else hows[0] for n in range(len(parts))]
+    return column, [found[n][1] if n in found else hows[0] for n in range(len(by_group))]

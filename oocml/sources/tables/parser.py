@@ -16,18 +16,18 @@ from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables.columns import Column, is_categorical
 
 BATCH_BYTES = 2 << 20
-LEAST_PART_BYTES = 128 << 10  # smaller neighbours are read as one part
+LEAST_UNIT_BYTES = 128 << 10  # smaller neighbours are read as one unit
 
 
-class Part(NamedTuple):
-    """Rows that can only be read from their start."""
+class Unit(NamedTuple):
+    """Rows of one file that can only be read from the first on. A store decodes them together."""
 
     file: int
     n_rows: int
     pieces: tuple[int, ...] = ()  # row groups, or the like
 
 
-class TableReader(ABC):
+class TableParser(ABC):
     """The rows of some files of one format, end to end."""
 
     is_text = False  # all columns are decoded together, and slowly
@@ -43,7 +43,7 @@ class TableReader(ABC):
 
     @property
     def first_names(self) -> list[str]:
-        """Those of the names that are known at little cost."""
+        """The column names that can be found without reading the files through."""
         return self.names
 
     @property
@@ -58,7 +58,7 @@ class TableReader(ABC):
 
     @property
     @abstractmethod
-    def parts(self) -> Sequence[Part]: ...
+    def units(self) -> Sequence[Unit]: ...
 
     @abstractmethod
     def describe(self, names: Sequence[str]) -> dict[str, Column]: ...
@@ -67,38 +67,38 @@ class TableReader(ABC):
         """Refuse those of these columns that some of the files spell in another way."""
 
     def with_density(self, name: str, column: Column) -> Column:
-        """With the size of its longest rows, if finding that takes a read."""
+        """The column with the size of its longest rows, for formats that must read to find it."""
         return column
 
     @abstractmethod
     def has_header(self) -> bool:
-        """Whether `parts` and `describe` read no rows."""
+        """Whether `units` and `describe` read no rows."""
 
     def release(self) -> None:  # noqa: B027
         """Free what only reading the files needs, since a copy now holds their rows."""
 
     @abstractmethod
     def stream(
-        self, part: Part, columns: Mapping[str, Column], spool: Path | None = None
+        self, unit: Unit, columns: Mapping[str, Column], spool: Path | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
-        """A part's rows, a few megabytes at a time, with those of the columns that it has.
+        """A unit's rows, a few megabytes at a time, with those of the columns that it has.
 
         `spool` is a folder that it may use to save memory.
         """
 
 
-def group_pieces(file: int, pieces: Sequence[tuple[int, int]]) -> list[Part]:
-    """Parts from the rows and the bytes of each piece of a file. Some writers say 0 bytes."""
-    parts: list[Part] = []
-    size = LEAST_PART_BYTES
+def group_pieces(file: int, pieces: Sequence[tuple[int, int]]) -> list[Unit]:
+    """Units from the rows and the bytes of each piece of a file. Some writers say 0 bytes."""
+    units: list[Unit] = []
+    size = LEAST_UNIT_BYTES
     for number, (n_rows, nbytes) in enumerate(pieces):
-        if n_rows and nbytes and size + nbytes <= LEAST_PART_BYTES:
-            parts[-1] = Part(file, parts[-1].n_rows + n_rows, (*parts[-1].pieces, number))
+        if n_rows and nbytes and size + nbytes <= LEAST_UNIT_BYTES:
+            units[-1] = Unit(file, units[-1].n_rows + n_rows, (*units[-1].pieces, number))
             size += nbytes
         elif n_rows:
-            parts.append(Part(file, n_rows, (number,)))
+            units.append(Unit(file, n_rows, (number,)))
             size = nbytes
-    return parts
+    return units
 
 
 def small_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -113,7 +113,7 @@ def small_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]
             yield batch.slice(start, step)
 
 
-class SchemaReader(TableReader):
+class SchemaParser(TableParser):
     """A format whose files each have an Arrow schema."""
 
     @property
@@ -162,7 +162,7 @@ def index_columns(schema: pa.Schema) -> list[str]:
 
 @contextmanager
 def arrow_stream(file: DataFile, place: str = "") -> Iterator[pa.NativeFile]:
-    """Not mapped: mapped pages would count as memory, and crash on a cut file."""
+    """The file is not mapped, as mapped pages would count as memory, and crash on a cut file."""
     with (
         file.guarded(pa.ArrowException, OSError, UnicodeDecodeError, place=place),
         pa.OSFile(str(file)) if file.is_local else pa.PythonFile(file.open(), "r") as stream,
