@@ -22,15 +22,16 @@ from oocml.engine.memory import WorkingMemory
 from oocml.engine.outputs import OutputCache
 from oocml.engine.progress import Progress
 from oocml.engine.pulling import GroupResources, Puller
-from oocml.engine.spill import scratch_folder
 from oocml.engine.statistic import Accumulator, without_repeats
 from oocml.engine.stream import Buffer, MergingStream, Stream, shared_outputs
 from oocml.engine.threads import Job, ThreadPool, openmp_threads, single_threaded_libraries
+from oocml.loading.loader import budget_of, given_batch_size
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
+from oocml.loading.staging import stage
 from oocml.sources.base import Source
 from oocml.sources.staging.copies import Copy
-from oocml.sources.staging.scratch import sweep
+from oocml.sources.staging.scratch import scratch_folder, sweep
 from oocml.splitting.rowsets import RowSet, Span, lie_together
 from oocml.warning_filters import restored_filters
 
@@ -40,7 +41,7 @@ _HEAD_ROWS = 256
 
 def plan_for(data: Dataset, training: Sequence[RowSet]) -> Plan:
     """The read plan for models that train on these sets of rows at once."""
-    budget = replace(data.loader._budget(data.whole), n_streams=len(training))
+    budget = replace(budget_of(data.loader, data.whole), n_streams=len(training))
     budget.check()
     # A fold that trains on a small part of the data still needs enough blocks of its own.
     smallest = min(rows.size for rows in training) / data.n
@@ -174,7 +175,7 @@ class Scan:
         for reader in readers:
             kind = MergingStream if isinstance(reader, Accumulator) else Stream
             alike.setdefault((kind, reader.asked.rows, reader.seen), []).append(reader)
-        may_cut = self.data.loader._batch_size == "auto"
+        may_cut = given_batch_size(self.data.loader) == "auto"
         memory = WorkingMemory(self.plan.budget, may_cut=may_cut, limit_threads=limit_threads)
         streams = [
             kind(group, self.data, memory, self.outputs) for (kind, _, _), group in alike.items()
@@ -207,7 +208,7 @@ class Scan:
         again = request.stage is Stage.STATISTICS or request.epoch > 0 or n_streams > 1
         only = None if self.shard is None else (load.rows for load in self._loads(request))
         shuffled = loader.shuffle is not False and only is None
-        loader._stage(source, self.plan, self.copies, shuffled=shuffled, again=again, only=only)
+        stage(loader, source, self.plan, self.copies, shuffled=shuffled, again=again, only=only)
 
     def _buffers(
         self, request: Request, streams: Sequence[Stream]

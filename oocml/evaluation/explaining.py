@@ -18,9 +18,9 @@ from oocml.learners.outline import Outline, outline
 from oocml.learners.sizes import Size
 from oocml.learners.transformers.own_fit import OwnFit
 from oocml.learners.transformers.sampled import sampling_warning
-from oocml.loading.budget import format_bytes
 from oocml.scoring.scorers import SummedScore, resolve
 from oocml.scoring.scoring import Scorers
+from oocml.sizes import format_bytes
 from oocml.sklearn_private import ScorerParts
 from oocml.warning_filters import caught_warnings
 

@@ -78,7 +78,7 @@ def allow_either_epochs(checkpoint: Checkpoint, session: Run) -> None:
 def never_saved(session: Run, folds: Sequence[Fold]) -> list[Any]:
     """What learners refer to and a resumed run makes anew: above all, the data."""
     data = session.data
-    sources = [node for root in (data.loader._source, *data.given.values()) for node in root.walk()]
+    sources = [node for root in (data.in_loader, *data.given.values()) for node in root.walk()]
     scorers = [scorers for _, scorers in session.review.models[:1]]
     sides = [side for fold in folds for side in fold]
     return [

@@ -32,8 +32,9 @@ from oocml.learners.models.options import AutoEpochs
 from oocml.learners.outline import Outline, accelerates
 from oocml.learners.registry import check_estimator, choose
 from oocml.learners.targets import Targets
-from oocml.loading.loader import DataLoader
+from oocml.loading.loader import DataLoader, with_data
 from oocml.scoring.scorers import Wrapper, layers
+from oocml.sources.containers import as_source
 from oocml.sources.indexes import with_index_as_column
 from oocml.sources.libraries import check_aligned
 from oocml.sources.record import ROLES
@@ -43,7 +44,6 @@ from oocml.splitting.folds import draw_folds, goes_by_clock
 from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, RowSet, Span
 from oocml.views.columns import split_named
-from oocml.views.view import ObsView
 from oocml.warning_filters import restored_filters
 
 
@@ -109,10 +109,10 @@ class Run:
         )
         check_aligned([loader, *(each for each in given.values() if not isinstance(each, Real))])
         given = {name: _for_each_row(name, each, loader.n_obs) for name, each in given.items()}
-        self.given_source = loader._source  # with the columns that roles name
-        source, given = split_named(loader._source, given)
-        if source is not loader._source:
-            loader = loader._over(ObsView(source))
+        self.given_source = as_source(loader)  # with the columns that roles name
+        source, given = split_named(as_source(loader), given)
+        if source is not as_source(loader):
+            loader = with_data(loader, source)
         self.data = Dataset(loader, given)
         self.targets = Targets(self.data)
         epochs = options.get("epochs", "auto")
@@ -134,7 +134,7 @@ class Run:
         check_choice("purge", purge, (True, False))
         data, stratify = self.data, is_classifier(estimator) and self.targets.n_outputs == 1
         folds = draw_folds(
-            cv, data.loader._source, data.population, stratify=stratify, purge=purge, seed=self.seed
+            cv, data.in_loader, data.population, stratify=stratify, purge=purge, seed=self.seed
         )
         # A lone forward fold may be a plain holdout; several, or their splitter, mean time.
         timed = len(folds) > 1 or getattr(cv, "shuffle", None) is False

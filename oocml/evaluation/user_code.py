@@ -20,6 +20,7 @@ import numpy as np
 from oocml.evaluation.fingerprints import DEEPEST, digest, is_plain, parts_of
 from oocml.loading.loader import DataLoader
 from oocml.sources.batches import is_pandas
+from oocml.sources.containers import as_source
 from oocml.views.view import ObsView
 
 FIRST_VERSION = 3  # of the checkpoints that have these fingerprints
@@ -77,7 +78,7 @@ class _Walk:
             pieces = (value.flat[at : at + 2**20].tobytes() for at in range(0, value.size, 2**20))
             return [str(value.dtype), value.shape, *(hashlib.sha256(p).digest() for p in pieces)]
         if isinstance(value, ObsView | DataLoader):
-            return [repr(value._source), [node.origin for node in value._source.walk()]]
+            return [repr(as_source(value)), [node.origin for node in as_source(value).walk()]]
         if isinstance(value, _STATEFUL):
             return []  # its state moves with the run, and to iterate would use it up
         if isinstance(value, property):

@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 from oocml.engine.learner import Learner, Reader, Request, Shared, Stage, Step
-from oocml.engine.scratch_arrays import Scratch
 from oocml.engine.statistic import S, Summary
 from oocml.learners.compiled.choice import is_large
 from oocml.learners.estimators import ByValue
@@ -19,6 +18,7 @@ from oocml.learners.steps.transform import Steps, Transform, as_fitted
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import takes
 from oocml.sources.batches import Batch
+from oocml.sources.staging.scratch import Scratch
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,7 @@ class TrainingFold:
             self._held_out[key] = hold_out(
                 self.rows,
                 fraction,
-                data.loader._source,
+                data.in_loader,
                 self._population(data),
                 forward=self.forward,
                 stratify=is_classifier and self.targets.n_outputs == 1,
@@ -189,7 +189,7 @@ class TrainingFold:
         data = self.run.data.subset(self.rows.indices())
         return draw_folds(
             cv,
-            data.loader._source,
+            data.in_loader,
             self._population(data),
             stratify=stratify and self.targets.n_outputs == 1,
             purge=purge,

@@ -17,6 +17,7 @@ from oocml.engine.errors import is_fatal, with_rows
 from oocml.engine.learner import Request, Shared, Stage
 from oocml.engine.pulling import Passes, Puller
 from oocml.engine.statistic import Accumulator, Statistic
+from oocml.loading.loader import with_data
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.fitted import Fitted, Responding
 from oocml.scoring.lazy_model import LazyModel
@@ -139,7 +140,7 @@ class Scoring(Accumulator[Tallies], Puller):
                 fitted, rows = Responding(**vars(self.fitted), function=respond), data
             else:
                 fitted = Responding(estimator, (), estimator, False, function=respond)
-                rows = Dataset(data.loader._over(view), {})
+                rows = Dataset(with_data(data.loader, view), {})
             predictions = Predictions(rows.n)
             passes.run_within(Predicting(fitted, "", Span(rows.n), predictions), rows)
             return predictions.in_memory()

@@ -21,6 +21,7 @@ from oocml.engine.statistic import Accumulator, Statistic
 from oocml.evaluation.inspection.columns import column_of, prepare, with_columns
 from oocml.evaluation.run import Run, RunOptions
 from oocml.learners.composite.branches import ColumnSelection
+from oocml.loading.loader import budget_of
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.scorers import first_method
@@ -169,7 +170,7 @@ def _responses(session: Run, models: Sequence[Fitted], method: str, kind: str) -
         for each, model in zip(means, models, strict=True):
             each.is_thread_safe = not model.writes_to_input
     if kind != "average":
-        if (needed := 16 * data.n * len(models)) > (memory := data.loader._budget().memory):
+        if (needed := 16 * data.n * len(models)) > (memory := budget_of(data.loader).memory):
             raise ValueError(
                 f"A curve for each of {data.n:,} rows takes {format_bytes(needed)}, above memory="
                 f"{format_bytes(memory)!r}. Pass loader[::{needed // memory + 1}]."
@@ -220,7 +221,7 @@ class _Grid:
         if len(self.percentiles) != 2 or not 0 <= self.percentiles[0] < self.percentiles[1] <= 1:
             raise ValueError(f"percentiles are two rising shares; got {self.percentiles!r}.")
         request = Request(Stage.STATISTICS, Span(session.data.n))
-        allowance = session.data.loader._budget().memory // 3 // len(places)
+        allowance = budget_of(session.data.loader).memory // 3 // len(places)
         distinct, samples = {}, {}
         for place in set(places) - self.custom.keys():
             is_number = column_of(self.first_row, place).dtype.kind in "iuf"

@@ -17,6 +17,7 @@ from oocml.engine.scan import plan_for
 from oocml.evaluation.inspection.columns import column_of, prepare, with_columns
 from oocml.evaluation.run import Run, RunOptions
 from oocml.loading.budget import auto_batch_size
+from oocml.loading.loader import budget_of, with_batch_size
 from oocml.scoring.scorers import resolve
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.sklearn_private import ScorerParts
@@ -135,11 +136,12 @@ def _sample(session: Run, max_samples: float) -> RowSet:
 def _shuffle(session: Run, rows: RowSet, n_kept: int) -> None:
     """Plan shuffled batches, whatever the loader's own order and batch size."""
     data = session.data
-    data.loader = loader = data.loader._over(data.loader.data)
-    budget = loader._budget(data.whole)
+    loader = data.loader
+    budget = budget_of(loader, data.whole)
     size = auto_batch_size(budget.memory, budget.layout)
     size = min(size, max(_LEAST_BATCH_ROWS, budget.memory // _HELD_BYTES // max(1, n_kept)))
-    loader.shuffle, loader.random_state, loader._batch_size = True, session.seed, max(2, size)
+    data.loader = loader = with_batch_size(loader, max(2, size))
+    loader.shuffle, loader.random_state = True, session.seed
     session.plan = plan_for(data, [rows])
     if problem := session.plan.slow_shuffle():
         session.warn(problem)

@@ -11,7 +11,7 @@ from typing import IO, Any
 from oocml.engine import snapshots
 from oocml.evaluation.search.schedules import Bracket
 from oocml.evaluation.trial import Outcome
-from oocml.loading.loader import DataLoader
+from oocml.loading.loader import DataLoader, given_batch_size
 
 _INTERNAL = ("splitting", "engine", "scoring", "learners", "evaluation")
 # Users' estimators and callbacks hold objects from these.
@@ -100,5 +100,5 @@ def rungs_as_text(bracket: Bracket) -> str:
 
 def allow_smaller_batches(fingerprint: dict[str, Any], loader: DataLoader) -> None:
     """An automatic batch of texts now goes by the longest of them, and is no change of the run."""
-    if loader._batch_size == "auto":
+    if given_batch_size(loader) == "auto":
         fingerprint["batch_size"] = min(fingerprint["batch_size"], loader.batch_size or 1)

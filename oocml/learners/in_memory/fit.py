@@ -15,7 +15,6 @@ from sklearn.pipeline import Pipeline
 
 from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes, Puller
-from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import Fit, FitContext, params_of
 from oocml.learners.estimators import is_sampler, replacing, writes_to_input
 from oocml.learners.in_memory.remedies import too_large
@@ -23,6 +22,7 @@ from oocml.learners.in_memory.tables import load_table
 from oocml.learners.sizes import Size
 from oocml.scoring.scorers import takes
 from oocml.sources.batches import Batch, duplicate
+from oocml.sources.staging.scratch import Scratch
 from oocml.splitting.folds import is_number
 from oocml.splitting.rowsets import Fold
 

@@ -16,7 +16,6 @@ from sklearn.utils.class_weight import compute_class_weight, compute_sample_weig
 from sklearn.utils.parallel import Parallel, delayed
 
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import FitContext, params_of
 from oocml.learners.estimators import replacing
 from oocml.learners.in_memory.fit import InMemory
@@ -26,6 +25,7 @@ from oocml.sizes import format_bytes
 from oocml.sklearn_private import encode_categories, grow_on_categories, record_forest_draws
 from oocml.sklearn_private.versions import FORESTS_DRAW_BY_WEIGHT
 from oocml.sources.batches import Batch, Rows, concat, is_sparse, n_rows, take, to_numpy
+from oocml.sources.staging.scratch import Scratch
 from oocml.splitting.rowsets import from_indices
 
 

@@ -11,7 +11,6 @@ from sklearn.frozen import FrozenEstimator
 
 from oocml.arguments import check_count, draw_seed
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import Scratch
 from oocml.learners.base import FitContext
 from oocml.learners.estimators import with_nested
 from oocml.learners.in_memory.fit import InMemory
@@ -21,6 +20,7 @@ from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import check_parameters
 from oocml.sources.batches import nbytes
+from oocml.sources.staging.scratch import Scratch
 from oocml.splitting.subsets import random_subsets, stratified_subset
 
 _MEASURED_ROWS = 256

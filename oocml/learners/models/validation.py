@@ -13,6 +13,7 @@ from oocml.learners.base import FitContext
 from oocml.learners.models.callbacks import ValidationData, callbacks_of, validation_asked
 from oocml.learners.models.metrics import own_metric
 from oocml.learners.steps.transform import as_fitted
+from oocml.loading.loader import with_data
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import OwnScore
 from oocml.scoring.scoring import Scorers, Scoring
@@ -35,8 +36,7 @@ class Validation:
         for asked, scoring in [(own_fraction, OwnScore())] if own_fraction else wanted:
             data = context.fold.run.data
             if isinstance(asked, ValidationData):
-                loader = data.loader._over(asked.view)
-                loader._sized_by = asked.view._source
+                loader = with_data(data.loader, asked.view, resize=True)
                 data = self.given = Dataset(loader, {})
                 self.held_out: RowSet = Span(data.n)
                 self.before = context.before.prediction

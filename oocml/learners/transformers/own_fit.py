@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from oocml.engine.learner import Learner
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import Scratch, in_scratch
+from oocml.engine.scratch_arrays import in_scratch
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.in_memory.fit import InMemory
 from oocml.learners.in_memory.remedies import TooLargeForMemory
@@ -24,6 +24,7 @@ from oocml.learners.transformers.sampled import (
 )
 from oocml.learners.transformers.stateless import Peek
 from oocml.sources.batches import Batch, Rows, duplicate, is_sparse, take
+from oocml.sources.staging.scratch import Scratch
 
 
 class InMemoryTransformer(InMemory):

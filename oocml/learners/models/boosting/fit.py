@@ -13,7 +13,6 @@ from sklearn.base import is_classifier
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes, Puller
-from oocml.engine.scratch_arrays import Scratch
 from oocml.engine.spill import Spill, check_spill
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.estimators import ByValue
@@ -21,6 +20,7 @@ from oocml.learners.models.callbacks import CallbackList
 from oocml.learners.models.validation import Validation, score_of
 from oocml.learners.sizes import Size
 from oocml.scoring.scoring import Scoring
+from oocml.sources.staging.scratch import Scratch
 
 # Takes a copy of the model as trained so far, and says whether to stop.
 AfterRound = Callable[[Any], bool]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Request
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import Scratch, empty_columns
+from oocml.engine.scratch_arrays import empty_columns
 from oocml.learners.base import params_of
 from oocml.learners.in_memory.tables import load_targets, places_of, with_all_categories
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
@@ -22,6 +22,7 @@ from oocml.learners.models.boosting.pages import pages
 from oocml.learners.sizes import Size
 from oocml.sklearn_private.histogram import BIN_SAMPLE_ROWS, BinnedFit
 from oocml.sources.batches import Batch, Rows
+from oocml.sources.staging.scratch import Scratch
 from oocml.splitting.rowsets import from_indices
 
 _BIN_OPTIONS = (

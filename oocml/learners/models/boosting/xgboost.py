@@ -14,7 +14,6 @@ from pandas.api.types import is_numeric_dtype
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.pulling import Passes
-from oocml.engine.spill import scratch_folder
 from oocml.extras import require
 from oocml.learners.base import FitContext, params_of
 from oocml.learners.estimators import has_own_fit
@@ -22,7 +21,7 @@ from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_ro
 from oocml.learners.models.boosting.pages import MappedPage, pages
 from oocml.learners.sizes import Size
 from oocml.sources.batches import is_frame
-from oocml.sources.staging.scratch import temporary_folder
+from oocml.sources.staging.scratch import scratch_folder, temporary_folder
 
 _INPUTS = {"sample_weight": "weight", "base_margin": "base_margin"}
 _BIN_OPTIONS = ("max_bin", "missing", "enable_categorical", "feature_types", "feature_weights")
