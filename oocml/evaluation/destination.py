@@ -18,18 +18,18 @@ import pyarrow.parquet as pq
 from oocml.arguments import check_choice
 from oocml.atomic import check_writable, written_atomically
 from oocml.engine.dataset import Dataset
-from oocml.engine.spill import check_scratch, scratch_folder
 from oocml.evaluation.kept import Keep, as_names
 from oocml.loading.loader import DataLoader
 from oocml.scoring.predictions import NAME, Predictions
 from oocml.sources.base import Source, scan
 from oocml.sources.batches import Batch, is_pandas
+from oocml.sources.containers import as_source
 from oocml.sources.inputs import FileId, check_not_read, files_behind
 from oocml.sources.libraries import has_known_order, is_query
 from oocml.sources.record import Record
 from oocml.sources.spec import abridge
-from oocml.sources.staging.scratch import temporary_folder
-from oocml.sources.tables.writers import WRITERS, write_hdf5, write_npy, write_parquet
+from oocml.sources.staging.scratch import check_room, scratch_folder, temporary_folder
+from oocml.sources.tables.writers import WRITERS
 
 Out: TypeAlias = str | os.PathLike[str] | None
 
@@ -39,7 +39,7 @@ _FORMULA = re.compile(r"(?![+-][0-9.,]*([eE][+-]?[0-9]+)?%?\Z)[=+\-@\t\r]")
 
 
 class Destination:
-    """It refuses what it can before X is read, and the rest before the first pass."""
+    """Where predictions go. It checks what it can before X is read, and the rest before a pass."""
 
     def __init__(self, X: Any, out: Out, keep: Keep, escape_formulas: bool | None) -> None:
         check_choice("escape_formulas", escape_formulas, (None, True, False))
@@ -57,7 +57,9 @@ class Destination:
             check_writable(self.path, "out")
             _check_holds_predictions(self.path)
         is_unordered = is_query(X) and not has_known_order(X)
-        if not keeps_any and (is_unordered or (isinstance(X, DataLoader) and X._source.is_query)):
+        if not keeps_any and (
+            is_unordered or (isinstance(X, DataLoader) and as_source(X).is_query)
+        ):
             raise ValueError(
                 "The rows of a lazy frame, a DuckDB relation or a Dask frame may come in any "
                 "order, so predictions alone cannot be matched with them; got a "
@@ -91,8 +93,8 @@ class Destination:
             return pd.concat(tables, ignore_index=True)
         read = files_behind([data.whole, *data.given.values()])
         check_not_read(self.path, read | trained_on, "out")
-        check_scratch(data.loader.scratch, data.n, "the predictions")
-        with temporary_folder(scratch_folder(data.loader.scratch)) as folder:
+        check_room(scratch := scratch_folder(data.loader.scratch), data.n, "the predictions")
+        with temporary_folder(scratch) as folder:
             self._check_kept(kept, folder / "kept")
             predict(predictions := Predictions(data.n, folder))
             with written_atomically(self.path) as temporary:
@@ -100,7 +102,7 @@ class Destination:
         return self.path
 
     def _check_kept(self, kept: Mapping[str, Source], trial: Path) -> None:
-        """So that a long run does not end in a column that its file cannot hold."""
+        """Write the kept columns once now, so that a long run does not fail on one at its end."""
         if not kept:
             return
         source = Record(dict(kept))
@@ -123,13 +125,10 @@ class Destination:
             source = joined.fields[NAME]
         batches = (batch for _, batch in scan(source))
         notes = {} if labels is None else {"classes": json.dumps(labels, default=str)}
-        if self.suffix == ".npy":
-            write_npy(path, source, batches)
-        elif self.suffix == ".csv":
-            self._write_csv(path, (_as_table(batch, labels) for batch in batches))
+        if self.suffix in WRITERS:
+            WRITERS[self.suffix](path, source, batches, notes)
         else:
-            write = write_parquet if self.suffix == ".parquet" else write_hdf5
-            write(path, source, batches, notes)
+            self._write_csv(path, (_as_table(batch, labels) for batch in batches))
 
     def _write_csv(self, path: Path, tables: Iterable[pd.DataFrame]) -> None:
         with path.open("w", encoding="utf-8-sig", newline="") as file:  # as Excel reads it
@@ -145,11 +144,11 @@ def _joined(
     kept: Mapping[str, Source], predictions: Predictions, *, fixed_width: bool = False
 ) -> Record:
     view = predictions.view(fixed_width=fixed_width)
-    return Record({**kept, **{name: view[name]._source for name in predictions.columns}})
+    return Record({**kept, **{name: as_source(view[name]) for name in predictions.columns}})
 
 
 def _as_table(batch: Batch, labels: list[Any] | None) -> pd.DataFrame:
-    """With a column for each class or output."""
+    """The batch as a DataFrame, with a column of predictions for each class or output."""
     columns = {}
     for name, values in batch.items():
         if not name.startswith(NAME) or values.ndim == 1:
@@ -216,7 +215,7 @@ def _is_prediction(name: str) -> bool:
 
 
 def _names_in(path: Path) -> list[str]:
-    """Its columns or datasets, with last what tells its purpose. A plain array has none."""
+    """The file's columns or datasets, ordered so that the last tells if it holds predictions."""
     match path.suffix.lower():
         case ".npy":
             return list(np.load(path, mmap_mode="r").dtype.names or ())

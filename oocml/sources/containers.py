@@ -33,10 +33,12 @@ def open_if_foreign(data: Any, scratch: Path | None = None) -> Any:
 
 
 def as_source(data: Any) -> Source:
-    data = open_if_foreign(data)
+    """The source of any data. It is also the way to the source behind a view or a loader."""
     inner = data if isinstance(data, Source) else getattr(data, "_source", None)
-    if isinstance(inner, Source):  # a view or a loader
+    if isinstance(inner, Source):
         return inner
+    if isinstance(opened := open_if_foreign(data), Source):
+        return opened
     if isinstance(data, str | bytes | os.PathLike):
         raise TypeError(f"Data is a container of rows; got {data!r}. For a file, use oocml.open.")
     if is_sparse(data):  # first, since a DOK matrix is a dict as well
@@ -52,9 +54,10 @@ def as_source(data: Any) -> Source:
         return from_memmap(data)
     if isinstance(data, np.ndarray) or is_pandas(data) or is_tensor(data):
         return InMemory(data)
-    if _has_pandas_dtype(data):  # such as the `values` of text or categories
+    # The `values` of text or of categories, for example, have a dtype that NumPy lacks.
+    if is_from(data, "pandas", "ExtensionArray", "Index") and not isinstance(data.dtype, np.dtype):
         return InMemory(sys.modules["pandas"].Series(data, copy=False))
-    if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
+    if is_from(data, "h5py", "Dataset"):
         from oocml.sources.arrays.hdf5.datasets import from_dataset
 
         return from_dataset(data)
@@ -67,15 +70,6 @@ def as_source(data: Any) -> Source:
     if is_from(data, "zarr", "Array"):
         return unpacked(ArrayLike(data), data.attrs, data.metadata.fill_value)
     return _foreign(data)
-
-
-def _has_pandas_dtype(data: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return (
-        pandas is not None
-        and isinstance(data, pandas.api.extensions.ExtensionArray | pandas.Index)
-        and not isinstance(data.dtype, np.dtype)
-    )
 
 
 def _foreign(data: Any) -> Source:

@@ -22,12 +22,11 @@ from oocml.sources.batches import (
     is_pandas,
     is_record,
     is_sparse,
-    keys,
     leaves,
     map_leaves,
     n_rows,
-    rebuild,
     take,
+    with_field,
 )
 from oocml.sources.record import Record
 from oocml.sources.row_size import bytes_per_row
@@ -73,20 +72,20 @@ class Mapped(Derived):
         if self.on is None:
             return result
         if is_record(batch):
-            return rebuild(batch, [result if key == self.on else batch[key] for key in keys(batch)])
+            return with_field(batch, self.on, result)
         batch = batch.copy(deep=False)
         batch[self.on] = result.array if is_pandas(result) else result  # by position
         return batch
 
     @cached_property
     def _probe(self) -> RowProbe | None:
-        """None for oocml's own functions. A fitted step among them has a probe of its own."""
+        """oocml's own functions get no probe here. A fitted step among them brings its own."""
         fn = self.fn.func if isinstance(self.fn, partial) else self.fn
         is_ours = str(getattr(fn, "__module__", "")).startswith("oocml.")
         return None if is_ours else RowProbe(self.name)
 
-    def _checked(self, batch: Batch) -> Batch:
-        result = self._call(batch)
+    def _checked(self, batch: Batch, *arguments: Any) -> Batch:
+        result = self._call(batch, *arguments)
         check_batch(self.spec, result, f"Make {self.name} return one type for all rows.")
         return result
 
@@ -151,9 +150,7 @@ class RandomlyMapped(Mapped):
         batch, epoch = self.base.read(rows), EPOCH.get()
 
         def build(places: Rows) -> Batch:
-            result = self._call(take(batch, places), rows[places], epoch)
-            check_batch(self.spec, result, f"Make {self.name} return one type for all rows.")
-            return result
+            return self._checked(take(batch, places), rows[places], epoch)
 
         return Deferred(len(rows), build) if is_deferred(batch) else build(np.arange(len(rows)))
 
@@ -167,6 +164,11 @@ class RandomlyMapped(Mapped):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, random_state={self.seed})"
+
+
+def role_key(source: Source, role: str) -> Hashable | None:
+    """The key of the field that plays a role; None if there is none, or if batches are X alone."""
+    return find_key(structure, role) if is_record(structure := source.structure) else None
 
 
 def pick(source: Source, key: Hashable) -> Source:
@@ -193,8 +195,7 @@ class SelectedField(Derived):
         return spec[self.key] if is_record(spec) else spec_of(load(self, np.arange(0)))
 
     def with_columns(self, names: Sequence[Hashable]) -> Source:
-        structure = self.whole.structure
-        if is_record(structure) and self.key == find_key(structure, "X"):
+        if self.key == role_key(self.whole, "X"):
             return SelectedField(self.whole.with_columns(names), self.key)
         return self
 

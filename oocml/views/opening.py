@@ -19,13 +19,13 @@ from oocml.sources.filesystem.formats import format_of
 from oocml.sources.filesystem.listing import Found
 from oocml.sources.record import ROLES, Record, with_roles
 from oocml.sources.spec import abridge, departure
-from oocml.sources.staging.scratch import check_folder
+from oocml.sources.staging.scratch import check_scratch
 from oocml.views.arrays import open_array, open_catalog
 from oocml.views.concatenation import Concatenated
 from oocml.views.view import ObsView
 
 if TYPE_CHECKING:  # it imports pyarrow
-    from oocml.sources.tables.reader import TableReader
+    from oocml.sources.tables.parser import TableParser
 
 _TABLES = ("Parquet", "Arrow", "CSV", "JSON Lines")
 _TEXT_OPTIONS = ("encoding", "decimal", "dayfirst", "na_values", "dtype")
@@ -100,14 +100,14 @@ def open(  # noqa: A001
                 f"{kind}. Name what you want with X=, and leave drop out."
             )
         roles["drop"] = drop  # like a role, it takes its columns from X
-    folder = None if scratch is None else check_folder("scratch", scratch)
+    folder = check_scratch(scratch)
     kept = None if cache is None else _cache_folder(cache)
     if kind in _TABLES:
         from oocml.sources.tables.table import open_table
 
-        reader = _table_reader(kind, _files(found), roles, format_options)
-        reader.cache = kept
-        fields = open_table(reader, roles, listing.partitions(found))
+        parser = _table_parser(kind, _files(found), roles, format_options)
+        parser.cache = kept
+        fields = open_table(parser, roles, listing.partitions(found))
     elif kind == "WebDataset":
         from oocml.sources.tables.webdataset import open_shards
 
@@ -115,9 +115,8 @@ def open(  # noqa: A001
     else:
         fields = _open_arrays(kind, found, roles, format_options)
     source = with_roles(fields) if "X" in fields else Record(fields)
-    for node in source.walk():
-        if node.store is not None:
-            node.store.scratch, node.store.cache = folder, kept
+    for store in source.stores():
+        store.scratch, store.cache = folder, kept
     return ObsView(source)
 
 
@@ -126,7 +125,7 @@ def _files(found: Sequence[Found]) -> list[DataFile]:
 
 
 def _format(found: Sequence[Found]) -> str:
-    """Files with one suffix are taken to have one format, which their reader then checks."""
+    """Files with one suffix are taken to have one format, which their parser then checks."""
     by_suffix = {Path(file.name).suffix: file for file in reversed(_files(found))}
     kinds = {format_of(file): file.name for file in by_suffix.values()}
     if len(_files(found)) < len(found):
@@ -156,9 +155,9 @@ def _cache_folder(cache: Any) -> Path:
     return folder
 
 
-def _table_reader(
+def _table_parser(
     kind: str, files: Sequence[DataFile], roles: Mapping[str, Any], options: Mapping[str, Any]
-) -> TableReader:
+) -> TableParser:
     from oocml.sources.tables import ipc, parquet
     from oocml.sources.tables.text import csv, jsonl
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import struct
-import tempfile
 import zipfile
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -21,8 +20,9 @@ from oocml.sources.filesystem.compression import ARCHIVE_ERRORS
 from oocml.sources.filesystem.files import DataFile
 from oocml.sources.filesystem.spans import Fill
 from oocml.sources.staging.copies import OwnCopy
+from oocml.sources.staging.scratch import unnamed_file
 
-_SPARSE_PARTS = ("data", "indices", "indptr", "format", "shape", "_is_array")
+_SPARSE_MEMBERS = ("data", "indices", "indptr", "format", "shape", "_is_array")
 
 
 @contextmanager
@@ -44,7 +44,7 @@ class Npz(Catalog):
         return "X" if {"data", "format", "shape"} <= self.members.keys() else None
 
     def names(self) -> list[str]:
-        others = [name for name in self.members if not (self.usual_X and name in _SPARSE_PARTS)]
+        others = [name for name in self.members if not (self.usual_X and name in _SPARSE_MEMBERS)]
         return ["X", *others] if self.usual_X else others
 
     def get(self, name: str) -> Source | None:
@@ -88,10 +88,6 @@ class CompressedArray(Sliced):
         self.inner, self.is_fortran = header.array(file, label), header.is_fortran
 
     @property
-    def identity(self) -> Hashable:
-        return self.file.identity, self.member
-
-    @property
     def reading(self) -> dict[str, Any]:
         return {"member": self.member}
 
@@ -110,7 +106,7 @@ class CompressedArray(Sliced):
         with ExitStack() as stack:
             stream = stack.enter_context(self._stream())
             if self.is_fortran:  # each row would take a pass through the whole
-                spool = stack.enter_context(tempfile.TemporaryFile(dir=copy.path))
+                spool = stack.enter_context(unnamed_file(copy.path))
                 while spool.write(stream.read(UNIT_BYTES)):
                     yield
                 stream = spool
