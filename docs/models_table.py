@@ -29,7 +29,7 @@ def models_of(way: str) -> list[str]:
     for kind, found in BY_CLASS.items():
         fit = found[-1] if isinstance(found, tuple) else found
         is_model = isinstance(kind, str) or hasattr(kind, "predict")
-        if fit.method == way and is_model:
+        if fit.way == way and is_model:
             name = kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__
             names += [NAMES.get(name, name), *["Lasso"] * (name == "ElasticNet")]
     return sorted(names)

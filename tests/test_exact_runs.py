@@ -242,4 +242,4 @@ def test_explain_says_exact():
     ],
 )
 def test_an_option_that_is_not_covered_takes_another_way(model):
-    assert choose(model, last=True).method == "in memory"
+    assert choose(model, last=True).way == "in memory"

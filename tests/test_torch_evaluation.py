@@ -26,7 +26,6 @@ import oocml
 from oocml import DataLoader, cross_validate_ooc
 from oocml.engine.learner import Together
 from oocml.evaluation.run import Run
-from oocml.splitting.rowsets import Span
 from oocml.torch import TorchClassifier, TorchRegressor, inputs
 from tests.doubles import Recording, blobs, write_hdf5
 from tests.networks import assert_same_weights, hand_loop, jitter, mlp, one_thread  # noqa: F401
@@ -51,10 +50,10 @@ def net(module=mlp, **options):
 def together(models, share=None, X=X):
     """Candidates on one fold, as a search has them, and the function that trains them."""
     run = Run(DataLoader((X, y), 64), None, None, None, {"epochs": 2, "n_jobs": 4})
-    (context,) = run.contexts([Span(len(y))], models[0])
-    fits = [replace(context, share=share).start(model) for model in models]
-    run.execute(Together(fits))
-    return fits, run.execute
+    plan = run.plan([run.review(models[0])])
+    fits = [replace(plan.contexts[0], share=share).start(model) for model in models]
+    run.execute(Together(fits), plan.reads)
+    return fits, lambda fit: run.execute(fit, plan.reads)
 
 
 def test_each_fold_equals_a_hand_written_loop(tmp_path):

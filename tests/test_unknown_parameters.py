@@ -174,7 +174,7 @@ def test_a_fit_that_still_agrees_is_kept_on_an_untested_version(model, request):
     tested = registry.choose(model, is_model)
     request.getfixturevalue("untested")
     assert registry.choose(model, is_model) is tested
-    assert "memory" not in tested.method
+    assert "memory" not in tested.way
 
 
 @pytest.mark.parametrize("kind", [Ridge, PoissonRegressor])

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from oocml.evaluation.reporting.comparison import Comparison
 from oocml.evaluation.run import Run, RunOptions
-from oocml.evaluation.validating import Asked, validate
+from oocml.evaluation.validating import OutputOptions, validate
 from oocml.learners.registry import check_estimator
 
 
@@ -62,8 +62,10 @@ def compare_ooc(
             f"Models that are compared must all be classifiers or none, but only {kinds} are. "
             "Compare them apart."
         )
-    asked = Asked(scoring, error_score, return_train_score, return_estimator, return_indices)
+    output = OutputOptions(
+        scoring, error_score, return_train_score, return_estimator, return_indices
+    )
     results = validate(
-        Run(X, y, groups, params, run, time=time), list(models.values()), cv, purge, by, asked
+        Run(X, y, groups, params, run, time=time), list(models.values()), cv, purge, by, output
     )
     return Comparison(zip(models, results, strict=True))

@@ -10,11 +10,8 @@ from numpy.typing import NDArray
 
 from oocml.evaluation.reporting.results import CrossValidation
 from oocml.evaluation.run import Run, RunOptions
-from oocml.evaluation.trial import (
-    check_metric_names,
-    check_one_metric,
-)
-from oocml.evaluation.validating import Asked, validate
+from oocml.evaluation.trial import check_metric_names, check_one_metric
+from oocml.evaluation.validating import OutputOptions, validate
 
 
 def cross_validate_ooc(
@@ -84,7 +81,9 @@ def cross_validate_ooc(
     callbacks
         A list of objects from `oocml.callbacks`, or like them. Each fold gets copies.
     accelerate
-        "auto", True or False: whether a compiled path may stand in for `partial_fit`.
+        Whether compiled code may stand in for `partial_fit` and a scaler: "auto" on large data,
+        True on any data, and False never. True also makes the folds share their sums on small
+        data, as they always do on large data. Either may change rounding.
     progress
         "auto" shows a bar after two seconds, in a terminal or notebook. True and False insist.
     checkpoint
@@ -95,8 +94,12 @@ def cross_validate_ooc(
     A dict with scikit-learn's keys, `summary()`, `plot()` and a notebook display. Its attributes
     are `steps` (how each was fitted), `epochs`, `passes`, `accelerated` and the `callbacks`.
     """
-    asked = Asked(scoring, error_score, return_train_score, return_estimator, return_indices)
-    return validate(Run(X, y, groups, params, run, time=time), [estimator], cv, purge, by, asked)[0]
+    output = OutputOptions(
+        scoring, error_score, return_train_score, return_estimator, return_indices
+    )
+    return validate(Run(X, y, groups, params, run, time=time), [estimator], cv, purge, by, output)[
+        0
+    ]
 
 
 def cross_val_score_ooc(

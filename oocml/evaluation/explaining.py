@@ -7,23 +7,24 @@ from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
 import pandas as pd
+from sklearn.base import is_regressor
 
+from oocml.engine.learner import Stage
 from oocml.evaluation.reporting.display import page
 from oocml.evaluation.reporting.steps import held_per_row
-from oocml.evaluation.run import Run, RunOptions
+from oocml.evaluation.run import Run, RunOptions, RunPlan
 from oocml.evaluation.trial import check_error_score
-from oocml.learners.compiled.choice import is_large
-from oocml.learners.models.epochs import Training, expected_rule, most_epochs
-from oocml.learners.outline import Outline, outline
-from oocml.learners.sizes import Size
-from oocml.learners.transformers.own_fit import OwnFit
-from oocml.learners.transformers.sampled import sampling_warning
+from oocml.evaluation.validating import review_and_split
+from oocml.learners.plan import FitPlan, Way
+from oocml.learners.registry import accelerates
 from oocml.loading.budget import format_bytes
-from oocml.scoring.scorers import SummedScore, resolve
+from oocml.scoring.choosing import choose_tally
+from oocml.scoring.scorers import SummedScore, make_replay, resolve
 from oocml.scoring.scoring import Scorers
 from oocml.sklearn_private import ScorerParts
 from oocml.warning_filters import caught_warnings
 
+_COLUMNS = ["step", "estimator", "fit", "passes", "bytes_per_row"]
 _FOLD_BYTES = 4  # for each row: its label and its fold
 _RANKED_BYTES = 100  # for each test row, in a metric that needs all of them
 
@@ -40,18 +41,23 @@ class Explanation:
     bytes_read: int  # as they are in memory; a compressed file is smaller
     peak_memory: int  # beside Python, its libraries and the models
     warnings: list[str]
-    stops_by_rule: bool = False  # so the passes and the bytes are estimates
+    stops_by_rule: bool = False  # the model may take fewer than `epochs`
+    passes_depend_on: tuple[
+        str, ...
+    ] = ()  # if on anything, `passes` and `bytes_read` are estimates
 
     def _facts(self) -> list[str]:
-        has_epochs = self.steps["fit"].eq("epochs").any()
+        has_epochs = bool(self.steps["fit"].eq(Way.EPOCHS).any())
         path = f"Training takes the {'compiled' if self.accelerated else 'ordinary'} path."
-        epochs, about, limit = f", epochs={self.epochs}" if has_epochs else "", "", "at most"
-        if self.stops_by_rule:
-            epochs, about, limit = f", at most {self.epochs} epochs", "about ", "about"
-            path += " The model's own rule ends it, so the passes are only an estimate."
+        epochs = (
+            f", at most {self.epochs} epochs" if self.stops_by_rule else f", epochs={self.epochs}"
+        )
+        causes = ", and on ".join(self.passes_depend_on)
+        about, limit = ("about ", "about") if causes else ("", "at most")
         return [
-            f"{self.n_folds} folds{epochs}: {about}{self.passes} passes over the features, "
-            f"scoring included, which read {limit} {format_bytes(self.bytes_read)}.",
+            f"{self.n_folds} folds{epochs * has_epochs}: {about}{self.passes} passes over the "
+            f"features, scoring included, which read {limit} {format_bytes(self.bytes_read)}.",
+            *([f"The passes are an estimate, since they depend on {causes}."] if causes else []),
             *([path] if has_epochs else []),
             f"Expected peak memory: {format_bytes(self.peak_memory)}, beside Python and models.",
             *held_per_row(self.steps),
@@ -98,87 +104,77 @@ def explain(
     Expected peak memory: ...
 
     The result has these as `steps` (a DataFrame), `passes`, `bytes_read`, `peak_memory`,
-    `accelerated` and `warnings`. Medians may take a pass less or more, a `ColumnTransformer` with
-    sparse output one more to measure its density, and halving two more for each further round.
-    Least squares often saves the passes of its scaler and its scoring, and an "optimum" fit takes
-    as many as it needs to converge. So does a model that `epochs="auto"` leaves to its own rule.
+    `accelerated` and `warnings`. Where the data decides the passes, as with a solver or a stopping
+    rule, `passes_depend_on` says how, and `passes` is their usual number. A step whose way depends
+    on a size that a few rows do not show has both ways, as in "exact or optimum". On small data,
+    a scaler takes one more pass than is stated if a column is missing throughout a batch.
     """
     with caught_warnings() as caught:
-        session = Run(X, y, groups, params, run, time=time)
-        tolerant = check_error_score(error_score)
-        session.review(estimator, scorers := Scorers.of(session.data, scoring))
-        folds = session.folds(cv, estimator, purge)
-        session.review.test_rows(estimator, scorers, [f.test for f in folds], tolerant=tolerant)
-        session.contexts([fold.train for fold in folds], estimator)
-    data = session.data
-    plan = outline(
-        estimator,
-        session.epochs,
-        session.params,
-        weighted="sample_weight" in data,
-        is_large=is_large(data, session.accelerate),
+        this_run = Run(X, y, groups, params, run, time=time)
+        scorers, tolerant = Scorers.of(this_run.data, scoring), check_error_score(error_score)
+        models, split = review_and_split(this_run, [estimator], scorers, cv, purge, tolerant)
+        plan = this_run.plan(models, split, scorers, measures_all=True)
+    return _describe(this_run, plan, scorers, return_train_score, list(map(str, caught)))
+
+
+def _describe(
+    run: Run, plan: RunPlan, scorers: Scorers, scores_train: bool, warnings: list[str]
+) -> Explanation:
+    (model,), folds, budget, n = plan.models, plan.folds, plan.reads.budget, run.data.n
+    steps = pd.DataFrame([_row(model, leaf) for leaf in model.leaves], columns=_COLUMNS)
+    forms = [resolve(scorer, model.estimator) for scorer in scorers.by_name.values()]
+    n_called = sum(not isinstance(form, ScorerParts | SummedScore) for form in forms)
+    trained = [leaf for leaf in model.leaves if leaf.way is Way.EPOCHS]
+
+    # All folds share a pass, unless a library or a scorer pulls it.
+    pulled = model.passes.count(Stage.PULL)
+    shared = len(model.passes) - pulled
+    shared += n_called < len(forms) and not _scores_from_sums(plan, forms, run)
+    scored = [side for fold in folds for side in (fold if scores_train else [fold.test])]
+    rows_read = shared * n + pulled * sum(fold.train.size for fold in folds)
+    rows_read += n_called * sum(side.size for side in scored)
+
+    causes = [each.depends_on for each in model.walk()]
+    causes += ["how often a scorer calls the model"] * bool(n_called)
+    wrapped = (getattr(each.estimator, "callbacks", None) for each in model.walk() if each.members)
+    causes += ["the callbacks"] * bool(run.settings.callbacks or any(wrapped))
+
+    held = budget.memory - budget.working_bytes + 3 * run.settings.n_threads * budget.batch_bytes
+    held_outside = max(each.bytes_per_row for each in model.walk()) * max(
+        f.train.size for f in folds
     )
-    leaves = [part for part in plan.walk() if not part.parts]
-    trained = [part for part in leaves if issubclass(part.fit, Training)]
-    limits = [most_epochs(part.estimator, part.epochs) for part in trained]
-    classes, budget = session.review.classes_of(estimator), session.plan.budget
-    n_classes = 0 if classes is None else len(classes)
-    steps = pd.DataFrame(
-        [_describe(part, session.sizes.get(part.path), n_classes, budget.memory) for part in leaves]
-    )
-    sampled = [
-        p
-        for p, way in zip(leaves, steps["fit"], strict=True)
-        if (p.fit, way) == (OwnFit, "sampled")
-    ]
-    pulls = [
-        p.fit.has_own_threads or way == "in memory"
-        for p, way in zip(leaves, steps["fit"], strict=True)
-    ]
-    own_passes = int(steps["passes"][pulls].sum())
-    outlined = sum(part.passes for part, pulled in zip(leaves, pulls, strict=True) if pulled)
-    held_outside = int(steps["bytes_per_row"].max()) * max(fold.train.size for fold in folds)
-    largest = max((fold[not return_train_score] for fold in folds), key=lambda rows: rows.size)
-    n_called, streams, whole = _needs_of(scorers, estimator, session)
-    scored = sum(fold.test.size + return_train_score * fold.train.size for fold in folds)
-    n, shared = session.data.n, max(0, plan.passes - outlined) + streams
-    rows = shared * n + own_passes * sum(fold.train.size for fold in folds) + n_called * scored
-    held = budget.memory - budget.working_bytes + 3 * session.n_threads * budget.batch_bytes
+    peak_memory = min(held, budget.memory) + held_outside + _FOLD_BYTES * n
+    if n_called or run.review.whole_fold_metrics(model.estimator, scorers):
+        peak_memory += _RANKED_BYTES * max(fold[not scores_train].size for fold in folds)
     return Explanation(
         steps if held_outside else steps.drop(columns="bytes_per_row"),
         len(folds),
-        int(max(limits, default=plan.final.epochs)),
-        session.accelerated,
-        shared + (own_passes + n_called * (1 + return_train_score)) * len(folds),
-        rows * budget.layout.row_bytes,
-        min(held, budget.memory)
-        + held_outside
-        + _FOLD_BYTES * n
-        + whole * _RANKED_BYTES * largest.size,
-        [
-            *map(str, caught),
-            *(sampling_warning(p.estimator) for p in sampled),
-        ],
-        any(expected_rule(part.estimator, part.epochs) for part in trained),
+        max((leaf.most_epochs for leaf in trained), default=int(run.epochs)),
+        accelerates(model.estimator, run.data, run.settings.accelerate),
+        shared + pulled * len(folds) + n_called * len(scored),
+        rows_read * budget.layout.row_bytes,
+        peak_memory,
+        list(dict.fromkeys([*warnings, *(w for each in model.leaves for w in each.warnings)])),
+        stops_by_rule=any(leaf.depends_on for leaf in trained),
+        passes_depend_on=tuple(dict.fromkeys(filter(None, causes))),
     )
 
 
-def _describe(part: Outline, size: Size | None, n_classes: int, memory: int) -> dict[str, Any]:
-    fit, estimator, name = part.fit, part.estimator, type(part.estimator).__name__
-    return {
-        "step": part.path or name.lower(),
-        "estimator": name,
-        "fit": fit.method_at(size, memory),
-        "passes": fit.passes_at(estimator, size, memory) if size else part.passes,
-        "bytes_per_row": fit.held_per_row(estimator, size, n_classes, memory) if size else 0,
-    }
+def _row(model: FitPlan, leaf: FitPlan) -> tuple[str, str, str, int, int]:
+    name, path = type(leaf.estimator).__name__, leaf.path
+    if any(each.way is Way.SEARCH and each.members[0] is leaf for each in model.walk()):
+        path += f"__{name.lower()}"  # as a search names a lone estimator in its results
+    way = f"{leaf.way} or {leaf.other_way}" if leaf.other_way else leaf.way.value
+    return path or name.lower(), name, way, len(leaf.passes), leaf.bytes_per_row
 
 
-def _needs_of(scorers: Scorers, estimator: Any, session: Run) -> tuple[int, bool, bool]:
-    """The scorers that read for themselves; whether others share a pass; whether any needs a
-    whole fold's predictions.
-    """
-    forms = [resolve(scorer, estimator) for scorer in scorers.by_name.values()]
-    n_called = sum(not isinstance(form, ScorerParts | SummedScore) for form in forms)
-    whole = n_called > 0 or bool(session.review.whole_fold_metrics(estimator, scorers))
-    return n_called, n_called < len(forms), whole
+def _scores_from_sums(plan: RunPlan, forms: list[Any], run: Run) -> bool:
+    """Whether least squares will usually find all scores from its cross-products, with no pass."""
+    (model,), fold = plan.models, plan.contexts[0].fold
+    is_exact_regressor = model.final.way is Way.EXACT and is_regressor(model.final.estimator)
+    is_only_reader = len(model.passes) == len(model.final.passes) > 0
+    if not (is_exact_regressor and is_only_reader and fold.partition):
+        return False
+    replays = [make_replay(f, model.estimator, None) for f in forms if isinstance(f, ScorerParts)]
+    tallies = {choose_tally(each, run.targets.n_outputs, fold.rows, None)[0] for each in replays}
+    return len(replays) == len(forms) and tallies == {"spread"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,42 +19,38 @@ from oocml.evaluation.reporting.steps import epochs_trained, steps_table
 from oocml.evaluation.resuming import execute
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.streaming import Streaming, inner_has
-from oocml.learners.base import Fit, FitContext, StepReport, join_path, takes_weights
+from oocml.learners.base import Fit, FitContext, PlanContext, StepReport, join_path, takes_weights
 from oocml.learners.composite.pipelines import Enclosing
 from oocml.learners.estimators import replacing
 from oocml.learners.models.subsampled import without_subsampled
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.steps.transform import Steps, step_by_step
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step, layers, takes
 from oocml.sources.containers import open_if_foreign
-from oocml.splitting.rowsets import Span
 from oocml.splitting.trained_windows import TrainedWindows
 
 
 class _Wrapped(Enclosing):
     """An `Incremental` inside another run."""
 
-    method = "wrapper"
+    way = Way.IN_SEQUENCE
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
-        super().__init__(estimator, context := self.within(estimator, context))
-        self.epochs = context.epochs or context.fold.epochs
+        super().__init__(estimator, context)
         self.schema = None if self.before.prediction else Schema.of(context.fold.run.data)
-        self.fit = context.start(estimator.estimator)
+        self.fit = self.context.start(estimator.estimator)
         self.waiting = [self.fit]
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan = cls.plan_around(estimator, estimator.estimator, context, context.last)
         if estimator.checkpoint is not None:
             raise ValueError(
                 f"An Incremental inside another run cannot have a checkpoint; got "
                 f"{estimator.checkpoint!r}. Give it to the outer call."
             )
-        yield from ()
-
-    @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        return [("estimator", estimator.estimator, last)]
+        return plan
 
     def proceed(self) -> Sequence[Learner]:
         self.estimator._take_results(self.fit, self.epochs, self.schema)
@@ -70,9 +66,6 @@ class _Wrapped(Enclosing):
 
     def fitted(self) -> Fitted:
         return replace(self.fit.fitted(), estimator=self.estimator)
-
-    def time_spent(self) -> float:
-        return self.fit.time_spent()
 
     def report(self, path: str = "") -> list[StepReport]:
         return self.fit.report(join_path(path, "estimator"))
@@ -166,18 +159,18 @@ class Incremental(Streaming):
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Fit a fresh copy. `params` are fit parameters, roles like `groups`, or `checkpoint`."""
         checkpoint = params.pop("checkpoint", self.checkpoint)
-        session = self._run(X, y, None, params, checkpoint=checkpoint)
-        session.review(self.estimator)
+        run = self._run(X, y, None, params, checkpoint=checkpoint)
+        model = run.review(self.estimator)
         if params.get("sample_weight") is not None and not takes_weights(last_step(self)):
             raise ValueError(
                 f"{last_step(self.estimator)!r:.60} takes no sample_weight. Leave it out."
             )
-        (context,) = session.contexts([Span(session.data.n)], self.estimator)
-        start = session.all_rows(context).start(self.estimator)
-        (fit,) = execute(session, [start], [], {"the function": "Incremental.fit"})
-        self._take_results(fit, session.epochs, Schema.of(session.data))
-        self._windows = TrainedWindows.of(session.given_source)
-        session.hand_back(self.estimator, [self.callbacks_])
+        plan = run.plan([model])
+        start = plan.on_all_rows().start(self.estimator)
+        (fit,), _ = execute(run, plan, [start], {"the function": "Incremental.fit"})
+        self._take_results(fit, run.epochs, Schema.of(run.data))
+        self._windows = TrainedWindows.of(run.given_source)
+        run.hand_back(self.estimator, [self.callbacks_])
         return self
 
     @available_if(_trains_by_epochs)
@@ -206,15 +199,15 @@ class Incremental(Streaming):
             )
         if is_classifier(fitted.model) and takes(fitted.model.partial_fit, "classes"):
             params.setdefault("classes", fitted.model.classes_)
-        session = self._run(X, y, None, params, epochs=epochs, checkpoint=None)
-        context = session.all_rows(session.contexts([Span(session.data.n)], fitted.model)[0])
+        run = self._run(X, y, None, params, epochs=epochs, checkpoint=None)
+        plan = run.plan([run.review(fitted.model)])
         done = getattr(self, "epochs_", 0)
-        context = replace(context, before=Steps().then(*fitted.steps), first_epoch=done)
-        session.execute(fit := context.fit(fitted.model))
+        context = replace(plan.on_all_rows(), before=Steps().then(*fitted.steps), first_epoch=done)
+        run.execute(fit := context.fit(fitted.model), plan.reads)
         self.estimator_ = _with_last_step(estimator, fit.estimator)
-        self.epochs_, self.callbacks_ = done + session.epochs, fit.callbacks
-        self._windows = TrainedWindows.of(session.given_source, self._windows)
-        session.hand_back(self.estimator, [self.callbacks_])
+        self.epochs_, self.callbacks_ = done + run.epochs, fit.callbacks
+        self._windows = TrainedWindows.of(run.given_source, self._windows)
+        run.hand_back(self.estimator, [self.callbacks_])
         return self
 
     def _take_results(self, fit: Fit, epochs: int, schema: Schema | None) -> None:

@@ -21,6 +21,7 @@ from oocml.evaluation.trial import (
     report_failures,
     score_array,
 )
+from oocml.evaluation.validating import review_and_split
 from oocml.learners.models.options import AutoEpochs
 from oocml.scoring.scoring import Scorers
 from oocml.splitting.subsets import random_subsets
@@ -65,24 +66,27 @@ def learning_curve_ooc(
         Add the fit and score times to the result.
     """
     check_one_metric(scoring, "learning_curve_ooc")
-    session = Run(X, y, groups, params, run, time=time)
-    scorers, tolerant = Scorers.of(session.data, scoring), check_error_score(error_score)
-    session.review(estimator, scorers)
-    folds = session.folds(cv, estimator, purge)
-    session.review.test_rows(estimator, scorers, [fold.test for fold in folds], tolerant=tolerant)
+    this_run = Run(X, y, groups, params, run, time=time)
+    scorers, tolerant = Scorers.of(this_run.data, scoring), check_error_score(error_score)
+    models, split = review_and_split(this_run, [estimator], scorers, cv, purge, tolerant)
+    folds, seed = split.folds, this_run.settings.seed
     sizes = _in_rows(train_sizes, folds[0].train.size)
-    subsets = [rows for fold in folds for rows in random_subsets(fold.train, sizes, session.seed)]
-    numbers = np.arange(len(folds)).repeat(len(sizes)).tolist()
+    subsets = [
+        (number, rows)
+        for number, fold in enumerate(folds)
+        for rows in random_subsets(fold.train, sizes, seed)
+    ]
+    plan = this_run.plan(models, split, scorers, training=subsets)
     options = TrialOptions(scorers, tolerant, score_train=True)
     trials = []
-    for number, context in zip(numbers, session.contexts(subsets, estimator, numbers), strict=True):
+    for (number, rows), context in zip(subsets, plan.contexts, strict=True):
         train, test = folds[number]
-        if isinstance(session.epochs, AutoEpochs):  # as for data that gives folds of this size
-            context.fold.epochs = AutoEpochs(session.data.n * context.fold.rows.size // train.size)
+        if isinstance(this_run.epochs, AutoEpochs):  # as for data that gives folds of this size
+            context.fold.epochs = AutoEpochs(this_run.data.n * rows.size // train.size)
         trials.append(Trial(estimator, context, test, options))
     settings = {"train_sizes": sizes, "scoring": scoring, "error_score": error_score}
-    trials = execute(session, trials, folds, settings)
-    session.hand_back(estimator, [trial.callbacks for trial in trials])
+    trials, _ = execute(this_run, plan, trials, settings)
+    this_run.hand_back(estimator, [trial.callbacks for trial in trials])
 
     outcomes = [trial.result for trial in trials]
     report_failures(outcomes, error_score)

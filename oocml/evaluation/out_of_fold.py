@@ -65,40 +65,36 @@ def cross_val_predict_ooc(
     """
     check_choice("method", method, RESPONSES)
     destination = Destination(X, out, keep, escape_formulas)
-    session = Run(X, y, groups, params, run, time=time)
-    session.review(estimator)
+    this_run = Run(X, y, groups, params, run, time=time)
+    model = this_run.review(estimator)
     if not responds(estimator, method):
         raise ValueError(
             f"This {type(last_step(estimator)).__name__} has no {method}. Choose another method, "
             "or a model that has it."
         )
-    folds = session.folds(cv, estimator, purge)
-    _check_tested_once(folds)
-    classes = session.review.classes_of(estimator)
+    split = this_run.split(cv, estimator, purge)
+    _check_tested_once(folds := split.folds)
+    classes = this_run.review.classes_of(estimator)
 
     def predict(into: Predictions) -> None:
-        contexts = session.contexts([fold.train for fold in folds], estimator)
-        fits = [context.start(estimator) for context in contexts]
-        fits = execute(session, fits, folds, {"the function": "cross_val_predict_ooc"})
-        session.hand_back(estimator, [fit.final.callbacks for fit in fits])
+        plan = this_run.plan([model], split)
+        fits = [context.start(estimator) for context in plan.contexts]
+        fits, _ = execute(this_run, plan, fits, {"the function": "cross_val_predict_ooc"})
+        this_run.hand_back(estimator, [fit.final.callbacks for fit in fits])
         models = [fit.fitted() for fit in fits]
         if classes is not None:
             by_output = isinstance(getattr(models[0].estimator, "classes_", None), list)
-            known = session.targets.per_output if by_output else classes
+            known = this_run.targets.per_output if by_output else classes
             into.labels = column_labels(method, known)
             models = [with_all_classes(each, known) for each in models]
-        session.execute(
-            Together(
-                Predicting(models[number], method, fold.test, into, number)
-                for number, fold in enumerate(folds)
-            )
-        )
+        predicting = (Predicting(models[n], method, f.test, into, n) for n, f in enumerate(folds))
+        this_run.execute(Together(predicting), plan.reads, folds)
 
     label = y if isinstance(y, str) else None
-    kept = kept_columns(session.given_source, keep, session.data.population.time, label)
+    kept = kept_columns(this_run.given_source, keep, this_run.data.population.time, label)
     if classes is not None and method == "predict":
-        destination.check_labels(session.targets.per_output)
-    return destination.deliver(predict, session.data, kept)
+        destination.check_labels(this_run.targets.per_output)
+    return destination.deliver(predict, this_run.data, kept)
 
 
 def _check_tested_once(folds: Sequence[Fold]) -> None:

@@ -11,11 +11,11 @@ import sklearn
 from oocml.engine.checkpoints import Checkpoint
 from oocml.engine.learner import Learner, Together
 from oocml.evaluation import fingerprints, user_code
-from oocml.evaluation.run import Run
+from oocml.evaluation.run import Run, RunPlan
 from oocml.evaluation.trial import Outcome, Trial
 from oocml.learners.compiled.choice import compiles, is_large
 from oocml.learners.models.options import AutoEpochs
-from oocml.learners.outline import accelerates
+from oocml.learners.registry import accelerates
 from oocml.splitting.rowsets import Fold
 
 _Learner = TypeVar("_Learner", bound=Learner)
@@ -41,82 +41,67 @@ class _Resumable(Together):
 
 
 def execute(
-    session: Run,
-    learners: Sequence[_Learner],
-    folds: Sequence[Fold],
-    settings: Mapping[str, Any],
-) -> list[_Learner]:
-    """Run the learners, or those that the run's checkpoint holds in their place, to their end.
+    run: Run, plan: RunPlan, learners: Sequence[_Learner], settings: Mapping[str, Any]
+) -> tuple[list[_Learner], int]:
+    """Run the learners, or those that the checkpoint holds. Returns them, and the passes made.
 
     `settings` are the caller's own arguments that the results depend on.
     """
     whole = _Resumable(learners)
-    if session.checkpoint is None:
-        session.execute(whole)
-        return list(learners)
-    estimators = [estimator for estimator, _ in session.review.models]
-
-    def fingerprint_of(version: int) -> dict[str, Any]:
-        own = {"the estimator": estimators, **settings}
-        return fingerprint_of_run(session, estimators, folds, own, version)
-
-    with Checkpoint(session.checkpoint) as checkpoint:
-        known = [*never_saved(session, folds), *estimators]
-        allow_either_epochs(checkpoint, session)
-        whole = checkpoint.resume(whole, fingerprint_of, known)
-        session.execute(whole, checkpoint=checkpoint)
+    if run.settings.checkpoint is None:
+        return list(learners), run.execute(whole, plan.reads, plan.folds)
+    # Stored checkpoints list the first model twice in their fingerprint.
+    estimators = [each.estimator for each in (*plan.models, plan.models[0])]
+    settings = {"the estimator": estimators, **settings}
+    fingerprint_of = partial(fingerprint_of_run, run, estimators, plan.folds, settings)
+    with Checkpoint(run.settings.checkpoint) as checkpoint:
+        allow_either_epochs(checkpoint, run)
+        whole = checkpoint.resume(whole, fingerprint_of, [*never_saved(plan), *estimators])
+        passes = run.execute(whole, plan.reads, plan.folds, checkpoint)
     resumed: list[Any] = whole.learners
-    return resumed
+    return resumed, passes
 
 
-def allow_either_epochs(checkpoint: Checkpoint, session: Run) -> None:
+def allow_either_epochs(checkpoint: Checkpoint, run: Run) -> None:
     """Earlier releases saved "auto" as the number that it stood for."""
     if checkpoint.saved is not None:
-        checkpoint.saved.setdefault(_IS_AUTO, isinstance(session.epochs, AutoEpochs))
+        checkpoint.saved.setdefault(_IS_AUTO, isinstance(run.epochs, AutoEpochs))
 
 
-def never_saved(session: Run, folds: Sequence[Fold]) -> list[Any]:
+def never_saved(plan: RunPlan) -> list[Any]:
     """What learners refer to and a resumed run makes anew: above all, the data."""
-    data = session.data
+    run = plan.contexts[0].fold.run
+    data, scorers = run.data, [plan.scorers] if plan.scorers else []
     sources = [node for root in (data.loader._source, *data.given.values()) for node in root.walk()]
-    scorers = [scorers for _, scorers in session.review.models[:1]]
-    sides = [side for fold in folds for side in fold]
-    return [
-        session.context,
-        data,
-        data.full,
-        data.loader,
-        session.targets,
-        *sources,
-        *filter(None, scorers),
-        *sides,
-    ]
+    sides = [side for fold in plan.folds for side in fold]
+    return [run, data, data.full, data.loader, run.targets, *sources, *scorers, *sides]
 
 
 def fingerprint_of_run(
-    session: Run,
+    run: Run,
     estimators: Sequence[Any],
     folds: Sequence[Fold],
     settings: Mapping[str, Any],
     version: int,
 ) -> dict[str, Any]:
-    digest, data = partial(fingerprints.digest, version=version), session.data
-    callbacks = [getattr(each, "_settings", each) for each in session.callbacks]
-    given = [settings, session.params, fingerprints.functions_in(data.full)]
+    digest, data = partial(fingerprints.digest, version=version), run.data
+    accelerate = run.settings.accelerate
+    callbacks = [getattr(each, "_settings", each) for each in run.settings.callbacks]
+    given = [settings, run.review.params, fingerprints.functions_in(data.full)]
     return {
         **(user_code.of_user_code(given, callbacks) if version >= user_code.FIRST_VERSION else {}),
         **fingerprints.of_data(data.full, version),
-        "the fit parameters": digest(session.params),
+        "the fit parameters": digest(run.review.params),
         "callbacks": digest(callbacks),
         "the folds": fingerprints.of_folds(folds, version),
-        "epochs": session.epochs,
-        _IS_AUTO: isinstance(session.epochs, AutoEpochs),
+        "epochs": run.epochs,
+        _IS_AUTO: isinstance(run.epochs, AutoEpochs),
         "the compiled path (accelerate)": [
-            is_large(data, session.accelerate),
-            compiles(data, session.accelerate),
-            sum(accelerates(each, data, session.accelerate) for each in estimators),
+            is_large(data, accelerate),
+            compiles(data, accelerate),
+            sum(accelerates(each, data, accelerate) for each in estimators),
         ],
-        "random_state": session.seed,
+        "random_state": run.settings.seed,
         "scikit-learn": ".".join(sklearn.__version__.split(".")[:2]),
         **{name: digest(value) for name, value in settings.items()},
     }

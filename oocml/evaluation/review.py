@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from sklearn.utils import get_tags
 
 from oocml.engine.spill import check_spill
 from oocml.evaluation.routing import check_requests
-from oocml.learners.base import Fit
-from oocml.learners.outline import Outline, outline
+from oocml.learners.base import PlanContext
+from oocml.learners.plan import FitPlan
+from oocml.learners.registry import choose
 from oocml.learners.targets import Targets
 from oocml.scoring.checks import check_scorer, without_classes
 from oocml.scoring.choosing import choose_tally
@@ -33,33 +35,41 @@ _SPILLED_BYTES = 9  # at the least, for a row's number and its label
 
 
 class WarnOnce:
+    """Gives each message once, at the line of the user's that called oocml."""
+
     def __init__(self) -> None:
         self.given: set[str] = set()
 
     def __call__(self, message: str, category: type[Warning] = UserWarning) -> None:
         if message not in self.given:
             self.given.add(message)
-            warnings.warn(message, category, stacklevel=5)
+            frame, level = inspect.currentframe(), 1
+            while frame and frame.f_globals.get("__name__", "").startswith("oocml."):
+                frame, level = frame.f_back, level + 1
+            warnings.warn(message, category, stacklevel=level)
 
 
 @dataclass(frozen=True)
 class Review:
+    """Checks models and scorers against the data. Calling it with a model gives its plan."""
+
     targets: Targets
     epochs: int
     params: Mapping[str, Any]
-    warn: Any
-    fits: set[type[Fit]] = field(default_factory=set)  # of all that it has accepted
-    models: list[tuple[Any, Scorers | None]] = field(default_factory=list)
-    plans: list[Outline] = field(default_factory=list)
+    warn: Callable[..., None]
 
-    def __call__(self, estimator: Any, scorers: Scorers | None = None) -> Outline:
+    @property
+    def context(self) -> PlanContext:
+        return PlanContext(choose, self.epochs, self.params, "sample_weight" in self.targets.data)
+
+    def __call__(self, estimator: Any, scorers: Scorers | None = None) -> FitPlan:
         data, model = self.targets.data, last_step(estimator)
         if "y" in data and is_record(structure := data.field("y").structure):
             raise TypeError(
                 f"y needs a value or an array for each row, but it has fields: {structure!r:.80}. "
                 "For several outputs, make them the columns of one array or DataFrame."
             )
-        plan = outline(estimator, self.epochs, self.params, weighted="sample_weight" in data)
+        plan = self.context.plan(estimator)
         if "y" not in data and hasattr(model, "fit") and get_tags(model).target_tags.required:
             raise ValueError(
                 f"{type(model).__name__} requires y to be passed, but the target y is None. Pass "
@@ -71,7 +81,7 @@ class Review:
                 f"{type(model).__name__} takes a matrix between all rows. Give it the kernel or "
                 'the metric itself in place of "precomputed".'
             )
-        steps = [part.estimator for part in plan.walk() if not part.parts]
+        steps = [each.estimator for each in plan.leaves]
         if (
             steps
             and isinstance(steps[0], DictVectorizer | FeatureHasher)
@@ -87,11 +97,8 @@ class Review:
         self._check_given_classes(classes)
         if scorers:
             self.scorers(estimator, scorers, classes)
-        self.models.append((estimator, scorers))
-        self.plans.append(plan)
-        for part in plan.walk():
-            self.fits.add(part.fit)
-            for message in part.warnings:
+        for each in plan.walk():
+            for message in each.warnings:
                 self.warn(message)
         return plan
 

@@ -1,14 +1,14 @@
-"""What every entry point does: from the user's arguments to one scan."""
+"""What every entry point does: it checks its arguments, plans one scan and carries it out."""
 
 from __future__ import annotations
 
 import difflib
 import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -26,20 +26,23 @@ from oocml.evaluation.review import Review, WarnOnce
 from oocml.evaluation.sizing import sizes_of
 from oocml.learners.base import FitContext, PerRow
 from oocml.learners.compiled.choice import check_accelerate
-from oocml.learners.fold import RunContext, TrainingFold, training_folds
+from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.models.callbacks import check_callbacks, hand_back
 from oocml.learners.models.options import AutoEpochs
-from oocml.learners.outline import Outline, accelerates
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.registry import check_estimator, choose
 from oocml.learners.targets import Targets
 from oocml.loading.loader import DataLoader
+from oocml.loading.plan import Plan
 from oocml.scoring.scorers import Wrapper, layers
+from oocml.scoring.scoring import Scorers
 from oocml.sources.indexes import with_index_as_column
 from oocml.sources.libraries import check_aligned
 from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
 from oocml.sources.threads import usable_cores
 from oocml.splitting.folds import draw_folds, goes_by_clock
+from oocml.splitting.parts import cut_into_parts
 from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, RowSet, Span
 from oocml.views.columns import split_named
@@ -63,12 +66,65 @@ _HINTS = {
 }
 
 
-def as_loader(X: Any, seed: int = 0) -> DataLoader:
-    return X if isinstance(X, DataLoader) else DataLoader(X, random_state=seed)
+@dataclass(frozen=True)
+class Settings:
+    """The `RunOptions` that need no data, checked and with their defaults."""
+
+    seed: int
+    n_jobs: int | None
+    n_threads: int
+    callbacks: tuple[Any, ...]
+    accelerate: bool | str
+    progress: Any
+    checkpoint: str | os.PathLike[str] | None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Settings:
+        for name in options.keys() - RunOptions.__annotations__.keys():
+            near = difflib.get_close_matches(name, RunOptions.__annotations__, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else _HINTS.get(name, "")
+            hint = hint or f"The options of a run are {', '.join(RunOptions.__annotations__)}."
+            raise TypeError(f"There is no argument {name!r}. {hint}")
+        folder, random_state = options.get("checkpoint"), options.get("random_state", 0)
+        if folder is not None and random_state is None:  # the first run has drawn a seed
+            with Checkpoint(folder) as checkpoint:
+                random_state = (checkpoint.saved or {}).get("random_state")
+        seed, n_jobs = draw_seed(random_state), options.get("n_jobs", -1)
+        accelerate, progress = options.get("accelerate", "auto"), options.get("progress", "auto")
+        check_choice("accelerate", accelerate, ("auto", True, False))
+        check_accelerate(accelerate)
+        check_choice("progress", progress, ("auto", True, False))
+        callbacks = check_callbacks(options.get("callbacks"))
+        return cls(seed, n_jobs, _threads(n_jobs), callbacks, accelerate, progress, folder)
+
+
+class Split(NamedTuple):
+    folds: Sequence[Fold] = ()  # none for a fit on all rows
+    forward: bool = False  # whether the folds follow the order of time
+    by_clock: bool | None = None  # whether they went by time rather than by groups
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """All that is settled before the first pass. `explain` prints it, and a scan carries it out."""
+
+    models: Sequence[FitPlan]
+    scorers: Scorers | None
+    folds: Sequence[Fold]
+    reads: Plan
+    contexts: Sequence[FitContext]  # one for each set of training rows
+
+    def on_all_rows(self) -> FitContext:
+        """The context of a final fit, outside the folds."""
+        first = self.contexts[0].fold
+        rows = Span(first.run.data.n)
+        fold = TrainingFold(first.run, rows, (0,), forward=first.forward, is_fold=False)
+        fold.partition = first.partition
+        return replace(self.contexts[0], fold=fold)
 
 
 class Run:
-    """Use in this order: `review`, `folds`, `contexts`, `execute`."""
+    """One call's data and options. Its methods take the values that they need from each other."""
 
     def __init__(
         self,
@@ -80,30 +136,14 @@ class Run:
         *,
         time: Any = None,
     ) -> None:
-        for name in options.keys() - RunOptions.__annotations__.keys():
-            near = difflib.get_close_matches(name, RunOptions.__annotations__, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else _HINTS.get(name, "")
-            hint = hint or f"The options of a run are {', '.join(RunOptions.__annotations__)}."
-            raise TypeError(f"There is no argument {name!r}. {hint}")
-        self.checkpoint, random_state = options.get("checkpoint"), options.get("random_state", 0)
-        if self.checkpoint is not None and random_state is None:  # the first run has drawn one
-            with Checkpoint(self.checkpoint) as checkpoint:
-                random_state = (checkpoint.saved or {}).get("random_state")
-        self.seed = draw_seed(random_state)
-        self.n_jobs = options.get("n_jobs", -1)
-        self.n_threads = _threads(self.n_jobs)
-        self.accelerate = options.get("accelerate", "auto")
-        self.progress = options.get("progress", "auto")
-        check_choice("accelerate", self.accelerate, ("auto", True, False))
-        check_accelerate(self.accelerate)
-        check_choice("progress", self.progress, ("auto", True, False))
+        self.settings = Settings.of(options)
         params = {**(params or {})}
         groups = params.pop("groups", None) if groups is None else groups
         time = params.pop("time", None) if time is None else time
         X, (y, groups, time) = with_index_as_column(X, [y, groups, time])
         check_aligned([X, y, groups, time])  # before X is staged
-        loader = as_loader(X, self.seed)
-        given, self.params = _sort_params(params, loader.n_obs)
+        loader = X if isinstance(X, DataLoader) else DataLoader(X, random_state=self.settings.seed)
+        given, params = _sort_params(params, loader.n_obs)
         given.update(
             {k: v for k, v in (("y", y), ("groups", groups), ("time", time)) if v is not None}
         )
@@ -114,132 +154,124 @@ class Run:
         if source is not loader._source:
             loader = loader._over(ObsView(source))
         self.data = Dataset(loader, given)
-        self.targets = Targets(self.data)
         epochs = options.get("epochs", "auto")
         self.epochs = (
             AutoEpochs(self.data.n)
             if epochs == "auto"
             else check_count("epochs", epochs, also='"auto"')
         )
-        self.passes = 0
-        self.row_sets: list[RowSet] = []  # both sides of every fold
-        self.callbacks = check_callbacks(options.get("callbacks"))
-        self.forward = loader.shuffle is False  # whether the rows' order is one of time
-        self.by_clock: bool | None = None
-        self.warn = WarnOnce()
-        self.review = Review(self.targets, self.epochs, self.params, self.warn)
+        self.targets, self.warn = Targets(self.data), WarnOnce()
+        self.review = Review(self.targets, self.epochs, params, self.warn)
 
-    def folds(self, cv: Any, estimator: Any, purge: bool) -> list[Fold]:
+    def split(self, cv: Any, estimator: Any, purge: bool) -> Split:
         check_estimator(estimator)
         check_choice("purge", purge, (True, False))
         data, stratify = self.data, is_classifier(estimator) and self.targets.n_outputs == 1
-        folds = draw_folds(
-            cv, data.loader._source, data.population, stratify=stratify, purge=purge, seed=self.seed
-        )
+        source, seed = data.loader._source, self.settings.seed
+        folds = draw_folds(cv, source, data.population, stratify=stratify, purge=purge, seed=seed)
         # A lone forward fold may be a plain holdout; several, or their splitter, mean time.
         timed = len(folds) > 1 or getattr(cv, "shuffle", None) is False
-        self.forward = self.forward or (timed and runs_forward(folds))
-        self.by_clock = goes_by_clock(cv, data.population, folds)
-        self.row_sets = [side for fold in folds for side in fold]
-        return folds
+        return Split(
+            folds, timed and runs_forward(folds), goes_by_clock(cv, data.population, folds)
+        )
 
-    def contexts(
+    def plan(
         self,
-        training: Sequence[RowSet],
-        estimator: Any,
-        numbers: Iterable[int] | None = None,
+        models: Sequence[FitPlan],
+        split: Split = Split(),  # noqa: B008
+        scorers: Scorers | None = None,
         *,
-        beside: Sequence[Outline] = (),
-    ) -> list[FitContext]:
-        """Plan the reads for models that train on these sets of rows at once.
+        training: Sequence[tuple[int, RowSet]] = (),
+        candidates: Sequence[FitPlan] = (),
+        measures_all: bool = False,
+    ) -> RunPlan:
+        """Plan the reads for reviewed models that train on all folds at once.
 
-        Those `beside` the estimator are no mere candidates: each of them must have room.
+        Each of the `models` must fit in the budget, but a search needs only one of its `candidates`
+        that does. `training` replaces the folds' training rows, each set with its fold's number.
+        A step whose way depends on its rows settles that itself, unless the plan `measures_all`.
         """
-        parts = self.review(estimator)
-        if not self.callbacks:  # which may score with any column
-            narrow(self.data, self.review.models)
-        elif parts.final.fit.method in ("exact", "optimum", "in memory", "sampled"):
+        data, settings, final = self.data, self.settings, models[0].final
+        training = training or [*enumerate([f.train for f in split.folds] or [Span(data.n)])]
+        row_sets, everyone = [rows for _, rows in training], [*models, *candidates]
+        if not settings.callbacks:  # which may score with any column
+            narrow(data, [(each.estimator, scorers) for each in everyone])
+        elif final.way in (Way.EXACT, Way.OPTIMUM, Way.IN_MEMORY, Way.SAMPLED):
             self.warn(
-                f"Callbacks follow epochs, and {type(parts.final.estimator).__name__} has none, so "
+                f"Callbacks follow epochs, and {type(final.estimator).__name__} has none, so "
                 "they are not called for it. Leave them out."
             )
-        self.accelerated = accelerates(estimator, self.data, self.accelerate)
-        n_inner = max(plan.inner_folds for plan in (parts, *beside))
-        self.plan = plan_for(self.data, [*training] * n_inner)
-        n_rows = max(rows.size for rows in training)
-        for plan in beside:
-            self._check_sizes([plan], n_rows)
-        self._check_sizes(
-            [parts, *(p for p in self.review.plans if p.estimator is not estimator)], n_rows
-        )
-        shuffles = any(fit.may_shuffle for fit in self.review.fits)
-        if shuffles and self.data.loader.shuffle is not False:
-            if self.plan.shuffles_blocks and "y" in self.data:
-                self._spread_targets(is_classifier(estimator))
-            if problem := self.plan.slow_shuffle():
-                self.warn(problem)
-        numbers = list(range(len(training)) if numbers is None else numbers)
-        if is_classifier(estimator):
-            self._warn_of_absent_classes(numbers, training)
-        self.context = RunContext(
-            self.data,
+        reads = plan_for(data, row_sets * max(each.fits_at_once for each in models))
+        context = RunContext(
+            data,
             self.targets,
-            self.plan.budget,
+            reads.budget,
             self.epochs,
-            self.seed,
+            settings.seed,
             len(training),
-            self.accelerate,
+            settings.accelerate,
             self.warn,
-            self.callbacks,
+            settings.callbacks,
             choose,
-            self.by_clock,
+            split.by_clock,
         )
-        folds = training_folds(self.context, training, numbers, forward=self.forward)
-        return [FitContext(fold, params=self.params) for fold in folds]
+        n_rows = max(rows.size for rows in row_sets)
+        sized = [self._sized([m, *candidates], context, n_rows, measures_all) for m in models]
+        are_classes = is_classifier(models[0].estimator)
+        # The candidates of a nested search are not known yet, and may train by epochs.
+        if any(each.way in (Way.EPOCHS, Way.SEARCH) for m in everyone for each in m.walk()):
+            self._prepare_shuffle(reads, are_classes)
+        if are_classes:
+            self._warn_of_absent_classes(training)
+        cuts, forward = cut_into_parts(row_sets), split.forward or data.loader.shuffle is False
+        folds = (
+            TrainingFold(context, rows, (number,), parts=cuts.get(rows, ()), forward=forward)
+            for number, rows in training
+        )
+        contexts = [FitContext(fold, params=self.review.params) for fold in folds]
+        return RunPlan(sized, scorers, split.folds, reads, contexts)
 
-    def all_rows(self, context: FitContext) -> FitContext:
-        """The context of a final fit, outside the folds."""
-        rows = Span(self.data.n)
-        fold = TrainingFold(context.fold.run, rows, (0,), forward=self.forward, is_fold=False)
-        fold.partition = context.fold.partition
-        return replace(context, fold=fold)
+    def _sized(
+        self, candidates: Sequence[FitPlan], run: RunContext, n_rows: int, measures_all: bool
+    ) -> FitPlan:
+        """The first candidate that has room for its rows, planned again with their size."""
 
-    def _check_sizes(self, candidates: Sequence[Outline], n_rows: int) -> None:
-        """Refuse a run in which no candidate has room for its training rows."""
-        refusals, budget = [], self.plan.budget
+        def is_wanted(step: FitPlan) -> bool:
+            return step.needs_size or (measures_all and step.other_way is not None)
+
+        refusals = []
         for plan in candidates:
-            self.sizes = sizes_of(plan, self.data, budget, n_rows)
+            sizes = sizes_of(plan, is_wanted, self.data, run.budget, n_rows)
             try:
-                for part in plan.walk():
-                    if size := self.sizes.get(part.path) if part.fit.depends_on_size else None:
-                        part.fit.check_size(
-                            part.estimator, size, budget.memory, self.data.loader.scratch
-                        )
+                return replace(self.review.context, run=run, sizes=sizes).plan(plan.estimator)
             except (ValueError, TypeError) as refusal:
                 refusals.append(refusal)
-            else:
-                return
         raise refusals[0]
 
-    def _spread_targets(self, are_classes: bool) -> None:
-        strata = self.targets.strata(are_classes=are_classes)
-        if strata is None or not len(poor := self.plan.spread(strata)):
+    def _prepare_shuffle(self, reads: Plan, are_classes: bool) -> None:
+        """Spread the rare values of y over each epoch, and warn where that is poor or slow."""
+        if self.data.loader.shuffle is False:
             return
-        which = "The extreme values of y"
-        if are_classes and self.targets.n_outputs == 1:
-            labels = self.data.population.classes.values[poor].tolist()
-            which = f"The classes {abridge([repr(label) for label in labels], 5)}"
-        self.warn(
-            f"{which} cannot be mixed well: their rows lie together in chunks that cannot be cut, "
-            "so they reach only a part of each epoch. Raise memory, or write a shuffled copy with "
-            "oocml.save(view, path, shuffle=True)."
-        )
+        may_spread = reads.shuffles_blocks and "y" in self.data
+        strata = self.targets.strata(are_classes=are_classes) if may_spread else None
+        if strata is not None and len(poor := reads.spread(strata)):
+            which = "The extreme values of y"
+            if are_classes and self.targets.n_outputs == 1:
+                labels = self.data.population.classes.values[poor].tolist()
+                which = f"The classes {abridge([repr(label) for label in labels], 5)}"
+            self.warn(
+                f"{which} cannot be mixed well: their rows lie together in chunks that cannot be "
+                "cut, so they reach only a part of each epoch. Raise memory, or write a shuffled "
+                "copy with oocml.save(view, path, shuffle=True)."
+            )
+        if problem := reads.slow_shuffle():
+            self.warn(problem)
 
-    def _warn_of_absent_classes(self, numbers: Sequence[int], training: Sequence[RowSet]) -> None:
-        self.targets.count_ahead(training)
+    def _warn_of_absent_classes(self, training: Sequence[tuple[int, RowSet]]) -> None:
+        self.targets.count_ahead([rows for _, rows in training])
         lacking = [
             f"fold {number} lacks {abridge([repr(label) for label in absent], 5)}"
-            for number, rows in zip(numbers, training, strict=True)
+            for number, rows in training
             if (absent := self.targets.absent(rows))
         ]
         if lacking:
@@ -249,24 +281,33 @@ class Run:
             )
 
     def hand_back(self, estimator: Any, copies: Sequence[Sequence[Any]]) -> None:
+        """Let the user's callbacks collect what their copies have recorded."""
         wrappers = [each for each in layers(estimator) if isinstance(each, Wrapper)]
         inner = [callback for each in reversed(wrappers) for callback in each.callbacks or ()]
-        hand_back([*inner, *self.callbacks], copies)
+        hand_back([*inner, *self.settings.callbacks], copies)
 
-    def apply(self, reader: Learner) -> None:
+    def apply(self, learner: Learner) -> None:
         """Run a model that is already fitted over the data."""
-        self.plan = plan_for(self.data, [Span(self.data.n)])
-        self.execute(reader)
+        self.execute(learner, plan_for(self.data, [Span(self.data.n)]))
 
-    def execute(self, learner: Learner, *, checkpoint: Checkpoint | None = None) -> None:
-        progress = Progress(self.progress)
-        scan = Scan(self.data, self.plan, n_threads=self.n_threads, progress=progress)
-        if workers := configured_workers(self.n_jobs, self.data.loader.scratch):
-            options: Any = {"n_threads": self.n_threads, "progress": progress}
-            scan = DispatchedScan(self.data, self.plan, workers, self.row_sets, **options)
+    def execute(
+        self,
+        learner: Learner,
+        reads: Plan,
+        folds: Sequence[Fold] = (),
+        checkpoint: Checkpoint | None = None,
+    ) -> int:
+        """Run the learner to its end, and return the number of passes that it took."""
+        progress = Progress(self.settings.progress)
+        options: Any = {"n_threads": self.settings.n_threads, "progress": progress}
+        if workers := configured_workers(self.settings.n_jobs, self.data.loader.scratch):
+            sides = [side for fold in folds for side in fold]
+            scan: Scan = DispatchedScan(self.data, reads, workers, sides, **options)
+        else:
+            scan = Scan(self.data, reads, **options)
         with restored_filters():
             scan.run(learner, checkpoint)
-        self.passes += scan.passes
+        return scan.passes
 
 
 def _threads(n_jobs: Any) -> int:
@@ -287,7 +328,7 @@ def _for_each_row(name: str, values: Any, n: int) -> Any:
 
 
 def _sort_params(params: Mapping[str, Any], n: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The fields among the fit parameters, and the parameters with those fields referred to."""
+    """The fit parameters with a value for each row, and all with a `PerRow` in place of those."""
     fields, rest = {}, {}
     for name, value in params.items():
         if value is None and name in ROLES:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from joblib import parallel_config
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.preprocessing import OneHotEncoder
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.dataset import Dataset
 from oocml.learners.composite.branches import select_columns
 from oocml.learners.estimators import is_native, with_nested
-from oocml.learners.outline import Outline
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
 from oocml.loading.budget import Budget
 from oocml.sources.base import load
@@ -24,54 +28,50 @@ from oocml.sources.record import ROLES
 from oocml.warning_filters import caught_warnings
 
 _TRIED_ROWS = 1000
+_WIDENING = (CountVectorizer, DictVectorizer, OneHotEncoder)  # each new value gets a column
 
 
-def sizes_of(plan: Outline, data: Dataset, budget: Budget, n_rows: int) -> dict[str, Size]:
-    """By path, for the parts whose fit depends on it. Those that cannot be known are left out."""
+def sizes_of(
+    plan: FitPlan, is_wanted: Callable[[FitPlan], bool], data: Dataset, budget: Budget, n_rows: int
+) -> dict[str, Size]:
+    """The size of each wanted step's input, by path. Those that cannot be known are left out."""
     sizes: dict[str, Size] = {}
-    if not _asks_for_size(plan):
-        return sizes
-    rows, fields = (
-        np.arange(min(_TRIED_ROWS, budget.batch_rows)),
-        [n for n in ROLES[:3] if n in data],
-    )
-    few_rows = data.unpack(settle(load(data.source(fields), rows)), rows, fields)
-    with caught_warnings(), parallel_config(backend="sequential"):
-        for part, batch in _inputs(plan, few_rows, budget):
-            sizes[part.path] = Size.of(batch, n_rows)
+
+    def has_wanted(plans: Sequence[FitPlan]) -> bool:
+        return any(is_wanted(each) for plan in plans for each in plan.leaves)
+
+    def measure(plan: FitPlan, batch: FoldBatch, may_widen: bool) -> None:
+        if not plan.members:
+            sizes[plan.path] = replace(Size.of(batch, n_rows), may_widen=may_widen)
+        for number, member in enumerate(plan.members):
+            if has_wanted([member]) and (own := _input_of(plan, member, batch)) is not None:
+                measure(member, own, may_widen)
+            if plan.way is Way.IN_SEQUENCE and has_wanted(plan.members[number + 1 :]):
+                if (X := _output(member.estimator, batch, budget)) is None:
+                    return
+                batch = batch.with_features(X)
+                may_widen |= any(isinstance(e.estimator, _WIDENING) for e in member.leaves)
+
+    if has_wanted([plan]):
+        rows = np.arange(min(_TRIED_ROWS, budget.batch_rows))
+        fields = [name for name in ROLES[:3] if name in data]
+        few_rows = data.unpack(settle(load(data.source(fields), rows)), rows, fields)
+        with caught_warnings(), parallel_config(backend="sequential"):
+            measure(plan, few_rows, may_widen=False)
     return sizes
 
 
-def _asks_for_size(plan: Outline) -> bool:
-    return any(part.fit.depends_on_size for part in plan.walk())
-
-
-def _inputs(plan: Outline, batch: FoldBatch, budget: Budget) -> Iterator[tuple[Outline, FoldBatch]]:
-    if plan.fit.depends_on_size:
-        yield plan, batch
-    for number, part in enumerate(plan.parts):
-        own: FoldBatch | None = batch
-        if isinstance(plan.estimator, ColumnTransformer):
-            own = _branch_input(plan, part, batch)
-        if part.path.endswith(plan.fit.parts_without_X):
-            own = None
-        if own is not None and _asks_for_size(part):
-            yield from _inputs(part, own, budget)
-        if plan.fit.is_sequence and any(map(_asks_for_size, plan.parts[number + 1 :])):
-            if (X := _output(part.estimator, batch, budget)) is None:
-                return
-            batch = batch.with_features(X)
-
-
-def _branch_input(plan: Outline, part: Outline, batch: FoldBatch) -> FoldBatch | None:
+def _input_of(plan: FitPlan, member: FitPlan, batch: FoldBatch) -> FoldBatch | None:
+    if not isinstance(plan.estimator, ColumnTransformer):
+        return batch if member.gets_X else None
     with suppress(Exception):  # the remainder, or columns that its own fit will object to
-        (columns,) = (c for _, each, c in plan.estimator.transformers if each is part.estimator)
+        (columns,) = (c for _, each, c in plan.estimator.transformers if each is member.estimator)
         return batch.with_features(select_columns(batch.X, columns))
     return None
 
 
 def _output(transformer: Any, batch: FoldBatch, budget: Budget) -> Batch:
-    """None for code of the user's, which is not run unasked, and for what fails on so few rows."""
+    """The transformed rows, or None if that would run the user's code or fails on so few."""
     nested = with_nested(transformer)
     if not all(map(is_native, nested)) or any(getattr(each, "func", None) for each in nested):
         return None

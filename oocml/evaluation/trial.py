@@ -40,7 +40,7 @@ def check_one_metric(scoring: Any, function: str) -> None:
 
 
 def check_metric_names(names: list[str], function: str) -> None:
-    """The same, once it is known whether a callable returned a dict."""
+    """Refuse several metrics from a callable scorer, which show only once it has run."""
     if names != ["score"]:
         check_one_metric(names, function)
 
@@ -54,7 +54,7 @@ class TrialOptions:
     score_train: bool = False
     keep_model: bool = False
     kept_methods: frozenset[str] = frozenset()  # whose responses on the test rows are kept
-    classes: Any = None  # for which those have a column each
+    classes: Any = None  # each of these gets a column of the kept responses
 
 
 class RecordedError(Exception):
@@ -99,7 +99,7 @@ class Trial(Learner):
         self.outcome: Outcome | None = None
         self.callbacks: Sequence[Any] = ()  # its model's own copies
         self.scored, self.has_no_room = True, False
-        self.responses: Any = None  # their reader, and then the spill
+        self.responses: Any = None  # the reader that keeps them, and then what it kept
 
     @property
     def result(self) -> Outcome:
@@ -107,7 +107,7 @@ class Trial(Learner):
         return self.outcome
 
     def resume(self, share: Fraction | None, *, scored: bool) -> None:
-        """Train up to a share of the whole, or to the end; then be scored, or only wait."""
+        """Go on training up to this share, or to the end. A score follows only if `scored`."""
         self.context, self.scored = replace(self.context, share=share), scored
         if self.outcome is None or self.outcome.error is None:
             self.outcome, self.is_done, self.has_no_room = None, False, False
@@ -174,14 +174,13 @@ class Trial(Learner):
         for score in (score for side in scores.values() for score in side.values()):
             if isinstance(score, Exception) and not self.options.tolerant:
                 raise score
+        n_rows = self.context.fold.rows.size
         self.outcome = Outcome(
             scores,
             self.fit_time,
             self.scorings["test"].seconds,
             estimator=fit.estimator if self.options.keep_model else None,
-            rows_trained=fit.final.rows_trained
-            if fit.final.can_pause or fit.final.rounds_parameter
-            else self.context.fold.rows.size,
+            rows_trained=fit.final.rows_trained or (0 if fit.final.can_pause else n_rows),
             steps=fit.report(),
         )
         self.scorings = {}

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 from oocml.engine.learner import Learner, Reader, Request, Shared, Stage, Step
-from oocml.engine.scratch_arrays import Scratch
 from oocml.engine.statistic import S, Summary
 from oocml.learners.compiled.choice import is_large
 from oocml.learners.estimators import ByValue
-from oocml.learners.fold import TrainingFold
+from oocml.learners.fold import RunContext, TrainingFold
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
 from oocml.learners.steps.transform import Steps, Transform, as_fitted
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import takes
+from oocml.sklearn_private import check_parameters
 from oocml.sources.batches import Batch
 
 
@@ -34,6 +35,24 @@ def fields_of(params: Mapping[str, Any]) -> set[str]:
 
 def params_of(params: Mapping[str, Any], fields: Mapping[str, Batch]) -> dict[str, Any]:
     return {k: fields[v.field] if isinstance(v, PerRow) else v for k, v in params.items()}
+
+
+def weights_field(estimator: Any, params: Mapping[str, Any]) -> str | None:
+    """The field that holds the rows' weights, for a fit that takes no other parameter."""
+    name, weights = type(estimator).__name__, params.get("sample_weight")
+    if others := [key for key in params if key != "sample_weight"]:
+        raise ValueError(
+            f"The streamed fit of {name} takes no {', '.join(others)}. Remove it from params."
+        )
+    if weights is None:
+        return None
+    if not takes(estimator.fit, "sample_weight"):
+        raise ValueError(
+            f"{name}.fit does not take sample_weight. Leave it out, or use another model."
+        )
+    if not isinstance(weights, PerRow):
+        raise ValueError(f"sample_weight needs a number for each row; got {weights!r:.80}.")
+    return weights.field
 
 
 @dataclass
@@ -61,14 +80,14 @@ class FitContext:
     fold: TrainingFold
     before: Steps = field(default_factory=Steps)
     params: Mapping[str, Any] = field(default_factory=dict)
-    last: bool = True  # the model that ends the whole pipeline, to which the next three apply
+    last: bool = True  # only the model that ends the whole pipeline pauses and has callbacks
     share: Fraction | None = None  # pause after this share of all the training
     candidate: int | None = None
     memory: ModelMemory | None = None
-    epochs: int | None = None  # in place of the run's
-    callbacks: tuple[Any, ...] = ()  # before the run's
+    epochs: int | None = None  # these replace the run's
+    callbacks: tuple[Any, ...] = ()  # these are called before the run's
     first_epoch: int = 0  # the shuffle with which a model that has trained before goes on
-    in_last_step: bool = True  # if not, a model inside a transformer: no weights, no callbacks
+    in_last_step: bool = True  # a model inside a transformer gets no weights and no callbacks
 
     @property
     def fields(self) -> frozenset[str]:
@@ -76,17 +95,14 @@ class FitContext:
         return frozenset({"X", *fields_of(self.params), *(["y"] if self.fold.has_y else [])})
 
     def fit(self, estimator: Any) -> Fit:
-        """The fit of an estimator, which is handed over. An equal transformer's is reused."""
+        """The fit that takes over this estimator. Equal transformers on a fold share one fit."""
         kind: type[Fit] = self.fold.run.choose(estimator, self.last)
         if self.last:
-            is_weighted = self.fold.weighted and self.in_last_step and takes_weights(estimator)
-            params = kind.with_weights(self.params) if is_weighted else self.params
+            is_weighted = self.fold.weighted and self.in_last_step
+            params = _with_weights(self.params, kind, estimator) if is_weighted else self.params
             return kind(estimator, replace(self, params=params))
         key = self.before, self.epochs, ByValue.of((estimator, self.params)).digest
-        if key not in self.fold.fits:
-            self.fold.fits[key] = kind(estimator, replace(self, share=None, memory=None))
-        found: Fit = self.fold.fits[key]
-        return found
+        return self.fold.shared(key, kind, estimator, replace(self, share=None, memory=None))
 
     def with_target(self, step: Step) -> FitContext:
         return replace(self, fold=self.fold.with_target(step), before=self.before.then(step))
@@ -103,7 +119,7 @@ class FitContext:
         in_parts: bool = True,
         comes_again: bool = False,
     ) -> Summary[S]:
-        """A statistic of the training rows; from parts that all folds share, if they get one X."""
+        """A statistic of the training rows. Folds that see the same X share its parts."""
         steps = self.before.training
         in_parts = in_parts and all(step.in_all_folds for step in steps)
         parts = self.fold.parts if in_parts else [self.fold.rows]
@@ -113,8 +129,51 @@ class FitContext:
         return Summary(make, (replace(request, rows=part) for part in parts))
 
 
+@dataclass(frozen=True)
+class PlanContext:
+    """What is known of an estimator's place in a run before any pass.
+
+    An estimator is planned twice: without `run`, so that it is refused before anything is read, and
+    again once the reads are planned and a few rows are measured.
+    """
+
+    choose: Callable[[Any, bool], type[Fit]]
+    epochs: int = 1
+    params: Mapping[str, Any] = field(default_factory=dict)
+    weighted: bool = False
+    run: RunContext | None = None
+    sizes: Mapping[str, Size] = field(default_factory=dict)  # of each step's input, by its path
+    last: bool = True
+    path: str = ""
+
+    @property
+    def size(self) -> Size | None:
+        return self.sizes.get(self.path)
+
+    def plan(self, estimator: Any) -> FitPlan:
+        kind = self.choose(estimator, self.last)
+        check_parameters(estimator)
+        is_weighted = self.weighted and self.last
+        params = _with_weights(self.params, kind, estimator) if is_weighted else self.params
+        plan = kind.plan(estimator, replace(self, params=params))
+        return replace(plan, path=self.path, can_pause=kind.can_pause)
+
+    def plan_member(
+        self, name: str, estimator: Any, params: Mapping[str, Any], *, last: bool = True
+    ) -> FitPlan:
+        path, weighted = join_path(self.path, name), self.weighted and self.last
+        return replace(self, params=params, weighted=weighted, last=last, path=path).plan(estimator)
+
+
+def _with_weights(params: Mapping[str, Any], kind: type[Fit], last: Any) -> Mapping[str, Any]:
+    """The last step's fit parameters on weighted data. Members add the weights themselves."""
+    if kind.way.has_members or kind.way is Way.FROZEN or not takes_weights(last):
+        return params
+    return {"sample_weight": PerRow("sample_weight"), **params}
+
+
 def takes_weights(last: Any) -> bool:
-    """Whether the data's weights reach this last step. A mere transformer need not take them."""
+    """Whether the data's weights go to this last step. A transformer may do without them."""
     return (
         hasattr(last, "predict")
         or not hasattr(last, "transform")
@@ -127,9 +186,9 @@ class StepReport(NamedTuple):
 
     step: str
     estimator: str
-    fit: str
-    bytes_per_row: int = 0  # that its library holds beside the budget
-    epochs: int = 0  # if it trains by epochs
+    fit: str  # the value of a `Way`
+    bytes_per_row: int = 0  # what its library holds beside the budget
+    epochs: int = 0
 
 
 def join_path(path: str, name: str) -> str:
@@ -139,106 +198,33 @@ def join_path(path: str, name: str) -> str:
 class Fit(Learner):
     """Fits one estimator, which it owns, on one fold's training rows."""
 
-    method: ClassVar[str]  # for people: how it is fitted
-    covers_subclasses: ClassVar[bool] = False  # even those with a `fit` of their own
-    can_pause: ClassVar[bool] = True  # if not, halving fits it anew on growing subsets
-    rounds_parameter: ClassVar[str] = ""  # or, if it has one, with a growing share of this
-    is_sequence: ClassVar[bool] = False  # each of its parts takes the output of the one before
-    is_wrapper: ClassVar[bool] = False  # none of its parts stands for it
-    parts_without_X: ClassVar[tuple[str, ...]] = ()  # by name; they get some other input
-    may_shuffle: ClassVar[bool] = False  # whether the order of the rows can matter to it
-    has_own_threads: ClassVar[bool] = False  # so folds take turns, each with passes of its own
-    depends_on_size: ClassVar[bool] = False  # so a few rows are measured before the first pass
+    way: ClassVar[Way]
+    can_pause: ClassVar[bool] = True  # whether halving can `resume` it, or must fit it anew
     estimator: Any
-
-    bytes_per_row = 0
-    diverged = False  # a callback stopped it for that, and none restored it
+    seconds = 0.0
+    diverged = False  # a callback stopped it because it diverged, and none restored the model
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         self.estimator, self.before = estimator, context.before
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:
-        """Whether it covers this estimator's options."""
+        """Whether this fit honours all of the estimator's options."""
         return True
 
     @classmethod
-    def epochs_inside(cls, estimator: Any) -> int | None:
-        """The epochs that the estimator itself sets for its parts."""
-        return None
-
-    @classmethod
-    def inner_folds(cls, estimator: Any) -> int:
-        """The folds into which it splits its rows for parts that train at once."""
-        return 1
-
-    @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        """The passes over the features that it usually takes."""
-        return 1
-
-    @classmethod
-    def needs_no_pass_after(cls, previous: Any, estimator: Any) -> bool:
-        """Whether, on large data, the fit of the step before it finds all that it needs."""
-        return False
-
-    @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        """The estimators inside that are fitted separately: name, estimator, and whether last."""
-        return []
-
-    @classmethod
-    def params_of_part(cls, name: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        prefix = f"{name}__"
-        return {k.removeprefix(prefix): v for k, v in params.items() if k.startswith(prefix)}
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        """Refuse what cannot work, and yield a warning for what may surprise."""
-        if params:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        """Say how the estimator will be fitted, and refuse what cannot work."""
+        if context.params:
             raise ValueError(
                 f"The streamed fit of {type(estimator).__name__} takes no fit parameters; got "
-                f"{', '.join(params)}. Remove them from params."
+                f"{', '.join(context.params)}. Remove them from params."
             )
-        yield from ()
-
-    @classmethod
-    def review_epochs(cls, estimator: Any, epochs: int) -> Iterator[str]:
-        """The part of `review` that depends on the epochs that it is given."""
-        yield from ()
-
-    @classmethod
-    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch) -> None:
-        """Refuse training rows that it has no room for."""
-
-    @classmethod
-    def method_at(cls, size: Size | None, memory: int) -> str:
-        """The `method` for rows of this size, which may be unknown."""
-        return cls.method
-
-    @classmethod
-    def passes_at(cls, estimator: Any, size: Size, memory: int) -> int:
-        """Its `passes`, if it `depends_on_size` and that is known."""
-        return cls.passes(estimator, 1, [])
-
-    @classmethod
-    def held_per_row(cls, estimator: Any, size: Size, n_classes: int, memory: int) -> int:
-        """About how many bytes its library holds for each training row, beside the budget."""
-        return 0
-
-    @classmethod
-    def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Its fit parameters when it ends a pipeline and the data has weights."""
-        return {"sample_weight": PerRow("sample_weight"), **params}
-
-    @classmethod
-    def fit_of_step_before(cls, step: Any, estimator: Any, context: FitContext) -> Fit | None:
-        """The fit of the step before it in a pipeline, if that can come from its own passes."""
-        return None
+        return FitPlan(estimator, cls.way)
 
     @property
     def inner(self) -> Fit | None:
-        """The fit of its last step, if that is a part of it."""
+        """The fit that stands for this one, such as that of a Pipeline's last step."""
         return None
 
     @property
@@ -255,7 +241,7 @@ class Fit(Learner):
 
     @property
     def callbacks(self) -> Sequence[Any]:
-        """The model's own copies."""
+        """The copies of the callbacks that watched this model."""
         return ()
 
     def resume(self, share: Fraction | None) -> None:
@@ -277,27 +263,27 @@ class Fit(Learner):
         return as_fitted(self.estimator, self.before.prediction)
 
     def time_spent(self) -> float:
-        return 0.0
+        return self.seconds if self.inner is None else self.inner.time_spent()
 
     def report(self, path: str = "") -> list[StepReport]:
-        """Once done: how it and its parts were fitted."""
+        """Once done: how it and its members were fitted."""
         if self.inner is not None:
             return self.inner.report(path)
         name = type(self.estimator).__name__
-        return [StepReport(path or name.lower(), name, self.method, self.bytes_per_row)]
+        return [StepReport(path or name.lower(), name, self.way.value)]
 
 
 class Summarizing(Fit):
     """Sets a transformer from a statistic of X, or from one after another."""
 
-    method = "exact"
+    way = Way.EXACT
     merges_parts = True
     takes_y = False
-    only_counts = False  # so the order of merging cannot matter
+    only_counts = False  # sums of whole numbers are the same in any order of merging
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        self.context, self.seconds = context, 0.0
+        self.context = context
         self.summary: Summary[Any] | None = None
 
     def statistic(self) -> partial[Any]:
@@ -319,20 +305,16 @@ class Summarizing(Fit):
         self.summary = self.context.summarize(make, fields, in_parts=in_parts)
         return [self.summary]
 
-    def time_spent(self) -> float:
-        return self.seconds
-
 
 class Gathering(Reader, Fit):
     """Sets a transformer from batches that it takes one after another, on one thread."""
 
-    method = "exact"
+    way = Way.EXACT
     takes_y = False
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         Fit.__init__(self, estimator, context)
         fold, self.params = context.fold, context.params
-        self.n_rows, self.allowance, self.scratch = fold.rows.size, fold.allowance, fold.scratch
         fields = context.fields if self.takes_y else context.fields - {"y"}
         self.each_pass = Request(Stage.STATISTICS, fold.rows, self.before.training, fields)
         self.begin()
@@ -347,6 +329,3 @@ class Gathering(Reader, Fit):
 
     def finish(self) -> None:
         """Set the transformer, or ask for another pass."""
-
-    def time_spent(self) -> float:
-        return self.seconds

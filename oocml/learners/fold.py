@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from oocml.engine.dataset import Dataset
-from oocml.engine.learner import Step
+from oocml.engine.learner import Learner, Step
+from oocml.engine.statistic import Accumulator
 from oocml.learners.estimators import ByValue
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
@@ -29,6 +30,9 @@ from oocml.splitting.validation import hold_out
 from oocml.splitting.walk_forward import WalkForward
 
 _LEAST_SUBSET_ROWS = 50
+
+_Learner = TypeVar("_Learner", bound=Learner)
+_Arguments = ParamSpec("_Arguments")
 
 
 @dataclass(frozen=True)
@@ -46,15 +50,16 @@ class RunContext:
     callbacks: tuple[Any, ...]
     choose: Callable[[Any, bool], Any]  # the class of an estimator's fit, as the last step or not
     by_clock: bool | None = None  # whether the folds went by time rather than by groups
-    # Accumulators of the folds' parts, by key, which are kept for a final fit on all rows.
-    kept: dict[Hashable, Any] = field(default_factory=dict)
+    # The accumulators of the folds' parts are kept, since a final fit on all rows can merge them.
+    accumulators: dict[Hashable, Accumulator[Any]] = field(default_factory=dict, init=False)
+    _with_target: dict[Step, RunContext] = field(default_factory=dict, init=False)
 
     def with_target(self, step: Step) -> RunContext:
-        """As a meta-estimator's member sees it, whose y this step gives."""
-        if (found := self.kept.get(step)) is None:
+        """The run as a meta-estimator's member sees it, with the y that this step gives."""
+        if (found := self._with_target.get(step)) is None:
             data = self.data.with_target(step.convert_y)
-            found = replace(self, data=data, targets=Targets(data), kept={})
-            self.kept.update({step: found} if step.in_all_folds else {})
+            found = replace(self, data=data, targets=Targets(data))
+            self._with_target.update({step: found} if step.in_all_folds else {})
         return found
 
 
@@ -70,8 +75,8 @@ class TrainingFold:
         is_fold: bool = True,
     ) -> None:
         self.run, self.rows, self.number, self.is_fold = run, rows, number, is_fold
-        self.parts = parts or [rows]  # disjoint, and shared with other folds
-        # If the folds' test rows divide the data: all those parts, with its own test rows last.
+        self.parts = parts or [rows]  # these are disjoint, and other folds share them
+        # If each row is tested once, this has every fold's test rows, with this fold's last.
         self.partition = [*parts, rows.excluded] if parts and isinstance(rows, Others) else []
         self.forward = forward  # whether the order of the rows is one of time
         data, budget = run.data, run.budget
@@ -80,8 +85,27 @@ class TrainingFold:
         self.least_rows = budget.batch_size if data.loader.drop_last else 1
         self.allowance = budget.memory // 5 // budget.n_streams  # for a sample or a sketch
         self.rough_size = float(f"{rows.size:.2g}")  # equal among folds, so that they share work
-        self.fits: dict[Hashable, Any] = {}  # transformers and inner folds, which candidates share
+        # The candidates on this fold share the following.
+        self.learners: dict[Hashable, Learner] = {}
+        self._splits: dict[tuple[ByValue, bool, bool], list[tuple[TrainingFold, RowSet]]] = {}
+        self._with_target: dict[Step, TrainingFold] = {}
         self._held_out: dict[tuple[float, bool], Fold] = {}
+
+    def shared(
+        self,
+        key: Hashable,
+        make: Callable[_Arguments, _Learner],
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Learner:
+        """The one learner that all candidates who name this key wait for."""
+        if key not in self.learners:
+            self.learners[key] = make(*args, **kwargs)
+        return cast(_Learner, self.learners[key])
+
+    def release_shared(self) -> None:
+        """Free what the candidates shared, once all of them are scored."""
+        self.learners, self._splits, self._with_target = {}, {}, {}
 
     def seed_for(self, purpose: str) -> int:
         entropy = [self.run.seed, zlib.crc32(purpose.encode()), *self.number]
@@ -113,7 +137,7 @@ class TrainingFold:
         return self.targets.balanced_weights(self.rows)
 
     def hold_out(self, fraction: float, is_classifier: bool) -> Fold:
-        """The same validation rows for every candidate, so that they still share batches."""
+        """Split off validation rows. All candidates get the same, so that they share batches."""
         if (key := (fraction, is_classifier)) not in self._held_out:
             data = self.run.data
             self._held_out[key] = hold_out(
@@ -128,21 +152,15 @@ class TrainingFold:
         return self._held_out[key]
 
     def with_target(self, step: Step) -> TrainingFold:
-        if step not in self.fits:
-            run, options = (
-                self.run.with_target(step),
-                {"forward": self.forward, "is_fold": self.is_fold},
-            )
-            fold = self.fits[step] = TrainingFold(
-                run, self.rows, self.number, parts=self.parts, **options
-            )
-            fold.epochs, fold.partition = self.epochs, self.partition
-        found: TrainingFold = self.fits[step]
-        return found
+        if step not in self._with_target:
+            run = self.run.with_target(step)
+            fold = self._with_target[step] = self._like(run, self.rows, self.parts)
+            fold.partition = self.partition
+        return self._with_target[step]
 
     @property
     def classes(self) -> NDArray[Any]:
-        """Those that its rows hold, if y is one label."""
+        """The classes that its rows hold. y must have one column."""
         classes: NDArray[Any] = self.targets.per_output[0][self.class_counts > 0]
         return classes
 
@@ -156,9 +174,11 @@ class TrainingFold:
         return TrainingFold(self.run, rows, self.number, parts=parts, forward=self.forward)
 
     def without(self, rows: RowSet) -> TrainingFold:
-        kept = Within(self.rows, rows, inverted=True)
-        fold = TrainingFold(self.run, kept, self.number, forward=self.forward, is_fold=self.is_fold)
-        fold.epochs = self.epochs
+        return self._like(self.run, Within(self.rows, rows, inverted=True), ())
+
+    def _like(self, run: RunContext, rows: RowSet, parts: Sequence[RowSet]) -> TrainingFold:
+        fold = TrainingFold(run, rows, self.number, parts=parts, forward=self.forward)
+        fold.epochs, fold.is_fold = self.epochs, self.is_fold
         return fold
 
     @property
@@ -180,12 +200,12 @@ class TrainingFold:
         self, cv: Any, *, stratify: bool, purge: bool = True
     ) -> list[tuple[TrainingFold, RowSet]]:
         """Inner folds and their test rows, as `cv` would draw them from these rows alone."""
-        if (key := (ByValue.of(cv), stratify, purge)) not in self.fits:  # so that they share work
-            self.fits[key] = self._split(cv, stratify, purge)
-        return list(self.fits[key])
+        if (key := (ByValue.of(cv), stratify, purge)) not in self._splits:
+            self._splits[key] = self._split(cv, stratify, purge)
+        return list(self._splits[key])
 
     def positions(self, cv: Any, *, stratify: bool, purge: bool = True) -> list[Fold]:
-        """The same folds, as places among these rows."""
+        """The inner folds of `cv`, as positions among this fold's rows."""
         data = self.run.data.subset(self.rows.indices())
         return draw_folds(
             cv,
@@ -208,13 +228,3 @@ class TrainingFold:
             )
             inner.append((fold, nesting.of(test)))
         return inner
-
-
-def training_folds(
-    run: RunContext, training: Sequence[RowSet], numbers: Iterable[int], *, forward: bool
-) -> list[TrainingFold]:
-    cuts = cut_into_parts(training)
-    return [
-        TrainingFold(run, rows, (number,), parts=cuts.get(rows, ()), forward=forward)
-        for number, rows in zip(numbers, training, strict=True)
-    ]

@@ -26,11 +26,13 @@ from sklearn.feature_extraction import text
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
+from oocml.engine.dataset import Dataset
 from oocml.learners.base import Fit
+from oocml.learners.compiled.choice import compiles, is_covered
 from oocml.learners.composite.branches import ByColumns, Union
 from oocml.learners.composite.pipelines import Chain, Resampling
 from oocml.learners.estimators import has_own_fit, is_sampler
-from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.boosting.histogram import HistogramBoosting
 from oocml.learners.models.boosting.lightgbm import LightGBM
 from oocml.learners.models.boosting.xgboost import XGBoost
@@ -38,13 +40,14 @@ from oocml.learners.models.epochs import Training
 from oocml.learners.models.exact import classifiers, dummies, regressors
 from oocml.learners.models.forests import Forest
 from oocml.learners.models.naive_bayes import GaussianTraining
-from oocml.learners.models.neural import SkorchTraining, refuse_bare_module
+from oocml.learners.models.neural import SkorchTraining, TorchTraining, refuse_bare_module
 from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
 from oocml.learners.models.optimum.glm import GeneralizedLinear
 from oocml.learners.models.optimum.logistic_cv import LogisticPath
 from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.parameters import is_from_library, unknown_parameters
-from oocml.learners.transformers.encoding import Encoding
+from oocml.learners.plan import Way
+from oocml.learners.transformers.encoding import CategoryEncoding
 from oocml.learners.transformers.imputing import Imputing
 from oocml.learners.transformers.own_fit import OwnFit, UnsampledOwnFit
 from oocml.learners.transformers.pca import PrincipalComponents
@@ -58,6 +61,7 @@ from oocml.learners.verification import verified
 from oocml.learners.wrappers import decisions, ensembles, targets
 from oocml.learners.wrappers.multilabel import OneVsRestTraining
 from oocml.learners.wrappers.selection import ModelSelecting
+from oocml.scoring.scorers import last_step
 from oocml.sklearn_private import has_callbacks
 
 # A class of an optional library stands as its dotted name. oocml's own estimators, which lie above
@@ -123,8 +127,8 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     pipeline.FeatureUnion: Union,
     preprocessing.MaxAbsScaler: Scaling,
     preprocessing.MinMaxScaler: Scaling,
-    preprocessing.OneHotEncoder: Encoding,
-    preprocessing.OrdinalEncoder: Encoding,
+    preprocessing.OneHotEncoder: CategoryEncoding,
+    preprocessing.OrdinalEncoder: CategoryEncoding,
     preprocessing.PolynomialFeatures: Stateless,
     preprocessing.RobustScaler: RobustScaling,
     preprocessing.StandardScaler: Scaling,
@@ -132,6 +136,8 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     text.TfidfTransformer: TermWeighting,
     text.TfidfVectorizer: Vectorizing,
 }
+# These also serve a subclass that overrides `fit`, if they suit it.
+_FOR_SUBCLASSES = (Chain, Frozen, SkorchTraining, TorchTraining, XGBoost)
 
 
 def check_estimator(estimator: Any) -> None:
@@ -159,7 +165,7 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
     is_transformer = transforms and not (last and hasattr(estimator, "predict"))
     fit, owner = _streamed_fit(estimator)
     if fit is None:
-        return OwnFit if is_transformer else InMemory
+        return OwnFit if is_transformer else InMemoryFit
     if has_callbacks(estimator):
         raise ValueError(
             f"scikit-learn's callbacks follow an estimator's own fit, which this "
@@ -170,20 +176,27 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
     if not (owner and is_from_library(owner) and fit.__module__.startswith("oocml.")):
         return fit
     trusted = None if unknown_parameters(estimator) else verified(fit, estimator)
-    return trusted or (UnsampledOwnFit if is_transformer else InMemory)
+    return trusted or (UnsampledOwnFit if is_transformer else InMemoryFit)
+
+
+def accelerates(estimator: Any, data: Dataset, accelerate: bool | str) -> bool:
+    """Whether the kernel trains this model, or the one that ends this Pipeline."""
+    model = last_step(estimator)
+    is_linear = is_covered(model) and choose(model, last=True) is LinearTraining
+    return is_linear and compiles(data, accelerate)
 
 
 def _streamed_fit(estimator: Any) -> tuple[type[Fit] | None, type | None]:
-    """The first fit that suits it, and the class whose `fit` that stands for."""
+    """The first fit that suits the estimator, and the class whose `fit` it replaces."""
     is_overridden = has_exact_parent = False
     for base in type(estimator).__mro__:
         name = f"{base.__module__}.{base.__name__}"
         found = BY_CLASS.get(base) or BY_CLASS.get(name) or vars(base).get("_fit_class") or ()
         fits: tuple[type[Fit], ...] = found if isinstance(found, tuple) else (found,)
         for fit in fits:
-            if (fit.covers_subclasses or not is_overridden) and fit.suits(estimator):
+            if (issubclass(fit, _FOR_SUBCLASSES) or not is_overridden) and fit.suits(estimator):
                 return fit, base
-            has_exact_parent |= fit.method in ("exact", "optimum")
+            has_exact_parent |= fit.way in (Way.EXACT, Way.OPTIMUM)
         is_overridden |= bool(vars(base).keys() & {"fit", "fit_transform"})
     if hasattr(estimator, "transform") and not get_tags(estimator).requires_fit:
         return Stateless, None

@@ -22,23 +22,32 @@ class Size:
     row_bytes: float  # with the target, other fields and the row's number
     n_values: float  # that X stores for a row
     is_sparse: bool
+    is_frame: bool
     rows_vary: bool
+    n_features: int  # 0 unless X is a table
+    may_widen: bool = False  # more rows may give more columns, as after an encoder
 
     @classmethod
     def of(cls, few_rows: FoldBatch, n: int) -> Size:
         X, count = few_rows.X, len(few_rows.rows)
         row_bytes = nbytes((X, dict(few_rows.fields), few_rows.rows)) / count
         n_values = sum(map(_values_in_row, leaves(X)))
-        return cls(n, row_bytes, n_values, is_sparse(X), any(map(_may_vary, leaves(X))))
+        width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0
+        rows_vary = any(map(_may_vary, leaves(X)))
+        return cls(n, row_bytes, n_values, is_sparse(X), is_frame(X), rows_vary, width)
 
     @property
     def needed_bytes(self) -> float:
-        """To hold all the rows as one table."""
+        """The memory that it takes to join all the rows into one table."""
         return self.COPIES * self.row_bytes * self.n_rows
 
     def surely_exceeds(self, memory: int) -> bool:
         """Texts and sparse rows may be far shorter than those that were measured."""
         return self.needed_bytes > memory * (_VARIATION if self.rows_vary else 1)
+
+    def surely_fits(self, memory: int) -> bool:
+        is_uncertain = self.rows_vary or self.may_widen
+        return self.needed_bytes * (_VARIATION if is_uncertain else 1) <= memory
 
     def rows_within(self, memory: int) -> int:
         return int(memory / self.COPIES / self.row_bytes)

@@ -34,6 +34,10 @@ class Targets:
             raise ValueError('This model needs y. Pass y, or open the data with y="...".')
         return self.data.n_outputs
 
+    def check_one_output(self, name: str, remedy: str) -> None:
+        if self.n_outputs != 1:
+            raise ValueError(f"{name} takes one column of y; got {self.n_outputs}. {remedy}")
+
     def _tables(self) -> Iterator[tuple[Rows, NDArray[Any]]]:
         for rows, batch in scan(self.data.field("y")):
             yield rows, to_numpy(batch).reshape(len(rows), -1)

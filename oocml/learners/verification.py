@@ -26,7 +26,8 @@ from oocml.engine.scan import Scan, plan_for
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.composite.pipelines import Resampling
 from oocml.learners.fold import RunContext, TrainingFold
-from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.in_memory.fit import InMemoryFit
+from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.naive_bayes import GaussianTraining
 from oocml.learners.models.options import AutoEpochs
@@ -71,7 +72,7 @@ _NUMBERS = {
 _WITH_OWN_METHODS = (Frozen, Resampling, Stateless)
 
 Choices = tuple[tuple[str, Any], ...]
-Rows = dict[str, Any]
+Fields = dict[str, Any]
 
 
 def verified(fit: type[Fit], estimator: Any) -> type[Fit] | None:
@@ -163,7 +164,9 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     takes = inspect.signature(kind).parameters
     stand_in = kind(**{name: value for name, value in members.items() if name in takes})
     own = stand_in.get_params(deep=False)
-    wanted = {**_NUMBERS, **dict(choices), fit.rounds_parameter: _N_ROUNDS}
+    wanted = {**_NUMBERS, **dict(choices)}
+    if issubclass(fit, Boosting):
+        wanted[fit.rounds_parameter] = _N_ROUNDS
     if fit is Training:
         wanted["max_iter"] = _MOST_EPOCHS
     return stand_in.set_params(
@@ -171,7 +174,7 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     )
 
 
-def _tables(estimator: Any, *, may_be_sparse: bool) -> Iterator[Rows]:
+def _tables(estimator: Any, *, may_be_sparse: bool) -> Iterator[Fields]:
     """Dense rows of two classes, and then sparse and weighted rows of three, as far as it goes."""
     random, tags = np.random.RandomState(0), get_tags(estimator)
     for is_second in (False, True):
@@ -192,14 +195,14 @@ def _tables(estimator: Any, *, may_be_sparse: bool) -> Iterator[Rows]:
         yield {"X": X, "y": y, **weights}
 
 
-def _own_fit(fit: type[Fit], estimator: Any, rows: Rows) -> Any:
+def _own_fit(fit: type[Fit], estimator: Any, rows: Fields) -> Any:
     if fit is LinearTraining:  # which stands in for `partial_fit`, not for `fit`
         return _streamed(Training, estimator, rows).estimator
     weights = {name: rows[name] for name in rows.keys() - {"X", "y"}}
     return clone(estimator).fit(rows["X"], rows["y"], **weights)
 
 
-def _scores_alike(own: Any, estimator: Any, rows: Rows) -> bool:
+def _scores_alike(own: Any, estimator: Any, rows: Fields) -> bool:
     """Training by epochs takes the rows in another order, so only its score can be compared."""
     ours = _streamed(Training, estimator, rows, AutoEpochs(_N_ROWS)).estimator
     if not (is_classifier(own) or is_regressor(own)):
@@ -214,11 +217,11 @@ def _responses(fitted: Fitted, X: Any) -> list[Any]:
     return [to_numpy(each) for each in fitted.responses(methods, X).values()]
 
 
-def _streamed(fit: type[Fit], estimator: Any, rows: Rows, epochs: int = 2) -> Fit:
+def _streamed(fit: type[Fit], estimator: Any, rows: Fields, epochs: int = 2) -> Fit:
     """Fit a copy as on large data. Its members get their own `fit`, so that it alone is tried."""
 
-    def choose(part: Any, last: bool) -> type[Fit]:
-        return fit if type(part) is type(estimator) else InMemory if last else OwnFit
+    def choose(member: Any, last: bool) -> type[Fit]:
+        return fit if type(member) is type(estimator) else InMemoryFit if last else OwnFit
 
     data, everything = Dataset(DataLoader(rows, _BATCH_SIZE, num_workers=0), {}), Span(_N_ROWS)
     plan = plan_for(data, [everything])

@@ -26,14 +26,14 @@ def prepare(
     fitted = estimator._fitted() if isinstance(estimator, Streaming) else step_by_step(estimator)
     if (schema := getattr(estimator, "_schema", None)) is not None:
         X, y, sample_weight = schema.conform_scored(X, y, sample_weight)
-    session = Run(X, y, None, {"sample_weight": sample_weight}, options)
-    first = load(session.data.field("X"), np.arange(1))
+    run = Run(X, y, None, {"sample_weight": sample_weight}, options)
+    first = load(run.data.field("X"), np.arange(1))
     if not (is_frame(first) or (isinstance(first, np.ndarray) and first.ndim == 2)):
         raise TypeError(
             f"Columns are changed one at a time, so X must be a dense table; got "
-            f"{session.data.field('X').spec!r}. Pass the table that the model's first step takes."
+            f"{run.data.field('X').spec!r}. Pass the table that the model's first step takes."
         )
-    return fitted, session, first
+    return fitted, run, first
 
 
 def column_of(X: Batch, place: int) -> Any:

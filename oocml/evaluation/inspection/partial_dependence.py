@@ -108,7 +108,7 @@ def partial_dependence_ooc(
     out missing values; its percentiles come from a sample if the column does not fit in memory.
     """
     check_choice("kind", kind, ("average", "individual", "both"))
-    fitted, session, first = prepare(estimator, X, None, sample_weight, run)
+    fitted, this_run, first = prepare(estimator, X, None, sample_weight, run)
     method = _response_method(fitted.estimator, response_method)
     places = [_place(each, first) for each in np.atleast_1d(np.array(features, object))]
     listed = np.asarray(() if categorical_features is None else categorical_features)
@@ -120,7 +120,7 @@ def partial_dependence_ooc(
         check_count("grid_resolution", grid_resolution, least=2),
         percentiles,
     )
-    axes = grid.axes(session, places)
+    axes = grid.axes(this_run, places)
     typed = [_like_column(axis, column_of(first, n)) for n, axis in zip(places, axes, strict=True)]
     models = [
         replace(
@@ -135,7 +135,7 @@ def partial_dependence_ooc(
         for point in itertools.product(*(range(len(axis)) for axis in axes))
     ]
     result, shape = Bunch(grid_values=axes), [len(axis) for axis in axes]
-    for key, found in _responses(session, models, method, kind).items():
+    for key, found in _responses(this_run, models, method, kind).items():
         if is_classifier(fitted.estimator) and method == "predict_proba" and len(found) == 2:
             found = found[1:]
         result[key] = found.reshape(*found.shape[:-1], *shape)
@@ -153,9 +153,9 @@ def _response_method(estimator: Any, named: str) -> str:
     )
 
 
-def _responses(session: Run, models: Sequence[Fitted], method: str, kind: str) -> dict[str, Any]:
+def _responses(run: Run, models: Sequence[Fitted], method: str, kind: str) -> dict[str, Any]:
     """Outputs × points for the average, and outputs × rows × points for the individuals."""
-    data, found = session.data, {}
+    data, found = run.data, {}
     rows, fields = Span(data.n), frozenset(name for name in ("X", "sample_weight") if name in data)
     means, kept = [], []
     if kind != "individual":
@@ -175,7 +175,7 @@ def _responses(session: Run, models: Sequence[Fitted], method: str, kind: str) -
                 f"{format_bytes(memory)!r}. Pass loader[::{needed // memory + 1}]."
             )
         kept = [Predicting(each, method, rows, Predictions(data.n)) for each in models]
-    session.apply(Together([*means, *kept]))
+    run.apply(Together([*means, *kept]))
     if means:
         averages = [each.statistic.total / each.statistic.weight for each in means]
         found["average"] = np.reshape(averages, (len(models), -1)).T
@@ -216,19 +216,19 @@ class _Grid:
     resolution: int
     percentiles: tuple[float, float]
 
-    def axes(self, session: Run, places: Sequence[int]) -> list[NDArray[Any]]:
+    def axes(self, run: Run, places: Sequence[int]) -> list[NDArray[Any]]:
         if len(self.percentiles) != 2 or not 0 <= self.percentiles[0] < self.percentiles[1] <= 1:
             raise ValueError(f"percentiles are two rising shares; got {self.percentiles!r}.")
-        request = Request(Stage.STATISTICS, Span(session.data.n))
-        allowance = session.data.loader._budget().memory // 3 // len(places)
+        request = Request(Stage.STATISTICS, Span(run.data.n))
+        allowance = run.data.loader._budget().memory // 3 // len(places)
         distinct, samples = {}, {}
         for place in set(places) - self.custom.keys():
             is_number = column_of(self.first_row, place).dtype.kind in "iuf"
             most = self.resolution if is_number and place not in self.categorical else np.inf
             distinct[place] = Accumulator(partial(DistinctValues, place, most), request)
-            make = partial(Sample, session.seed, allowance, frozenset())
+            make = partial(Sample, run.settings.seed, allowance, frozenset())
             samples[place] = Accumulator(make, replace(request, steps=(ColumnSelection((place,)),)))
-        session.apply(Together([*distinct.values(), *samples.values()]))
+        run.apply(Together([*distinct.values(), *samples.values()]))
         return [
             np.asarray(pd.Series(self.custom[n]))
             if n in self.custom

@@ -17,6 +17,7 @@ from oocml.engine.scan import plan_for
 from oocml.evaluation.inspection.columns import column_of, prepare, with_columns
 from oocml.evaluation.run import Run, RunOptions
 from oocml.loading.budget import auto_batch_size
+from oocml.loading.plan import Plan
 from oocml.scoring.scorers import resolve
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.sklearn_private import ScorerParts
@@ -85,10 +86,10 @@ def permutation_importance_ooc(
     -------
     A `Bunch` of `importances_mean`, `importances_std` and `importances` (columns × repeats).
     """
-    fitted, session, first = prepare(estimator, X, y, sample_weight, run)
+    fitted, this_run, first = prepare(estimator, X, y, sample_weight, run)
     n_repeats, width = check_count("n_repeats", n_repeats), first.shape[1]
-    rows, scorers = _sample(session, max_samples), Scorers.of(session.data, scoring)
-    session.review.scorers(fitted.estimator, scorers, None)
+    rows, scorers = _sample(this_run, max_samples), Scorers.of(this_run.data, scoring)
+    this_run.review.scorers(fitted.estimator, scorers, None)
     for name, scorer in scorers.by_name.items():
         if not isinstance(resolve(scorer, fitted.estimator), ScorerParts):
             raise ValueError(
@@ -96,20 +97,20 @@ def permutation_importance_ooc(
                 "not take. Use a name or make_scorer for scoring."
             )
     changes = [
-        (PermutedColumn(place, (session.seed, place, repeat)),)
+        (PermutedColumn(place, (this_run.settings.seed, place, repeat)),)
         for place in range(width)
         for repeat in range(n_repeats)
     ]
-    session.review.check_spill(fitted.estimator, scorers, [rows] * len(changes))
+    this_run.review.check_spill(fitted.estimator, scorers, [rows] * len(changes))
     scorings = [
         Scoring(replace(fitted, steps=(*change, *fitted.steps)), rows, scorers)
         for change in [(), *changes]
     ]
     for each in scorings:
         each.ask(replace(each.asked, stage=Stage.TRAINING))
-    keeps_predictions = bool(session.review.whole_fold_metrics(fitted.estimator, scorers))
-    _shuffle(session, rows, len(scorings) * keeps_predictions)
-    session.execute(Together(scorings))
+    keeps_predictions = bool(this_run.review.whole_fold_metrics(fitted.estimator, scorers))
+    reads = _shuffled_reads(this_run, rows, len(scorings) * keeps_predictions)
+    this_run.execute(Together(scorings), reads)
 
     results = {}
     for name in scorers.by_name:
@@ -122,27 +123,28 @@ def permutation_importance_ooc(
     )
 
 
-def _sample(session: Run, max_samples: float) -> RowSet:
-    n = session.data.n
+def _sample(run: Run, max_samples: float) -> RowSet:
+    n = run.data.n
     count = int(max_samples if isinstance(max_samples, Integral) else max_samples * n)
     if not 2 <= count <= n:
         raise ValueError(
             f"max_samples is a share or a number that leaves 2 to {n:,} rows; got {max_samples!r}."
         )
-    return random_subsets(Span(n), [count], session.seed)[0]
+    return random_subsets(Span(n), [count], run.settings.seed)[0]
 
 
-def _shuffle(session: Run, rows: RowSet, n_kept: int) -> None:
+def _shuffled_reads(run: Run, rows: RowSet, n_kept: int) -> Plan:
     """Plan shuffled batches, whatever the loader's own order and batch size."""
-    data = session.data
+    data = run.data
     data.loader = loader = data.loader._over(data.loader.data)
     budget = loader._budget(data.whole)
     size = auto_batch_size(budget.memory, budget.layout)
     size = min(size, max(_LEAST_BATCH_ROWS, budget.memory // _HELD_BYTES // max(1, n_kept)))
-    loader.shuffle, loader.random_state, loader._batch_size = True, session.seed, max(2, size)
-    session.plan = plan_for(data, [rows])
-    if problem := session.plan.slow_shuffle():
-        session.warn(problem)
+    loader.shuffle, loader.random_state, loader._batch_size = True, run.settings.seed, max(2, size)
+    reads = plan_for(data, [rows])
+    if problem := reads.slow_shuffle():
+        run.warn(problem)
+    return reads
 
 
 def _checked(score: Any) -> float:

@@ -28,10 +28,11 @@ from oocml.evaluation.search.schedules import Bracket
 from oocml.evaluation.search.table import deciding_metric
 from oocml.evaluation.streaming import Streaming
 from oocml.evaluation.trial import TrialOptions, check_error_score
+from oocml.learners.base import PlanContext
 from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.models.subsampled import without_subsampled
-from oocml.learners.outline import accelerates, outline
-from oocml.learners.registry import check_estimator, choose
+from oocml.learners.plan import FitPlan, Way
+from oocml.learners.registry import accelerates, check_estimator, choose
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.lazy_model import RESPONSES
 from oocml.scoring.scorers import OwnScore, last_step, name_scorers
@@ -56,7 +57,7 @@ class Search(Streaming):
     checkpoint: str | os.PathLike[str] | None = None
     verbose: int = 0
 
-    def _lineup(self, seed: int, full_rows: int) -> tuple[list[dict[str, Any]], list[Bracket]]:
+    def _candidates(self, seed: int, full_rows: int) -> tuple[list[dict[str, Any]], list[Bracket]]:
         """The candidates' parameters and their brackets. A fold trains on `full_rows` at most."""
         raise NotImplementedError
 
@@ -66,18 +67,18 @@ class Search(Streaming):
 
     @property
     def _inner(self) -> Any:
-        """Until it is fitted, a candidate stands for it: the estimator may be a mere template."""
+        """The best model, or before `fit` a valid candidate, since `estimator` may lack a step."""
         if "best_estimator_" in vars(self):
             return self.best_estimator_
         with suppress(Exception):
             for settings in self._some_settings():
                 with suppress(Exception):
                     candidate = build(self.estimator, settings)
-                    return outline(candidate, 1, {}, weighted=False).estimator
+                    return PlanContext(choose).plan(candidate).estimator
         return self.estimator
 
     def _offers(self, method: str) -> bool:
-        """As in scikit-learn: what the best model has, and until there is one the estimator."""
+        """As in scikit-learn, it has the best model's methods, and before `fit` the estimator's."""
         return bool(self.refit) and hasattr(
             vars(self).get("best_estimator_", self.estimator), method
         )
@@ -109,8 +110,11 @@ class Search(Streaming):
             epochs = epochs if fit.can_pause else 1
         return epochs * max(fold.train.size for fold in folds)
 
-    def _plan(self, review: Review, folds: Sequence[Fold], seed: int) -> SearchPlan:
-        settings, brackets = self._lineup(seed, self._most_resources(review.epochs, folds))
+    def _plan(
+        self, review: Review, folds: Sequence[Fold], seed: int
+    ) -> tuple[SearchPlan, list[FitPlan]]:
+        """The search's plan, and that of each candidate that can be fitted."""
+        settings, brackets = self._candidates(seed, self._most_resources(review.epochs, folds))
         if not settings:
             raise ValueError("A search needs at least one candidate; the parameters give none.")
         estimators = [build(self.estimator, each) for each in settings]
@@ -118,49 +122,54 @@ class Search(Streaming):
         if not callable(self.scoring):
             deciding_metric(list(scorers.by_name), self.refit, needed=self._in_rounds)
         tolerant = check_error_score(self.error_score)
-        objections, usable = screen(estimators, review, scorers, tolerant)
-        review.test_rows(usable, scorers, [fold.test for fold in folds], tolerant=tolerant)
-        return SearchPlan(
+        screened, usable = screen(estimators, review, scorers, tolerant)
+        review.test_rows(usable.estimator, scorers, [f.test for f in folds], tolerant=tolerant)
+        valid = {number: each for number, each in enumerate(screened) if isinstance(each, FitPlan)}
+        final = {number: each.final for number, each in valid.items() if self._in_rounds}
+        by_rounds = {number for number, each in final.items() if each.way is Way.BINNED}
+        plan = SearchPlan(
             settings,
             estimators,
-            objections,
+            [each if isinstance(each, Exception) else None for each in screened],
             brackets,
             TrialOptions(scorers, tolerant, self.return_train_score),
             self.refit,
             self.error_score,
             self._in_rounds,
+            on_subsets={number for number, each in final.items() if not each.can_pause} - by_rounds,
+            by_rounds=by_rounds,
         )
+        return plan, list(valid.values())
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Run the search on a loader, a view or arrays. `params` may hold `groups` and weights."""
         check_estimator(self.estimator)
-        session = self._run(X, y, None, params)
+        run = self._run(X, y, None, params)
         with (
             nullcontext() if self.checkpoint is None else Checkpoint(self.checkpoint) as checkpoint
         ):
-            folds = session.folds(self._unfitted().cv, self.estimator, self.purge)
-            _check_fold_count(self.cv, len(folds))
-            plan = self._plan(session.review, folds, session.seed)
+            split = run.split(self._unfitted().cv, self.estimator, self.purge)
+            _check_fold_count(self.cv, len(folds := split.folds))
+            search_plan, (first, *others) = self._plan(run.review, folds, run.settings.seed)
             if self.verbose:
-                log.print_plan(len(plan.settings), len(folds))
-            usable = plan.estimators[plan.objections.index(None)]
-            contexts = session.contexts([fold.train for fold in folds], usable)
+                log.print_plan(len(search_plan.settings), len(folds))
+            plan = run.plan([first], split, search_plan.options.scorers, candidates=others)
             search = SearchLearner(
-                plan,
-                [(context, fold.test) for context, fold in zip(contexts, folds, strict=True)],
-                session.all_rows(contexts[0]),
-                max(LEAST_MODEL_BYTES, session.plan.budget.memory),
+                search_plan,
+                [(context, fold.test) for context, fold in zip(plan.contexts, folds, strict=True)],
+                plan.on_all_rows(),
+                max(LEAST_MODEL_BYTES, plan.reads.budget.memory),
             )
             if checkpoint:
-                search = resume(checkpoint, self, search, session, folds)
-            session.execute(search, checkpoint=checkpoint)
-        self._take_results(search, held_out_ratio(folds), session.epochs)
+                search = resume(checkpoint, self, search, run, plan)
+            passes = run.execute(search, plan.reads, folds, checkpoint)
+        self._take_results(search, held_out_ratio(folds), run.epochs)
         if self.verbose > 1:
             log.print_fits(self.cv_results_, search.entries, with_scores=self.verbose > 2)
-        self.passes_, self._schema = session.passes, Schema.of(session.data)
-        self._windows = TrainedWindows.of(session.given_source)
+        self.passes_, self._schema = passes, Schema.of(run.data)
+        self._windows = TrainedWindows.of(run.given_source)
         refitted = [search.refitted.callbacks] if search.refitted else []
-        session.hand_back(self.estimator, [*search.callbacks, *refitted])
+        run.hand_back(self.estimator, [*search.callbacks, *refitted])
         return self
 
     def _unfitted(self) -> Self:

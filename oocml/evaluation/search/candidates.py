@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from oocml.engine.errors import is_fatal
 from oocml.evaluation.review import Review
+from oocml.learners.plan import FitPlan
 from oocml.scoring.scoring import Scorers
 
 
@@ -33,23 +34,22 @@ def build(estimator: Any, params: Mapping[str, Any]) -> Any:
 
 def screen(
     estimators: Sequence[Any], review: Review, scorers: Scorers, tolerant: bool
-) -> tuple[list[Exception | None], Any]:
-    """For each candidate, why it cannot be fitted; and one that can be fitted and scored."""
+) -> tuple[list[FitPlan | Exception], FitPlan]:
+    """Each candidate's plan or its error, and the first plan that can also be scored."""
 
-    def objection(estimator: Any, scorers: Scorers | None) -> Exception | None:
+    def attempt(estimator: Any, scorers: Scorers | None) -> FitPlan | Exception:
         try:
-            review(estimator, scorers)
+            return review(estimator, scorers)
         except Exception as error:
             if not tolerant or is_fatal(error):
                 raise
             return error
-        return None
 
-    unfit = [objection(each, None if tolerant else scorers) for each in estimators]
-    first = None
-    for estimator, error in zip(estimators, unfit, strict=True):
-        if (error := error or objection(estimator, scorers)) is None:
-            return unfit, estimator
-        first = first or error
-    assert first is not None
-    raise first
+    plans = [attempt(each, None if tolerant else scorers) for each in estimators]
+    errors = []
+    for plan in plans:
+        scored = attempt(plan.estimator, scorers) if isinstance(plan, FitPlan) else plan
+        if isinstance(scored, FitPlan):
+            return plans, scored
+        errors.append(scored)
+    raise errors[0]

@@ -28,7 +28,7 @@ class OverDistributions(Search):
     param_distributions: Any
 
     def _draw(self, count: int, seed: int) -> list[dict[str, Any]]:
-        """So many settings; all of them, if they are lists that give fewer."""
+        """Draw `count` settings. If the distributions are lists that give fewer, take them all."""
         spaces = self.param_distributions
         sampler = ParameterSampler(spaces, count, random_state=seed)
         return list(ParameterSampler(spaces, len(sampler), random_state=seed))
@@ -77,7 +77,7 @@ class GridSearchCV(OverGrid):
 
     pre_dispatch: Any = None
 
-    def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[schedules.Bracket]]:
+    def _candidates(self, seed: int, full_rows: int) -> tuple[list[Any], list[schedules.Bracket]]:
         settings = list(ParameterGrid(self.param_grid))
         return settings, schedules.exhaustive(len(settings))
 
@@ -99,6 +99,6 @@ class RandomizedSearchCV(OverDistributions):
     n_iter: int = 10
     pre_dispatch: Any = None
 
-    def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[schedules.Bracket]]:
+    def _candidates(self, seed: int, full_rows: int) -> tuple[list[Any], list[schedules.Bracket]]:
         settings = self._draw(check_count("n_iter", self.n_iter), seed)
         return settings, schedules.exhaustive(len(settings))

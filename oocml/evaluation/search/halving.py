@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
 from typing import Any, Literal
@@ -14,12 +14,12 @@ import numpy as np
 from sklearn.model_selection import ParameterGrid
 
 from oocml.arguments import check_count
-from oocml.evaluation.review import Review
 from oocml.evaluation.search import schedules
 from oocml.evaluation.search.base import Search
 from oocml.evaluation.search.exhaustive import OverDistributions, OverGrid
-from oocml.evaluation.search.learner import SearchLearner, SearchPlan
+from oocml.evaluation.search.learner import SearchLearner
 from oocml.evaluation.search.schedules import Bracket
+from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.registry import choose
 from oocml.scoring.scorers import last_step
 from oocml.splitting.rowsets import Fold
@@ -45,17 +45,6 @@ class _Halving(Search):
         least = check_count("min_resources", self.min_resources, also='"exhaust"')
         return schedules.cuts_in(full_rows / least, self._factor)
 
-    def _plan(self, review: Review, folds: Sequence[Fold], seed: int) -> SearchPlan:
-        plan = super()._plan(review, folds, seed)
-        fits = {
-            number: review(estimator).final.fit
-            for number, estimator in enumerate(plan.estimators)
-            if plan.objections[number] is None
-        }
-        by_rounds = {number for number, fit in fits.items() if fit.rounds_parameter}
-        on_subsets = {number for number, fit in fits.items() if not fit.can_pause} - by_rounds
-        return replace(plan, on_subsets=on_subsets, by_rounds=by_rounds)
-
     def _take_results(self, search: SearchLearner, ratio: float, epochs: int) -> None:
         super()._take_results(search, ratio, epochs)
         shares = np.array([entry.share for entry in search.entries])
@@ -74,7 +63,8 @@ class _OneBracket(_Halving):
     def _with_resource(self, settings: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if (self.resource, self.max_resources) == ("n_samples", "auto"):
             return settings
-        rounds = choose(last_step(self), last=True).rounds_parameter
+        fit = choose(last_step(self), last=True)
+        rounds = fit.rounds_parameter if issubclass(fit, Boosting) else ""
         if not rounds or self.resource.rpartition("__")[2] != rounds:
             raise ValueError(
                 "The resource is a boosted model's rounds, or else rows trained, of which epochs "
@@ -140,7 +130,7 @@ class HalvingGridSearchCV(_OneBracket, OverGrid):
         The rounds, and for each the candidates scored and the rows that they had trained on.
     """
 
-    def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
+    def _candidates(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
         settings = list(ParameterGrid(self.param_grid))
         return self._with_resource(settings), self._one_bracket(len(settings), full_rows)
 
@@ -163,7 +153,7 @@ class HalvingRandomSearchCV(_OneBracket, OverDistributions):
 
     n_candidates: int | Literal["exhaust"] = "exhaust"
 
-    def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
+    def _candidates(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
         if self.n_candidates == "exhaust":
             allowed = self._cuts_allowed(full_rows)
             count = math.ceil(self._factor ** (_USUAL_CUTS if allowed is None else allowed))
@@ -189,7 +179,7 @@ class HyperbandSearchCV(_Halving, OverDistributions):
     ([300, 900, 2700], 17)
     """
 
-    def _lineup(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
+    def _candidates(self, seed: int, full_rows: int) -> tuple[list[Any], list[Bracket]]:
         allowed = self._cuts_allowed(full_rows)
         brackets = schedules.hyperband(_USUAL_CUTS if allowed is None else allowed, self._factor)
         count = brackets[-1].candidates.stop

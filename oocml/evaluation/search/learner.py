@@ -30,15 +30,15 @@ LEAST_MODEL_BYTES = 256_000_000  # however small the budget for data is
 class SearchPlan:
     settings: Sequence[Mapping[str, Any]]  # each candidate's parameters
     estimators: Sequence[Any]
-    objections: Sequence[Exception | None]
+    errors: Sequence[Exception | None]  # why a candidate cannot be fitted
     brackets: Sequence[Bracket]
     options: TrialOptions
     refit: Any
     error_score: Any
     in_rounds: bool
     # The candidates that cannot pause, and are fitted anew with more rows or more boosting rounds.
-    on_subsets: Collection[int] = ()
-    by_rounds: Collection[int] = ()
+    on_subsets: Collection[int]
+    by_rounds: Collection[int]
 
 
 class Refitted(NamedTuple):
@@ -48,7 +48,7 @@ class Refitted(NamedTuple):
 
 
 class SearchLearner(Learner):
-    """All who are left train to the next rung of any bracket, so they stay in the same passes."""
+    """Trains all remaining candidates to the nearest rung of any bracket, to share the passes."""
 
     def __init__(
         self,
@@ -60,9 +60,7 @@ class SearchLearner(Learner):
         self.plan, self.final, self.memory = plan, final, ModelMemory(model_bytes)
         self.folds = [context.fold for context, _ in folds]
         self.trials: dict[int, list[Trial]] = {}
-        for number, (estimator, error) in enumerate(
-            zip(plan.estimators, plan.objections, strict=True)
-        ):
+        for number, (estimator, error) in enumerate(zip(plan.estimators, plan.errors, strict=True)):
             self.trials[number] = [
                 Trial(
                     estimator,
@@ -98,7 +96,8 @@ class SearchLearner(Learner):
             self.refitted = Refitted(refit.estimator, refit.time_spent(), refit.final.callbacks)
             return ()
         if any(trial.has_no_room for trial in self._all_trials):
-            # The next group. A model that gives way is trained again if it survives.
+            # The models that had no room take their turn. Any that is dropped for them is trained
+            # again if it survives this round.
             for trial in self._all_trials:
                 trial.end(trial.outcome)
                 if trial.outcome is None:
@@ -187,7 +186,7 @@ class SearchLearner(Learner):
     def _conclude(self) -> Sequence[Learner]:
         plan = self.plan
         for fold in self.folds:
-            fold.fits.clear()
+            fold.release_shared()
         # A candidate that has failed and still goes on is reported once.
         outcomes = {id(o): o for entry in self.entries for o in entry.outcomes}
         report_failures(list(outcomes.values()), plan.error_score)

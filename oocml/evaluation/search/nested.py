@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from sklearn.base import is_classifier
 
-from oocml.engine.learner import Learner
+from oocml.engine.learner import Learner, Stage
 from oocml.evaluation.reporting.intervals import held_out_ratio
 from oocml.evaluation.review import Review
 from oocml.evaluation.schema import Schema
 from oocml.evaluation.search.candidates import build
 from oocml.evaluation.search.learner import LEAST_MODEL_BYTES, SearchLearner
-from oocml.learners.base import FitContext, StepReport, join_path
+from oocml.learners.base import FitContext, PlanContext, StepReport, join_path
 from oocml.learners.composite.pipelines import Enclosing
+from oocml.learners.plan import FitPlan, Way
 from oocml.scoring.fitted import Fitted
 from oocml.splitting.folds import count_folds
 from oocml.splitting.rowsets import Fold
 
 
 class NestedSearch(Enclosing):
-    method = "search"
-    may_shuffle = True  # its candidates are not known yet
+    way = Way.SEARCH
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        context = replace(self.within(estimator, context), share=None, candidate=None, memory=None)
+        context = replace(self.context, share=None, candidate=None, memory=None)
         search, run = estimator, context.fold.run
         search._schema = None if self.before.prediction else Schema.of(run.data)
-        self.epochs = context.epochs or run.epochs
+        self.epochs = context.epochs or run.epochs  # a learning curve's own do not apply
         stratify = is_classifier(search.estimator)
         inner = context.fold.split(search.cv, stratify=stratify, purge=search.purge)
         folds = [Fold(fold.rows, test) for fold, test in inner]
         self.ratio = held_out_ratio(folds)
         seed = search.random_state if isinstance(search.random_state, int) else run.seed
-        plan = search._plan(Review(run.targets, self.epochs, context.params, run.warn), folds, seed)
+        review = Review(run.targets, self.epochs, context.params, run.warn)
+        plan, _ = search._plan(review, folds, seed)
         before = self.before.within_training
         contexts = [(replace(context, fold=fold, before=before), test) for fold, test in inner]
         model_bytes = max(LEAST_MODEL_BYTES, run.budget.memory) // run.n_folds
@@ -44,19 +45,8 @@ class NestedSearch(Enclosing):
         self.waiting = [self.search]
 
     @classmethod
-    def inner_folds(cls, estimator: Any) -> int:
-        return count_folds(estimator.cv)
-
-    @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        return [("estimator", estimator._inner, True)]
-
-    @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 2 * sum(of_parts) + 1
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan = cls.plan_around(estimator, estimator._inner, context, last=True)
         if not estimator.refit or estimator.checkpoint is not None:
             raise ValueError(
                 "A search inside another run needs refit, and cannot have a checkpoint; got "
@@ -64,7 +54,12 @@ class NestedSearch(Enclosing):
             )
         for settings in estimator._some_settings():
             build(estimator.estimator, settings)
-        yield from ()
+        return replace(
+            plan,
+            passes=[*plan.passes, Stage.SCORING, *plan.passes],
+            depends_on="the candidates of the search",
+            inner_folds=count_folds(estimator.cv),
+        )
 
     def proceed(self) -> Sequence[Learner]:
         self.estimator._take_results(self.search, self.ratio, self.epochs)

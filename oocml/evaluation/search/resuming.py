@@ -8,7 +8,7 @@ from typing import Any
 
 from oocml.engine.checkpoints import Checkpoint
 from oocml.evaluation.resuming import allow_either_epochs, fingerprint_of_run, never_saved
-from oocml.evaluation.run import Run
+from oocml.evaluation.run import Run, RunPlan
 from oocml.evaluation.search import version_1
 from oocml.evaluation.search.learner import SearchLearner, SearchPlan
 from oocml.evaluation.search.schedules import Bracket
@@ -16,20 +16,14 @@ from oocml.splitting.rowsets import Fold
 
 
 def resume(
-    checkpoint: Checkpoint, search: Any, learner: SearchLearner, session: Run, folds: Sequence[Fold]
+    checkpoint: Checkpoint, search: Any, learner: SearchLearner, run: Run, run_plan: RunPlan
 ) -> SearchLearner:
     plan = learner.plan
-    known = [
-        *never_saved(session, folds),
-        plan,
-        plan.options,
-        plan.options.scorers,
-        *plan.estimators,
-    ]
+    known = [*never_saved(run_plan), plan, plan.options, *plan.estimators]
     if checkpoint.saved and checkpoint.version == 1:
-        version_1.allow_smaller_batches(checkpoint.saved, session.data.full.loader)
-    allow_either_epochs(checkpoint, session)
-    fingerprint_of = partial(_fingerprint, search, session, plan, folds)
+        version_1.allow_smaller_batches(checkpoint.saved, run.data.full.loader)
+    allow_either_epochs(checkpoint, run)
+    fingerprint_of = partial(_fingerprint, search, run, plan, run_plan.folds)
     resumed: SearchLearner = checkpoint.resume(learner, fingerprint_of, known, version_1.read)
     return resumed
 
@@ -48,7 +42,7 @@ def _rounded(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _fingerprint(
-    search: Any, session: Run, plan: SearchPlan, folds: Sequence[Fold], version: int
+    search: Any, run: Run, plan: SearchPlan, folds: Sequence[Fold], version: int
 ) -> dict[str, Any]:
     settings = {
         "the estimator": search.estimator,
@@ -58,7 +52,7 @@ def _fingerprint(
         "refit": search.refit,
     }
     return {
-        **fingerprint_of_run(session, plan.estimators, folds, settings, version),
+        **fingerprint_of_run(run, plan.estimators, folds, settings, version),
         "the kind of search": type(search).__name__,
         "error_score": str(search.error_score),
         "return_train_score": bool(search.return_train_score),

@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import sparray, spmatrix
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.preprocessing import OneHotEncoder
 
 from oocml.engine.batch import FoldBatch, LazyFrame
-from oocml.engine.learner import Learner, Step
+from oocml.engine.learner import Learner, Stage, Step
 from oocml.engine.statistic import Summary
-from oocml.learners.base import Fit, FitContext
+from oocml.learners.base import Fit, FitContext, PlanContext
 from oocml.learners.composite.pipelines import Composite
-from oocml.learners.estimators import AlreadyFitted
+from oocml.learners.estimators import AlreadyFitted, with_nested
+from oocml.learners.plan import FitPlan, Way, side_by_side
 from oocml.learners.steps.training_rows import JoinedBranches
 from oocml.learners.steps.transform import Steps, Transform
 from oocml.learners.transformers.sampled import sample_of
@@ -43,7 +45,7 @@ _WIDE = 1000
 class Branches(Composite):
     """Looks at a few rows, fits every branch, and lets scikit-learn join the fitted ones."""
 
-    method = "side by side"
+    way = Way.SIDE_BY_SIDE
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -51,8 +53,9 @@ class Branches(Composite):
         self.waiting, self.stages = [self.head], ["start", "join"]
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return max(of_parts, default=0)
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        members = cls.plan_members(estimator, context)
+        return FitPlan(estimator, cls.way, side_by_side(members), members=members)
 
     def proceed(self) -> Sequence[Learner]:
         waiting: Sequence[Learner] = ()
@@ -61,7 +64,7 @@ class Branches(Composite):
         return waiting
 
     def branch(self, name: str, transformer: Any, *steps: Step) -> Fit:
-        return self.start_part(name, clone(transformer), self.before.then(*steps), last=False)
+        return self.start_member(name, clone(transformer), self.before.then(*steps), last=False)
 
     @cached_property
     def steps(self) -> Steps:
@@ -86,13 +89,13 @@ def _is_estimator(transformer: Any) -> bool:
 
 class Union(Branches):
     @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+    def members(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
         return [
             (name, each, False) for name, each in estimator.transformer_list if _is_estimator(each)
         ]
 
     def start(self) -> list[Fit]:
-        return [self.branch(name, each) for name, each, _ in self.parts(self.estimator, False)]
+        return [self.branch(name, each) for name, each, _ in self.members(self.estimator, False)]
 
     def join(self) -> list[Fit]:
         union, n_jobs = self.estimator, self.estimator.n_jobs
@@ -152,6 +155,14 @@ def _may_read_values(selection: Any) -> bool:
     return callable(selection) and not isinstance(selection, make_column_selector)
 
 
+def _may_give_sparse(step: Any) -> bool:
+    """A `OneHotEncoder` that drops nothing is left out, since its density needs no counting."""
+    if isinstance(step, OneHotEncoder):
+        return step.sparse_output and step.drop is not None
+    is_vectorizer = type(step).__module__.startswith("sklearn.feature_extraction")
+    return is_vectorizer or getattr(step, "encode", None) == "onehot"
+
+
 def columns_taken(transformer: ColumnTransformer, header: Batch) -> list[str]:
     """The names of the columns that it does not drop; all of them if that cannot be known yet."""
     everything = list(header.columns)
@@ -180,14 +191,21 @@ class ByColumns(Branches):
             self.waiting = [self.head, self.sample]
 
     @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+    def members(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
         every = [*estimator.transformers, ("remainder", estimator.remainder, None)]
         return [(name, each, False) for name, each, _ in every if _is_estimator(each)]
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        samples = any(_may_read_values(selection) for *_, selection in estimator.transformers)
-        return samples + max(of_parts, default=0)
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan = super().plan(estimator, context)
+        if any(_may_read_values(selection) for *_, selection in estimator.transformers):
+            plan = replace(plan, passes=[Stage.STATISTICS, *plan.passes])
+        spec = context.run and context.run.data.field("X").spec
+        has_sparse_X = issubclass(getattr(spec, "container", object), sparray | spmatrix)
+        may_be_sparse = has_sparse_X or any(map(_may_give_sparse, with_nested(estimator)))
+        if estimator.sparse_threshold and may_be_sparse:
+            return replace(plan, depends_on="the density of sparse output")
+        return plan
 
     def start(self) -> list[Fit]:
         self.head.X = _as_table(self.head.X)
@@ -200,7 +218,7 @@ class ByColumns(Branches):
         selections = {name: selection for name, _, selection in probe.transformers_}
         return [
             self.branch(name, each, chosen)
-            for name, each, _ in self.parts(self.estimator, False)
+            for name, each, _ in self.members(self.estimator, False)
             if name in selections and (chosen := self._choose(selections[name])).positions != ()
         ]
 

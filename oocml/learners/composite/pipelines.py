@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from sklearn.pipeline import Pipeline
 
 from oocml.arguments import check_count
 from oocml.engine.learner import Learner
-from oocml.learners.base import Fit, FitContext, StepReport, join_path
-from oocml.learners.estimators import has_own_fit, is_sampler
+from oocml.learners.base import Fit, FitContext, PlanContext, StepReport, join_path
+from oocml.learners.compiled.choice import is_large
+from oocml.learners.estimators import ByValue, has_own_fit, is_sampler
 from oocml.learners.models.callbacks import check_callbacks
+from oocml.learners.models.exact.scaler import MomentsFromProducts, gives_moments
+from oocml.learners.plan import FitPlan, Way, in_sequence
 from oocml.learners.steps.tables import leading_to
 from oocml.learners.steps.transform import Steps
+from oocml.learners.transformers.scalers import Scaling, imputer_gives_moments
 from oocml.scoring.fitted import Fitted
 
 
 class Composite(Fit):
+    """Fits named members, each of which takes the fit parameters `name__parameter`."""
+
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         self.context = context
         self.fits: dict[str, Fit] = {}
 
-    def start_part(self, name: str, estimator: Any, before: Steps, *, last: bool) -> Fit:
-        params = self.params_of_part(name, self.context.params)
+    def start_member(self, name: str, estimator: Any, before: Steps, *, last: bool) -> Fit:
+        params = self.params_of_member(name, self.context.params)
         before = leading_to(estimator, before)
         context = replace(self.context, before=before, params=params, last=last)
         self.fits[name] = context.fit(estimator)
@@ -38,63 +45,69 @@ class Composite(Fit):
         return [row for name, fit in self.fits.items() for row in fit.report(join_path(path, name))]
 
     @classmethod
-    def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        return params  # its last part takes them
+    def members(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+        """Each one's name and estimator, and whether it ends the whole pipeline."""
+        raise NotImplementedError
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        names = [name for name, _, _ in cls.parts(estimator, last=False)]
-        _check_step_names(estimator, names, params)
-        yield from ()
+    def params_of_member(cls, name: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        prefix = f"{name}__"
+        return {k.removeprefix(prefix): v for k, v in params.items() if k.startswith(prefix)}
+
+    @classmethod
+    def plan_members(cls, estimator: Any, context: PlanContext) -> list[FitPlan]:
+        members = cls.members(estimator, context.last)
+        # The members of `Resampling` are joined by "+".
+        names = [each for name, _, _ in members for each in name.split("+")]
+        for key in context.params:
+            if "__" not in key or key.partition("__")[0] not in {*names, *(m[0] for m in members)}:
+                raise ValueError(
+                    f"A fit parameter of a {type(estimator).__name__} is named step__parameter; "
+                    f"got {key!r}. Its steps are: {', '.join(names)}."
+                )
+        return [
+            context.plan_member(name, each, cls.params_of_member(name, context.params), last=last)
+            for name, each, last in members
+        ]
 
 
 class Enclosing(Fit):
-    """One of oocml's own meta-estimators, which hands its fit parameters on as they are.
+    """The fit of one of oocml's own meta-estimators, which hands on its fit parameters.
 
-    It keeps its epochs and adds its callbacks; the run sets the other options.
+    The meta-estimator keeps its epochs and adds its callbacks. The run sets the other options.
     """
-
-    @classmethod
-    def epochs_inside(cls, estimator: Any) -> int | None:
-        return None if estimator.epochs == "auto" else check_count("epochs", estimator.epochs)
-
-    @classmethod
-    def within(cls, estimator: Any, context: FitContext) -> FitContext:
-        callbacks = check_callbacks(estimator.callbacks) + context.callbacks
-        epochs = cls.epochs_inside(estimator) or context.epochs
-        return replace(context, epochs=epochs, callbacks=callbacks)
-
-    @classmethod
-    def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        return params
-
-    @classmethod
-    def params_of_part(cls, name: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        return params
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        yield from ()
-
-    @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return sum(of_parts)
-
-
-class Chain(Composite):
-    method = "in sequence"
-    covers_subclasses = is_sequence = True
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        self.unstarted = self.parts(estimator, context.last)
+        callbacks = check_callbacks(estimator.callbacks) + context.callbacks
+        epochs = _own_epochs(estimator) or context.epochs
+        self.context = replace(context, epochs=epochs, callbacks=callbacks)
+        self.epochs = epochs or context.fold.epochs
+
+    @classmethod
+    def plan_around(cls, estimator: Any, member: Any, context: PlanContext, last: bool) -> FitPlan:
+        context = replace(context, epochs=_own_epochs(estimator) or context.epochs)
+        plan = context.plan_member("estimator", member, context.params, last=last)
+        return FitPlan(estimator, cls.way, plan.passes, members=[plan])
+
+
+def _own_epochs(estimator: Any) -> int | None:
+    return None if estimator.epochs == "auto" else check_count("epochs", estimator.epochs)
+
+
+class Chain(Composite):
+    way = Way.IN_SEQUENCE
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.unstarted = self.members(estimator, context.last)
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:
         return not (has_own_fit(estimator) or _first_sampler(estimator) is not None)
 
     @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+    def members(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
         if len({name for name, _ in estimator.steps}) < len(estimator.steps):
             raise ValueError(
                 f"A Pipeline's steps need distinct names; got {estimator.steps!r:.200}."
@@ -107,8 +120,21 @@ class Chain(Composite):
         ]
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return sum(of_parts)
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        members, run = cls.plan_members(estimator, context), context.run
+        names = [name for name, _, _ in cls.members(estimator, context.last)]
+        on_large_data = run and is_large(run.data, run.accelerate)
+        for number, (first, second) in enumerate(pairwise(list(members))):
+            params = [cls.params_of_member(n, context.params) for n in names[number : number + 2]]
+            kind = context.choose(second.estimator, context.last and second is members[-1])
+            is_weighted = context.weighted or any(params)
+            is_shared = gives_moments(kind, second.estimator, first.estimator, is_weighted)
+            if is_shared and second.way is Way.EXACT:
+                members[number] = replace(first, passes=())
+            elif on_large_data and imputer_gives_moments(first.estimator, second.estimator):
+                depends_on = "whether a column has no values"
+                members[number + 1] = replace(second, passes=(), depends_on=depends_on)
+        return FitPlan(estimator, cls.way, in_sequence(members), members=members)
 
     @property
     def inner(self) -> Fit | None:
@@ -117,8 +143,8 @@ class Chain(Composite):
     def proceed(self) -> Sequence[Learner]:
         if self.unstarted:
             name, step, last = self.unstarted.pop(0)
-            offered = self._start_with_next(name, step)
-            return [offered or self.start_part(name, step, self.steps, last=last)]
+            scaling = self._start_scaler_of_least_squares(name, step)
+            return [scaling or self.start_member(name, step, self.steps, last=last)]
         fitted = self.fitted_steps()
         self.estimator.steps = [
             (name, fitted.get(name, step)) for name, step in self.estimator.steps
@@ -128,17 +154,21 @@ class Chain(Composite):
     def fitted_steps(self) -> dict[str, Any]:
         return {name: fit.estimator for name, fit in self.fits.items()}
 
-    def _start_with_next(self, name: str, step: Any) -> Fit | None:
-        """The step's fit, if the next step offers one that needs no pass of its own."""
-        if not self.unstarted or self.params_of_part(name, self.context.params):
+    def _start_scaler_of_least_squares(self, name: str, step: Any) -> Fit | None:
+        """A scaler's fit from the cross-products that the next step needs anyway, or else None."""
+        if not self.unstarted:
             return None
-        next_name, estimator, last = self.unstarted[0]
-        params = self.params_of_part(next_name, self.context.params)
-        context = replace(self.context, before=self.steps, params=params, last=last)
-        kind: type[Fit] = context.fold.run.choose(estimator, last)
-        if fit := kind.fit_of_step_before(step, estimator, context):
-            self.fits[name] = fit
-        return fit
+        fold, (model_name, model, last) = self.context.fold, self.unstarted[0]
+        params = [self.params_of_member(each, self.context.params) for each in (name, model_name)]
+        kind = fold.run.choose(model, last)
+        if not gives_moments(kind, model, step, fold.weighted or any(params)):
+            return None
+        context = replace(self.context, before=self.steps, params={}, last=last)
+        products = kind.products_for(model, context)
+        key = products, ByValue.of(step).digest
+        moments = MomentsFromProducts(products, fold.rows, step)
+        self.fits[name] = fold.shared(key, Scaling, step, context, moments)
+        return self.fits[name]
 
     @property
     def steps(self) -> Steps:
@@ -152,8 +182,8 @@ class Chain(Composite):
 
 
 class Resampling(Chain):
-    """A Pipeline of imbalanced-learn. Its steps from the first sampler on are one part, whose name
-    joins theirs with "+". That part has no streamed fit, and is fitted in memory.
+    """A Pipeline of imbalanced-learn. Its steps from the first sampler on are one member, whose
+    name joins theirs with "+". That member has no streamed fit, and is fitted in memory.
     """
 
     @classmethod
@@ -161,38 +191,22 @@ class Resampling(Chain):
         return bool(_first_sampler(estimator)) and not has_own_fit(estimator)
 
     @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+    def members(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
         rest = estimator[_first_sampler(estimator) :]
-        earlier = [
-            part for part in super().parts(estimator, last) if part[0] not in rest.named_steps
-        ]
+        earlier = [m for m in super().members(estimator, last) if m[0] not in rest.named_steps]
         return [*earlier, ("+".join(rest.named_steps), rest, last)]
 
     @classmethod
-    def params_of_part(cls, name: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
+    def params_of_member(cls, name: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
         if "+" not in name:
-            return super().params_of_part(name, params)
+            return super().params_of_member(name, params)
         return {k: v for k, v in params.items() if k.partition("__")[0] in name.split("+")}
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        _check_step_names(estimator, list(estimator.named_steps), params)
-        yield from ()
 
     def fitted_steps(self) -> dict[str, Any]:
         return {**super().fitted_steps(), **self.final.estimator.named_steps}
 
 
 def _first_sampler(pipeline: Any) -> int | None:
-    """Its place. scikit-learn's own Pipeline takes no samplers."""
+    """The position of the first sampler. scikit-learn's own Pipeline takes no samplers."""
     places = (place for place, (_, step) in enumerate(pipeline.steps) if is_sampler(step))
     return None if type(pipeline) is Pipeline else next(places, None)
-
-
-def _check_step_names(estimator: Any, names: list[str], params: Mapping[str, Any]) -> None:
-    for key in params:
-        if "__" not in key or key.partition("__")[0] not in names:
-            raise ValueError(
-                f"A fit parameter of a {type(estimator).__name__} is named step__parameter; "
-                f"got {key!r}. Its steps are: {', '.join(names)}."
-            )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,11 +15,11 @@ from sklearn.pipeline import Pipeline
 
 from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes, Puller
-from oocml.engine.scratch_arrays import Scratch
-from oocml.learners.base import Fit, FitContext, params_of
+from oocml.learners.base import Fit, FitContext, PlanContext, params_of
 from oocml.learners.estimators import is_sampler, replacing, writes_to_input
 from oocml.learners.in_memory.remedies import too_large
 from oocml.learners.in_memory.tables import load_table
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
 from oocml.scoring.scorers import takes
 from oocml.sources.batches import Batch, duplicate
@@ -35,9 +35,21 @@ def _has_number_of_folds(estimator: Any) -> bool:
     return is_number(cv)
 
 
-class InMemory(Puller, Fit):
-    method = "in memory"
-    has_own_threads = depends_on_size = True
+def check_fit_params(model: Any, params: Mapping[str, Any]) -> None:
+    if isinstance(model, Pipeline) and "sample_weight" in params:
+        if any(is_sampler(step) for _, step in model.steps):
+            raise ValueError(
+                "A sampler changes the rows, so their sample_weight cannot follow them. Leave "
+                "out the weights, or use class_weight in place of the sampler."
+            )
+        model, params = model.steps[-1][1], {"sample_weight": None}
+    for name in params:
+        if not takes(model.fit, name):
+            raise ValueError(f"{type(model).__name__}.fit does not take {name}. Leave it out.")
+
+
+class InMemoryFit(Puller, Fit):
+    way = Way.IN_MEMORY
     can_pause = False
     inner_splits: Sequence[Fold] = ()  # for its own `cv`, which cannot see groups or times
 
@@ -51,22 +63,14 @@ class InMemory(Puller, Fit):
         self.ask(Request(Stage.PULL, context.fold.rows, self.before.training, context.fields))
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        model = estimator
-        if isinstance(model, Pipeline) and "sample_weight" in params:
-            if any(is_sampler(step) for _, step in model.steps):
-                raise ValueError(
-                    "A sampler changes the rows, so their sample_weight cannot follow them. Leave "
-                    "out the weights, or use class_weight in place of the sampler."
-                )
-            model, params = model.steps[-1][1], {"sample_weight": None}
-        for name in params:
-            if not takes(model.fit, name):
-                raise ValueError(f"{type(model).__name__}.fit does not take {name}. Leave it out.")
-        yield from ()
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        check_fit_params(estimator, context.params)
+        if context.run and context.size:
+            cls.check_size(estimator, context.size, context.run.budget.memory)
+        return FitPlan(estimator, cls.way, [Stage.PULL], needs_size=True)
 
     @classmethod
-    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch = None) -> None:
+    def check_size(cls, estimator: Any, size: Size, memory: int) -> None:
         if size.surely_exceeds(memory):
             raise too_large(estimator, size, memory)
 
@@ -101,6 +105,3 @@ class InMemory(Puller, Fit):
         # The back end is for its own n_jobs.
         with parallel_config(backend="threading"), replacing(estimator, **folds):
             return getattr(estimator, method)(table["X"], *y, **params)
-
-    def time_spent(self) -> float:
-        return self.seconds

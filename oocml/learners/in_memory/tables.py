@@ -27,22 +27,22 @@ def load_table(
 
     `check` is told the bytes and the rows so far after each batch.
     """
-    parts, n_bytes, n_rows = [], 0, 0
+    pieces, n_bytes, n_rows = [], 0, 0
     with closing(passes.batches(request)) as batches:
         for batch in batches:
             X = {"X": batch.X} if "X" in request.fields else {}
-            parts.append(duplicate({**batch.fields, **X, "": batch.rows}))
-            n_bytes, n_rows = n_bytes + nbytes(parts[-1]), n_rows + len(batch.rows)
+            pieces.append(duplicate({**batch.fields, **X, "": batch.rows}))
+            n_bytes, n_rows = n_bytes + nbytes(pieces[-1]), n_rows + len(batch.rows)
             check(n_bytes, n_rows)
-    table: dict[str, Batch] = concat(parts)
-    del parts
+    table: dict[str, Batch] = concat(pieces)
+    del pieces
     if np.array_equal(arrived := table.pop(""), wanted := request.rows.indices()):
         return table
     return dict(take(table, places_of(wanted, arrived)))
 
 
 def load_targets(passes: Passes, request: Request) -> dict[str, Batch]:
-    """The same without X, which is not read."""
+    """The table of all fields but X, which is not read."""
     steps = tuple(step for step in request.steps if step.changes_y)
     return load_table(passes, replace(request, steps=steps, fields=request.fields - {"X"}))
 

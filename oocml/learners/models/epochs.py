@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -25,6 +25,7 @@ from oocml.learners.base import (
     ModelMemory,
     NoRoomForModel,
     PerRow,
+    PlanContext,
     StepReport,
     params_of,
 )
@@ -42,6 +43,7 @@ from oocml.learners.models.options import (
 from oocml.learners.models.stopping.choice import own_rule
 from oocml.learners.models.stopping.rule import EpochShape, StoppingRule
 from oocml.learners.models.validation import Validation, score_of
+from oocml.learners.plan import FitPlan, Way
 from oocml.scoring.scorers import takes
 from oocml.scoring.scoring import Scoring
 from oocml.sources.batches import Batch, concat, duplicate, is_sparse, to_numpy
@@ -180,8 +182,7 @@ class Trainer(Reader):
 
 
 class Training(Fit):
-    method = "epochs"
-    may_shuffle = True
+    way = Way.EPOCHS
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         fold, self.before, self.share = context.fold, context.before, context.share
@@ -232,21 +233,23 @@ class Training(Fit):
         return self.trainer.model
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        if rule := expected_rule(estimator, epochs):
-            epochs = rule.usual_epochs
-        return (1 if takes_one_pass(estimator) else int(epochs)) + labels_its_rows(estimator)
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        check_partial_fit_params(estimator, params)
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        check_partial_fit_params(estimator, context.params)
         check_options(estimator)
-        yield from ()
+        return cls.plan_epochs(estimator, context.epochs)
 
     @classmethod
-    def review_epochs(cls, estimator: Any, epochs: int) -> Iterator[str]:
-        if not expected_rule(estimator, epochs):
-            yield from review_fixed_epochs(estimator)
+    def plan_epochs(cls, estimator: Any, epochs: int) -> FitPlan:
+        rule, most = expected_rule(estimator, epochs), most_epochs(estimator, epochs)
+        usual = rule.usual_epochs if rule and not takes_one_pass(estimator) else most
+        return FitPlan(
+            estimator,
+            cls.way,
+            [Stage.TRAINING] * usual + [Stage.SCORING] * labels_its_rows(estimator),
+            depends_on="when the model's own rule stops it" if rule else "",
+            most_epochs=most,
+            warnings=[] if rule else [*review_fixed_epochs(estimator)],
+        )
 
     @property
     def rows_trained(self) -> int:
@@ -364,12 +367,12 @@ class Training(Fit):
 
 def _joined(batches: Sequence[FoldBatch], cut_from: int) -> FoldBatch:
     """A copy, which outlasts the buffer that the rows were read into."""
-    parts = [
+    pieces = [
         {"rows": each.rows, "X": each.X, "fields": dict(each.fields)}
         | ({} if each.y is None else {"y": each.y})
         for each in batches
     ]
-    whole = concat(parts) if len(parts) > 1 else duplicate(parts[0])
+    whole = concat(pieces) if len(pieces) > 1 else duplicate(pieces[0])
     return FoldBatch(whole["rows"], whole["X"], whole.get("y"), whole["fields"], cut_from)
 
 

@@ -15,12 +15,13 @@ from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 from sklearn.utils.parallel import Parallel, delayed
 
+from oocml.engine.learner import Stage
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import Scratch
-from oocml.learners.base import FitContext, params_of
+from oocml.learners.base import FitContext, PlanContext, params_of
 from oocml.learners.estimators import replacing
-from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.in_memory.tables import load_table, load_targets, with_all_categories
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import encode_categories, grow_on_categories, record_forest_draws
@@ -70,8 +71,8 @@ def _n_draws(max_samples: float, total: float) -> int:
     )
 
 
-class Forest(InMemory):
-    method = "sampled"
+class Forest(InMemoryFit):
+    way = Way.SAMPLED
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -86,7 +87,7 @@ class Forest(InMemory):
         return bool(estimator.bootstrap and estimator.max_samples)
 
     @classmethod
-    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch = None) -> None:
+    def check_size(cls, estimator: Any, size: Size, memory: int) -> None:
         n_draws = _n_draws(estimator.max_samples, size.n_rows)
         tree = replace(size, n_rows=min(size.n_rows, n_draws))
         if tree.surely_exceeds(memory):
@@ -99,12 +100,17 @@ class Forest(InMemory):
             )
 
     @classmethod
-    def passes_at(cls, estimator: Any, size: Size, memory: int) -> int:
-        held, n_draws = size.rows_within(memory), _n_draws(estimator.max_samples, size.n_rows)
-        if held >= size.n_rows:
-            return 1
-        draws_in_pass = -size.n_rows * math.log1p(-held / size.n_rows)  # some rows are drawn twice
-        return math.ceil(int(estimator.n_estimators) / max(1, draws_in_pass // n_draws))
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan, run, size = super().plan(estimator, context), context.run, context.size
+        if run and size and size.surely_fits(run.budget.memory):
+            return plan
+        n_passes = 1
+        if run and size and (held := size.rows_within(run.budget.memory)) < size.n_rows:
+            # A pass serves more draws than the rows that it holds, since some are drawn twice.
+            draws_in_pass = -size.n_rows * math.log1p(-held / size.n_rows)
+            n_trees = max(1, draws_in_pass // _n_draws(estimator.max_samples, size.n_rows))
+            n_passes = math.ceil(int(estimator.n_estimators) / n_trees)
+        return replace(plan, passes=[Stage.PULL] * n_passes, depends_on="the rows that trees draw")
 
     def group(self) -> None:
         return None

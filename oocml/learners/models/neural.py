@@ -13,8 +13,9 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from oocml.engine.learner import Step
-from oocml.learners.base import FitContext, PerRow
+from oocml.learners.base import FitContext, PerRow, PlanContext
 from oocml.learners.models.epochs import Trainer, Training
+from oocml.learners.plan import FitPlan
 from oocml.loading.devices import find_device
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, duplicate
@@ -49,8 +50,6 @@ class TorchTrainer(Trainer):
 
 
 class TorchTraining(Training):
-    covers_subclasses = True
-
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         fold = context.fold
@@ -70,14 +69,16 @@ class TorchTraining(Training):
         return TorchTrainer(model, context)
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         estimator._check_options()
-        yield from super().review(estimator, params)
-        if estimator.epochs != "auto":
-            yield (
-                f"{type(estimator).__name__}(epochs={estimator.epochs}) holds for its own fit "
-                "alone. Pass epochs to the function or search that trains it."
-            )
+        plan = super().plan(estimator, context)
+        if estimator.epochs == "auto":
+            return plan
+        warning = (
+            f"{type(estimator).__name__}(epochs={estimator.epochs}) holds for its own fit "
+            "alone. Pass epochs to the function or search that trains it."
+        )
+        return replace(plan, warnings=[warning, *plan.warnings])
 
     def fitted(self) -> Fitted:
         fitted = super().fitted()
@@ -137,15 +138,19 @@ class SkorchTrainer(Trainer):
 
 
 class SkorchTraining(Training):
-    covers_subclasses = True
-
     def make_trainer(self, model: Any, context: FitContext) -> Trainer:
         if not is_classifier(model):  # every net's partial_fit names classes, used or not
             context = replace(context, params={**context.params, "classes": ()})
         return SkorchTrainer(model, context)
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        warned = [*cls._review(estimator, context.params)]
+        return replace(cls.plan_epochs(estimator, context.epochs), warnings=warned)
+
+    @staticmethod
+    def _review(estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+        """Refuse what skorch cannot do on batches, and yield warnings of what may surprise."""
         name = type(estimator).__name__
         for key, value in params.items():
             if isinstance(value, PerRow):

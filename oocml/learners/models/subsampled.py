@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +10,14 @@ from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 
 from oocml.arguments import check_count, draw_seed
+from oocml.engine.learner import Stage
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import Scratch
-from oocml.learners.base import FitContext
+from oocml.learners.base import FitContext, PlanContext
 from oocml.learners.estimators import with_nested
-from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.in_memory.fit import InMemoryFit, check_fit_params
 from oocml.learners.in_memory.tables import load_table
 from oocml.learners.parameters import is_from_library
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import check_parameters
@@ -26,10 +27,10 @@ from oocml.splitting.subsets import random_subsets, stratified_subset
 _MEASURED_ROWS = 256
 
 
-class OnSample(InMemory):
+class OnSample(InMemoryFit):
     """The fit of `oocml.Subsampled`."""
 
-    method = "sampled"
+    way = Way.SAMPLED
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -39,14 +40,18 @@ class OnSample(InMemory):
         self.labels = fold.run.data.population.labels if is_stratified else None
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         if estimator.n_rows != "auto":
             check_count("n_rows", estimator.n_rows, also='"auto"')
         check_parameters(estimator.estimator)
-        return super().review(estimator.estimator, params)
+        check_fit_params(estimator.estimator, context.params)
+        plan, size = super().plan(estimator, replace(context, params={})), context.size
+        if size is None:
+            return replace(plan, depends_on="the size of the rows")
+        return replace(plan, passes=[Stage.PULL] * (2 if size.rows_vary else 1))
 
     @classmethod
-    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch = None) -> None:
+    def check_size(cls, estimator: Any, size: Size, memory: int) -> None:
         if estimator.n_rows == "auto":
             return
         sample = replace(size, n_rows=min(size.n_rows, estimator.n_rows))

@@ -9,7 +9,7 @@ from oocml.sklearn_private import fit_encoder_with_counts
 from oocml.statistics.counts import CategoryCounts
 
 
-class Encoding(Summarizing):
+class CategoryEncoding(Summarizing):
     """Fits on each column's distinct values, with their true counts for the infrequent ones."""
 
     only_counts = True

@@ -15,10 +15,12 @@ from sklearn.utils import check_array
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Step
 from oocml.engine.statistic import Statistic
-from oocml.learners.base import FitContext, Summarizing
+from oocml.learners.base import FitContext, PlanContext, Summarizing
 from oocml.learners.estimators import ByValue
+from oocml.learners.plan import FitPlan
 from oocml.learners.steps.distinct import distinct_values
 from oocml.learners.steps.transform import Transform
+from oocml.learners.transformers.spread import with_quantiles
 from oocml.sources.base import Mask
 from oocml.sources.batches import Batch, is_sparse, take
 from oocml.statistics.columns import Accepts, Table, checked_floats, stored_columns
@@ -149,8 +151,9 @@ class Imputing(Summarizing):
         self.moments: Moments | None = None
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 2 if estimator.strategy == "median" else 1
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan = super().plan(estimator, context)
+        return with_quantiles(plan) if estimator.strategy == "median" else plan
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
-from oocml.engine.learner import Learner
+from oocml.engine.learner import Learner, Stage
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import Scratch, in_scratch
-from oocml.learners.base import Fit, FitContext
-from oocml.learners.in_memory.fit import InMemory
+from oocml.engine.scratch_arrays import in_scratch
+from oocml.learners.base import Fit, FitContext, PlanContext
+from oocml.learners.in_memory.fit import InMemoryFit, check_fit_params
 from oocml.learners.in_memory.remedies import TooLargeForMemory
-from oocml.learners.sizes import Size
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.steps.training_rows import KeptOutput
 from oocml.learners.steps.transform import Steps
 from oocml.learners.transformers.sampled import (
@@ -21,12 +22,13 @@ from oocml.learners.transformers.sampled import (
     are_alike,
     check_can_be_sampled,
     has_own_fit_transform,
+    sampling_warning,
 )
 from oocml.learners.transformers.stateless import Peek
 from oocml.sources.batches import Batch, Rows, duplicate, is_sparse, take
 
 
-class InMemoryTransformer(InMemory):
+class InMemoryTransformer(InMemoryFit):
     """Keeps what `fit_transform` gives, if `transform` gives the training rows something else."""
 
     is_too_large = False
@@ -58,8 +60,7 @@ class InMemoryTransformer(InMemory):
 
 
 class OwnFit(Fit):
-    method = "in memory or sampled"
-    depends_on_size = True
+    way = Way.IN_MEMORY
     can_pause = False
     when_too_large: ClassVar[type[Fit]] = Sampled
     chosen: Fit | None = None
@@ -69,19 +70,16 @@ class OwnFit(Fit):
         self.context, self.waiting = context, [Peek(None, context)]
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        return InMemory.review(estimator, params)
-
-    @classmethod
-    def method_at(cls, size: Size | None, memory: int) -> str:
-        if size is None:
-            return cls.method
-        return (Sampled if size.needed_bytes > memory else InMemory).method
-
-    @classmethod
-    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch) -> None:
-        if size.surely_exceeds(memory):
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        check_fit_params(estimator, context.params)
+        run, size = context.run, context.size
+        if run and size and size.surely_exceeds(run.budget.memory):
             check_can_be_sampled(estimator)
+            return FitPlan(estimator, Way.SAMPLED, warnings=[sampling_warning(estimator)])
+        plan = FitPlan(estimator, Way.IN_MEMORY, [Stage.PULL], needs_size=True)
+        if run and size and size.surely_fits(run.budget.memory):
+            return plan
+        return replace(plan, other_way=Way.SAMPLED, depends_on="the size of the rows")
 
     def proceed(self) -> Sequence[Learner]:
         (done,), context = self.waiting, self.context
@@ -105,20 +103,12 @@ class OwnFit(Fit):
             return steps
         return steps._replace(training=(*self.before.training, KeptOutput(self.step, *output)))
 
-    def time_spent(self) -> float:
-        return self.final.time_spent()
-
 
 class UnsampledOwnFit(OwnFit):
     """For a transformer whose exact fit cannot be trusted. Rows that do not fit are refused."""
 
-    method = InMemory.method
-    when_too_large = InMemory
+    when_too_large = InMemoryFit
 
     @classmethod
-    def method_at(cls, size: Size | None, memory: int) -> str:
-        return cls.method
-
-    @classmethod
-    def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch) -> None:
-        InMemory.check_size(estimator, size, memory)
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        return InMemoryFit.plan(estimator, context)

@@ -17,6 +17,7 @@ from oocml.engine.learner import Learner
 from oocml.engine.statistic import Summary
 from oocml.learners.base import Fit, FitContext, params_of
 from oocml.learners.estimators import with_nested
+from oocml.learners.plan import Way
 from oocml.sources.batches import Batch, duplicate, take, to_numpy
 from oocml.statistics.samples import Sample
 
@@ -45,8 +46,7 @@ def check_can_be_sampled(transformer: Any) -> None:
 
 
 class Sampled(Fit):
-    method = "sampled"
-    seconds = 0.0
+    way = Way.SAMPLED
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -69,9 +69,6 @@ class Sampled(Fit):
             transformer.fit(X, y, **params)
         self.seconds = summary.seconds + time.perf_counter() - began
         return ()
-
-    def time_spent(self) -> float:
-        return self.seconds
 
 
 def has_own_fit_transform(transformer: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,10 +14,11 @@ from sklearn.utils import get_tags
 
 from oocml.engine.batch import FoldBatch, float_values
 from oocml.engine.learner import Learner, Step
-from oocml.learners.base import FitContext, Gathering, PerRow, Summarizing, params_of
+from oocml.learners.base import FitContext, Gathering, PerRow, PlanContext, Summarizing, params_of
 from oocml.learners.compiled.choice import compiles, is_large
 from oocml.learners.compiled.scaling import CompiledMoments, Standardise
 from oocml.learners.estimators import check_partial_fit_params, is_native
+from oocml.learners.plan import FitPlan
 from oocml.learners.steps.transform import Transform
 from oocml.statistics.columns import Accepts
 from oocml.statistics.moments import Extremes, Moments
@@ -32,51 +33,62 @@ class _ByPartialFit(Gathering):
             self.estimator.partial_fit(batch.X, **params_of(self.params, batch.fields))
 
 
+class SharedMoments(Learner):
+    """Gives the moments of X from a pass that another step makes anyway."""
+
+    result: Moments | None = None  # stays None if that step turns out to make no such pass
+
+
+def imputer_gives_moments(imputer: Any, scaler: Any) -> bool:
+    """Whether the imputer's fit finds the moments of its output, and the scaler can use them."""
+    is_plain = type(imputer) is SimpleImputer and not imputer.add_indicator
+    return is_plain and imputer.strategy in ("mean", "median") and type(scaler) is StandardScaler
+
+
 class Scaling(Summarizing):
-    """On small data by the scaler's own `partial_fit`, so that it equals a hand-written loop to
-    the last bit. SGD would amplify any difference.
+    """Fits a scaler in the first of three ways that applies.
+
+    1. On small data, by its own `partial_fit`. The result then equals a hand-written loop to the
+       last bit, which matters because SGD amplifies any difference.
+    2. From moments that a neighbouring step gathers anyway: least squares after it, or an imputer
+       before it. This saves a pass. A scaler before least squares skips the first way.
+    3. From a statistic of its own, which uses every core.
     """
 
-    def __init__(self, estimator: Any, context: FitContext) -> None:
+    def __init__(
+        self, estimator: Any, context: FitContext, shared: SharedMoments | None = None
+    ) -> None:
         super().__init__(estimator, context)
-        run = context.fold.run
-        self.is_compiled = type(estimator) is StandardScaler and compiles(run.data, run.accelerate)
-        self.loop: Gathering | None = None
-        if not (is_large(run.data, run.accelerate) and is_native(estimator)):
-            self.loop = _ByPartialFit(clone(estimator), context)
-            self.waiting = [self.loop]
+        run, may_compile = context.fold.run, type(estimator) is StandardScaler and not shared
+        self.is_compiled = may_compile and compiles(run.data, run.accelerate)
+        if shared:
+            self.waiting = [shared]
+        elif not (is_large(run.data, run.accelerate) and is_native(estimator)):
+            self.waiting = [_ByPartialFit(clone(estimator), context)]
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        check_partial_fit_params(estimator, params)
-        yield from ()
-
-    @classmethod
-    def needs_no_pass_after(cls, previous: Any, estimator: Any) -> bool:
-        is_plain = type(previous) is SimpleImputer and not previous.add_indicator
-        return (
-            is_plain
-            and previous.strategy in ("mean", "median")
-            and type(estimator) is StandardScaler
-        )
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        check_partial_fit_params(estimator, context.params)
+        return FitPlan(estimator, cls.way)
 
     @cached_property
     def step(self) -> Step:
         return (Standardise if self.is_compiled else Transform)(self.estimator)
 
     def proceed(self) -> Sequence[Learner]:
-        loop, self.loop = self.loop, None
-        if loop is not None:
-            self.seconds, scaler = loop.seconds, loop.estimator
+        done = self.waiting[0] if self.waiting else None
+        if isinstance(done, _ByPartialFit):
+            self.seconds, scaler = done.seconds, done.estimator
             found = [getattr(scaler, name, None) for name in ("mean_", "scale_")]
             # A column that is missing throughout one batch makes partial_fit give NaN for good.
             if not any(values is not None and np.isnan(values).any() for values in found):
                 self.estimator = scaler
                 return ()
-        before = self.before.training
-        known = getattr(before[-1], "moments", None) if before else None
-        if known and isinstance(self.estimator, StandardScaler) and not self.context.params:
-            self.finish(known)
+        moments = done.result if isinstance(done, SharedMoments) else None
+        if not moments and self.before.training:
+            moments = getattr(self.before.training[-1], "moments", None)
+        if moments and isinstance(self.estimator, StandardScaler) and not self.context.params:
+            _set_standard_scaler(self.estimator, moments)
             return ()
         return super().proceed()
 
@@ -91,7 +103,7 @@ class Scaling(Summarizing):
 
     def finish(self, statistic: Any) -> None:
         if isinstance(statistic, Moments):
-            set_standard_scaler(self.estimator, statistic)
+            _set_standard_scaler(self.estimator, statistic)
             return
         with caught_warnings():  # of missing values, and of lost names
             names = getattr(self.estimator.fit(statistic.example), "feature_names_in_", None)
@@ -101,7 +113,7 @@ class Scaling(Summarizing):
             self.estimator.feature_names_in_ = names
 
 
-def set_standard_scaler(scaler: StandardScaler, moments: Moments) -> None:
+def _set_standard_scaler(scaler: StandardScaler, moments: Moments) -> None:
     example, values = moments.example, float_values(moments.example)
     # scikit-learn checks a DataFrame column by column, which is slow if it is wide.
     names = None if values is None else example.columns

@@ -23,11 +23,9 @@ class UnivariateSelection(Summarizing):
 
     def statistic(self) -> partial[Any]:
         targets = self.context.fold.targets
-        if targets.n_outputs != 1 and self.estimator.score_func is not chi2:
-            raise ValueError(
-                f"{self.estimator.score_func.__name__} takes one target; y has "
-                f"{targets.n_outputs}. Put the selector inside a MultiOutput estimator."
-            )
+        if self.estimator.score_func is not chi2:
+            remedy = "Put the selector inside a MultiOutput estimator."
+            targets.check_one_output(self.estimator.score_func.__name__, remedy)
         if self.estimator.score_func is f_regression:
             return partial(Correlations)
         return partial(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,10 +10,17 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn.utils.validation import validate_data
 
-from oocml.learners.base import FitContext, Summarizing
+from oocml.engine.learner import Stage
+from oocml.learners.base import FitContext, PlanContext, Summarizing
+from oocml.learners.plan import FitPlan
 from oocml.statistics.columns import Accepts
 from oocml.statistics.moments import MomentsAndExtremes
 from oocml.statistics.quantiles import Quantiles, Sketches
+
+
+def with_quantiles(plan: FitPlan) -> FitPlan:
+    """Exact quantiles take one pass if the columns fit in memory, and otherwise usually two."""
+    return replace(plan, passes=[Stage.STATISTICS] * 2, depends_on="the memory for quantiles")
 
 
 class RobustScaling(Summarizing):
@@ -22,17 +29,13 @@ class RobustScaling(Summarizing):
         self.quantiles = Quantiles([each / 100 for each in (50, *estimator.quantile_range)])
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 2
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         low, high = estimator.quantile_range
         if not 0 <= low <= high <= 100:
             raise ValueError(
                 f"quantile_range is two rising percentages, such as (25, 75); got {(low, high)}."
             )
-        return super().review(estimator, params)
+        return with_quantiles(super().plan(estimator, context))
 
     def statistic(self) -> partial[Sketches]:
         dense = "Sparse X cannot be centred. Use RobustScaler(with_centering=False)."

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Stage, Step
-from oocml.learners.base import Fit, FitContext, Gathering
+from oocml.learners.base import Fit, FitContext, Gathering, PlanContext
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
 from oocml.learners.steps.transform import StatelessTransform
 from oocml.sources.batches import Batch, duplicate, take
@@ -20,16 +20,11 @@ _PEEK_ROWS = 8
 class Frozen(Fit):
     """A `FrozenEstimator`. It forwards `partial_fit`, so it must never get a batch."""
 
-    method = "frozen"
-    covers_subclasses = True
+    way = Way.FROZEN
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 0
-
-    @classmethod
-    def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        return params
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        return replace(super().plan(estimator, context), passes=())
 
 
 class Peek(Gathering):
@@ -47,7 +42,7 @@ class Peek(Gathering):
     def consume(self, batch: FoldBatch) -> None:
         if self.X is None:
             head = slice(_PEEK_ROWS)
-            self.size = Size.of(batch.take(head), self.n_rows)
+            self.size = Size.of(batch.take(head), self.each_pass.rows.size)
             self.X = duplicate(take(batch.X, head))
             self.y = None if batch.y is None else batch.y[head].copy()
 
@@ -55,11 +50,11 @@ class Peek(Gathering):
 class Stateless(Peek):
     """Fitted on a few rows, only so that it records their width and names."""
 
-    method = "stateless"
+    way = Way.STATELESS
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 0
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        return replace(super().plan(estimator, context), passes=())
 
     def finish(self) -> None:
         self.estimator.fit(self.X, self.y)

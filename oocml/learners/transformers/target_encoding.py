@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial, reduce
 from numbers import Integral
 from typing import Any
@@ -16,8 +17,9 @@ from sklearn.preprocessing import OrdinalEncoder
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Learner, Request, Stage, Step
 from oocml.engine.statistic import Accumulator
-from oocml.learners.base import Fit, FitContext
+from oocml.learners.base import Fit, FitContext, PlanContext
 from oocml.learners.estimators import replacing
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.steps.training_rows import ForTrainingRows
 from oocml.learners.steps.transform import Steps, Transform
 from oocml.sources.batches import Batch, is_frame, n_rows, take
@@ -94,17 +96,14 @@ class CrossFitted(ForTrainingRows):
 class TargetEncoding(Fit):
     """One pass finds the categories, and one sums y over the test rows of each inner fold."""
 
-    method = "exact"
+    way = Way.EXACT
     can_pause = False
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        if (n_outputs := context.fold.targets.n_outputs) != 1:
-            raise ValueError(
-                f"TargetEncoder takes one target; y has {n_outputs}. Put it inside a MultiOutput "
-                "estimator."
-            )
-        self.context, self.seconds = context, 0.0
+        remedy = "Put it inside a MultiOutput estimator."
+        context.fold.targets.check_one_output("TargetEncoder", remedy)
+        self.context = context
         self.categories = context.summarize(partial(CategoryCounts))
         are_wanted = estimator.target_type != "continuous"
         self.labels = context.summarize(partial(TargetValues, are_wanted), ["X", "y"])
@@ -116,8 +115,8 @@ class TargetEncoding(Fit):
         return isinstance(estimator.categories, str)
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 2
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        return replace(super().plan(estimator, context), passes=[Stage.STATISTICS] * 2)
 
     def proceed(self) -> Sequence[Learner]:
         if self.parts_summed:
@@ -214,6 +213,3 @@ class TargetEncoding(Fit):
         names = output.columns if is_frame(output) else None
         training = CrossFitted(self.step, self.slots, self.by_fold, names)
         return Steps((*self.before.training, training), (*self.before.prediction, self.step))
-
-    def time_spent(self) -> float:
-        return self.seconds

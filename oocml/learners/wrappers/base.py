@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from oocml.engine.learner import Learner
-from oocml.learners.base import Fit, FitContext, PerRow, StepReport, join_path
+from oocml.engine.learner import Learner, Stage
+from oocml.learners.base import Fit, FitContext, PerRow, PlanContext, StepReport, join_path
 from oocml.learners.fold import TrainingFold
+from oocml.learners.plan import FitPlan, Way, side_by_side
 from oocml.learners.steps.targets import ClassNumbers
 from oocml.learners.transformers.stateless import Peek
 from oocml.scoring.fitted import Fitted
@@ -25,8 +26,7 @@ from oocml.splitting.rowsets import RowSet
 class Wrapping(Fit):
     """Calls the methods named in `stages` in turn. Each returns the learners to wait for."""
 
-    method = "wrapper"
-    is_wrapper = True
+    way = Way.WRAPPER
     can_pause = False
     stages: ClassVar[tuple[str, ...]] = ("start", "finish")
 
@@ -41,32 +41,24 @@ class Wrapping(Fit):
         self.waiting = [self.head]
 
     @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        return [("estimator", estimator.estimator, True)]
+    def members(cls, estimator: Any) -> dict[str, Any]:
+        """The models inside that are fitted on X, by name."""
+        return {"estimator": estimator.estimator}
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return max(of_parts)
-
-    @classmethod
-    def with_weights(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        return params  # its members take them
-
-    @classmethod
-    def params_of_part(cls, name: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        return params
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        members = [
-            member for name, member, _ in cls.parts(estimator, True) if name != "final_estimator"
-        ]
-        if is_prefit(estimator) and not all(isinstance(m, FrozenEstimator) for m in members):
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        inside = cls.members(estimator)
+        members = [context.plan_member(name, each, context.params) for name, each in inside.items()]
+        if is_prefit(estimator) and not all(
+            isinstance(m, FrozenEstimator) for m in inside.values()
+        ):
             raise ValueError(
                 f'{type(estimator).__name__} is copied before it is fitted, so cv="prefit" would '
                 "lose its fitted models. Wrap each in sklearn.frozen.FrozenEstimator."
             )
-        yield from ()
+        passes = side_by_side(members)
+        depends_on = "how many models are fitted in turns" if Stage.PULL in passes else ""
+        return FitPlan(estimator, cls.way, passes, depends_on, members=members)
 
     def proceed(self) -> Sequence[Learner]:
         waiting: Sequence[Learner] | None = ()
@@ -117,7 +109,7 @@ class Wrapping(Fit):
 
     @property
     def callbacks(self) -> Sequence[Any]:
-        """Those of the member that was started last."""
+        """The callbacks of the member that was started last."""
         return self.fits[-1][1].final.callbacks if self.fits else ()
 
     def report(self, path: str = "") -> list[StepReport]:
@@ -133,8 +125,5 @@ def is_prefit(estimator: Any) -> bool:
 
 
 def check_one_label(estimator: Any, fold: TrainingFold) -> None:
-    if (n_outputs := fold.targets.n_outputs) != 1:
-        raise ValueError(
-            f"{type(estimator).__name__} takes one target; y has {n_outputs}. Wrap it in "
-            "MultiOutputClassifier or MultiOutputRegressor."
-        )
+    remedy = "Wrap it in MultiOutputClassifier or MultiOutputRegressor."
+    fold.targets.check_one_output(type(estimator).__name__, remedy)

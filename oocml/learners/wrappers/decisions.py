@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -17,9 +18,10 @@ from sklearn.preprocessing import LabelEncoder
 from sklearn.svm import LinearSVC
 from sklearn.utils.metaestimators import available_if
 
-from oocml.engine.learner import Learner
-from oocml.learners.base import Fit
+from oocml.engine.learner import Learner, Stage
+from oocml.learners.base import Fit, PlanContext
 from oocml.learners.estimators import replacing
+from oocml.learners.plan import FitPlan
 from oocml.learners.wrappers.base import Wrapping, check_one_label, is_prefit
 from oocml.scoring.fitted import with_all_classes
 from oocml.scoring.scorers import first_method
@@ -31,7 +33,7 @@ from oocml.splitting.splitters import Holdout
 
 
 class OnInnerFolds(Wrapping):
-    """Fits the classifier on inner folds and, in the same passes, on all rows if it `refits`."""
+    """Fits the classifier on inner folds. If it `refits`, all rows share the same passes."""
 
     stages = ("start", "respond", "finish")
 
@@ -48,22 +50,16 @@ class OnInnerFolds(Wrapping):
         raise NotImplementedError
 
     @classmethod
-    def inner_folds(cls, estimator: Any) -> int:
-        return count_folds(cls.cv_of(estimator)) + cls.refits(estimator)
-
-    @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return max(of_parts) + 1
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan = super().plan(estimator, context)
         cls.response_method(estimator)
-        return super().review(estimator, params)
+        inner_folds = count_folds(cls.cv_of(estimator)) + cls.refits(estimator)
+        return replace(plan, passes=[*plan.passes, Stage.SCORING], inner_folds=inner_folds)
 
     def start(self) -> Sequence[Fit]:
         wrapper = self.estimator
         self.check_target()
-        ((name, classifier, _),) = self.parts(wrapper, True)
+        ((name, classifier),) = self.members(wrapper).items()
         cv, fold = self.cv_of(wrapper), self.context.fold
         if isinstance(wrapper.cv, float) and fold.has_groups_or_time:
             stratify = not fold.walks_forward(None)
@@ -86,9 +82,9 @@ class OnInnerFolds(Wrapping):
 
 class Calibrating(OnInnerFolds):
     @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
+    def members(cls, estimator: Any) -> dict[str, Any]:
         given = estimator.estimator
-        return [("estimator", LinearSVC(random_state=0) if given is None else given, True)]
+        return {"estimator": LinearSVC(random_state=0) if given is None else given}
 
     @classmethod
     def refits(cls, estimator: Any) -> bool:
@@ -98,7 +94,7 @@ class Calibrating(OnInnerFolds):
 
     @classmethod
     def response_method(cls, estimator: Any) -> str:
-        return first_method(cls.parts(estimator, True)[0][1], CALIBRATED_RESPONSES)
+        return first_method(cls.members(estimator)["estimator"], CALIBRATED_RESPONSES)
 
     def finish(self) -> None:
         wrapper = self.estimator
@@ -171,14 +167,15 @@ class TunedThreshold(OnInnerFolds):
         return first_method(estimator.estimator, methods)
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan = super().plan(estimator, context)
         if not estimator.refit and count_folds(cls.cv_of(estimator)) > 1:
             raise ValueError("With several folds, refit cannot be False. Set it, or use one fold.")
         if scorer_parts(check_scoring(estimator.estimator, estimator.scoring)) is None:
             raise ValueError(
                 f"scoring is a name or comes from make_scorer; got {estimator.scoring!r}."
             )
-        return super().review(estimator, params)
+        return plan
 
     def check_target(self) -> None:
         _check_binary(self)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +14,11 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Learner, Step
+from oocml.engine.learner import Learner, Stage, Step
 from oocml.engine.scratch_arrays import empty_columns
-from oocml.learners.base import Fit, FitContext
+from oocml.learners.base import Fit, FitContext, PlanContext
 from oocml.learners.estimators import AlreadyFitted, replacing
+from oocml.learners.plan import FitPlan
 from oocml.learners.steps.transform import Steps
 from oocml.learners.wrappers.base import Wrapping, check_one_label, is_prefit
 from oocml.scoring.fitted import with_all_classes
@@ -28,10 +29,6 @@ from oocml.splitting.folds import check_tested_once, count_folds, untested
 from oocml.splitting.rowsets import RowSet
 
 
-def _members(estimator: Any) -> list[tuple[str, Any]]:
-    return [(name, each) for name, each in estimator.estimators if not isinstance(each, str)]
-
-
 class Voting(Wrapping):
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -39,21 +36,20 @@ class Voting(Wrapping):
         self.labels = self.number_classes() if is_classifier(estimator) else np.ones(1)
 
     @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        return [(name, each, True) for name, each in _members(estimator)]
+    def members(cls, estimator: Any) -> dict[str, Any]:
+        return {name: each for name, each in estimator.estimators if not isinstance(each, str)}
 
     def start(self) -> Sequence[Fit]:
-        self.members = {name: self.member(name, each) for name, each in _members(self.estimator)}
-        return list(self.members.values())
+        members = self.members(self.estimator)
+        self.by_name = {name: self.member(name, each) for name, each in members.items()}
+        return list(self.by_name.values())
 
     def finish(self) -> None:
         self.take_members()
 
     def take_members(self, **stand_ins: Any) -> None:
-        wrapper, fitted = (
-            self.estimator,
-            {name: fit.estimator for name, fit in self.members.items()},
-        )
+        wrapper = self.estimator
+        fitted = {name: fit.estimator for name, fit in self.by_name.items()}
         frozen = [
             (name, AlreadyFitted(fitted[name]) if name in fitted else each)
             for name, each in wrapper.estimators
@@ -67,33 +63,27 @@ class Voting(Wrapping):
 
 class Stacking(Voting):
     stages = ("start", "respond", "fit_final", "finish")
-    parts_without_X = ("final_estimator",)
 
     @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        if (final := estimator.final_estimator) is None:
-            final = LogisticRegression() if is_classifier(estimator) else RidgeCV()
-        return [*super().parts(estimator, last), ("final_estimator", final, True)]
-
-    @classmethod
-    def inner_folds(cls, estimator: Any) -> int:
-        return 1 if is_prefit(estimator) else count_folds(estimator.cv) + 1
-
-    @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return max(of_parts[:-1]) + 1 + of_parts[-1] * bool(estimator.passthrough)
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        for _, member in _members(estimator):
-            _stack_method(estimator, member)
-        return super().review(estimator, params)
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan = super().plan(estimator, context)
+        final = context.plan_member("final_estimator", _final(estimator), context.params)
+        for member in plan.members:
+            _stack_method(estimator, member.estimator)
+        if not estimator.passthrough:  # it reads the members' responses, and not X
+            final = replace(final, passes=(), depends_on="")
+        return replace(
+            plan,
+            passes=[*plan.passes, Stage.SCORING, *final.passes],
+            members=[*plan.members, replace(final, gets_X=False)],
+            inner_folds=1 if is_prefit(estimator) else count_folds(estimator.cv) + 1,
+        )
 
     def start(self) -> Sequence[Fit]:
         wrapper = self.estimator
         self.inner_fits = {
             name: self.inner_members(name, each, wrapper.cv, is_classifier(wrapper))
-            for name, each in _members(wrapper)
+            for name, each in self.members(wrapper).items()
         }
         if not self.context.fold.walks_forward(wrapper.cv):
             check_tested_once(self._tests, self.context.fold.rows, type(wrapper).__name__)
@@ -107,7 +97,7 @@ class Stacking(Voting):
     def respond(self) -> Sequence[Learner]:
         self.responses: list[list[KeptResponses]] = []
         for name, inner_fits in self.inner_fits.items():
-            member = self.members[name].estimator
+            member = self.by_name[name].estimator
             method, classes = _stack_method(self.estimator, member), getattr(member, "classes_", ())
             self.responses.append(
                 [
@@ -126,18 +116,18 @@ class Stacking(Voting):
         context, self.responses = replace(self.context, before=Steps(steps, steps)), []
         if (fold := context.fold).walks_forward(wrapper.cv):  # the earliest rows have no responses
             context = replace(context, fold=fold.without(untested(self._tests, fold.rows)))
-        return [self.member(*self.parts(wrapper, True)[-1][:2], context)]
+        return [self.member("final_estimator", _final(wrapper), context)]
 
     def _by_row(self, folds: Sequence[KeptResponses]) -> NDArray[Any]:
         """One member's responses in scratch, each at the number of its row."""
         matrix, fold, (method,) = None, self.context.fold, folds[0].methods
-        for part in (part for kept in folds for part in kept.kept):
-            values = part[method].reshape(len(part["rows"]), -1)
+        for batch in (batch for kept in folds for batch in kept.kept):
+            values = batch[method].reshape(len(batch["rows"]), -1)
             if method == "predict_proba" and len(self.labels) == 2:
                 values = values[:, 1:]  # the other column says nothing more
             if matrix is None:
                 matrix = empty_columns((fold.rows.n, values.shape[1]), values.dtype, fold.scratch)
-            matrix[part["rows"]] = values
+            matrix[batch["rows"]] = values
         assert matrix is not None
         return matrix
 
@@ -145,6 +135,12 @@ class Stacking(Voting):
         stand_in = DummyClassifier() if is_classifier(self.estimator) else DummyRegressor()
         self.take_members(cv="prefit", final_estimator=stand_in)
         self.estimator.final_estimator_ = self.fits[-1][1].estimator
+
+
+def _final(wrapper: Any) -> Any:
+    if wrapper.final_estimator is not None:
+        return wrapper.final_estimator
+    return LogisticRegression() if is_classifier(wrapper) else RidgeCV()
 
 
 def _stack_method(wrapper: Any, member: Any) -> str:

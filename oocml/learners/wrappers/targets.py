@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from sklearn.linear_model import LinearRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import LabelBinarizer
 
-from oocml.learners.base import Fit, FitContext
+from oocml.learners.base import Fit, FitContext, PlanContext
 from oocml.learners.estimators import AlreadyFitted, replacing, with_nested
+from oocml.learners.plan import FitPlan
 from oocml.learners.steps.targets import OneClass, OneOutput, TargetAsFeatures, TransformedTarget
 from oocml.learners.steps.transform import Steps
 from oocml.learners.wrappers.base import Wrapping
@@ -21,7 +23,7 @@ from oocml.scoring.scorers import Wrapper
 
 
 def trains_as_one(estimator: Any) -> bool:
-    """Whether its own `partial_fit` serves, with which it can pause and be stopped as a whole."""
+    """Whether the meta-estimator can train by its own `partial_fit`, and so pause as a whole."""
     return hasattr(estimator, "partial_fit") and not any(
         isinstance(each, Wrapper)
         or getattr(each, "class_weight", None) == "balanced"
@@ -32,21 +34,20 @@ def trains_as_one(estimator: Any) -> bool:
 
 class TargetTransforming(Wrapping):
     stages = ("fit_transformer", "fit_regressor", "finish")
-    parts_without_X = ("transformer",)
 
     @classmethod
-    def parts(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        regressor = LinearRegression() if estimator.regressor is None else estimator.regressor
-        parts = [("transformer", estimator.transformer, False), ("regressor", regressor, True)]
-        return [part for part in parts if part[1] is not None]
+    def members(cls, estimator: Any) -> dict[str, Any]:
+        given = estimator.regressor
+        return {"regressor": LinearRegression() if given is None else given}
 
     @classmethod
-    def params_of_part(cls, name: str, params: Any) -> Any:
-        return params if name == "regressor" else {}
-
-    @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return of_parts[-1]  # the transformer reads y alone
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan = super().plan(estimator, context)
+        if estimator.transformer is None:
+            return plan
+        of_y = context.plan_member("transformer", estimator.transformer, {}, last=False)
+        of_y = replace(of_y, passes=(), depends_on="", gets_X=False)
+        return replace(plan, members=[of_y, *plan.members])
 
     def fit_transformer(self) -> Sequence[Fit]:
         if self.estimator.transformer is None:
@@ -63,7 +64,7 @@ class TargetTransforming(Wrapping):
             wrapper.fit(np.zeros((len(y), 1)), y)  # which also checks the inverse
         wrapper.transformer_ = wrapper.transformer_ if fitted is None else fitted
         context = self.context.with_target(TransformedTarget(wrapper.transformer_))
-        return [self.member("regressor", self.parts(wrapper, True)[-1][1], context)]
+        return [self.member("regressor", self.members(wrapper)["regressor"], context)]
 
     def finish(self) -> None:
         regressor = self.estimator.regressor_ = self.fits[-1][1].estimator
@@ -108,7 +109,7 @@ class EachClass(EachOutput):
             wrapper.classes_ = wrapper.label_binarizer_.classes_
             labels = fold.classes.tolist()
             steps = [OneClass(label) for label in (labels[1:] if len(labels) == 2 else labels)]
-        self.members = [self._member_for(self.context.with_target(step)) for step in steps]
+        self.by_class = [self._member_for(self.context.with_target(step)) for step in steps]
         return [fit for _, fit in self.fits]
 
     def _member_for(self, context: FitContext) -> Any:
@@ -119,7 +120,7 @@ class EachClass(EachOutput):
         return constant.fit(self.few_rows(2), np.c_[values.repeat(2), [0, 1]]).estimators_[0]
 
     def finish(self) -> None:
-        members = [each.estimator if isinstance(each, Fit) else each for each in self.members]
+        members = [each.estimator if isinstance(each, Fit) else each for each in self.by_class]
         self.estimator.estimators_ = members
         self.copy_feature_names(members[0])
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -15,10 +16,11 @@ from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes, Puller
 from oocml.engine.scratch_arrays import Scratch
 from oocml.engine.spill import Spill, check_spill
-from oocml.learners.base import Fit, FitContext
+from oocml.learners.base import Fit, FitContext, PlanContext, StepReport
 from oocml.learners.estimators import ByValue
 from oocml.learners.models.callbacks import CallbackList
 from oocml.learners.models.validation import Validation, score_of
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
 from oocml.scoring.scoring import Scoring
 
@@ -27,19 +29,17 @@ AfterRound = Callable[[Any], bool]
 
 
 class Boosting(Puller, Fit):
-    method = "binned"
-    has_own_threads = depends_on_size = True
+    way = Way.BINNED
     can_pause = False
+    rounds_parameter: ClassVar[str]  # halving raises it in each round; such as `n_estimators`
     fit_parameters: ClassVar[Collection[str]] = ("sample_weight",)
+    bytes_per_row = 0
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         Fit.__init__(self, estimator, context)
         fold = context.fold
-        self.params, self.scratch, self.memory = (
-            context.params,
-            fold.scratch,
-            fold.run.budget.memory,
-        )
+        self.params = context.params
+        self.scratch, self.memory = fold.scratch, fold.run.budget.memory
         self.n_rounds = self.rounds_of(estimator)
         if context.share is not None:  # halving scores this model and drops it
             self.n_rounds = math.ceil(context.share * self.n_rounds)
@@ -57,6 +57,11 @@ class Boosting(Puller, Fit):
     def scratch_per_row(cls, size: Size, memory: int) -> float:
         raise NotImplementedError
 
+    @classmethod
+    def held_per_row(cls, size: Size, n_classes: int) -> int:
+        """About how many bytes the library holds for each training row, beside the budget."""
+        raise NotImplementedError
+
     def bin_options(self) -> Any:
         """All that the matrix depends on, beside the rows. Candidates that agree share it."""
         raise NotImplementedError
@@ -66,14 +71,19 @@ class Boosting(Puller, Fit):
         raise NotImplementedError
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        if unknown := params.keys() - cls.fit_parameters:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        if unknown := context.params.keys() - cls.fit_parameters:
             raise ValueError(
                 f"The streamed fit of {type(estimator).__name__} takes the fit parameters "
                 f"{', '.join(cls.fit_parameters)}; got {', '.join(sorted(unknown))}. Leave them "
                 "out. To stop early, pass callbacks=[oocml.callbacks.EarlyStopping()]."
             )
-        yield from ()
+        plan = FitPlan(estimator, cls.way, [Stage.PULL], needs_size=True)
+        if not ((run := context.run) and (size := context.size)):
+            return plan
+        cls.check_size(estimator, size, run.budget.memory, run.data.loader.scratch)
+        classes = run.targets.classes_for(estimator) if is_classifier(estimator) else ()
+        return replace(plan, bytes_per_row=cls.held_per_row(size, len(classes)))
 
     @classmethod
     def check_size(cls, estimator: Any, size: Size, memory: int, scratch: Scratch) -> None:
@@ -89,7 +99,7 @@ class Boosting(Puller, Fit):
         passes.resources.once(
             "room", lambda: self.check_size(model, size, self.memory, self.scratch)
         )
-        self.bytes_per_row = self.held_per_row(model, size, len(self.classes), self.memory)
+        self.bytes_per_row = self.held_per_row(size, len(self.classes))
         self.callback_list.call("on_fit_begin", model)
         with passes.all_threads():
             self.train(passes, head, partial(self._end_round, passes) if self.callbacks else None)
@@ -129,8 +139,8 @@ class Boosting(Puller, Fit):
     def rows_trained(self) -> int:
         return self.n_rounds
 
-    def time_spent(self) -> float:
-        return self.seconds
+    def report(self, path: str = "") -> list[StepReport]:
+        return [row._replace(bytes_per_row=self.bytes_per_row) for row in super().report(path)]
 
 
 def trees_in_round(n_classes: int) -> int:

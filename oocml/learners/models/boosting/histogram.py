@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Request
+from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes
 from oocml.engine.scratch_arrays import Scratch, empty_columns
-from oocml.learners.base import params_of
+from oocml.learners.base import PlanContext, params_of
 from oocml.learners.in_memory.tables import load_targets, places_of, with_all_categories
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
 from oocml.learners.models.boosting.pages import pages
+from oocml.learners.plan import FitPlan
 from oocml.learners.sizes import Size
 from oocml.sklearn_private.histogram import BIN_SAMPLE_ROWS, BinnedFit
 from oocml.sources.batches import Batch, Rows
@@ -38,8 +39,17 @@ class HistogramBoosting(Boosting):
     rounds_parameter = "max_iter"
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 2
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan, size, listed = (
+            super().plan(estimator, context),
+            context.size,
+            estimator.categorical_features,
+        )
+        # A further pass finds all the categories. A DataFrame may declare them by its types.
+        by_types = isinstance(listed, str) and (size is None or size.is_frame)
+        has_categories = by_types or not isinstance(listed, str | None)
+        depends_on = "whether X has categories" if has_categories else ""
+        return replace(plan, passes=[Stage.PULL] * 2, depends_on=depends_on)
 
     @classmethod
     def scratch_per_row(cls, size: Size, memory: int) -> float:
@@ -47,7 +57,7 @@ class HistogramBoosting(Boosting):
         return size.n_values * max(2, sample)  # in the order of storage, and in that of training
 
     @classmethod
-    def held_per_row(cls, estimator: Any, size: Size, n_classes: int, memory: int) -> int:
+    def held_per_row(cls, size: Size, n_classes: int) -> int:
         return 80 + 16 * trees_in_round(n_classes)
 
     def bin_options(self) -> Any:

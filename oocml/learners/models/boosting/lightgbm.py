@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,9 +14,10 @@ from sklearn.utils.class_weight import compute_sample_weight
 from oocml.engine.batch import FoldBatch
 from oocml.engine.pulling import Passes
 from oocml.extras import require
-from oocml.learners.base import FitContext, params_of
+from oocml.learners.base import FitContext, PlanContext, params_of
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
 from oocml.learners.models.boosting.pages import MappedPage, categories_of, pages
+from oocml.learners.plan import FitPlan
 from oocml.learners.sizes import Size
 from oocml.sources.batches import Batch, is_frame, take
 
@@ -46,11 +46,8 @@ class LightGBM(Boosting):
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         targets = context.fold.targets
-        if targets.n_outputs != 1:
-            raise ValueError(
-                f"LightGBM takes one target; y has {targets.n_outputs}. Wrap it in "
-                "MultiOutputRegressor or MultiOutputClassifier."
-            )
+        remedy = "Wrap it in MultiOutputRegressor or MultiOutputClassifier."
+        targets.check_one_output("LightGBM", remedy)
         if len(self.classes):  # as in memory, it knows those of its training rows
             self.classes = np.asarray(self.classes)[targets.counts(self.asked.rows)[0] > 0]
 
@@ -59,21 +56,21 @@ class LightGBM(Boosting):
         return not callable(estimator.objective)
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         for name in _STOPPING:
             if estimator.get_params().get(name):
                 raise ValueError(
                     f"{name} needs an eval_set in memory. Remove it, and pass "
                     "callbacks=[oocml.callbacks.EarlyStopping()]."
                 )
-        return super().review(estimator, params)
+        return super().plan(estimator, context)
 
     @classmethod
     def scratch_per_row(cls, size: Size, memory: int) -> float:
         return size.row_bytes
 
     @classmethod
-    def held_per_row(cls, estimator: Any, size: Size, n_classes: int, memory: int) -> int:
+    def held_per_row(cls, size: Size, n_classes: int) -> int:
         bins = size.n_values * (6 if size.is_sparse else 2)  # by columns, and again by rows
         return math.ceil(bins) + 30 + 16 * trees_in_round(n_classes)
 

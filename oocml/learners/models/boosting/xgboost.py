@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,13 +14,15 @@ import numpy as np
 from pandas.api.types import is_numeric_dtype
 
 from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Stage
 from oocml.engine.pulling import Passes
 from oocml.engine.spill import scratch_folder
 from oocml.extras import require
-from oocml.learners.base import FitContext, params_of
+from oocml.learners.base import FitContext, PlanContext, params_of
 from oocml.learners.estimators import has_own_fit
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
 from oocml.learners.models.boosting.pages import MappedPage, pages
+from oocml.learners.plan import FitPlan
 from oocml.learners.sizes import Size
 from oocml.sources.batches import is_frame
 from oocml.sources.staging.scratch import temporary_folder
@@ -31,7 +34,6 @@ Pages = Callable[[], Generator[dict[str, Any], None, None]]
 
 
 class XGBoost(Boosting):
-    covers_subclasses = True
     rounds_parameter = "n_estimators"
     fit_parameters = tuple(_INPUTS)
 
@@ -60,21 +62,17 @@ class XGBoost(Boosting):
         return int(estimator.n_estimators or 100)
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 3
-
-    @classmethod
-    def passes_at(cls, estimator: Any, size: Size, memory: int) -> int:
-        return 1 if _matrix_fits(size, memory) else 3
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         if estimator.early_stopping_rounds is not None:
             raise ValueError(
                 "early_stopping_rounds needs an eval_set in memory. Remove it, and pass "
                 "callbacks=[oocml.callbacks.EarlyStopping()]."
             )
-        return super().review(estimator, params)
+        plan, run, size = super().plan(estimator, context), context.run, context.size
+        n_passes = 1 if run and size and _matrix_fits(size, run.budget.memory) else 3
+        is_known = size and not (size.rows_vary or size.may_widen)
+        depends_on = "" if is_known else "the size of the rows"
+        return replace(plan, passes=[Stage.PULL] * n_passes, depends_on=depends_on)
 
     @classmethod
     def scratch_per_row(cls, size: Size, memory: int) -> float:
@@ -85,7 +83,7 @@ class XGBoost(Boosting):
         )
 
     @classmethod
-    def held_per_row(cls, estimator: Any, size: Size, n_classes: int, memory: int) -> int:
+    def held_per_row(cls, size: Size, n_classes: int) -> int:
         return 40 + 12 * trees_in_round(n_classes)
 
     def bin_options(self) -> Any:

@@ -2,33 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from oocml.learners.base import PerRow
-from oocml.scoring.scorers import takes
 from oocml.warning_filters import caught_warnings
-
-
-def weights_field(estimator: Any, params: Mapping[str, Any]) -> str | None:
-    """The field of the rows' weights, which are the only fit parameter."""
-    name, weights = type(estimator).__name__, params.get("sample_weight")
-    if others := [key for key in params if key != "sample_weight"]:
-        raise ValueError(
-            f"The streamed fit of {name} takes no {', '.join(others)}. Remove it from params."
-        )
-    if weights is None:
-        return None
-    if not takes(estimator.fit, "sample_weight"):
-        raise ValueError(
-            f"{name}.fit does not take sample_weight. Leave it out, or use another model."
-        )
-    if not isinstance(weights, PerRow):
-        raise ValueError(f"sample_weight needs a number for each row; got {weights!r:.80}.")
-    return weights.field
 
 
 def check_weight(total: float) -> None:

@@ -11,7 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from oocml.engine.learner import Learner
 from oocml.learners.base import Fit, FitContext
-from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.exact.checks import fit_on_labels
 from oocml.learners.models.exact.discriminant import fit_discriminant, has_lost_digits
 from oocml.learners.models.exact.fit import FromProducts
@@ -63,7 +63,7 @@ class ExactRidgeClassifier(ExactClassifier):
 
 
 class ExactRidgeClassifierCV(ExactRidgeClassifier, ExactRidgeCV):
-    when_wide = InMemory
+    when_wide = InMemoryFit
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:

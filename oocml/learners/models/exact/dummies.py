@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -13,8 +13,9 @@ from sklearn.base import is_classifier
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Learner
 from oocml.engine.statistic import Statistic
-from oocml.learners.base import Fit, FitContext
-from oocml.learners.models.exact.checks import check_weight, weights_field
+from oocml.learners.base import Fit, FitContext, PlanContext, weights_field
+from oocml.learners.models.exact.checks import check_weight
+from oocml.learners.plan import FitPlan, Way
 from oocml.learners.steps.transform import Steps
 from oocml.learners.transformers.stateless import Peek
 from oocml.sources.batches import take
@@ -46,7 +47,7 @@ class TargetSums(Statistic):
 
 
 class Baseline(Fit):
-    method = "exact"
+    way = Way.EXACT
     can_pause = False
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
@@ -63,15 +64,12 @@ class Baseline(Fit):
         return estimator.strategy not in ("median", "quantile")
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 0
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        weights_field(estimator, params)
-        yield from ()
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        weights_field(estimator, context.params)
+        return FitPlan(estimator, cls.way, passes=())
 
     def proceed(self) -> Sequence[Learner]:
+        self.seconds = self.summary.seconds
         check_weight(self.summary.result.weight)
         means = self.summary.result.sums / self.summary.result.weight
         if self.classes is None:
@@ -85,6 +83,3 @@ class Baseline(Fit):
 
     def _fit(self, y: Any) -> None:
         self.estimator.fit(take(self.peek.X, np.zeros(len(y), np.int64)), y)
-
-    def time_spent(self) -> float:
-        return self.summary.seconds

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
+from sklearn.base import is_classifier
 from sklearn.utils.validation import validate_data
 
 from oocml.engine.learner import Learner
-from oocml.learners.base import Fit, FitContext
-from oocml.learners.estimators import ByValue
-from oocml.learners.in_memory.fit import InMemory
-from oocml.learners.models.exact.checks import check_options, check_weight, weights_field
+from oocml.learners.base import Fit, FitContext, PlanContext, weights_field
+from oocml.learners.in_memory.fit import InMemoryFit
+from oocml.learners.models.exact.checks import check_options, check_weight
 from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.linear import negligible_scatter
-from oocml.learners.models.exact.products import FoldProducts
-from oocml.learners.models.exact.scaler import ScalingFromProducts
+from oocml.learners.models.exact.products import FoldProducts, matrix_bytes, most_matrix_bytes
+from oocml.learners.plan import FitPlan, Way
 from oocml.sizes import format_bytes
+from oocml.splitting.folds import count_folds
 from oocml.splitting.rowsets import RowSet
 from oocml.statistics.cross_products import TargetCoding, as_table
 
@@ -30,25 +30,34 @@ _IN_DTYPE_OF_X = ("coef_", "intercept_", "means_", "scalings_", "xbar_")
 class FromProducts(Fit):
     """A subclass says how to `solve`. A scaler before it is applied to the matrices alone."""
 
-    method = "exact"
+    way = Way.EXACT
     can_pause = False
-    when_wide: ClassVar[type[Fit]] = InMemory  # a fit that needs no matrix
+    when_wide: ClassVar[type[Fit]] = InMemoryFit  # for X with too many features for the matrices
     needs_factor: bool | None = None  # known once the cross-products are
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        self.context, self.seconds = context, 0.0
+        self.context = context
         steps, self.scaler = context.before.without_scaler()
-        self.products = self._products(estimator, replace(context, before=steps))
+        self.products = self.products_for(estimator, replace(context, before=steps))
         self.target_shape: tuple[int, ...] = context.fold.run.data.field("y").spec.shape
         self.wide: Fit | None = None
         self.waiting = [self.products.peek]
 
     @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        weights_field(estimator, params)
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        weights_field(estimator, context.params)
         check_options(estimator)
-        yield from ()
+        run, size, cv = context.run, context.size, cls.inner_cv(estimator)
+        if run and size:
+            classes = run.targets.classes_for(estimator) if is_classifier(estimator) else ()
+            n_inner = 0 if cv is None else count_folds(cv)
+            if matrix_bytes(run, size.n_features, len(classes), n_inner) > most_matrix_bytes(run):
+                return cls.when_wide.plan(estimator, context)
+            if not size.may_widen:
+                return FitPlan(estimator, cls.way, depends_on="the conditioning of least squares")
+        depends_on = "the width and the conditioning of least squares"
+        return FitPlan(estimator, cls.way, depends_on=depends_on, other_way=cls.when_wide.way)
 
     @classmethod
     def coding(cls, estimator: Any, context: FitContext) -> TargetCoding:
@@ -59,20 +68,8 @@ class FromProducts(Fit):
         return None
 
     @classmethod
-    def _products(cls, estimator: Any, context: FitContext) -> FoldProducts:
+    def products_for(cls, estimator: Any, context: FitContext) -> FoldProducts:
         return FoldProducts.shared(context, cls.coding(estimator, context), cls.inner_cv(estimator))
-
-    @classmethod
-    def fit_of_step_before(cls, step: Any, estimator: Any, context: FitContext) -> Fit | None:
-        if type(step) is not StandardScaler or context.fold.weighted or context.params:
-            return None
-        products, known = cls._products(estimator, context), context.fold.fits
-        if products.coding.class_weights is not None:
-            return None
-        if (key := (products, ByValue.of(step).digest)) not in known:
-            known[key] = ScalingFromProducts(step, context, products)
-        found: Fit = known[key]
-        return found
 
     def solve(self, problem: LeastSquares) -> Sequence[Learner]:
         """Set the estimator; or return what else to wait for, and be called again."""
@@ -137,7 +134,7 @@ class FromProducts(Fit):
 
     def _fit_without_matrix(self) -> Fit:
         fold, peek = self.context.fold, self.products.peek
-        if self.when_wide is InMemory and peek.size.needed_bytes > fold.run.budget.memory:
+        if self.when_wide is InMemoryFit and peek.size.needed_bytes > fold.run.budget.memory:
             raise ValueError(
                 f"{type(self.estimator).__name__} needs several features × features matrices, "
                 f"and X has {self.products.n_features:,} features. Raise memory to "

@@ -11,7 +11,7 @@ from oocml.engine.learner import Learner, Reader, Request, Stage, Step, Together
 from oocml.engine.statistic import Accumulator, S
 from oocml.learners.base import FitContext
 from oocml.learners.estimators import ByValue
-from oocml.learners.fold import TrainingFold
+from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.models.exact.least_squares import Factored, LeastSquares
 from oocml.learners.transformers.stateless import Peek
 from oocml.sources.batches import Batch
@@ -22,8 +22,18 @@ _LEAST_LIMIT = 256_000_000  # the matrices count as models, up to this or the ru
 _WORKING_MATRICES = 12  # of the batches in hand, or of a solver
 
 
+def matrix_bytes(run: RunContext, n_features: int, n_classes: int, n_inner_folds: int) -> int:
+    """The memory that the cross-products of all folds take."""
+    n_matrices = run.n_folds * (2 + 3 * n_inner_folds) + _WORKING_MATRICES
+    return 8 * (n_features + (n_classes or run.data.n_outputs)) ** 2 * n_matrices
+
+
+def most_matrix_bytes(run: RunContext) -> int:
+    return max(_LEAST_LIMIT, run.budget.memory)
+
+
 class FoldProducts(Learner):
-    """Of the training rows, and of the inner folds if there is a `cv`. Wait for `peek` first."""
+    """Gathers the cross-products of a fold, and of its inner folds. Wait for `peek` first."""
 
     def __init__(self, context: FitContext, coding: TargetCoding, cv: Any) -> None:
         fold, steps = context.fold, context.before.training
@@ -50,7 +60,7 @@ class FoldProducts(Learner):
     def _gather(self, make: partial[S]) -> dict[RowSet, Accumulator[S]]:
         found = {request.rows: Accumulator(make, request) for request in self.requests}
         for part in filter(found.__contains__, self.kept_parts):
-            found[part] = self.run.kept.setdefault(found[part].key, found[part])
+            found[part] = self.run.accumulators.setdefault(found[part].key, found[part])
         return found
 
     @cached_property
@@ -61,11 +71,8 @@ class FoldProducts(Learner):
 
     @classmethod
     def shared(cls, context: FitContext, coding: TargetCoding, cv: Any) -> FoldProducts:
-        key, known = (coding, context.before, ByValue.of(cv).digest), context.fold.fits
-        if key not in known:
-            known[key] = cls(context, coding, cv)
-        found: FoldProducts = known[key]
-        return found
+        key = coding, context.before, ByValue.of(cv).digest
+        return context.fold.shared(key, cls, context, coding, cv)
 
     @property
     def n_features(self) -> int:
@@ -73,13 +80,12 @@ class FoldProducts(Learner):
 
     @property
     def bytes_needed(self) -> int:
-        n_targets = len(self.coding.classes or ()) or self.run.data.n_outputs
-        n_matrices = self.run.n_folds * (2 + 3 * len(self.inner)) + _WORKING_MATRICES
-        return 8 * (self.n_features + n_targets) ** 2 * n_matrices
+        n_classes = len(self.coding.classes or ())
+        return matrix_bytes(self.run, self.n_features, n_classes, len(self.inner))
 
     @property
     def is_too_wide(self) -> bool:
-        return self.bytes_needed > max(_LEAST_LIMIT, self.run.budget.memory)
+        return self.bytes_needed > most_matrix_bytes(self.run)
 
     def example(self, scaler: Step | None) -> Batch:
         """A few rows of X as a model after this scaler would get them."""

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from oocml.engine.learner import Learner
+from oocml.engine.learner import Learner, Stage
 from oocml.engine.statistic import Summary
-from oocml.learners.base import Fit, FitContext
-from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.base import Fit, FitContext, PlanContext
+from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.exact import ridge_cv
 from oocml.learners.models.exact.elastic_net_cv import fit_elastic_net_cv
 from oocml.learners.models.exact.fit import FromProducts
@@ -20,6 +20,7 @@ from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.linear import fit_linear
 from oocml.learners.models.optimum.least_squares import WideRegression
 from oocml.learners.models.responses import FittedLinear
+from oocml.learners.plan import FitPlan, Way
 from oocml.scoring.fitted import Fitted
 
 
@@ -52,12 +53,10 @@ class ExactRegressor(FromProducts):
 
 
 class ExactElasticNetCV(ExactRegressor):
-    when_wide = InMemory
+    when_wide = InMemoryFit
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
-        if (n_outputs := context.fold.targets.n_outputs) > 1:
-            name = type(estimator).__name__
-            raise ValueError(f"{name} takes one column of y; got {n_outputs}. Fit one for each.")
+        context.fold.targets.check_one_output(type(estimator).__name__, "Fit one for each.")
         super().__init__(estimator, context)
         self.target_shape = ()
 
@@ -71,7 +70,7 @@ class ExactElasticNetCV(ExactRegressor):
 
 
 class ExactRidgeCV(ExactRegressor):
-    when_wide = InMemory
+    when_wide = InMemoryFit
     errors: Summary[ridge_cv.LeaveOneOutErrors] | None = None
 
     @classmethod
@@ -79,8 +78,10 @@ class ExactRidgeCV(ExactRegressor):
         return estimator.scoring in (None, *ridge_cv.SCORINGS) and not estimator.store_cv_results
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 2 if estimator.cv is None else 1
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        plan = super().plan(estimator, context)
+        leaves_one_out = estimator.cv is None and plan.way is Way.EXACT
+        return replace(plan, passes=[Stage.STATISTICS] * 2) if leaves_one_out else plan
 
     @classmethod
     def inner_cv(cls, estimator: Any) -> Any:

@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 
+from oocml.learners.models.optimum.first_pass import FirstPassOptions, class_boosts
 from oocml.learners.models.optimum.fit import Optimum
 from oocml.learners.models.optimum.losses import Array, Binomial, Loss, Multinomial, SquaredHinge
 from oocml.learners.models.optimum.objective import ConvexObjective
 from oocml.learners.models.optimum.penalty import Penalty
-from oocml.learners.models.optimum.survey import SurveyPlan, class_boosts
 from oocml.learners.models.optimum.targets import TargetClasses
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.fitted import Fitted
@@ -27,7 +27,7 @@ class Classifier(Optimum):
     def stand_in_y(self) -> Array:
         return np.repeat(self.context.fold.targets.per_output[0], 2)
 
-    def survey_plan(self) -> SurveyPlan:
+    def first_pass_options(self) -> FirstPassOptions:
         labels, counts = self.context.fold.targets.per_output[0], self.context.fold.class_counts
         self.present, self.counts = counts > 0, counts[counts > 0]
         self.classes = tuple(labels[self.present].tolist())
@@ -36,8 +36,8 @@ class Classifier(Optimum):
                 f"{type(self.estimator).__name__} needs samples of at least 2 classes, but its "
                 f"training rows have only {self.classes[0]!r}. Use a stratified splitter."
             )
-        plan = super().survey_plan()
-        return replace(plan, classes=self.classes, boosts=class_boosts(self.counts))
+        options = super().first_pass_options()
+        return replace(options, classes=self.classes, boosts=class_boosts(self.counts))
 
     def class_weights(self, totals: Array) -> Array:
         option, labels = self.estimator.class_weight, self.context.fold.targets.per_output[0]

@@ -24,19 +24,23 @@ class Coordinates:
     """
 
     def __init__(self, objective: ConvexObjective, data: TrainingData) -> None:
-        survey, penalty, n_outputs = data.survey, objective.penalty, objective.loss.n_outputs
-        self.objective, self.weights = objective, survey.plan.weights
-        self.used, self.places = survey.used, survey.places
-        mean, variance, _ = survey.sample.moments
+        first_pass, penalty, n_outputs = (
+            data.first_pass,
+            objective.penalty,
+            objective.loss.n_outputs,
+        )
+        self.objective, self.weights = objective, first_pass.options.weights
+        self.used, self.places = first_pass.used, first_pass.places
+        mean, variance, _ = first_pass.sample.moments
         offset, scale = self._in_use(data.offset), self._in_use(data.scale)
-        is_sparse, n_features = sparse.issparse(survey.sample.X), len(mean)
+        is_sparse, n_features = sparse.issparse(first_pass.sample.X), len(mean)
         self.shape = n_outputs, n_features + 1
         self.form = choose_form(
             n_outputs, n_features if self.used is None else len(self.used), data.max_bytes
         )
 
         # Of many minima, steps that scale all columns alike find the shortest, like scikit-learn.
-        has_many_minima = penalty.is_zero and (is_sparse or survey.plan.n_rows <= n_features)
+        has_many_minima = penalty.is_zero and (is_sparse or first_pass.options.n_rows <= n_features)
         self.seeks_shortest = has_many_minima and self.form is HessianForm.DIAGONAL
         if objective.bias and not penalty.on_intercept:
             # Centring saves passes, but each batch must then handle every column.
@@ -53,12 +57,12 @@ class Coordinates:
         # Single precision is twice as fast. It needs a penalty to hold collinear columns still.
         is_far = ((mean - self.centre) ** 2 > 1e3 * variance).any()
         is_lenient = objective.tol >= 1e-5 and not (objective.is_relative or penalty.is_zero)
-        is_single = is_lenient and not (is_sparse or is_far) and survey.sample.is_single
+        is_single = is_lenient and not (is_sparse or is_far) and first_pass.sample.is_single
         self.dtype = np.dtype(np.float32 if is_single else np.float64)
         self.rounding = 2.5e-7 if is_single else 2e-14
 
     def _is_dense_enough(self, data: TrainingData) -> bool:
-        X = data.survey.sample.X
+        X = data.first_pass.sample.X
         return self.form is HessianForm.DIAGONAL and X.nnz >= _CENTRED_DENSITY * math.prod(X.shape)
 
     def _in_use(self, values: Array | float) -> Array:

@@ -1,10 +1,10 @@
-"""What the fits of all these models share: a survey, passes until each solver ends, attributes."""
+"""Fitting a convex model: a first pass for a sample, then passes until each solver ends."""
 
 from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -15,18 +15,20 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import validate_data
 
-from oocml.engine.learner import Learner
+from oocml.engine.learner import Learner, Stage
 from oocml.engine.statistic import Summary
-from oocml.learners.base import Fit, FitContext, NoRoomForModel, PerRow
+from oocml.learners.base import Fit, FitContext, NoRoomForModel, PlanContext, weights_field
 from oocml.learners.models.optimum.derivatives import Derivatives
+from oocml.learners.models.optimum.first_pass import FirstPass, FirstPassOptions
 from oocml.learners.models.optimum.hessians import HessianForm
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.matrix import as_matrix
 from oocml.learners.models.optimum.objective import ConvexObjective, TrainingData
 from oocml.learners.models.optimum.problem import Problem
-from oocml.learners.models.optimum.survey import RowSurvey, SurveyPlan
+from oocml.learners.plan import FitPlan, Way
 from oocml.warning_filters import caught_warnings
 
+_USUAL_PASSES = 5
 _LEAST_MATRIX_BYTES = 1 << 19
 _SMALL_SUMS = 1 << 17  # numbers, of which every part of a fold can afford a copy
 
@@ -34,59 +36,48 @@ _SMALL_SUMS = 1 << 17  # numbers, of which every part of a fold can afford a cop
 class Optimum(Fit):
     """A subclass says which objectives make up its estimator."""
 
-    method = "optimum"
+    way = Way.OPTIMUM
     can_pause = False
     takes_several_targets: ClassVar[bool] = False
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        fold, weights = context.fold, context.params.get("sample_weight")
+        fold, self.weights = context.fold, weights_field(estimator, context.params)
         before, self.scaler = context.before.without_scaler()
         self.context = replace(context, before=before)
-        if fold.targets.n_outputs > 1 and not self.takes_several_targets:
-            raise ValueError(
-                f"{type(estimator).__name__} takes one column of y; got {fold.targets.n_outputs}. "
-                "Fit a model for each."
-            )
+        if not self.takes_several_targets:
+            fold.targets.check_one_output(type(estimator).__name__, "Fit a model for each.")
         with caught_warnings():  # to refuse bad options before a pass
             self._fit_stand_in(clone(estimator), np.zeros((1, 1)))
-        self.weights = weights.field if isinstance(weights, PerRow) else None
         self.problems: list[Problem] = []
         self.summaries: list[Summary[Derivatives]] = []
-        self.seconds, self.bytes_held = 0.0, 0
-        self.survey: Summary[RowSurvey] | None = self._shared_survey(self.survey_plan())
-        self.waiting = [self.survey]
+        self.bytes_held = 0
+        # The candidates on a fold share the first pass, and so hold one sample between them.
+        options = self.first_pass_options()
+        self.first_pass_key, make = (options, before), partial(FirstPass, options)
+        self.first_pass: Summary[FirstPass] | None = fold.shared(
+            self.first_pass_key, self.context.summarize, make, context.fields, comes_again=True
+        )
+        self.waiting = [self.first_pass]
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 5
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        weights_field(estimator, context.params)
+        passes = [Stage.STATISTICS] * _USUAL_PASSES
+        return FitPlan(estimator, cls.way, passes, "how fast the solver converges")
 
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        others = {
-            name: value
-            for name, value in params.items()
-            if not (name == "sample_weight" and (value is None or isinstance(value, PerRow)))
-        }
-        if others:
-            raise ValueError(
-                f"The only fit parameter of {type(estimator).__name__} is a sample_weight for each "
-                f"row; got {', '.join(others)}. Remove it from params."
-            )
-        yield from ()
-
-    def survey_plan(self) -> SurveyPlan:
+    def first_pass_options(self) -> FirstPassOptions:
         fold = self.context.fold
         is_shared = len(fold.parts) > 1 and not self.context.before.training
         max_bytes = fold.allowance * (2 if is_shared else 1)
-        return SurveyPlan(fold.rough_size, max_bytes, fold.run.seed, self.weights)
+        return FirstPassOptions(fold.rough_size, max_bytes, fold.run.seed, self.weights)
 
     def stand_in_y(self) -> Array:
         """A few valid targets, which show the estimator's own `fit` the form of y."""
         return np.ones(2)
 
     def objectives(self, totals: Array) -> list[ConvexObjective]:
-        """Given the sum of the rows' weights, for each class if there are classes."""
+        """What to minimise. `totals` has the sum of the weights, for each class if there are any."""
         raise NotImplementedError
 
     def coefficients(self) -> tuple[Array, Array]:
@@ -95,8 +86,8 @@ class Optimum(Fit):
 
     def proceed(self) -> Sequence[Learner]:
         began = time.perf_counter()
-        if self.survey is not None:
-            self._start(self.survey)
+        if self.first_pass is not None:
+            self._start(self.first_pass)
         for problem, summary in zip(self._unsolved(), self.summaries, strict=False):
             self.seconds += summary.seconds
             problem.tell(summary.result)
@@ -125,38 +116,22 @@ class Optimum(Fit):
             )
 
     @property
-    def rows_trained(self) -> int:
-        return self.context.fold.rows.size
-
-    @property
     def model_bytes(self) -> int:
         return self.bytes_held
 
-    def time_spent(self) -> float:
-        return self.seconds
-
-    def _shared_survey(self, plan: SurveyPlan) -> Summary[RowSurvey]:
-        """The candidates on a fold then hold one sample."""
-        context, fits = self.context, self.context.fold.fits
-        self.survey_key = plan, context.before
-        if self.survey_key not in fits:
-            fits[self.survey_key] = context.summarize(
-                partial(RowSurvey, plan), context.fields, comes_again=True
-            )
-        found: Summary[RowSurvey] = fits[self.survey_key]
-        return found
-
-    def _start(self, summary: Summary[RowSurvey]) -> None:
-        survey, fold, memory = summary.result, self.context.fold, self.context.memory
-        self.survey, self.seconds, self.example = None, summary.seconds, survey.example
-        fold.fits.pop(self.survey_key, None)
-        if not survey.totals.any():
+    def _start(self, summary: Summary[FirstPass]) -> None:
+        first_pass, fold, memory = summary.result, self.context.fold, self.context.memory
+        self.first_pass, self.seconds, self.example = None, summary.seconds, first_pass.example
+        fold.learners.pop(self.first_pass_key, None)
+        if not first_pass.totals.any():
             raise ValueError("Every training row has a sample_weight of 0. Give some a weight.")
         offset, scale = (self.scaler and self.scaler.affine()) or (0.0, 1.0)
         max_bytes = max(_LEAST_MATRIX_BYTES, fold.run.budget.memory // 16)
         # The scaler will subtract its offset in the precision of X.
-        data = TrainingData(survey, max_bytes, np.asarray(offset, survey.sample.X.dtype), scale)
-        problems = [Problem(objective, data) for objective in self.objectives(survey.totals)]
+        data = TrainingData(
+            first_pass, max_bytes, np.asarray(offset, first_pass.sample.X.dtype), scale
+        )
+        problems = [Problem(objective, data) for objective in self.objectives(first_pass.totals)]
         self.bytes_held = sum(problem.nbytes for problem in problems)
         if memory is not None and not memory.admit(self.bytes_held):
             raise NoRoomForModel
@@ -187,7 +162,7 @@ class Optimum(Fit):
 
 
 def like(template: Any, values: Any) -> Any:
-    """Values in the form of an attribute. Where that has room for one, the largest."""
+    """The values in the shape and type of the template. A smaller template gets their maximum."""
     if np.size(template) != np.size(values):
         values = np.full(np.size(template), np.max(values))
     array = np.reshape(values, np.shape(template)).astype(np.asarray(template).dtype)

@@ -7,11 +7,11 @@ from typing import Any
 
 from sklearn.linear_model import GammaRegressor, PoissonRegressor
 
+from oocml.learners.models.optimum.first_pass import FirstPassOptions
 from oocml.learners.models.optimum.fit import Optimum
 from oocml.learners.models.optimum.losses import Array, Squared, Tweedie
 from oocml.learners.models.optimum.objective import ConvexObjective
 from oocml.learners.models.optimum.penalty import Penalty
-from oocml.learners.models.optimum.survey import SurveyPlan
 from oocml.learners.models.optimum.targets import TargetColumn
 from oocml.sklearn_private.versions import glm_l1_ratio
 
@@ -23,11 +23,11 @@ class GeneralizedLinear(Optimum):
         power, has_log_link = _family(estimator)
         return has_log_link or power == 0
 
-    def survey_plan(self) -> SurveyPlan:
-        power, plan = _family(self.estimator)[0], super().survey_plan()
+    def first_pass_options(self) -> FirstPassOptions:
+        power, options = _family(self.estimator)[0], super().first_pass_options()
         if power <= 0:
-            return plan
-        return replace(plan, y_must_be="positive" if power >= 2 else "non-negative")
+            return options
+        return replace(options, y_must_be="positive" if power >= 2 else "non-negative")
 
     def objectives(self, totals: Array) -> list[ConvexObjective]:
         model, (power, has_log_link) = self.estimator, _family(self.estimator)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import get_scorer, make_scorer
 
-from oocml.engine.learner import Learner
-from oocml.learners.base import Fit, FitContext, PerRow
+from oocml.engine.learner import Learner, Stage
+from oocml.learners.base import Fit, FitContext, PerRow, PlanContext
 from oocml.learners.models.optimum.classifiers import Logistic
 from oocml.learners.models.optimum.losses import Array
+from oocml.learners.plan import FitPlan, Way
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.sklearn_private import scorer_parts
 from oocml.sklearn_private.versions import LogisticGrid, intercept_scaling, logistic_regression
@@ -26,7 +27,7 @@ _SHARED_ATTRIBUTES = {"classes_", "feature_names_in_", "n_features_in_", "solver
 class LogisticPath(Fit):
     """`paths` has a fit for each penalty on each inner fold, and `refits` on all the rows."""
 
-    method = "optimum"
+    way = Way.OPTIMUM
     can_pause = False
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
@@ -38,8 +39,8 @@ class LogisticPath(Fit):
         self.tests = [test for _, test in inner]
         self.paths = [self._fits(replace(context, fold=fold), penalties) for fold, _ in inner]
         self.refits = self._fits(context, penalties if estimator.refit else penalties[:1])
-        self.is_surveyed = False
-        self.waiting = [survey for fit in self._all_fits for survey in fit.waiting]
+        self.has_started = False
+        self.waiting = [each for fit in self._all_fits for each in fit.waiting]
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:
@@ -47,22 +48,15 @@ class LogisticPath(Fit):
         return bool(estimator.solver != "liblinear" or intercept_scaling(estimator) == 1)
 
     @classmethod
-    def inner_folds(cls, estimator: Any) -> int:
-        cv = estimator.cv or 5
-        return 1 + (int(cv) if isinstance(cv, numbers.Integral) else getattr(cv, "n_splits", 5))
-
-    @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return Logistic.passes(estimator, epochs, of_parts) + 1
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        if others := [name for name, v in params.items() if v != PerRow("sample_weight")]:
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        if others := [name for name, v in context.params.items() if v != PerRow("sample_weight")]:
             raise ValueError(
                 f"LogisticRegressionCV takes no fit parameters; got {', '.join(others)}. Weights "
                 'reach its fits and its scorer if the data is opened with sample_weight="...".'
             )
-        yield from ()
+        plan, cv = Logistic.plan(estimator, context), estimator.cv or 5
+        n_folds = int(cv) if isinstance(cv, numbers.Integral) else getattr(cv, "n_splits", 5)
+        return replace(plan, passes=[*plan.passes, Stage.SCORING], inner_folds=1 + n_folds)
 
     @property
     def _all_fits(self) -> list[Logistic]:
@@ -74,8 +68,8 @@ class LogisticPath(Fit):
         return [Logistic(model, replace(context, memory=None)) for model in models]
 
     def proceed(self) -> Sequence[Learner]:
-        if not self.is_surveyed:
-            self.is_surveyed = True
+        if not self.has_started:
+            self.has_started = True
             self._balance_classes()
             return self._all_fits
         if not self.scorings:
@@ -91,9 +85,9 @@ class LogisticPath(Fit):
     def _balance_classes(self) -> None:
         """Every inner fold takes the class weights of all the rows, as in scikit-learn."""
         whole = self.refits[0]
-        assert whole.survey is not None
+        assert whole.first_pass is not None
         if self.estimator.class_weight == "balanced":
-            weights = whole.class_weights(whole.survey.result.totals).tolist()
+            weights = whole.class_weights(whole.first_pass.result.totals).tolist()
             for fit in self._all_fits:
                 fit.estimator.class_weight = dict(zip(whole.classes, weights, strict=True))
 
@@ -155,10 +149,6 @@ class LogisticPath(Fit):
             scores, n_iter, paths = scores[:, :, 0], n_iter[:, :, 0], paths[:, :, 0]
         model.scores_, model.n_iter_ = dict.fromkeys(classes, scores), n_iter[None]
         model.coefs_paths_ = dict(zip(classes, np.moveaxis(paths, -2, 0), strict=True))
-
-    @property
-    def rows_trained(self) -> int:
-        return self.context.fold.rows.size
 
     def time_spent(self) -> float:
         return sum(fit.seconds for fit in self._all_fits) + sum(s.seconds for s in self.scorings)

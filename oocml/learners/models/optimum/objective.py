@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from oocml.learners.models.optimum.first_pass import FirstPass
 from oocml.learners.models.optimum.losses import Array, Loss
 from oocml.learners.models.optimum.penalty import Penalty
-from oocml.learners.models.optimum.survey import RowSurvey
 from oocml.learners.models.optimum.targets import Target
 
 
@@ -28,7 +28,7 @@ class ConvexObjective:
 class TrainingData:
     """The model sees `(X - offset) / scale`."""
 
-    survey: RowSurvey
+    first_pass: FirstPass
     max_bytes: float  # for each of the solver's matrices
     offset: Array | float = 0.0
     scale: Array | float = 1.0

@@ -30,15 +30,15 @@ class Problem:
         n_pairs = (
             0 if form is HessianForm.FULL else int(np.clip(data.max_bytes / (8 * size), 5, 30))
         )
-        self.hessian_rate = _HESSIAN_ROWS * side / data.survey.plan.n_rows
+        self.hessian_rate = _HESSIAN_ROWS * side / data.first_pass.options.n_rows
         self.nbytes = 8 * (2 * side**2 + (_VECTORS + n_pairs) * size)
 
-        on_sample = SampleProblem(self.coordinates, data.survey.sample)
+        on_sample = SampleProblem(self.coordinates, data.first_pass.sample)
         model = on_sample.bfgs() if form is HessianForm.FULL else LBFGS(objective.penalty, n_pairs)
         if on_sample.is_worth_solving():
             self.solver = self._solver(on_sample.minimum(), model, on_sample.fallback)
             # A small sample's Hessian would cost more passes than a better one costs time.
-            if n_outputs > 1 or len(data.survey.sample.y) >= _HESSIAN_ROWS / 2 * side:
+            if n_outputs > 1 or len(data.first_pass.sample.y) >= _HESSIAN_ROWS / 2 * side:
                 self.solver.set_hessian(on_sample.hessian(self.solver.point))
         else:
             self.solver = self._solver(on_sample.constant, model, None)

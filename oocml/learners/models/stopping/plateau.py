@@ -127,7 +127,7 @@ class LinearPlateau(Plateau):
         earlier, self.weights = self.weights, (np.atleast_2d(coef).copy(), intercept.copy())
         if len(batch.rows) >= self.shape.n_rows:  # no batch is new to the model, so take the latest
             earlier = self.weights
-        if earlier is None or not len((batch := self._measured_part(batch)).rows):
+        if earlier is None or not len((batch := self._measured_rows(batch)).rows):
             return 0.0, 0
         (coef, intercept), X = earlier, batch.plain_X
         X = X if is_sparse(X) else np.asarray(to_numpy(X), coef.dtype)
@@ -142,7 +142,7 @@ class LinearPlateau(Plateau):
         loss += _penalty(model, coef) + (model.nu * intercept if is_one_class else 0)
         return loss * len(scores), len(scores)
 
-    def _measured_part(self, batch: FoldBatch) -> FoldBatch:
+    def _measured_rows(self, batch: FoldBatch) -> FoldBatch:
         """The same rows in every epoch, so that two epochs differ only by what was learnt."""
         share = _MEASURED_ROWS * self.per_epoch / self.shape.n_rows
         if share >= 1:

@@ -25,8 +25,8 @@ _LEAST_ROWS = 32
 
 
 @dataclass(frozen=True)
-class SurveyPlan:
-    """Folds with equal plans share their work, so the numbers are rounded."""
+class FirstPassOptions:
+    """Folds with equal options share their work, so the numbers are rounded."""
 
     n_rows: float
     max_bytes: int
@@ -43,20 +43,20 @@ def class_boosts(counts: Array) -> tuple[float, ...]:
     return tuple((2 ** np.round(np.log2(boosts))).tolist())
 
 
-class RowSurvey(Statistic):
+class FirstPass(Statistic):
     """Rare classes, rare one-hot levels and outliers are preferred for the sample."""
 
     largest_group = 1024
     example: Batch = None  # the first row, which shows X's names and type
     used: Array | None = None  # for each column of wide sparse X, whether any row has it
 
-    def __init__(self, plan: SurveyPlan) -> None:
-        self.plan = plan
-        self.totals = np.zeros(len(plan.classes) or 1)  # of the weights in each class
+    def __init__(self, options: FirstPassOptions) -> None:
+        self.options = options
+        self.totals = np.zeros(len(options.classes) or 1)  # of the weights in each class
         self.pieces: list[WeightedSample] = []  # none ever changes, so merging may share them
 
     def group(self) -> Hashable:
-        return RowSurvey
+        return FirstPass
 
     def add(self, batch: FoldBatch) -> None:
         self.consume_group([self], batch)[0]()
@@ -71,12 +71,12 @@ class RowSurvey(Statistic):
         return [partial(member._add, batch, X, np.nan_to_num(rarities)) for member in members]
 
     def _add(self, batch: FoldBatch, X: Any, rarities: Array) -> None:
-        plan, y, weights = self.plan, self._checked_y(batch), self._checked_weights(batch)
+        options, y, weights = self.options, self._checked_y(batch), self._checked_weights(batch)
         importance = (1 + weights / (weights.mean() or 1)) / 2
-        if plan.classes:
-            codes = np.searchsorted(plan.classes, y.reshape(-1))
-            self.totals += np.bincount(codes, weights, len(plan.classes))
-            importance *= np.array(plan.boosts)[codes]
+        if options.classes:
+            codes = np.searchsorted(options.classes, y.reshape(-1))
+            self.totals += np.bincount(codes, weights, len(options.classes))
+            importance *= np.array(options.boosts)[codes]
         else:
             self.totals += weights.sum()
         if self.example is None:
@@ -85,25 +85,25 @@ class RowSurvey(Statistic):
         if self.used is not None:
             self.used[X.indices] = True
         row_bytes = (12 * X.nnz if sparse.issparse(X) else X.nbytes) / len(y) + y[:1].nbytes + 16
-        size = min(_MOST_ROWS, max(_LEAST_ROWS, plan.max_bytes / row_bytes))
-        kept, counts = draw(batch.rows, size / plan.n_rows, importance, rarities, plan.seed)
+        size = min(_MOST_ROWS, max(_LEAST_ROWS, options.max_bytes / row_bytes))
+        kept, counts = draw(batch.rows, size / options.n_rows, importance, rarities, options.seed)
         self.pieces.append(
             WeightedSample(batch.rows[kept], X[kept], y[kept], weights[kept] * counts)
         )
 
     def _checked_y(self, batch: FoldBatch) -> Array:
         assert batch.y is not None
-        if self.plan.classes:
+        if self.options.classes:
             return batch.y
         y = batch.y.astype(float)
         assert_all_finite(y, input_name="y")
-        if rule := self.plan.y_must_be:
+        if rule := self.options.y_must_be:
             wrong = y.reshape(-1) <= 0 if rule == "positive" else y.reshape(-1) < 0
             _refuse_rows(f"This model's y must be {rule}", y, wrong, batch)
         return y
 
     def _checked_weights(self, batch: FoldBatch) -> Array:
-        if (weights := batch.floats(self.plan.weights)) is None:
+        if (weights := batch.floats(self.options.weights)) is None:
             return np.ones(len(batch.rows))
         wrong = ~np.isfinite(weights) | (weights < 0)
         _refuse_rows("A sample_weight must be finite and non-negative", weights, wrong, batch)
