@@ -77,7 +77,7 @@ class Optimum(Fit):
         return np.ones(2)
 
     def objectives(self, totals: Array) -> list[ConvexObjective]:
-        """What to minimise. `totals` has the sum of the weights, for each class if there are any."""
+        """What to minimise. `totals` has the sum of the weights, by class if there are any."""
         raise NotImplementedError
 
     def coefficients(self) -> tuple[Array, Array]:
