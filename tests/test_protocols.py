@@ -24,6 +24,7 @@ from oocml.engine.learner import Step
 from oocml.engine.statistic import Statistic
 from oocml.evaluation.run import Run
 from oocml.learners.base import Fit
+from oocml.learners.plan import Way
 from oocml.learners.registry import BY_CLASS
 from oocml.learners.steps.transform import Steps
 from oocml.scoring.scoring import Tallies
@@ -135,7 +136,7 @@ class KeepEven(Step):
 
 
 class EvenRowsFit(Fit):
-    method = "stateless"
+    way = Way.STATELESS
 
     @property
     def steps(self):
@@ -160,7 +161,8 @@ def test_a_step_may_change_the_training_rows_alone(monkeypatch):
 )
 def test_any_learner_can_split_its_fold(cv, order):
     (X, y), rows = blobs(300), order(np.random.default_rng(0).permutation(300)[:200])
-    (context,) = Run(X, y, None, None, {}).contexts([from_indices(300, rows)], SGDClassifier())
+    run, training = Run(X, y, None, None, {}), [(0, from_indices(300, rows))]
+    (context,) = run.plan([run.review(SGDClassifier())], training=training).contexts
     wanted = model_selection.check_cv(cv, y, classifier=True).split(X[rows], y[rows])
     for (fold, held), (train, test) in zip(
         context.fold.split(cv, stratify=True), wanted, strict=True
@@ -175,7 +177,7 @@ def test_any_learner_can_split_its_fold(cv, order):
 def test_asking_what_a_learner_wants_does_no_work():
     X, y = blobs(100)
     run = Run(X := Recording(X), y, None, None, {"callbacks": [oocml.callbacks.EarlyStopping()]})
-    (context,) = run.contexts([from_indices(100, np.arange(100))], scaled_sgd())
+    (context,) = run.plan([run.review(scaled_sgd())]).contexts
     fit = context.start(scaled_sgd())
     assert (fit.wants(), fit.fits) == ([], {})
     fit.advance()
