@@ -77,20 +77,20 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         if classes is not None and method == "predict":
             destination.check_labels(classes if isinstance(classes, list) else [classes])
         X = open_if_foreign(X)
-        session = self._run(self._conform(X), None, None, {}, checkpoint=None)
+        run = self._run(self._conform(X), None, None, {}, checkpoint=None)
 
         def predict(into: Predictions) -> None:
             into.labels = column_labels(method, classes)
-            session.apply(Predicting(fitted, method, Span(session.data.n), into))
+            run.apply(Predicting(fitted, method, Span(run.data.n), into))
 
-        time = session.data.population.time
+        time = run.data.population.time
         named = (self._schema and self._schema.named) or {}
         if keep is not None and time is None and "time" in named:  # it has left X
             with suppress(KeyError):
                 time = named_column(self._as_stored(X), named["time"], "time")[1]
         kept = {} if keep is None else kept_columns(self._as_stored(X), keep, time, named.get("y"))
         trained_on = self._schema.files if self._schema else frozenset()
-        return destination.deliver(predict, session.data, kept, trained_on)
+        return destination.deliver(predict, run.data, kept, trained_on)
 
     def _as_stored(self, X: Any) -> Source:
         """X with all of its columns, in the types that they had in training."""
@@ -137,12 +137,12 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         fitted = self._fitted()
         if self._schema is not None:
             X, y, sample_weight = self._schema.conform_scored(X, y, sample_weight)
-        session = self._run(X, y, None, {"sample_weight": sample_weight}, checkpoint=None)
+        run = self._run(X, y, None, {"sample_weight": sample_weight}, checkpoint=None)
         if self._windows is not None:
-            self._windows.check(session.given_source)
-        scorers = Scorers.of(session.data, self._own_scorer)
-        session.review.scorers(fitted.estimator, scorers, None)
-        session.apply(scoring := Scoring(fitted, Span(session.data.n), scorers))
+            self._windows.check(run.given_source)
+        scorers = Scorers.of(run.data, self._own_scorer)
+        run.review.scorers(fitted.estimator, scorers, None)
+        run.apply(scoring := Scoring(fitted, Span(run.data.n), scorers))
         if isinstance(score := scoring.scores["score"], Exception):
             raise score
         return float(score[self.refit] if isinstance(score, dict) else score)

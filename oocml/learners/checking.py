@@ -17,6 +17,7 @@ from oocml.engine import snapshots
 from oocml.engine.learner import Together
 from oocml.engine.scan import Scan
 from oocml.learners.base import Fit, FitContext
+from oocml.learners.plan import Way
 from oocml.learners.registered import Registered
 from oocml.learners.registry import choose
 from oocml.learners.small_runs import Fields, fit_in_memory, responses, small_run
@@ -114,14 +115,14 @@ class _Check:
 
     def compare(self, fit: Fit) -> None:
         ways = {step.fit: step.estimator for step in fit.report()}
-        if name := ways.get("in memory"):
+        if name := ways.get(Way.IN_MEMORY):
             raise _Differs(f"{name} has no streamed fit. Add one with register_streaming_fit.")
         found = responses(as_fitted(fit.estimator), self.fields["X"])
         pairs = {name: (found[name], own) for name, own in self.expected.items()}
         if isinstance(fit.final, Registered):
             pairs = {**_attributes(fit.final.estimator, last_step(self.own)), **pairs}
         is_single = to_numpy(take(self.fields["X"], slice(1))).dtype == np.float32
-        default = 1e-2 if "optimum" in ways else 1e-3 if is_single else 1e-6
+        default = 1e-2 if Way.OPTIMUM in ways else 1e-3 if is_single else 1e-6
         for name, (ours, own) in pairs.items():
             tolerance = default if self.tolerance is None else self.tolerance
             _compare_values(name, to_numpy(ours), to_numpy(own), tolerance)

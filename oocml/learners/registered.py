@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
 from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Stage
 from oocml.engine.statistic import Statistic
-from oocml.learners.base import Fit, Gathering, PerRow, Summarizing
-from oocml.learners.estimators import ByValue
+from oocml.learners.base import Fit, Gathering, PerRow, PlanContext, Summarizing
+from oocml.learners.estimators import ByValue, with_nested
+from oocml.learners.plan import FitPlan
 from oocml.learners.registry import BY_CLASS
 from oocml.sources.batches import duplicate
 
@@ -78,12 +81,8 @@ class Registered(Fit):
     takes_y = True
 
     @classmethod
-    def passes(cls, estimator: Any, epochs: int, of_parts: list[int]) -> int:
-        return 2 if cls.has_next_pass else 1
-
-    @classmethod
-    def review(cls, estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        others = dict(params)
+    def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
+        others = dict(context.params)
         weights = others.pop("sample_weight", None)
         if weights is not None and not cls.takes_weights:
             raise ValueError(
@@ -93,7 +92,16 @@ class Registered(Fit):
             )
         if not isinstance(weights, PerRow | None):
             raise ValueError(f"sample_weight needs a number for each row; got {weights!r:.80}.")
-        return super().review(estimator, others)
+        plan = super().plan(estimator, replace(context, params=others))
+        if not cls.has_next_pass:
+            return plan
+        return replace(plan, passes=[Stage.STATISTICS] * 2, depends_on="how often next_pass asks")
+
+
+def registered_fits(estimator: Any) -> list[type[Registered]]:
+    """The fits that the user has registered for this estimator, or for any inside it."""
+    found = (BY_CLASS.get(base) for each in with_nested(estimator) for base in type(each).__mro__)
+    return [fit for fit in found if isinstance(fit, type) and issubclass(fit, Registered)]
 
 
 class _UserState:

@@ -22,7 +22,8 @@ from sklearn.utils import get_tags
 
 from oocml.learners.base import Fit
 from oocml.learners.composite.pipelines import Resampling
-from oocml.learners.in_memory.fit import InMemory
+from oocml.learners.in_memory.fit import InMemoryFit
+from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.naive_bayes import GaussianTraining
 from oocml.learners.models.options import AutoEpochs
@@ -154,7 +155,9 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     takes = inspect.signature(kind).parameters
     stand_in = kind(**{name: value for name, value in members.items() if name in takes})
     own = stand_in.get_params(deep=False)
-    wanted = {**_NUMBERS, **dict(choices), fit.rounds_parameter: _N_ROUNDS}
+    wanted = {**_NUMBERS, **dict(choices)}
+    if issubclass(fit, Boosting):
+        wanted[fit.rounds_parameter] = _N_ROUNDS
     if fit is Training:
         wanted["max_iter"] = _MOST_EPOCHS
     return stand_in.set_params(
@@ -200,8 +203,8 @@ def _scores_alike(own: Any, estimator: Any, rows: Fields) -> bool:
 def _streamed(fit: type[Fit], estimator: Any, rows: Fields, epochs: int = 2) -> Fit:
     """Fit a copy as on large data. Its members get their own `fit`, so that it alone is tried."""
 
-    def choose(part: Any, last: bool) -> type[Fit]:
-        return fit if type(part) is type(estimator) else InMemory if last else OwnFit
+    def choose(member: Any, last: bool) -> type[Fit]:
+        return fit if type(member) is type(estimator) else InMemoryFit if last else OwnFit
 
     context, scan = small_run(rows, _BATCH_SIZE, choose, epochs)
     scan.run(learner := context.start(estimator))
