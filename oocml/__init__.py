@@ -17,21 +17,21 @@ from oocml.views.windows import sliding_window
 if TYPE_CHECKING:
     from oocml import callbacks as callbacks
     from oocml import torch as torch
-    from oocml.evaluation.comparing import compare_ooc
-    from oocml.evaluation.cross_validation import cross_val_score_ooc, cross_validate_ooc
-    from oocml.evaluation.explaining import explain
-    from oocml.evaluation.incremental import Incremental
+    from oocml.evaluation.estimators.incremental import Incremental
+    from oocml.evaluation.estimators.subsampled import Subsampled
+    from oocml.evaluation.functions.comparing import compare_ooc
+    from oocml.evaluation.functions.cross_validation import cross_val_score_ooc, cross_validate_ooc
+    from oocml.evaluation.functions.explaining import explain
+    from oocml.evaluation.functions.learning_curves import learning_curve_ooc
+    from oocml.evaluation.functions.out_of_fold import cross_val_predict_ooc
     from oocml.evaluation.inspection.partial_dependence import partial_dependence_ooc
     from oocml.evaluation.inspection.permutation import permutation_importance_ooc
-    from oocml.evaluation.learning_curves import learning_curve_ooc
-    from oocml.evaluation.out_of_fold import cross_val_predict_ooc
     from oocml.evaluation.search.exhaustive import GridSearchCV, RandomizedSearchCV
     from oocml.evaluation.search.halving import (
         HalvingGridSearchCV,
         HalvingRandomSearchCV,
         HyperbandSearchCV,
     )
-    from oocml.evaluation.subsampled import Subsampled
     from oocml.learners.checking import check_streaming_fit
     from oocml.learners.registered import register_streaming_fit
     from oocml.learners.transformers.channels import ChannelScaler

@@ -20,7 +20,7 @@ import pandas as pd
 
 from oocml.arguments import check_count
 from oocml.evaluation.reporting import plots
-from oocml.evaluation.trial import check_one_metric
+from oocml.evaluation.running.trial import check_one_metric
 from oocml.extras import require
 from oocml.learners.models.callbacks import State, ValidationData
 

@@ -18,7 +18,12 @@ from typing import Any
 # "module": "module" is for a file that is gone; each file of a folder needs its own row.
 # "module:name": "module:name" is for one name, and wins over the row of its module.
 MOVED = {
+    "oocml.engine.spill": "oocml.engine.storage.spill",
+    "oocml.evaluation.explaining": "oocml.evaluation.functions.explaining",
+    "oocml.evaluation.incremental": "oocml.evaluation.estimators.incremental",
     "oocml.evaluation.results": "oocml.evaluation.reporting.results",
+    "oocml.evaluation.schema": "oocml.evaluation.estimators.schema",
+    "oocml.evaluation.subsampled": "oocml.evaluation.estimators.subsampled",
     "oocml.learners.torch_random": "oocml.learners.models.torch_random",
     "oocml.learners.watching": "oocml.learners.models.callbacks",
     "oocml.sources.copies": "oocml.sources.staging.copies",

@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 import oocml
-from oocml.engine import checkpoints
+from oocml.engine.resuming import checkpoints
 from tests.doubles import Recording, blobs, scaled_sgd
 
 X, y = blobs(1200, 3)

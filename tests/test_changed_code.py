@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import oocml
-from oocml.evaluation.fingerprints import digest
+from oocml.evaluation.checkpoints.fingerprints import digest
 from tests.doubles import blobs
 
 HELPERS = """

@@ -19,8 +19,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import oocml
-from oocml.engine import checkpoints, snapshots
-from oocml.evaluation.trial import Trial
+from oocml.engine.resuming import checkpoints, snapshots
+from oocml.evaluation.running.trial import Trial
 from tests.doubles import blobs, write_hdf5
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be mixed well")

@@ -23,7 +23,7 @@ from sklearn.preprocessing import StandardScaler
 
 import oocml
 from oocml import DataLoader, cross_validate_ooc
-from oocml.engine import checkpoints
+from oocml.engine.resuming import checkpoints
 from oocml.learners.compiled import choice, lanes, scaling
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.scorers import last_step

@@ -21,7 +21,7 @@ from xgboost import XGBClassifier
 import oocml
 from examples import mixed_table
 from oocml.callbacks import Callback, EarlyStopping, History
-from oocml.engine import backends
+from oocml.engine.workers import backends
 from tests.doubles import blobs, scaled_sgd, write_hdf5
 
 

@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 import oocml
 from oocml.callbacks import EarlyStopping
-from oocml.engine import checkpoints
+from oocml.engine.resuming import checkpoints
 from oocml.learners.models.stopping import plateau
 from tests.doubles import blobs
 

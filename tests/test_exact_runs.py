@@ -29,7 +29,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, RobustScaler, StandardScaler
 
 import oocml
-from oocml.engine import checkpoints
+from oocml.engine.resuming import checkpoints
 from oocml.learners.models.exact import products
 from oocml.learners.registry import choose
 from tests.doubles import Recording, write_hdf5

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder, StandardScaler
 
 from oocml import DataLoader, cross_validate_ooc
-from oocml.engine.spill import Spill
+from oocml.engine.storage.spill import Spill
 from oocml.splitting.parts import cut_into_parts
 from oocml.splitting.rowsets import from_indices
 from oocml.statistics.counts import CategoryCounts

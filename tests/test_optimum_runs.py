@@ -108,7 +108,7 @@ def test_a_search_resumes_from_its_checkpoint(tmp_path, monkeypatch):
             self.at = 700 if is_first_run and self.rows_read > 3.2 * len(X) else None
             return super().__getitem__(rows)
 
-    monkeypatch.setattr("oocml.engine.checkpoints.Checkpoint.is_due", True)
+    monkeypatch.setattr("oocml.engine.resuming.checkpoints.Checkpoint.is_due", True)
     search = oocml.GridSearchCV(scaled(), GRID, checkpoint=tmp_path / "search", **LOG_LOSS)
     is_first_run, features = True, Interrupted(X, None)
     with pytest.raises(ZeroDivisionError):

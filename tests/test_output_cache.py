@@ -23,9 +23,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
 import oocml
-from oocml.engine import outputs, scan
-from oocml.engine.outputs import OutputCache
-from oocml.engine.row_store import RowStore, form_of
+from oocml.engine.scanning import outputs, scan
+from oocml.engine.scanning.outputs import OutputCache
+from oocml.engine.storage.row_store import RowStore, form_of
 from oocml.learners.steps.tokens import share_tokens
 from oocml.learners.steps.transform import Transform
 from oocml.views.probing.probe import RowProbe

@@ -22,7 +22,7 @@ import oocml
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Step
 from oocml.engine.statistic import Statistic
-from oocml.evaluation.run import Run
+from oocml.evaluation.running.run import Run
 from oocml.learners.base import Fit
 from oocml.learners.plan import Way
 from oocml.learners.registry import BY_CLASS

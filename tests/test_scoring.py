@@ -16,7 +16,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 
 import oocml
-from oocml.engine import spill
+from oocml.engine.storage import spill
 from oocml.scoring import scorers as scorer_checks
 from oocml.scoring import tallies
 from oocml.sklearn_private import scorer_parts

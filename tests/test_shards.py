@@ -47,8 +47,9 @@ from sklearn.preprocessing import (
 )
 
 import oocml
-from oocml.engine import backends, checkpoints, worker
-from oocml.evaluation import run
+from oocml.engine.resuming import checkpoints
+from oocml.engine.workers import backends, worker
+from oocml.evaluation.running import run
 from oocml.loading.loader import budget_of
 from oocml.loading.plan import Plan
 from oocml.sources.arrays.sliced import Sliced

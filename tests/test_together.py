@@ -21,7 +21,7 @@ from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 
 import oocml
 from oocml.callbacks import Callback, EarlyStopping
-from oocml.engine import checkpoints
+from oocml.engine.resuming import checkpoints
 
 
 class Interrupt(Callback):

@@ -25,7 +25,7 @@ from torch.utils.checkpoint import checkpoint
 import oocml
 from oocml import DataLoader, cross_validate_ooc
 from oocml.engine.learner import Together
-from oocml.evaluation.run import Run
+from oocml.evaluation.running.run import Run
 from oocml.torch import TorchClassifier, TorchRegressor, inputs
 from tests.doubles import Recording, blobs, write_hdf5
 from tests.networks import assert_same_weights, hand_loop, jitter, mlp, one_thread  # noqa: F401

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import has_fit_parameter
 
-from oocml.engine import snapshots
 from oocml.engine.learner import Together
-from oocml.engine.scan import Scan
+from oocml.engine.resuming import snapshots
+from oocml.engine.scanning.scan import Scan
 from oocml.learners.base import Fit, FitContext
 from oocml.learners.plan import Way
 from oocml.learners.registered import Registered

@@ -7,7 +7,7 @@ from typing import Any
 
 from oocml.engine.dataset import Dataset
 from oocml.engine.progress import Progress
-from oocml.engine.scan import Scan, plan_for
+from oocml.engine.scanning.scan import Scan, plan_for
 from oocml.learners.base import FitContext
 from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.targets import Targets

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Request, Stage
-from oocml.engine.spill import Spill
 from oocml.engine.statistic import Accumulator, Statistic
+from oocml.engine.storage.spill import Spill
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import concat
 from oocml.sources.staging.scratch import Scratch

@@ -13,9 +13,9 @@ import numpy as np
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.dataset import Dataset
-from oocml.engine.errors import is_fatal, with_rows
 from oocml.engine.learner import Request, Shared, Stage, TargetStep
 from oocml.engine.pulling import Passes, Puller
+from oocml.engine.scanning.errors import is_fatal, with_rows
 from oocml.engine.statistic import Accumulator, Statistic
 from oocml.loading.loader import with_data
 from oocml.scoring.choosing import choose_tally

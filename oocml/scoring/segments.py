@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.spill import Spill
+from oocml.engine.storage.spill import Spill
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.metric import BoundMetric
 from oocml.scoring.scorers import bind_metric, resolve

@@ -14,8 +14,8 @@ from scipy import sparse
 from sklearn import metrics
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.spill import Spill
 from oocml.engine.statistic import Statistic
+from oocml.engine.storage.spill import Spill
 from oocml.scoring.clustering import score_contingency
 from oocml.scoring.metric import BoundMetric
 from oocml.sources.batches import concat, is_increasing, is_pandas, take, to_numpy

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.engine.spill import Spill
+from oocml.engine.storage.spill import Spill
 
 _ENTRY_BYTES = 100
 _BUCKETS = 256

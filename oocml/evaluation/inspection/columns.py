@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from oocml.evaluation.run import Run
-from oocml.evaluation.streaming import Streaming
+from oocml.evaluation.estimators.streaming import Streaming
+from oocml.evaluation.running.run import Run
 from oocml.learners.steps.transform import step_by_step
 from oocml.scoring.fitted import Fitted
 from oocml.sources.base import load

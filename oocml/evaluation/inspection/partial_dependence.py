@@ -19,7 +19,7 @@ from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Request, Stage, Step, Together
 from oocml.engine.statistic import Accumulator, Statistic
 from oocml.evaluation.inspection.columns import column_of, prepare, with_columns
-from oocml.evaluation.run import Run, RunOptions
+from oocml.evaluation.running.run import Run, RunOptions
 from oocml.learners.composite.branches import ColumnSelection
 from oocml.loading.loader import budget_of
 from oocml.scoring.fitted import Fitted

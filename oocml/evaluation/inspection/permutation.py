@@ -13,9 +13,9 @@ from sklearn.utils import Bunch
 from oocml.arguments import check_count
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Stage, Step, Together
-from oocml.engine.scan import plan_for
+from oocml.engine.scanning.scan import plan_for
 from oocml.evaluation.inspection.columns import column_of, prepare, with_columns
-from oocml.evaluation.run import Run, RunOptions
+from oocml.evaluation.running.run import Run, RunOptions
 from oocml.loading.budget import auto_batch_size
 from oocml.loading.loader import budget_of, with_batch_size
 from oocml.loading.plan import Plan

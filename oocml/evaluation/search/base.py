@@ -14,11 +14,13 @@ from sklearn.metrics import check_scoring
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from oocml.engine.checkpoints import Checkpoint
+from oocml.engine.resuming.checkpoints import Checkpoint
+from oocml.evaluation.estimators.schema import Schema
+from oocml.evaluation.estimators.streaming import Streaming
 from oocml.evaluation.reporting.intervals import held_out_ratio
 from oocml.evaluation.reporting.steps import epochs_trained, steps_table
-from oocml.evaluation.review import Review
-from oocml.evaluation.schema import Schema
+from oocml.evaluation.running.review import Review
+from oocml.evaluation.running.trial import TrialOptions, check_error_score
 from oocml.evaluation.search import log, reports
 from oocml.evaluation.search.candidates import build, screen
 from oocml.evaluation.search.learner import LEAST_MODEL_BYTES, SearchLearner, SearchPlan
@@ -26,8 +28,6 @@ from oocml.evaluation.search.nested import NestedSearch
 from oocml.evaluation.search.resuming import resume
 from oocml.evaluation.search.schedules import Bracket
 from oocml.evaluation.search.table import deciding_metric
-from oocml.evaluation.streaming import Streaming
-from oocml.evaluation.trial import TrialOptions, check_error_score
 from oocml.learners.base import PlanContext
 from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.models.subsampled import without_subsampled

@@ -8,8 +8,8 @@ from typing import Any
 
 from sklearn.base import clone
 
-from oocml.engine.errors import is_fatal
-from oocml.evaluation.review import Review
+from oocml.engine.scanning.errors import is_fatal
+from oocml.evaluation.running.review import Review
 from oocml.learners.plan import FitPlan
 from oocml.scoring.scoring import Scorers
 

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oocml.engine.learner import Learner
-from oocml.evaluation.search.schedules import Bracket
-from oocml.evaluation.search.table import ResultRow, choose_best, deciding_metric, results_table
-from oocml.evaluation.trial import (
+from oocml.evaluation.running.trial import (
     Outcome,
     Trial,
     TrialOptions,
@@ -20,6 +18,8 @@ from oocml.evaluation.trial import (
     report_failures,
     score_array,
 )
+from oocml.evaluation.search.schedules import Bracket
+from oocml.evaluation.search.table import ResultRow, choose_best, deciding_metric, results_table
 from oocml.learners.base import Fit, FitContext, ModelMemory
 from oocml.splitting.rowsets import RowSet
 

@@ -9,9 +9,9 @@ from typing import Any
 from sklearn.base import is_classifier
 
 from oocml.engine.learner import Learner, Stage
+from oocml.evaluation.estimators.schema import Schema
 from oocml.evaluation.reporting.intervals import held_out_ratio
-from oocml.evaluation.review import Review
-from oocml.evaluation.schema import Schema
+from oocml.evaluation.running.review import Review
 from oocml.evaluation.search.candidates import build
 from oocml.evaluation.search.learner import LEAST_MODEL_BYTES, SearchLearner
 from oocml.learners.base import FitContext, PlanContext, StepReport, join_path

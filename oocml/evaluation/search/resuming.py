@@ -6,9 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from oocml.engine.checkpoints import Checkpoint
-from oocml.evaluation.resuming import allow_either_epochs, fingerprint_of_run, never_saved
-from oocml.evaluation.run import Run, RunPlan
+from oocml.engine.resuming.checkpoints import Checkpoint
+from oocml.evaluation.checkpoints.resuming import (
+    allow_either_epochs,
+    fingerprint_of_run,
+    never_saved,
+)
+from oocml.evaluation.running.run import Run, RunPlan
 from oocml.evaluation.search import version_1
 from oocml.evaluation.search.learner import SearchLearner, SearchPlan
 from oocml.evaluation.search.schedules import Bracket

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.evaluation.trial import Outcome, describe_error, score_array
+from oocml.evaluation.running.trial import Outcome, describe_error, score_array
 
 
 @dataclass(frozen=True)

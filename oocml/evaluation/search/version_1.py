@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import IO, Any
 
-from oocml.engine import snapshots
+from oocml.engine.resuming import snapshots
+from oocml.evaluation.running.trial import Outcome
 from oocml.evaluation.search.schedules import Bracket
-from oocml.evaluation.trial import Outcome
 from oocml.loading.loader import DataLoader, given_batch_size
 
 _INTERNAL = ("splitting", "engine", "scoring", "learners", "evaluation")

@@ -16,9 +16,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.utils import get_tags
 
-from oocml.engine import snapshots
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Learner, Reader, Request, Stage
+from oocml.engine.resuming import snapshots
 from oocml.learners.base import (
     Fit,
     FitContext,

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from oocml.engine.learner import Learner, Stage
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import in_scratch
+from oocml.engine.storage.scratch_arrays import in_scratch
 from oocml.learners.base import Fit, FitContext, PlanContext
 from oocml.learners.in_memory.fit import InMemoryFit, check_fit_params
 from oocml.learners.in_memory.remedies import TooLargeForMemory

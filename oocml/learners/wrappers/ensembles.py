@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Learner, Stage, Step, TargetStep
-from oocml.engine.scratch_arrays import empty_columns
+from oocml.engine.storage.scratch_arrays import empty_columns
 from oocml.learners.base import Fit, FitContext, PlanContext
 from oocml.learners.estimators import AlreadyFitted, replacing
 from oocml.learners.plan import FitPlan

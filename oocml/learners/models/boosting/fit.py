@@ -14,7 +14,7 @@ from sklearn.base import is_classifier
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes, Puller
-from oocml.engine.spill import Spill, check_spill
+from oocml.engine.storage.spill import Spill, check_spill
 from oocml.learners.base import Fit, FitContext, PlanContext, StepReport
 from oocml.learners.estimators import ByValue
 from oocml.learners.models.callbacks import CallbackList

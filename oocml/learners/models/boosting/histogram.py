@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import empty_columns
+from oocml.engine.storage.scratch_arrays import empty_columns
 from oocml.learners.base import PlanContext, params_of
 from oocml.learners.in_memory.tables import load_targets, places_of, with_all_categories
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round

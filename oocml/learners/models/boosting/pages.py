@@ -13,7 +13,7 @@ from scipy import sparse
 
 from oocml.engine.learner import Request
 from oocml.engine.pulling import Passes
-from oocml.engine.scratch_arrays import SMALL_BYTES
+from oocml.engine.storage.scratch_arrays import SMALL_BYTES
 from oocml.sources.batches import (
     Batch,
     concat,

@@ -1,0 +1,1 @@
+"""Saving a run's learners, and loading them again."""

@@ -1,0 +1,1 @@
+"""Values that a run keeps in scratch."""

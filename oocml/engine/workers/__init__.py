@@ -1,0 +1,1 @@
+"""The same passes on joblib's or Dask's workers."""

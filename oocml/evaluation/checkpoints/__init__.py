@@ -1,0 +1,1 @@
+"""Resuming a run, and telling whether a checkpoint belongs to it."""

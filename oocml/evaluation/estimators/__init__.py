@@ -1,0 +1,1 @@
+"""`Incremental` and `Subsampled`, and what they share with the searches."""

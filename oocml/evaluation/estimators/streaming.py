@@ -1,0 +1,199 @@
+"""What `Incremental` and the searches share: predicting, scoring and transforming lazily."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from oocml.evaluation.estimators.schema import Schema
+from oocml.evaluation.predictions.destination import Destination, Out
+from oocml.evaluation.predictions.kept import Keep, kept_columns
+from oocml.evaluation.running.run import Run, RunOptions
+from oocml.learners.steps.transform import Transform, step_by_step
+from oocml.loading.loader import DataLoader, with_data
+from oocml.scoring.fitted import Fitted
+from oocml.scoring.predictions import Predicting, Predictions, column_labels
+from oocml.scoring.scorers import Wrapper
+from oocml.scoring.scoring import Scorers, Scoring
+from oocml.sources.base import Source
+from oocml.sources.batches import is_pandas, is_sparse
+from oocml.sources.containers import as_source, open_if_foreign
+from oocml.splitting.rowsets import Span
+from oocml.splitting.trained_windows import TrainedWindows
+from oocml.views.mapped import role_key
+from oocml.views.named_columns import named_column
+from oocml.views.view import ObsView
+
+
+def inner_has(name: str) -> Callable[[Streaming], bool]:
+    return lambda wrapper: wrapper._offers(name)
+
+
+@dataclass(eq=False, repr=False)
+class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
+    """Its parameters are the options of a run. Subclasses say which estimator is `_inner`."""
+
+    estimator: Any
+    _: KW_ONLY
+    epochs: int | Literal["auto"] = "auto"
+    random_state: Any = 0
+    n_jobs: int | None = -1
+    callbacks: Any = None
+    accelerate: bool | Literal["auto"] = "auto"
+    progress: bool | Literal["auto"] = "auto"
+    _schema: Schema | None = field(default=None, init=False)  # of the training data
+    _windows: TrainedWindows | None = field(default=None, init=False)
+
+    def _conform(self, X: Any) -> Any:
+        return X if self._schema is None else self._schema.conform(X)
+
+    def _run(self, X: Any, y: Any, groups: Any, params: Mapping[str, Any], **changes: Any) -> Run:
+        options = {name: getattr(self, name) for name in RunOptions.__annotations__}
+        if getattr(self, "verbose", 0) and options["progress"] == "auto":
+            options["progress"] = True
+        return Run(X, y, groups, params, {**options, **changes})
+
+    def _offers(self, method: str) -> bool:
+        return hasattr(self._inner, method)
+
+    def _fitted(self) -> Fitted:
+        check_is_fitted(self)
+        return step_by_step(self._inner)
+
+    def _respond(
+        self, method: str, X: Any, out: Out, keep: Keep, escape_formulas: bool | None
+    ) -> Any:
+        fitted, destination = self._fitted(), Destination(X, out, keep, escape_formulas)
+        classes = getattr(fitted.estimator, "classes_", None)
+        if classes is not None and method == "predict":
+            destination.check_labels(classes if isinstance(classes, list) else [classes])
+        X = open_if_foreign(X)
+        run = self._run(self._conform(X), None, None, {}, checkpoint=None)
+
+        def predict(into: Predictions) -> None:
+            into.labels = column_labels(method, classes)
+            run.apply(Predicting(fitted, method, Span(run.data.n), into))
+
+        time = run.data.population.time
+        named = (self._schema and self._schema.named) or {}
+        if keep is not None and time is None and "time" in named:  # it has left X
+            with suppress(KeyError):
+                time = named_column(self._as_stored(X), named["time"], "time")[1]
+        kept = {} if keep is None else kept_columns(self._as_stored(X), keep, time, named.get("y"))
+        trained_on = self._schema.files if self._schema else frozenset()
+        return destination.deliver(predict, run.data, kept, trained_on)
+
+    def _as_stored(self, X: Any) -> Source:
+        """X with all of its columns, in the types that they had in training."""
+        return as_source(X) if self._schema is None else self._schema.reread(as_source(X))
+
+    @available_if(inner_has("predict"))
+    def predict(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
+        """Predictions in the view's order. `out` names a file to stream them to, and `keep` columns
+        to put beside them. These and `escape_formulas` are as in `cross_val_predict_ooc`.
+        """
+        return self._respond("predict", X, out, keep, escape_formulas)
+
+    @available_if(inner_has("predict_proba"))
+    def predict_proba(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
+        """Class probabilities, given as `predict` gives labels."""
+        return self._respond("predict_proba", X, out, keep, escape_formulas)
+
+    @available_if(inner_has("predict_log_proba"))
+    def predict_log_proba(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
+        """Logarithms of class probabilities, given as `predict` gives labels."""
+        return self._respond("predict_log_proba", X, out, keep, escape_formulas)
+
+    @available_if(inner_has("decision_function"))
+    def decision_function(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
+        """Decision values, given as `predict` gives labels."""
+        return self._respond("decision_function", X, out, keep, escape_formulas)
+
+    @available_if(inner_has("score_samples"))
+    def score_samples(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
+        """Each row's score, given as `predict` gives labels."""
+        return self._respond("score_samples", X, out, keep, escape_formulas)
+
+    def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
+        fitted = self._fitted()
+        if self._schema is not None:
+            X, y, sample_weight = self._schema.conform_scored(X, y, sample_weight)
+        run = self._run(X, y, None, {"sample_weight": sample_weight}, checkpoint=None)
+        if self._windows is not None:
+            self._windows.check(run.given_source)
+        scorers = Scorers.of(run.data, self._own_scorer)
+        run.review.scorers(fitted.estimator, scorers, None)
+        run.apply(scoring := Scoring(fitted, Span(run.data.n), scorers))
+        if isinstance(score := scoring.scores["score"], Exception):
+            raise score
+        return float(score[self.refit] if isinstance(score, dict) else score)
+
+    @available_if(inner_has("transform"))
+    def transform(self, X: Any) -> Any:
+        """A lazy loader or view in which X is transformed and y comes along as it is.
+
+        An array, DataFrame, sparse matrix or list is transformed at once.
+        """
+        return self._map(Transform(self._fitted().estimator), self._conform(X), "transform")
+
+    @available_if(inner_has("inverse_transform"))
+    def inverse_transform(self, X: Any) -> Any:
+        """Undo `transform`, as lazily as it does."""
+        return self._map(self._fitted().estimator.inverse_transform, X, "inverse_transform")
+
+    def _map(self, transform: Callable[[Any], Any], X: Any, method: str) -> Any:
+        at_hand = isinstance(X, np.ndarray | list) or is_pandas(X) or is_sparse(X)
+        if at_hand and not isinstance(X, np.memmap):
+            return getattr(self._inner, method)(X)
+        if isinstance(X, DataLoader) and X.collate_fn is not None:
+            raise ValueError(
+                "A lazy transform would run before the loader's collate_fn. Wrap the whole "
+                "Pipeline in Incremental instead of its steps."
+            )
+        view = ObsView(X)
+        mapped = view.map(transform, on=None if role_key(as_source(view), "X") is None else "X")
+        return with_data(X, mapped, resize=True) if isinstance(X, DataLoader) else mapped
+
+    @available_if(inner_has("get_feature_names_out"))
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """The names of the transformed features."""
+        return self._fitted().estimator.get_feature_names_out(input_features)
+
+    @property
+    def classes_(self) -> Any:
+        """The class labels."""
+        return self._fitted().estimator.classes_
+
+    @property
+    def n_features_in_(self) -> Any:
+        """The number of features in training."""
+        return self._fitted().estimator.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The names of the features in training."""
+        return self._fitted().estimator.feature_names_in_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = copy.deepcopy(get_tags(self._inner))
+        tags.requires_fit, tags.array_api_support = True, False
+        return tags

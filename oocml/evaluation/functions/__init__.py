@@ -1,0 +1,1 @@
+"""`cross_validate_ooc` and the functions that take its arguments."""

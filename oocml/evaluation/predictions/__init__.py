@@ -1,0 +1,1 @@
+"""Writing predictions, with the columns that are kept beside them."""
