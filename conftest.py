@@ -16,14 +16,8 @@ import oocml
 
 # `make newest` leaves out the libraries that are large or hold others back.
 NEEDED_BY = {
-    "torch": [
-        "oocml/torch",
-        "*/torch_random.py",
-        "tests/networks.py",
-        "tests/test_devices.py",
-        "tests/test_torch_*",
-    ],
-    "moto": ["tests/test_remote.py"],
+    "torch": ["oocml/torch", "*/torch_random.py", "tests/torch"],
+    "moto": ["tests/sources/test_remote.py"],
 }
 collect_ignore_glob = [
     path for name, paths in NEEDED_BY.items() if not find_spec(name) for path in paths

@@ -9,8 +9,8 @@ from pandas.testing import assert_frame_equal
 
 import oocml
 from oocml.sources.tables.text import lines
-from tests import test_text_files
-from tests.test_text_files import jsonl, plain
+from tests.sources import test_text_files
+from tests.sources.test_text_files import jsonl, plain
 
 read = test_text_files.read
 RANDOM = np.random.default_rng(0)

@@ -17,7 +17,7 @@ import oocml
 from examples import boosted_trees, demo, fashion_mnist, mixed_table
 from oocml.learners.registry import BY_CLASS
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = {
     page.name: blocks
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]

@@ -19,7 +19,7 @@ from oocml import DataLoader
 from oocml.loading import devices
 from oocml.torch import TorchClassifier, inputs, network
 from tests.doubles import blobs, our_threads
-from tests.networks import assert_same_weights, jitter, mlp, one_thread  # noqa: F401
+from tests.torch.networks import assert_same_weights, jitter, mlp, one_thread  # noqa: F401
 
 X, y = blobs(600, classes=3, dtype=np.float32)
 

@@ -31,7 +31,7 @@ import oocml
 from oocml.learners.models.exact.products import FoldProducts
 from oocml.sklearn_private.versions import IS_1_8, IS_BEFORE_1_10
 from oocml.sources.batches import nbytes
-from tests.objectives import objective
+from tests.learners.objectives import objective
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 

@@ -55,7 +55,7 @@ from oocml.loading.plan import Plan
 from oocml.sources.arrays.sliced import Sliced
 from oocml.splitting import population
 from tests.doubles import blobs, scaled_sgd, write_hdf5
-from tests.test_scoring import problem, scorers_that_apply
+from tests.scoring.test_scoring import problem, scorers_that_apply
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cannot be mixed well|fitted on a sample)")
 

@@ -14,7 +14,7 @@ import pytest
 
 import oocml
 
-PUBLIC = Path(__file__).parents[2] / "shared" / "public"
+PUBLIC = Path(__file__).parents[3] / "shared" / "public"
 pytestmark = pytest.mark.skipif(not PUBLIC.exists(), reason="the public files are not here")
 
 

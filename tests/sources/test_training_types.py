@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import oocml
-from tests.test_text_files import plain
+from tests.sources.test_text_files import plain
 
 DAY = pd.Timestamp("2024-02-01")
 

@@ -13,7 +13,7 @@ from pyarrow import feather
 import oocml
 from oocml.sources.spec import spec_of
 from oocml.sources.tables import parquet
-from tests.test_text_files import plain
+from tests.sources.test_text_files import plain
 
 
 def write_stream(table, path, size):

@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse
 
 import oocml
-from tests.test_text_files import plain
+from tests.sources.test_text_files import plain
 
 
 def test_pandas_chunks_get_the_types_of_all_of_them():

@@ -30,7 +30,7 @@ from oocml.learners.registry import BY_CLASS
 
 X, y = make_classification(900, 5, n_informative=3, n_redundant=0, n_classes=3, random_state=0)
 WEIGHTS = np.random.default_rng(0).uniform(0.1, 3, len(y))
-PAGE = (Path(__file__).parents[1] / "docs/own-estimators.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/own-estimators.md").read_text()
 MODEL, _, TRANSFORMER = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
 CLASSES = MODEL + TRANSFORMER.partition("oocml.check_streaming_fit")[0]
 
@@ -206,7 +206,7 @@ def test_workers_leave_a_scripts_class_as_it_is(merges, run_script):
 RESUMED = """
 import os
 from sklearn.pipeline import make_pipeline
-from tests.test_registered import small_loader
+from tests.learners.test_registered import small_loader
 
 model = oocml.Incremental(make_pipeline(DeviationScaler(), NearestCentroid()))
 model.fit(small_loader(), checkpoint=os.environ.get("FOLDER"))

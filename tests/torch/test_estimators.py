@@ -25,7 +25,7 @@ from torch.optim import SGD, lr_scheduler
 
 from oocml.torch import TorchClassifier, TorchRegressor
 from tests.doubles import blobs
-from tests.networks import assert_same_weights, hand_loop, jitter, mlp, one_thread  # noqa: F401
+from tests.torch.networks import assert_same_weights, hand_loop, jitter, mlp, one_thread  # noqa: F401
 
 X, y = blobs(200, classes=3)
 CLASSES = [0, 1, 2]

@@ -90,7 +90,7 @@ def test_images_are_refused_with_a_pointer_to_the_recipe(tmp_path, suffix):
 
 
 def test_the_recipe_for_images(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[1] / "docs/loaders.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/loaders.md").read_text()
     recipe = re.search(r"# A folder of images\n.*?```py\n(.*?)```", manual, re.DOTALL)[1]
     monkeypatch.chdir(tmp_path)
     for name, shade in (("cat", 0), ("dog", 200)):

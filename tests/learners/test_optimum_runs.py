@@ -17,7 +17,15 @@ from sklearn.preprocessing import StandardScaler
 
 import oocml
 from tests.doubles import Failing, Recording
-from tests.test_optimum import amounts, labels, loader_of, streamed, table, weights_for, words
+from tests.learners.test_optimum import (
+    amounts,
+    labels,
+    loader_of,
+    streamed,
+    table,
+    weights_for,
+    words,
+)
 
 X = table(0)
 y = labels(X)

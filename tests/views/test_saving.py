@@ -12,7 +12,7 @@ from scipy import sparse, stats
 
 import oocml
 from oocml.views import saving
-from tests.test_text_files import plain
+from tests.sources.test_text_files import plain
 
 N = 70_000  # more than one batch
 

@@ -33,7 +33,7 @@ from oocml.engine.resuming import checkpoints
 from oocml.learners.models.exact import products
 from oocml.learners.registry import choose
 from tests.doubles import Recording, write_hdf5
-from tests.test_exact_models import MEMORY, N, classification, regression
+from tests.learners.test_exact_models import MEMORY, N, classification, regression
 
 X, y = regression()
 MODEL = make_pipeline(StandardScaler(), Ridge())

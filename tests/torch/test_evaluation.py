@@ -28,7 +28,7 @@ from oocml.engine.learner import Together
 from oocml.evaluation.running.run import Run
 from oocml.torch import TorchClassifier, TorchRegressor, inputs
 from tests.doubles import Recording, blobs, write_hdf5
-from tests.networks import assert_same_weights, hand_loop, jitter, mlp, one_thread  # noqa: F401
+from tests.torch.networks import assert_same_weights, hand_loop, jitter, mlp, one_thread  # noqa: F401
 
 X, y = blobs(600, classes=3)
 HALVING = partial(torch.optim.lr_scheduler.StepLR, step_size=1, gamma=0.5)
@@ -242,7 +242,7 @@ def test_the_other_entry_points():
 
 
 def test_a_small_network_learns_fashion_mnist_sorted_by_label(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     if not Path(import_module("fashion_mnist").FOLDER).exists():
         pytest.skip("needs dataset-fashion-mnist")
     example = import_module("fashion_mnist_torch")

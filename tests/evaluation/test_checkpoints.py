@@ -91,8 +91,8 @@ def die_and_resume(path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a fork that is safe")
 def test_killed_at_twenty_points_it_resumes_to_the_same_result(path, tmp_path):
-    program = f"from tests.test_checkpoints import *; die_and_resume({str(path)!r})"
-    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), "OPENBLAS_NUM_THREADS": "1"}
+    program = f"from tests.evaluation.test_checkpoints import *; die_and_resume({str(path)!r})"
+    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2]), "OPENBLAS_NUM_THREADS": "1"}
     subprocess.run(
         [sys.executable, "-W", "ignore", "-c", program], cwd=tmp_path, env=env, check=True
     )
@@ -119,7 +119,7 @@ print(search.passes_)
 
 
 def test_a_script_with_its_own_classes_and_no_seed_resumes_after_ctrl_c(tmp_path):
-    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
     first, second = (
         subprocess.run(
             [sys.executable, "-c", SCRIPT, word], cwd=tmp_path, env=env, capture_output=True

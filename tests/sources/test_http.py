@@ -15,7 +15,7 @@ from werkzeug.wrappers import Request, Response
 
 import oocml
 from oocml.sources.filesystem import remote
-from tests.test_webdataset import write_shard
+from tests.sources.test_webdataset import write_shard
 
 VALUES = np.arange(40.0).reshape(20, 2)
 PAGE = '<!DOCTYPE html>\n<html><a href="a.npy">a.npy</a></html>\n'
