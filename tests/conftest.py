@@ -1,28 +1,18 @@
-import pytest
-from hypothesis import is_hypothesis_test
+"""Fixtures that several parts of the tests share."""
 
+from contextlib import contextmanager
+
+import pytest
+
+from oocml.engine.resuming import checkpoints
 from oocml.learners.compiled import choice
+from oocml.learners.models.exact import products
+from oocml.sources.filesystem import remote
+from oocml.sources.staging import scratch
+from oocml.sources.tables.text import lines
 from tests.containers import MATRIX
 
-# These start processes, compile code or train many models.
-SLOW_FILES = """
-    after_a_score any_estimator boosting checkpoints columns compiled distributed epochs exact_runs
-    examples foreign_tables in_memory incremental inspection mixed_tables mixing optimum_runs
-    output_cache pipelines public_files release_files release_scores remote results shards staging
-    together torch_estimators torch_evaluation torch_options type_drift workers wrappers
-"""
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        params = item.callspec.params if hasattr(item, "callspec") else {}
-        if (
-            item.path.stem.removeprefix("test_") in SLOW_FILES.split()
-            or params.get("either_size") == "large"
-            or is_hypothesis_test(getattr(item, "obj", None))
-        ):
-            item.add_marker(pytest.mark.slow)
+SIZES = ["small", pytest.param("large", marks=pytest.mark.slow)]
 
 
 @pytest.fixture(scope="session", params=MATRIX)
@@ -35,9 +25,67 @@ def container(kind, tmp_path_factory):
     return MATRIX[kind][0](tmp_path_factory.mktemp(kind))
 
 
-@pytest.fixture(params=["small", "large"])
+@pytest.fixture(params=SIZES)
+def accelerate(request):
+    """The option that has small data treated as small, or as if it were large."""
+    return True if request.param == "large" else "auto"
+
+
+@pytest.fixture(params=SIZES)
 def either_size(request, monkeypatch):
-    """Large data shares its folds' statistics and trains by compiled code; here all data may."""
+    """As `accelerate`, but for every call of a test, and with the option left at its default."""
     if request.param == "large":
         monkeypatch.setattr(choice, "LARGE_ROWS", 0.5)
     return request.param
+
+
+@pytest.fixture
+def save_after_every_buffer(monkeypatch):
+    """A checkpoint is otherwise saved once a minute within a pass."""
+    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
+
+
+@pytest.fixture
+def interrupt_after_save(monkeypatch):
+    """Within `with interrupt_after_save(n)`, Ctrl-C follows the nth save of a checkpoint."""
+
+    @contextmanager
+    def interrupting(number):
+        save, n_saves = checkpoints.Checkpoint.save, 0
+
+        def save_and_interrupt(checkpoint, learner):
+            nonlocal n_saves
+            save(checkpoint, learner)
+            n_saves += 1
+            if n_saves >= number:
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch:
+            patch.setattr(checkpoints.Checkpoint, "save", save_and_interrupt)
+            yield
+
+    return interrupting
+
+
+@pytest.fixture
+def set_free_disk(monkeypatch):
+    """Sets the number of bytes that seem to be free in scratch."""
+    return lambda n_bytes: monkeypatch.setattr(scratch, "free_bytes", lambda _: n_bytes)
+
+
+@pytest.fixture
+def set_longest_row(monkeypatch):
+    """Sets the number of bytes that a row of a text file may have."""
+    return lambda n_bytes: monkeypatch.setattr(lines, "MOST_RECORD_BYTES", n_bytes)
+
+
+@pytest.fixture
+def retry_at_once(monkeypatch):
+    """A failed request to a server is repeated as often as usual, but without a pause."""
+    monkeypatch.setattr(remote, "_PAUSES", (0,) * 4)
+
+
+@pytest.fixture
+def matrices_within_memory(monkeypatch):
+    """The matrices of least squares may otherwise take 256 MB, however small `memory` is."""
+    monkeypatch.setattr(products, "_LEAST_LIMIT", 0)

@@ -4,6 +4,7 @@ import threading
 
 import h5py
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
@@ -98,6 +99,16 @@ def blobs(n=3000, width=8, classes=2, seed=0, dtype=np.float64, sort=False):
     y = np.sort(y) if sort else y
     X = rng.normal(size=(classes, width))[y] * 0.6 + rng.normal(size=(n, width))
     return (X * np.linspace(1, 5, width) + 3).astype(dtype), y
+
+
+def regions():
+    """A table of three features, an id, a region that may be missing, and a label."""
+    X, y = blobs(1200, 3)
+    return pd.DataFrame(X, columns=list("abc")).assign(
+        id=[f"no {row}" for row in range(1200)],
+        region=np.array(["north", "south", None])[np.arange(1200) % 7 // 3],
+        label=np.where(y, "yes", "no"),
+    )
 
 
 def numbered(n):

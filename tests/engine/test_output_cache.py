@@ -60,7 +60,9 @@ def coefficients(data, *steps):
     ],
     ids=["epochs", "solver", "dense"],
 )
-def test_rows_are_transformed_once_for_each_fold_in_memory_or_scratch(X, steps, monkeypatch):
+def test_rows_are_transformed_once_for_each_fold_in_memory_or_scratch(
+    X, steps, monkeypatch, set_free_disk
+):
     transformed = counting(monkeypatch, type(steps[-2]))
     monkeypatch.setattr(outputs, "_SECONDS_A_BYTE", 0)
     monkeypatch.setattr(outputs, "_SECONDS_A_SHUFFLED_ROW", 0)
@@ -70,7 +72,7 @@ def test_rows_are_transformed_once_for_each_fold_in_memory_or_scratch(X, steps, 
         monkeypatch.setattr(scan, "OutputCache", lambda data, _, n=max_bytes: OutputCache(data, n))
         found.append(coefficients((X, y), *steps))
         assert sum(transformed) < 3.3 * len(X)
-    monkeypatch.setattr(outputs.scratch, "free_bytes", lambda _: 0)
+    set_free_disk(0)
     expected = coefficients((X, y), *steps)
     assert sum(transformed) > 7 * len(X)
     for each in found:

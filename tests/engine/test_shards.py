@@ -47,7 +47,6 @@ from sklearn.preprocessing import (
 )
 
 import oocml
-from oocml.engine.resuming import checkpoints
 from oocml.engine.workers import backends, worker
 from oocml.evaluation.running import run
 from oocml.loading.loader import budget_of
@@ -241,6 +240,7 @@ def test_a_candidate_that_fails_in_one_shard_fails_alone(on_workers):
 
 @pytest.mark.parametrize("resumed_on_workers", [True, False])
 @pytest.mark.parametrize("model", [RidgeClassifier(), scaled_sgd()[-1]], ids=["shards", "epochs"])
+@pytest.mark.usefixtures("save_after_every_buffer")
 def test_a_checkpoint_is_saved_within_a_pass(
     on_workers, monkeypatch, tmp_path, model, resumed_on_workers
 ):
@@ -248,7 +248,6 @@ def test_a_checkpoint_is_saved_within_a_pass(
     data = oocml.open(write_hdf5(tmp_path / "data.h5", X=X, y=y), X="X", y="y")
     loader, fit = oocml.DataLoader(data, memory="200kB"), oocml.Incremental(model, epochs=1)
     wanted = fit.fit(loader).estimator_.coef_
-    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
     whole = on_workers(1)
     assert_array_equal(fit.fit(loader, checkpoint=tmp_path / "whole").estimator_.coef_, wanted)
 

@@ -217,47 +217,25 @@ def test_foreign_newer_and_cut_files_are_refused(path, tmp_path):
             search.fit(make_loader(path))
 
 
-def test_a_new_history_gets_every_record_of_a_resumed_search(path, tmp_path, monkeypatch):
+def test_a_new_history_gets_every_record_of_a_resumed_search(path, tmp_path, interrupt_after_save):
     def records(folder):
         history = oocml.callbacks.History(every=2)
         make_search(folder, callbacks=[history]).fit(make_loader(path))
         return history.summary().drop(columns="seconds")
 
-    save, saves = checkpoints.Checkpoint.save, iter(range(8))
-
-    def interrupt(*args):
-        save(*args)
-        if next(saves, None) is None:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoints.Checkpoint, "save", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            records(tmp_path / "saved")
+    with interrupt_after_save(9), pytest.raises(KeyboardInterrupt):
+        records(tmp_path / "saved")
     assert len(wanted := records(None)) > 20
     assert records(tmp_path / "saved").equals(wanted)
 
 
-def interrupted(path, folder, monkeypatch, n_saves):
-    save, saves = checkpoints.Checkpoint.save, iter(range(n_saves))
-
-    def interrupt(*args):
-        save(*args)
-        if next(saves, None) is None:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoints.Checkpoint, "save", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            make_search(folder).fit(make_loader(path))
-    return (folder / "state").read_bytes()
-
-
 @pytest.mark.parametrize("change", ["rename", "removal", "layout"])
 def test_a_change_to_the_learners_loses_no_finished_fold(
-    change, path, tmp_path, monkeypatch, request
+    change, path, tmp_path, monkeypatch, request, interrupt_after_save
 ):
-    saved = interrupted(path, tmp_path / "saved", monkeypatch, 6)
+    with interrupt_after_save(7), pytest.raises(KeyboardInterrupt):
+        make_search(tmp_path / "saved").fit(make_loader(path))
+    saved = (tmp_path / "saved/state").read_bytes()
     header, scores, _ = saved.split(b"\n", 2)
     assert b"oocml." not in saved
     finished = [plain["fit_time"] for *_, plain in json.loads(scores)]

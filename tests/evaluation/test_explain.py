@@ -19,7 +19,6 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline, make_union
 
 import oocml
-from oocml.learners.models.exact import products
 
 random = np.random.default_rng(0)
 X = random.normal(size=(240, 4))
@@ -114,8 +113,8 @@ def test_least_squares_too_wide_for_its_matrices_is_not_called_exact(model, way)
     assert told.passes_depend_on or told.passes == result.passes
 
 
-def test_a_width_that_grows_with_the_rows_leaves_both_ways_open(monkeypatch):
-    monkeypatch.setattr(products, "_LEAST_LIMIT", 0)
+@pytest.mark.usefixtures("matrices_within_memory")
+def test_a_width_that_grows_with_the_rows_leaves_both_ways_open():
     texts = np.array([f"word{max(0, row - 1000)}" for row in range(1500)], object)
     loader = oocml.DataLoader((texts, np.arange(1500.0)), memory="2MB")
     model = make_pipeline(CountVectorizer(), linear_model.Ridge())

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection
 from sklearn.base import clone, is_classifier
-from sklearn.linear_model import SGDClassifier, SGDRegressor
+from sklearn.linear_model import Ridge, SGDClassifier, SGDRegressor
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
@@ -222,3 +222,28 @@ def test_weights_in_the_data_pass_a_transformer_that_takes_none():
     assert_allclose(steps.predict_proba(loader), wanted.predict_proba(X))
     with pytest.raises(ValueError, match="takes no sample_weight"):
         Incremental(MinMaxScaler()).fit(X, sample_weight=weights)
+
+
+def test_partial_fit_goes_on_where_fit_ended(accelerate):
+    X, y = blobs(1200, 3)
+    loader, model = oocml.DataLoader((X, y), 100), scaled_sgd(random_state=0, alpha=0.01)
+    at_once = Incremental(model, epochs=3, accelerate=accelerate).fit(loader).estimator_
+    in_turns = Incremental(model, accelerate=accelerate).partial_fit(loader)
+    in_turns = in_turns.set_params(epochs=2).partial_fit(loader)
+    assert_allclose(in_turns.estimator_[-1].coef_, at_once[-1].coef_)
+    assert in_turns.epochs_ == 3
+
+
+def test_partial_fit_keeps_the_earlier_steps_and_the_classes_of_a_fitted_model():
+    X, y = blobs(1200, 3)
+    fitted = make_pipeline(StandardScaler(), SGDClassifier(shuffle=False)).fit(X, y)
+    loader = oocml.DataLoader((X[y == 1].astype(np.float32), y[y == 1]), shuffle=False)
+    further = Incremental(fitted).partial_fit(loader).estimator_
+    assert further[-1].t_ == fitted[-1].t_ + y.sum()
+    fitted[-1].partial_fit(
+        fitted[0].transform(X[y == 1].astype(np.float32)).astype(float), y[y == 1]
+    )
+    assert_allclose(further.decision_function(X), fitted.decision_function(X))
+    with pytest.raises(ValueError, match="holds 2"):
+        Incremental(fitted).partial_fit(X, y + 1)
+    assert not hasattr(Incremental(Ridge()), "partial_fit")

@@ -19,7 +19,6 @@ from xgboost import XGBClassifier
 
 import oocml
 from oocml.callbacks import EarlyStopping, History
-from oocml.sources.staging import scratch
 from tests.doubles import Recording, blobs, our_threads
 
 LIBRARIES = {
@@ -224,9 +223,9 @@ def test_early_stopping_keeps_the_best_round(model, rounds, scoring):
 
 
 @each_library
-def test_scratch_is_checked_before_the_first_pass(model, rounds, tmp_path, monkeypatch):
+def test_scratch_is_checked_before_the_first_pass(model, rounds, tmp_path, set_free_disk):
     X, y = blobs(50_000)
-    monkeypatch.setattr(scratch, "free_bytes", lambda _: 10)
+    set_free_disk(10)
     loader = oocml.DataLoader((X := Recording(X), y), scratch=tmp_path)
     with pytest.raises(OSError, match="the training rows of .* scratch="):
         oocml.cross_validate_ooc(make_pipeline(StandardScaler(), model), loader)
@@ -287,3 +286,25 @@ def test_options_that_a_few_stand_in_rows_cannot_take(model):
     ours = fit(model, X, y)
     assert ours.get_params() == model.get_params()
     assert_allclose(respond(ours, X), respond(model.fit(X, y), X), rtol=1e-5)
+
+
+def test_xgboost_gets_its_categories():
+    def run(model, X):
+        loader = oocml.DataLoader((X, codes % 2), 50)
+        return oocml.cross_val_score_ooc(model, loader, cv=2, epochs=1)
+
+    codes = np.random.default_rng(0).integers(40, size=600)
+    model = XGBClassifier(n_estimators=8, max_depth=2, enable_categorical=True, n_jobs=1)
+    X = pd.DataFrame({"c": pd.Categorical(codes)})
+    assert (
+        run(model, X).tolist()
+        == model_selection.cross_val_score(model, X, codes % 2, cv=2).tolist()
+    )
+    by_batch = FunctionTransformer(lambda X: X.astype("category"))
+    with pytest.raises(ValueError, match="same categories"):
+        run(make_pipeline(by_batch, model), pd.DataFrame({"c": codes}))
+    model, X = model.set_params(feature_types=["c"]), codes[:, None] * 1.0
+    assert (
+        run(model, X).tolist()
+        == model_selection.cross_val_score(model, X, codes % 2, cv=2).tolist()
+    )

@@ -23,7 +23,6 @@ from sklearn.preprocessing import StandardScaler
 
 import oocml
 from oocml import DataLoader, cross_validate_ooc
-from oocml.engine.resuming import checkpoints
 from oocml.learners.compiled import choice, lanes, scaling
 from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.scorers import last_step
@@ -252,19 +251,12 @@ def test_an_overflow_fails_its_own_candidate_alone():
     assert_array_equal(scores[1], search(as_grid([{"alpha": 0.1}]))[0])
 
 
-def test_a_resumed_search_gives_the_same_bits(tmp_path, monkeypatch):
-    grid, save = as_grid(CANDIDATES[:3]), checkpoints.Checkpoint.save
-
-    def save_and_stop(self, learner):
-        save(self, learner)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
-    monkeypatch.setattr(checkpoints.Checkpoint, "save", save_and_stop)
+@pytest.mark.usefixtures("save_after_every_buffer")
+def test_a_resumed_search_gives_the_same_bits(tmp_path, interrupt_after_save):
+    grid = as_grid(CANDIDATES[:3])
     for _ in range(5):  # each goes a buffer further, into the training
-        with pytest.raises(KeyboardInterrupt):
+        with interrupt_after_save(1), pytest.raises(KeyboardInterrupt):
             search(grid, checkpoint=tmp_path)
-    monkeypatch.undo()
     assert_array_equal(search(grid, checkpoint=tmp_path), search(grid))
 
 

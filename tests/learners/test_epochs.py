@@ -20,7 +20,6 @@ from sklearn.preprocessing import StandardScaler
 
 import oocml
 from oocml.callbacks import EarlyStopping
-from oocml.engine.resuming import checkpoints
 from oocml.learners.models.stopping import plateau
 from tests.doubles import blobs
 
@@ -203,6 +202,7 @@ RULES = [
 
 
 @pytest.mark.parametrize("model", RULES, ids=lambda model: type(model).__name__)
+@pytest.mark.usefixtures("save_after_every_buffer")
 def test_a_resumed_fit_and_one_on_workers_end_where_a_plain_one_does(model, tmp_path, monkeypatch):
     def fit(**options):
         loader = in_batches(X, y, size=70, memory="60kB")
@@ -212,7 +212,6 @@ def test_a_resumed_fit_and_one_on_workers_end_where_a_plain_one_does(model, tmp_
     plain = fit()
     with joblib.parallel_config(backend="loky"):
         np.testing.assert_equal(fit(n_jobs=2), plain)
-    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
     monkeypatch.setattr(Interrupt, "at", 8)
     with pytest.raises(KeyboardInterrupt):
         fit(checkpoint=tmp_path, callbacks=[Interrupt()])

@@ -29,8 +29,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, RobustScaler, StandardScaler
 
 import oocml
-from oocml.engine.resuming import checkpoints
-from oocml.learners.models.exact import products
 from oocml.learners.registry import choose
 from tests.doubles import Recording, write_hdf5
 from tests.learners.test_exact_models import MEMORY, N, classification, regression
@@ -120,8 +118,8 @@ def test_what_cannot_be_fitted_is_refused_before_a_pass(model, y, message):
     assert source.rows_read < 100
 
 
-def test_a_model_that_needs_matrices_too_large_is_refused_with_a_memory_that_does(monkeypatch):
-    monkeypatch.setattr(products, "_LEAST_LIMIT", 0)
+@pytest.mark.usefixtures("matrices_within_memory")
+def test_a_model_that_needs_matrices_too_large_is_refused_with_a_memory_that_does():
     wide = np.random.default_rng(0).normal(size=(300, 100))
     loader = oocml.DataLoader((wide, y[:300]), memory="200kB")
     with pytest.raises(ValueError, match="100 features") as refusal:
@@ -195,21 +193,17 @@ def test_discriminant_analysis_as_a_step():
     assert_array_equal(found, model_selection.cross_val_predict(model, X, y))
 
 
-def test_a_search_resumes_after_an_interruption_at_each_of_its_first_saves(tmp_path, monkeypatch):
+@pytest.mark.usefixtures("save_after_every_buffer")
+def test_a_search_resumes_after_an_interruption_at_each_of_its_first_saves(
+    tmp_path, interrupt_after_save
+):
     def search(folder):
         model, grid = make_pipeline(StandardScaler(), RidgeCV()), {"ridgecv__cv": [None, 2]}
         return oocml.GridSearchCV(model, grid, cv=3, checkpoint=folder).fit(loader_of())
 
-    def interrupt(*args, save=checkpoints.Checkpoint.save):
-        save(*args)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoints.Checkpoint, "save", interrupt)
-        for _ in range(4):
-            with pytest.raises(KeyboardInterrupt):
-                search(tmp_path)
+    for _ in range(4):
+        with interrupt_after_save(1), pytest.raises(KeyboardInterrupt):
+            search(tmp_path)
     found, expected = search(tmp_path), search(None)
     assert_array_equal(*(each.cv_results_["mean_test_score"] for each in (found, expected)))
 

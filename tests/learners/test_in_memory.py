@@ -14,17 +14,19 @@ from sklearn import ensemble, model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import NMF, PCA, KernelPCA
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import KNNImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.manifold import LocallyLinearEmbedding
 from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline, make_union
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import Binarizer, OneHotEncoder, QuantileTransformer, StandardScaler
 from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import all_estimators, get_tags
+from xgboost import XGBClassifier
 
 import oocml
 from oocml.sklearn_private.versions import IS_BEFORE_1_10
@@ -316,3 +318,28 @@ def test_subsampled_works_alone_and_inside_scikit_learn():
     model = make_pipeline(oocml.Subsampled(QuantileTransformer(n_quantiles=9), n_rows=99), SVC())
     assert model_selection.cross_val_score(model, X, y, scoring="roc_auc").min() > 0.7
     assert oocml.cross_val_score_ooc(model, X, y, scoring="roc_auc").min() > 0.7
+
+
+@pytest.mark.parametrize("parent", [Pipeline, XGBClassifier, SGDClassifier])
+def test_a_subclasss_own_fit_is_not_skipped_in_silence(parent):
+    class Own(parent):
+        def fit(self, X, y):
+            return super().fit(X, 1 - y)
+
+    model = Own([("m", SGDClassifier())]) if parent is Pipeline else Own()
+    X, y = blobs(300)
+    assert oocml.cross_val_score_ooc(model, X, y).max() < 0.5
+
+
+@pytest.mark.filterwarnings("ignore:DictVectorizer has no streamed fit")
+def test_rows_that_are_dicts():
+    def run(model, X):
+        loader = oocml.DataLoader((X, codes % 2), 50)
+        return oocml.cross_val_score_ooc(model, loader, cv=2, epochs=1)
+
+    codes = np.random.default_rng(0).integers(40, size=600)
+    rows = [{"parity": str(code % 2)} for code in codes]
+    model = make_pipeline(DictVectorizer(), SGDClassifier())
+    with pytest.raises(TypeError, match="dtype=object"):
+        run(model, rows)
+    assert run(model, np.array(rows, dtype=object)).min() == 1

@@ -110,13 +110,13 @@ def test_a_class_that_a_fold_lacks_gets_no_probability(n_classes):
     assert ours[:500] == pytest.approx(np.insert(theirs, 0, 0, axis=1), abs=1e-4)
 
 
-def test_a_search_resumes_from_its_checkpoint(tmp_path, monkeypatch):
+@pytest.mark.usefixtures("save_after_every_buffer")
+def test_a_search_resumes_from_its_checkpoint(tmp_path):
     class Interrupted(Failing):
         def __getitem__(self, rows):
             self.at = 700 if is_first_run and self.rows_read > 3.2 * len(X) else None
             return super().__getitem__(rows)
 
-    monkeypatch.setattr("oocml.engine.resuming.checkpoints.Checkpoint.is_due", True)
     search = oocml.GridSearchCV(scaled(), GRID, checkpoint=tmp_path / "search", **LOG_LOSS)
     is_first_run, features = True, Interrupted(X, None)
     with pytest.raises(ZeroDivisionError):

@@ -19,30 +19,24 @@ from sklearn.pipeline import make_pipeline
 
 import oocml
 from oocml.learners.steps.direct import Direct
-from oocml.sources.batches import take, to_numpy
-from oocml.statistics.columns import Accepts
-from oocml.statistics.modes import Modes
-from oocml.statistics.quantiles import Quantiles, Sketches
+from oocml.sources.batches import to_numpy
 from tests.doubles import Recording
 
-pytestmark = [
-    pytest.mark.usefixtures("either_size"),
-    pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Skipping features"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Skipping features")
 
 seeds, batch_sizes = st.integers(0, 10**6), st.sampled_from([3, 7, 64, 1000])
 gaps = st.sampled_from([0, 0.1, 0.7])
 containers = st.sampled_from([np.asarray, pd.DataFrame, sparse.csr_array, np.float32])
 
 
-def streamed(transformer, X, batch_size, **options):
+def streamed(transformer, X, batch_size, accelerate="auto", **options):
     loader = oocml.DataLoader(X, batch_size, **options)
-    return oocml.Incremental(transformer).fit(loader).estimator_
+    return oocml.Incremental(transformer, accelerate=accelerate).fit(loader).estimator_
 
 
-def assert_same_fit(transformer, X, batch_size, seed, *names):
+def assert_same_fit(transformer, X, batch_size, seed, *names, accelerate="auto"):
     order = np.random.default_rng(seed).permutation(np.shape(X)[0])
-    ours = streamed(transformer, oocml.ObsView(X)[order], batch_size)
+    ours = streamed(transformer, oocml.ObsView(X)[order], batch_size, accelerate)
     ours, theirs = pickle.loads(pickle.dumps(ours)), clone(transformer).fit(X)
     assert repr(ours) == repr(theirs)
     public = {name for name in vars(theirs) if name.endswith("_")}
@@ -99,27 +93,31 @@ def words(seed, gap=0, n=60):
     ids=repr,
 )
 @given(seeds, batch_sizes, gaps, containers)
-def test_scalers(scaler, seed, batch_size, gap, container):
+def test_scalers(accelerate, scaler, seed, batch_size, gap, container):
     X = container(numbers(seed, gap)[:, [0, 1, 2, 4]])
     if sparse.issparse(X) and not isinstance(scaler, pre.MaxAbsScaler):
         if isinstance(scaler, pre.MinMaxScaler):
             return
         centring = "with_mean" if isinstance(scaler, pre.StandardScaler) else "with_centering"
         scaler = clone(scaler).set_params(**{centring: False})
-    assert_same_fit(scaler, X, batch_size, seed, "scale_")
+    assert_same_fit(scaler, X, batch_size, seed, "scale_", accelerate=accelerate)
 
 
 @pytest.mark.parametrize("scaler", [pre.StandardScaler(), pre.MinMaxScaler(), pre.MaxAbsScaler()])
 @pytest.mark.parametrize("blank", [slice(0, 10), slice(20, 30)])
-def test_a_column_that_is_all_missing_in_one_batch(scaler, blank):
+def test_a_column_that_is_all_missing_in_one_batch(accelerate, scaler, blank):
     X = numbers(0)
     X[blank, 0] = np.nan
-    assert_allclose(streamed(scaler, X, 10).transform(X), clone(scaler).fit_transform(X), atol=1e-9)
+    assert_allclose(
+        streamed(scaler, X, 10, accelerate).transform(X), clone(scaler).fit_transform(X), atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("strategy", ["mean", "median", "most_frequent", "constant"])
 @given(seeds, batch_sizes, gaps, containers, st.booleans(), st.booleans(), st.booleans())
-def test_imputer(strategy, seed, batch_size, gap, container, indicator, keep_empty, marked):
+def test_imputer(
+    accelerate, strategy, seed, batch_size, gap, container, indicator, keep_empty, marked
+):
     X = np.c_[numbers(seed, gap), np.full(60, np.nan)]
     marker = -99 if marked else np.nan
     imputer = SimpleImputer(
@@ -129,20 +127,22 @@ def test_imputer(strategy, seed, batch_size, gap, container, indicator, keep_emp
         keep_empty_features=keep_empty,
     )
     X = container(np.nan_to_num(X, nan=marker))
-    assert_same_fit(imputer, X, batch_size, seed, "statistics_")
+    assert_same_fit(imputer, X, batch_size, seed, "statistics_", accelerate=accelerate)
 
 
 @pytest.mark.parametrize("strategy", ["most_frequent", "constant"])
 @given(seeds, batch_sizes, gaps, st.sampled_from([np.nan, pd.NA]))
-def test_imputer_on_text(strategy, seed, batch_size, gap, marker):
+def test_imputer_on_text(accelerate, strategy, seed, batch_size, gap, marker):
     imputer = SimpleImputer(strategy=strategy, missing_values=marker, add_indicator=True)
-    assert_same_fit(imputer, words(seed, gap), batch_size, seed, "statistics_")
+    assert_same_fit(
+        imputer, words(seed, gap), batch_size, seed, "statistics_", accelerate=accelerate
+    )
 
 
 @pytest.mark.parametrize(("strategy", "wanted"), [("median", 5), ("most_frequent", 2)])
-def test_imputing_over_two_parts(strategy, wanted):
+def test_imputing_over_two_parts(accelerate, strategy, wanted):
     data = oocml.concat([np.array([[2], [2], [np.nan]]), np.array([[8.0], [8]])])
-    assert streamed(SimpleImputer(strategy=strategy), data, 2).statistics_ == [wanted]
+    assert streamed(SimpleImputer(strategy=strategy), data, 2, accelerate).statistics_ == [wanted]
 
 
 @pytest.mark.parametrize(
@@ -177,24 +177,37 @@ def test_given_categories_are_counted_and_checked():
 
 
 @given(seeds, batch_sizes, containers, st.integers(2, 3))
-def test_polynomial_features(seed, batch_size, container, degree):
-    assert_same_fit(pre.PolynomialFeatures(degree), container(numbers(seed)), batch_size, seed)
+def test_polynomial_features(accelerate, seed, batch_size, container, degree):
+    assert_same_fit(
+        pre.PolynomialFeatures(degree),
+        container(numbers(seed)),
+        batch_size,
+        seed,
+        accelerate=accelerate,
+    )
 
 
 @given(seeds, batch_sizes, containers, st.sampled_from([0, 0.8]), st.booleans())
-def test_variance_threshold(seed, batch_size, container, threshold, gap):
+def test_variance_threshold(accelerate, seed, batch_size, container, threshold, gap):
     X = numbers(seed, gap / 10)
     X[:, 3] = 0.1
-    assert_same_fit(VarianceThreshold(threshold), container(X), batch_size, seed, "variances_")
+    assert_same_fit(
+        VarianceThreshold(threshold),
+        container(X),
+        batch_size,
+        seed,
+        "variances_",
+        accelerate=accelerate,
+    )
 
 
 @given(seeds, batch_sizes, containers, st.sampled_from([None, 2, 0.99]), st.booleans())
-def test_pca(seed, batch_size, container, n_components, whiten):
+def test_pca(accelerate, seed, batch_size, container, n_components, whiten):
     X = container(numbers(seed)[:, [0, 1, 2, 4]])
     solver = "covariance_eigh" if sparse.issparse(X) else "full"
     names = "components_", "explained_variance_ratio_", "singular_values_", "noise_variance_"
     pca = PCA(n_components, whiten=whiten, svd_solver=solver, random_state=0)
-    assert_same_fit(pca, X, batch_size, seed, "n_samples_", *names)
+    assert_same_fit(pca, X, batch_size, seed, "n_samples_", *names, accelerate=accelerate)
 
 
 def documents(seed, n=30):
@@ -224,51 +237,26 @@ def test_vectorizers(vectorizer, seed, batch_size, options):
 
 
 @given(seeds, batch_sizes, st.booleans(), st.booleans())
-def test_tfidf_transformer(seed, batch_size, smooth, dense):
+def test_tfidf_transformer(accelerate, seed, batch_size, smooth, dense):
     X = text.CountVectorizer().fit_transform(documents(seed))
     X = X.toarray() if dense else X
-    assert_same_fit(text.TfidfTransformer(smooth_idf=smooth), X, batch_size, seed, "idf_")
+    assert_same_fit(
+        text.TfidfTransformer(smooth_idf=smooth), X, batch_size, seed, "idf_", accelerate=accelerate
+    )
 
 
-def test_hashing_and_tfidf():
+def test_hashing_and_tfidf(accelerate):
     model = make_pipeline(text.HashingVectorizer(n_features=64), text.TfidfTransformer())
-    assert_allclose(streamed(model, documents(0), 7)[-1].idf_, model.fit(documents(0))[-1].idf_)
+    assert_allclose(
+        streamed(model, documents(0), 7, accelerate)[-1].idf_, model.fit(documents(0))[-1].idf_
+    )
 
 
-@given(seeds, st.sampled_from([5, 200, 3000]), st.booleans(), st.booleans())
-def test_quantiles_are_exact_when_little_is_kept(seed, batch_size, in_order, as_sparse):
-    X = numbers(seed, 0.1, n=3000)
-    X = np.sort(X, axis=0) if in_order else X
-    table, levels = sparse.csr_array(X) if as_sparse else X, [0, 0.1, 0.5, 0.77, 1]
-    quantiles, found, size = Quantiles(levels), None, max(batch_size, 60 * as_sparse)
-    for _ in range(12):
-        total = Sketches(Accepts(), 1, quantiles.pivots, len(X))
-        for start in range(0, len(X), size):
-            shard = Sketches(Accepts(), 1, quantiles.pivots, len(X))
-            shard.add_matrix(take(table, slice(start, start + size)))
-            total.merge(shard)
-        assert all(window.size <= 128 for window in total.windows.values())
-        if (found := quantiles.narrow(total)) is not None:
-            break
-    assert_allclose(found, np.nanquantile(X, levels, axis=0), rtol=1e-12)
-
-
-def test_a_median_of_many_times_the_budget_takes_two_passes():
+def test_a_median_of_many_times_the_budget_takes_two_passes(accelerate):
     X = Recording(np.random.default_rng(0).lognormal(size=(200_000, 3)))
-    fitted = streamed(SimpleImputer(strategy="median"), X, "auto", memory="2MB")
+    fitted = streamed(SimpleImputer(strategy="median"), X, "auto", accelerate, memory="2MB")
     assert_allclose(fitted.statistics_, np.median(X.array, axis=0), rtol=1e-14)
     assert X.rows_read == 2 * len(X.array)
-
-
-def test_modes_are_exact_beyond_the_allowance(tmp_path):
-    values = np.random.default_rng(0).integers(20_000, size=50_000)
-    modes = Modes(allowance=1, scratch=tmp_path)
-    for part in np.split(values, 50):
-        shard = Modes(allowance=1, scratch=tmp_path)
-        shard.add(0, part)
-        modes.merge(shard)
-        assert modes.size <= 4096
-    assert modes.best({}) == {0: np.bincount(values).argmax()}
 
 
 @pytest.mark.filterwarnings("ignore:Found unknown")

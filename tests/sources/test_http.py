@@ -14,7 +14,6 @@ from werkzeug.utils import redirect, send_file
 from werkzeug.wrappers import Request, Response
 
 import oocml
-from oocml.sources.filesystem import remote
 from tests.sources.test_webdataset import write_shard
 
 VALUES = np.arange(40.0).reshape(20, 2)
@@ -45,8 +44,7 @@ class Server:
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "_PAUSES", (0,) * 4)
+def server(tmp_path, retry_at_once):
     np.save(tmp_path / "a.npy", VALUES)
     server = Server(tmp_path)
     threading.Thread(target=server.http.serve_forever, args=(0.01,), daemon=True).start()

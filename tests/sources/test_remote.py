@@ -85,8 +85,7 @@ def running(folder):
 
 
 @pytest.fixture
-def server(running, monkeypatch):
-    monkeypatch.setattr(remote, "_PAUSES", (0,) * 4)
+def server(running, monkeypatch, retry_at_once):
     monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)  # so that the retries are ours
     running.faults, running.n_spoiled, running.n_bytes = iter(()), 0, 0
     return running

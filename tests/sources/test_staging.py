@@ -17,7 +17,7 @@ import oocml
 from oocml import DataLoader, cross_validate_ooc
 from oocml.sources.arrays import sliced
 from oocml.sources.arrays.hdf5.chunks import Chunks
-from oocml.sources.staging import copies, scratch, store
+from oocml.sources.staging import copies, store
 from oocml.sources.tables import parquet
 from oocml.sources.tables.text import csv
 from tests.doubles import Recording, Witness, blobs, scaled_sgd, write_hdf5
@@ -115,7 +115,7 @@ def trained_on(view, place):
 
 @pytest.mark.parametrize("trouble", ["no room", "disk fills up", "copy is deleted"])
 def test_chunks_are_decoded_once_and_batches_never_depend_on_it(
-    tmp_path, place, monkeypatch, trouble
+    tmp_path, place, monkeypatch, trouble, set_free_disk
 ):
     path = gzip_file(tmp_path, (25, 20))
     decoded = count_calls(monkeypatch, Chunks, "_decode")
@@ -131,7 +131,7 @@ def test_chunks_are_decoded_once_and_batches_never_depend_on_it(
         return read(copy, *args)
 
     if trouble == "no room":
-        monkeypatch.setattr(scratch, "free_bytes", lambda _: 1000)
+        set_free_disk(1000)
     elif trouble == "disk fills up":
         monkeypatch.setattr(copies.OwnCopy, "write", write)
     else:
@@ -140,9 +140,11 @@ def test_chunks_are_decoded_once_and_batches_never_depend_on_it(
     assert len(decoded) >= 4 * N // 25
 
 
-def test_free_space_is_checked_first_for_the_rows_that_are_used(tmp_path, place, monkeypatch):
+def test_free_space_is_checked_first_for_the_rows_that_are_used(
+    tmp_path, place, monkeypatch, set_free_disk
+):
     monkeypatch.setattr(sliced, "UNIT_BYTES", 1)
-    monkeypatch.setattr(scratch, "free_bytes", lambda _: 1_000_000)
+    set_free_disk(1_000_000)
     decoded = count_calls(monkeypatch, Chunks, "_decode")
     view = oocml.open(gzip_file(tmp_path, (2000, 20)))
     loader = DataLoader(view, shuffle=True, memory="1MB", scratch=place)

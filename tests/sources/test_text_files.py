@@ -220,9 +220,9 @@ def test_rows_survive_wherever_blocks_are_cut(tmp_path_factory, rows, quoting, s
     assert list(frame.itertuples(index=False, name=None)) == rows
 
 
-def test_a_row_has_a_limit(read, monkeypatch):
+def test_a_row_has_a_limit(read, set_longest_row):
     assert len(read(f'a,b\n1,"{"x" * 5_000_000}"\n')["b"][0]) == 5_000_000
-    monkeypatch.setattr(lines, "MOST_RECORD_BYTES", 1 << 20)
+    set_longest_row(1 << 20)
     with pytest.raises(ValueError, match="at most 1 MiB.*line 2 of"):
         read('a,b\n1,"open\n' + "2,x\n" * 1_000_000)
 

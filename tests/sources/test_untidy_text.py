@@ -226,8 +226,8 @@ def test_a_lone_line_of_json(read):
     assert read('{"turns": [{"a": 1}], "b": "x"}\n', "a.jsonl", X=["b"]) == {"b": ["x"]}
 
 
-def test_a_json_array_that_is_longer_than_a_row_may_be(read, monkeypatch):
-    monkeypatch.setattr(lines, "MOST_RECORD_BYTES", 1 << 16)
+def test_a_json_array_that_is_longer_than_a_row_may_be(read, set_longest_row):
+    set_longest_row(1 << 16)
     with pytest.raises(ValueError, match="JSON array.*lines=True"):
         read(json.dumps(ROWS * 100), "a.json")
 

@@ -1,4 +1,4 @@
-"""Promises that must hold when features meet."""
+"""A pipeline that walks forward over a polars table, against memory and after a kill."""
 
 import itertools
 import os
@@ -7,11 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import joblib
 import numpy as np
 import polars as pl
-import pytest
-from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -20,65 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 
 import oocml
-from oocml.callbacks import Callback, EarlyStopping
 from oocml.engine.resuming import checkpoints
-
-
-class Interrupt(Callback):
-    at = None  # on the class, so that the search's settings stay the same
-
-    def on_batch_end(self, state):
-        if (state.candidate, state.batch) == Interrupt.at:
-            raise KeyboardInterrupt
-
-
-def forecaster(hidden=8):
-    layers = pytest.importorskip("torch").nn
-    return layers.Sequential(
-        layers.Flatten(), layers.Linear(12, hidden), layers.Dropout(0.2), layers.Linear(hidden, 1)
-    )
-
-
-def test_windows_with_torch_in_a_resumed_search(tmp_path, monkeypatch):
-    pytest.importorskip("torch")
-    np.save(tmp_path / "series.npy", np.sin(np.arange(3000) / 7)[:, None])
-    windows = oocml.sliding_window(oocml.open(tmp_path / "series.npy"), 12, horizon=1, target=0)
-    loader = oocml.DataLoader(windows, 64, memory="300kB")
-    search = oocml.GridSearchCV(
-        oocml.torch.TorchRegressor(forecaster, lr=0.01, device="cpu"),
-        {"module__hidden": [4, 16]},
-        cv=oocml.TimeSeriesSplit(2),
-        epochs=2,
-        callbacks=[EarlyStopping(), Interrupt()],
-    )
-
-    def outcome(**params):
-        results = search.set_params(**params).fit(loader).cv_results_
-        return [results[f"split{n}_test_score"] for n in range(2)], search.predict(loader)
-
-    wanted, passes = outcome(), search.passes_
-    assert search.best_score_ > 0.8
-    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
-    for at in [(1, 10), (0, 40), (None, 60)]:
-        monkeypatch.setattr(Interrupt, "at", at)
-        with pytest.raises(KeyboardInterrupt):
-            outcome(checkpoint=tmp_path / "saved")
-    monkeypatch.setattr(Interrupt, "at", None)
-    assert_equal(outcome(n_jobs=1), wanted)
-    assert search.passes_ < passes
-
-
-def test_a_nested_halving_search_on_processes():
-    pytest.importorskip("torch")
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(600, 4)).astype(np.float32)
-    search = oocml.HalvingGridSearchCV(
-        oocml.torch.TorchClassifier(device="cpu"), {"lr": [1e-4, 1e-2, 1e-1]}, cv=2, epochs=1
-    )
-    loader = oocml.DataLoader((X, X[:, 0] > 0), 50)
-    wanted = oocml.cross_val_score_ooc(search, loader, cv=2)
-    with joblib.parallel_config(backend="loky", n_jobs=2):
-        assert_array_equal(oocml.cross_val_score_ooc(search, loader, cv=2), wanted)
 
 
 def visits(n=9000):
