@@ -4,7 +4,7 @@ import itertools
 import tracemalloc
 from collections import Counter
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -104,7 +104,7 @@ def table(tmp_path_factory):
         y=y,
     )
     frame.to_parquet(path := tmp_path_factory.mktemp("shards") / "t.parquet", row_group_size=700)
-    return oocml.DataLoader(oocml.open(path, y="y"), memory="200kB")
+    return oocml.open(path, y="y")
 
 
 def after_columns(*steps, encoder=None, numbers=None):
@@ -135,10 +135,13 @@ MODELS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_results_equal_the_local_ones_to_the_last_bit(table, on_workers, name):
+    # A transformer is sampled only where its two columns do not fit.
+    loader = oocml.DataLoader(table, memory="200kB" if name == "sample" else "400kB")
+
     def results():
         options = {"cv": oocml.KFold(3, shuffle=True), "scoring": ["roc_auc", "f1"], "epochs": 1}
-        found = oocml.cross_validate_ooc(MODELS[name], table, return_estimator=True, **options)
-        model, X = found["estimator"][0], table.data["X"].head(50)
+        found = oocml.cross_validate_ooc(MODELS[name], loader, return_estimator=True, **options)
+        model, X = found["estimator"][0], table["X"].head(50)
         response = getattr(model, "decision_function", None) or model.predict_proba
         return found["test_roc_auc"], found["test_f1"], response(X), found.passes
 
@@ -153,7 +156,7 @@ def test_results_equal_the_local_ones_to_the_last_bit(table, on_workers, name):
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "multilabel", "regression", "clusters"])
 def test_every_scorer_gives_the_local_score(on_workers, kind):
     model, X, y = problem(kind)
-    loader = oocml.DataLoader((X, y), memory="20kB")
+    loader = oocml.DataLoader((X, y), 16, memory="20kB")
     scoring, _ = scorers_that_apply(oocml.Incremental(model, epochs=1).fit(loader).estimator_, X, y)
 
     def scores():
@@ -168,22 +171,25 @@ def test_every_scorer_gives_the_local_score(on_workers, kind):
     assert {task.shard for task in workers.tasks} >= {0, 1}
 
 
-@pytest.mark.parametrize("count", [1, 3, 40])
-@pytest.mark.parametrize("shuffle", [None, False])
-def test_any_number_of_workers_gives_one_search(on_workers, either_size, count, shuffle):
+def search_results(accelerate, shuffle):
     view = oocml.ObsView(blobs(3000, dtype=np.float32))[np.random.default_rng(0).permutation(3000)]
     loader = oocml.DataLoader(view, memory="200kB", shuffle=shuffle)
     model = make_pipeline(StandardScaler(), LogisticRegression())
     grid = {"logisticregression__C": [0.001, 1, 10]}
-    search = oocml.GridSearchCV(model, grid, cv=3, scoring="neg_log_loss")
+    search = oocml.GridSearchCV(model, grid, cv=3, scoring="neg_log_loss", accelerate=accelerate)
+    search.fit(loader)
+    return search.cv_results_["mean_test_score"], search.predict_proba(loader)
 
-    def results():
-        search.fit(loader)
-        return search.cv_results_["mean_test_score"], search.predict_proba(loader)
 
-    wanted = results()
+local_search_results = cache(search_results)
+
+
+@pytest.mark.parametrize("count", [1, 3, 40])
+@pytest.mark.parametrize("shuffle", [None, False])
+def test_any_number_of_workers_gives_one_search(on_workers, accelerate, count, shuffle):
+    wanted = local_search_results(accelerate, shuffle)
     on_workers(count)
-    assert_equal(results(), wanted)
+    assert_equal(search_results(accelerate, shuffle), wanted)
 
 
 @pytest.mark.parametrize(
@@ -246,7 +252,7 @@ def test_a_checkpoint_is_saved_within_a_pass(
 ):
     X, y = blobs(8000)
     data = oocml.open(write_hdf5(tmp_path / "data.h5", X=X, y=y), X="X", y="y")
-    loader, fit = oocml.DataLoader(data, memory="200kB"), oocml.Incremental(model, epochs=1)
+    loader, fit = oocml.DataLoader(data, 150, memory="200kB"), oocml.Incremental(model, epochs=1)
     wanted = fit.fit(loader).estimator_.coef_
     whole = on_workers(1)
     assert_array_equal(fit.fit(loader, checkpoint=tmp_path / "whole").estimator_.coef_, wanted)

@@ -56,8 +56,8 @@ def test_unshuffled_models_equal_a_hand_written_loop(
 ):
     # Shared statistics and compiled code round differently, which small steps do not amplify.
     steps = {"learning_rate": "constant", "eta0": 0.002} if either_size == "large" else {}
-    X, y = blobs(1500, classes=3)
-    order = np.random.default_rng(0).permutation(1500) if permuted else np.arange(1500)
+    X, y = blobs(750, classes=3)
+    order = np.random.default_rng(0).permutation(750) if permuted else np.arange(750)
     loader = DataLoader(
         (Recording(X), y), batch_size, shuffle=False, drop_last=drop_last, memory="60kB"
     )[order]

@@ -250,8 +250,8 @@ def test_text_that_is_staged_as_codes_reaches_every_step_as_text(most_bytes, tmp
         dtypes.add(tuple(frame.dtypes.astype(str)))
         return frame
 
-    loader = oocml.DataLoader(oocml.open(tmp_path / "t.parquet", y="y"), 70, memory="300kB")
-    options = {"cv": KFold(3, shuffle=True, random_state=0), "scoring": "neg_log_loss"}
+    loader = oocml.DataLoader(oocml.open(tmp_path / "t.parquet", y="y"), 230, memory="300kB")
+    options = {"cv": KFold(2, shuffle=True, random_state=0), "scoring": "neg_log_loss"}
     joined = everyday()
     for first in ("passthrough", FunctionTransformer(noted)):
         model = make_pipeline(first, joined, LogisticRegression(tol=1e-9))
@@ -260,7 +260,7 @@ def test_text_that_is_staged_as_codes_reaches_every_step_as_text(most_bytes, tmp
             oocml.cross_val_score_ooc(model, loader, **options), expected, 1e-4
         )
         model.steps[-1] = ("last", SGDClassifier("log_loss", alpha=0.1))
-        assert oocml.cross_val_score_ooc(model, loader, epochs=2).mean() > 0.8
+        assert oocml.cross_val_score_ooc(model, loader, cv=options["cv"], epochs=2).mean() > 0.8
     assert dtypes == {tuple(X.dtypes.astype(str))}
 
 

@@ -17,7 +17,6 @@ import oocml
 N, N_SEEDS = 1000, 3
 # The second budget holds about a third of the rows.
 BUDGETS = {"in one batch": {}, "beyond the budget": {"memory": "21kB", "batch_size": 34}}
-pytestmark = pytest.mark.slow
 STREAMED = {name: kind for name, kind in all_estimators() if hasattr(kind, "partial_fit")}
 
 
@@ -91,14 +90,10 @@ def seeded(model, seed):
 
 
 @cache
-def own_fits(name):
+def own_fit(name, seed):
     model, X, y = problem(name)
-    # Some models depend only on the order of the rows.
-    orders = [np.random.default_rng(seed).permutation(N) for seed in range(N_SEEDS)]
-    return [
-        seeded(model, seed).fit(X[rows], None if y is None else y[rows])
-        for seed, rows in enumerate(orders)
-    ]
+    rows = np.random.default_rng(seed).permutation(N)  # some models depend only on this order
+    return seeded(model, seed).fit(X[rows], None if y is None else y[rows])
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -117,11 +112,12 @@ def test_it_scores_as_its_own_fit_within_the_spread_over_seeds(name, budget):
         for seed in range(N_SEEDS)
     )
     X, y = X[N:], None if y is None else y[N:]
-    own = [quality(each, X, y) for each in own_fits(name)]
-    if own[0] is None:  # nothing in it is random
-        assert abs(next(streamed).transform(X) - own_fits(name)[0].transform(X)).max() < 1e-8
-    else:  # the two ranges meet
-        assert any(quality(each, X, y) >= min(own) - 0.005 for each in streamed)
+    own = cache(lambda seed: quality(own_fit(name, seed), X, y))
+    if own(0) is None:  # nothing in it is random
+        assert abs(next(streamed).transform(X) - own_fit(name, 0).transform(X)).max() < 1e-8
+    else:  # the two ranges meet; no more models are fitted than it takes to see that
+        found = (quality(each, X, y) for each in streamed)
+        assert any(each >= own(seed) - 0.005 for each in found for seed in range(N_SEEDS))
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])

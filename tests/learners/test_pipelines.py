@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,15 +97,16 @@ COMPOSITES = {
 @pytest.mark.parametrize("name", COMPOSITES)
 def test_composites_equal_the_fit_in_memory(name):
     X, _ = mixed()
-    theirs = clone(COMPOSITES[name]).fit(X)
     ours = oocml.Incremental(COMPOSITES[name]).fit(oocml.DataLoader(X, 37)).estimator_
-    found, wanted = ours.transform(X), theirs.transform(X)
+    with joblib.parallel_config("threading"):  # so that scikit-learn starts no processes
+        theirs = clone(COMPOSITES[name]).fit(X)
+        found, wanted, again = ours.transform(X), theirs.transform(X), clone(ours).fit_transform(X)
     assert type(found) is type(wanted)
     assert_allclose(to_numpy(found), to_numpy(wanted), atol=1e-5)
     assert_array_equal(ours.get_feature_names_out(), theirs.get_feature_names_out())
     assert "Frozen" not in repr(ours)
     assert ours.get_params().keys() == theirs.get_params().keys()
-    assert_allclose(to_numpy(clone(ours).fit_transform(X)), to_numpy(wanted))
+    assert_allclose(to_numpy(again), to_numpy(wanted))
 
 
 @pytest.mark.parametrize("head", [0.0, 1.0])

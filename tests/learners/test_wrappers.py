@@ -157,6 +157,18 @@ def fit(model, X, y, **options):
     return oocml.cross_validate_ooc(model, loader, cv=FOLD, return_estimator=True, **options)
 
 
+_FITTED = {}
+
+
+def fit_once(model, X, target):
+    """Two tests look at each case's result. The fit must not warn."""
+    if id(model) not in _FITTED:
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            warnings.filterwarnings("ignore", ".*strictly inverse")
+            _FITTED[id(model)] = fit(model, X, TARGETS[target])
+    return _FITTED[id(model)]
+
+
 def test_temperature_scaling_does_not_depend_on_the_labels_values():
     model = CalibratedClassifierCV(GaussianNB(), method="temperature")
     (ours,) = fit(model, X, 5 * CODES + 3)["estimator"]
@@ -167,10 +179,7 @@ def test_temperature_scaling_does_not_depend_on_the_labels_values():
 
 @each_case
 def test_it_equals_scikit_learn(model, X, target):
-    y = TARGETS[target]
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        warnings.filterwarnings("ignore", ".*strictly inverse")
-        result = fit(model, X, y)
+    y, result = TARGETS[target], fit_once(model, X, target)
     expected = model_selection.cross_validate(model, X, y, cv=FOLD, return_estimator=True)
     (ours,), (theirs,) = result["estimator"], expected["estimator"]
     assert b"oocml" not in pickle.dumps(ours)
@@ -184,7 +193,7 @@ def test_it_equals_scikit_learn(model, X, target):
 def test_nothing_fitted_has_seen_the_test_rows(model, X, target):
     y, other = TARGETS[target], np.r_[:3000, [17] * 1000]
     changed = X.iloc[other] if hasattr(X, "iloc") else X[other]
-    first, second = fit(model, X, y), fit(model, changed, y[np.r_[:3000, 500:1500]])
+    first, second = fit_once(model, X, target), fit(model, changed, y[np.r_[:3000, 500:1500]])
     assert_allclose(*(responses(each["estimator"][0], X) for each in (first, second)), atol=1e-9)
 
 

@@ -62,7 +62,7 @@ def forecast_sales(checkpoint=None, fatal_save=None, encoder=None):
 
 def test_calibrated_trees_by_the_clock_from_polars_resume_after_a_kill(tmp_path):
     wanted = forecast_sales()
-    code = f"from tests.splitting.test_walk_forward_runs import *; forecast_sales({str(tmp_path)!r}, 20)"
+    code = f"from {__name__} import *; forecast_sales({str(tmp_path)!r}, 20)"
     killed = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2])
     assert killed.returncode == -signal.SIGKILL
     resumed = forecast_sales(tmp_path)
