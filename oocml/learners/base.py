@@ -57,7 +57,7 @@ def weights_field(estimator: Any, params: Mapping[str, Any]) -> str | None:
 
 @dataclass
 class ModelMemory(Shared):
-    """The memory for a search's models. One that does not fit waits for a later group."""
+    """The memory for a search's models. A model that does not fit waits for a later group."""
 
     limit: int
     used: int = 0
@@ -75,7 +75,7 @@ class NoRoomForModel(Exception):
 
 @dataclass(frozen=True)
 class FitContext:
-    """Where an estimator stands: on which fold, after which steps, and with which options."""
+    """What a fit is given: its fold, the fitted steps before it, and its options."""
 
     fold: TrainingFold
     before: Steps = field(default_factory=Steps)
@@ -84,18 +84,18 @@ class FitContext:
     share: Fraction | None = None  # pause after this share of all the training
     candidate: int | None = None
     memory: ModelMemory | None = None
-    epochs: int | None = None  # these replace the run's
+    epochs: int | None = None  # if set, this replaces the run's epochs
     callbacks: tuple[Any, ...] = ()  # these are called before the run's
-    first_epoch: int = 0  # the shuffle with which a model that has trained before goes on
+    first_epoch: int = 0  # the epoch whose shuffle an already trained model continues with
     in_last_step: bool = True  # a model inside a transformer gets no weights and no callbacks
 
     @property
     def fields(self) -> frozenset[str]:
-        """X, y if there is one, and those that the fit parameters name."""
+        """The fields that the fit reads: X, y if there is one, and those of per-row parameters."""
         return frozenset({"X", *fields_of(self.params), *(["y"] if self.fold.has_y else [])})
 
     def fit(self, estimator: Any) -> Fit:
-        """The fit that takes over this estimator. Equal transformers on a fold share one fit."""
+        """Make the fit for this estimator. Equal transformers on a fold share one fit."""
         kind: type[Fit] = self.fold.run.choose(estimator, self.last)
         if self.last:
             is_weighted = self.fold.weighted and self.in_last_step
@@ -108,7 +108,7 @@ class FitContext:
         return replace(self, fold=self.fold.with_target(step), before=self.before.then(step))
 
     def start(self, estimator: Any) -> Fit:
-        """The fit of a fresh, seeded copy."""
+        """Make the fit for a fresh, seeded copy of the estimator."""
         return self.fit(self.fold.seeded(estimator))
 
     def summarize(
@@ -119,7 +119,7 @@ class FitContext:
         in_parts: bool = True,
         comes_again: bool = False,
     ) -> Summary[S]:
-        """A statistic of the training rows. Folds that see the same X share its parts."""
+        """Ask for a statistic of the training rows. Folds that see the same X share its parts."""
         steps = self.before.training
         in_parts = in_parts and all(step.sharing is not Sharing.NOTHING for step in steps)
         parts = self.fold.parts if in_parts else [self.fold.rows]
@@ -166,7 +166,7 @@ class PlanContext:
 
 
 def _with_weights(params: Mapping[str, Any], kind: type[Fit], last: Any) -> Mapping[str, Any]:
-    """The last step's fit parameters on weighted data. Members add the weights themselves."""
+    """Add the data's weights to the last step's fit parameters, unless its members do that."""
     if kind.way.has_members or kind.way is Way.FROZEN or not takes_weights(last):
         return params
     return {"sample_weight": PerRow("sample_weight"), **params}
@@ -224,7 +224,7 @@ class Fit(Learner):
 
     @property
     def inner(self) -> Fit | None:
-        """The fit that stands for this one, such as that of a Pipeline's last step."""
+        """The fit to which this one delegates, such as that of a Pipeline's last step."""
         return None
 
     @property
@@ -245,7 +245,7 @@ class Fit(Learner):
         return ()
 
     def resume(self, share: Fraction | None) -> None:
-        """After a pause: train up to this share of the whole, or to the end."""
+        """Continue a paused fit up to this share of all its training, or to the end if None."""
         if self.inner is not None:
             self.inner.resume(share)
             self.waiting, self.is_done = [self.inner], False
@@ -256,7 +256,7 @@ class Fit(Learner):
 
     @property
     def steps(self) -> Steps:
-        """Once done: all the steps from the data to this transformer's output."""
+        """The steps from the data to this transformer's output. The fit must be done."""
         return self.before.then(self.step)
 
     def fitted(self) -> Fitted:
@@ -266,7 +266,7 @@ class Fit(Learner):
         return self.seconds if self.inner is None else self.inner.time_spent()
 
     def report(self, path: str = "") -> list[StepReport]:
-        """Once done: how it and its members were fitted."""
+        """Say how this estimator and its members were fitted. The fit must be done."""
         if self.inner is not None:
             return self.inner.report(path)
         name = type(self.estimator).__name__
@@ -274,7 +274,7 @@ class Fit(Learner):
 
 
 class Summarizing(Fit):
-    """Sets a transformer from a statistic of X, or from one after another."""
+    """Fits an estimator from a statistic of the training rows, or from several in succession."""
 
     way = Way.EXACT
     merges_parts = True
@@ -291,7 +291,7 @@ class Summarizing(Fit):
         raise NotImplementedError
 
     def finish(self, statistic: Any) -> partial[Any] | None:
-        """Set the transformer, or return the statistic of another pass."""
+        """Set the fitted attributes, or return the statistic to gather in another pass."""
         raise NotImplementedError
 
     def proceed(self) -> Sequence[Learner]:
@@ -307,7 +307,7 @@ class Summarizing(Fit):
 
 
 class Gathering(Reader, Fit):
-    """Sets a transformer from batches that it takes one after another, on one thread."""
+    """Fits an estimator from batches that it takes one after another, on one thread."""
 
     way = Way.EXACT
     takes_y = False
@@ -320,7 +320,7 @@ class Gathering(Reader, Fit):
         self.begin()
 
     def begin(self) -> None:
-        """Start from nothing."""
+        """Set up the empty state, and ask for the first pass."""
         self.ask(self.each_pass)
 
     def end_pass(self) -> None:
@@ -328,4 +328,4 @@ class Gathering(Reader, Fit):
         self.finish()
 
     def finish(self) -> None:
-        """Set the transformer, or ask for another pass."""
+        """Set the fitted attributes, or ask for another pass."""

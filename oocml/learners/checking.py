@@ -1,4 +1,4 @@
-"""`check_streaming_fit`: holds an estimator's streamed fit against its own `fit`."""
+"""`check_streaming_fit` compares an estimator's streamed fit with its own `fit`."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def check_streaming_fit(
 class _Check:
     def __init__(self, estimator: Any, fields: Fields, tolerance: float | None) -> None:
         self.fields, self.tolerance = fields, tolerance
-        choose(estimator, last=True)  # which refuses what is no estimator
+        choose(estimator, last=True)  # this raises if it is not an estimator
         self.estimator = (fold := self.start(1)[0].fold).seeded(estimator)
         self.own = fit_in_memory(fold.seeded(estimator), duplicate(fields))
         self.expected = responses(as_fitted(self.own), fields["X"])
@@ -83,7 +83,7 @@ class _Check:
         return fit
 
     def merged(self, n: int) -> None:
-        """Two fits merge the same parts, as folds do. The second sees what the first changed."""
+        """Let two fits merge the same parts, as folds do, to find a merge that alters its input."""
         edges = list(pairwise([0, n // 10, n // 4, 3 * n // 5, n]))
         parts = [from_indices(n, np.arange(*edges[number])) for number in (3, 1, 0, 2)]
         context, scan = self.start(n, parts)
@@ -133,7 +133,7 @@ class _Differs(Exception):
 
 
 class _OneBatchPerBuffer(Budget):
-    """A scan merges shards and saves checkpoints only between buffers."""
+    """Makes each batch a buffer, since a scan merges shards and saves only between buffers."""
 
     def buffer_rows(self, n_runs: int) -> int:
         return self.batch_rows
@@ -153,7 +153,7 @@ class _Snapshots:
 
 
 def _attributes(ours: Any, own: Any) -> dict[str, tuple[Any, Any]]:
-    """The fitted arrays and numbers that both have. Scorers need `classes_`, so it must be set."""
+    """Pair the fitted arrays and numbers of both. `classes_` is required, as scorers need it."""
     return {
         name: (getattr(ours, name), value)
         for name, value in vars(own).items()
@@ -172,7 +172,7 @@ def _compare_values(name: str, ours: Any, own: Any, tolerance: float) -> None:
     ours, own = ours[present], own[present]
     differs = ours != own
     if own.dtype.kind == "f" and ours.dtype.kind in "biuf":
-        # Values that are all near zero, such as the mean of centred rows, are rounding alone.
+        # Values that are all near zero, such as the mean of centred rows, are only rounding error.
         allowed = tolerance * np.abs(own[np.isfinite(own)]).max(initial=tolerance)
         if (largest := np.abs(ours[differs] - own[differs]).max(initial=0)) > allowed:
             raise _Differs(f"{name} differs by up to {largest:.3g}, and {allowed:.3g} is allowed.")

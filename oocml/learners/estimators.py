@@ -50,7 +50,7 @@ def has_own_fit(estimator: Any) -> bool:
 
 
 def is_sampler(step: Any) -> bool:
-    """Whether it is like those of imbalanced-learn, which add or remove training rows."""
+    """Whether a step adds or removes training rows, as imbalanced-learn's samplers do."""
     return hasattr(step, "fit_resample")
 
 
@@ -78,18 +78,18 @@ class ByValue:
     def of(cls, value: Any) -> ByValue:
         try:
             return cls(value, hashlib.sha256(cloudpickle.dumps(value)).digest())
-        except Exception:  # what cannot be compared equals nothing else
+        except Exception:  # a value that cannot be pickled equals no other
             return cls(value, object())
 
 
 class AlreadyFitted(FrozenEstimator):
     def fit(self, X: Any, y: Any = None, *args: Any, **kwargs: Any) -> AlreadyFitted:
-        return self  # without the check that it is fitted, which a stateless step may fail
+        return self  # skips the check that it is fitted, which a stateless step may fail
 
 
 @contextmanager
 def replacing(estimator: Any, /, **params: Any) -> Iterator[Any]:
-    """The estimator, for a while with other parameters."""
+    """Set parameters of the estimator within a `with` block, and restore them afterwards."""
     own = {name: getattr(estimator, name) for name in params}
     vars(estimator).update(params)
     try:

@@ -78,7 +78,7 @@ class TrainingFold:
         self.parts = parts or [rows]  # these are disjoint, and other folds share them
         # If each row is tested once, this has every fold's test rows, with this fold's last.
         self.partition = [*parts, rows.excluded] if parts and isinstance(rows, Others) else []
-        self.forward = forward  # whether the order of the rows is one of time
+        self.forward = forward  # whether the rows are in order of time
         data, budget = run.data, run.budget
         self.targets, self.epochs, self.scratch = run.targets, run.epochs, data.loader.scratch
         self.has_y, self.weighted = "y" in data, "sample_weight" in data
@@ -98,7 +98,7 @@ class TrainingFold:
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Learner:
-        """The one learner that all candidates who name this key wait for."""
+        """Get or make the learner under this key, which all candidates on the fold share."""
         if key not in self.learners:
             self.learners[key] = make(*args, **kwargs)
         return cast(_Learner, self.learners[key])
@@ -137,7 +137,7 @@ class TrainingFold:
         return self.targets.balanced_weights(self.rows)
 
     def hold_out(self, fraction: float, is_classifier: bool) -> Fold:
-        """Split off validation rows. All candidates get the same, so that they share batches."""
+        """Split off validation rows. All candidates get the same ones, so they share batches."""
         if (key := (fraction, is_classifier)) not in self._held_out:
             data = self.run.data
             self._held_out[key] = hold_out(
@@ -160,12 +160,12 @@ class TrainingFold:
 
     @property
     def classes(self) -> NDArray[Any]:
-        """The classes that its rows hold. y must have one column."""
+        """The classes among the training rows. y must have one column."""
         classes: NDArray[Any] = self.targets.per_output[0][self.class_counts > 0]
         return classes
 
     def subset(self, share: float) -> TrainingFold:
-        """The fold on a random share of its rows, which holds those of any smaller share."""
+        """A fold on a random share of the rows. A larger share includes every smaller one."""
         share = max(share, _LEAST_SUBSET_ROWS / self.rows.size)
         if share >= 1:
             return self

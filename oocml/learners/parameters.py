@@ -40,7 +40,7 @@ _WORDS = """analyzer binary decode_error dtype encoding input lowercase max_df m
     ngram_range preprocessor stop_words strip_accents token_pattern tokenizer vocabulary"""
 _TFIDF = "norm smooth_idf sublinear_tf use_idf"
 
-# By the name of a class of one of the `_LIBRARIES`. It also stands for that class's subclasses.
+# Keys name classes of the `_LIBRARIES`. An entry also covers the subclasses of its class.
 UNDERSTOOD = {
     # Exact models.
     "DummyClassifier": "constant random_state strategy",
@@ -155,7 +155,7 @@ def is_from_library(kind: type) -> bool:
 
 
 def unknown_parameters(estimator: Any) -> dict[str, Any]:
-    """Those that are set although no streamed fit of its class is known to understand them."""
+    """The parameters that are not at their default and that the streamed fit does not know."""
     kind: type = type(estimator)
     understood, (defaults, takes_any) = understood_by(kind), _defaults(kind)
     return {
@@ -168,7 +168,7 @@ def unknown_parameters(estimator: Any) -> dict[str, Any]:
 
 
 def describe_unknown(estimator: Any) -> str:
-    """Such as "oob_score=True". It is empty unless a streamed fit is declared for the class."""
+    """The unknown parameters as text, such as "oob_score=True"; empty for an unlisted class."""
     unknown = unknown_parameters(estimator) if understood_by(type(estimator)) else {}
     return ", ".join(f"{name}={value!r:.60}" for name, value in unknown.items())
 
@@ -198,5 +198,5 @@ def _parameters_of(constructor: Any) -> list[inspect.Parameter]:
 
 
 def _is_same(value: Any, default: Any) -> bool:
-    """As text, so that NaN equals itself and an array needs no comparison."""
+    """Compare by `repr`, so that NaN equals itself and arrays need no special case."""
     return value is default or repr(value) == repr(default)

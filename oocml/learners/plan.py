@@ -36,11 +36,11 @@ class Way(StrEnum):
 class FitPlan:
     estimator: Any
     way: Way
-    # The stage of each pass over X, with those of its members. Folds share a pass, unless they
-    # pull it.
+    # The stage of each pass over X, including those of its members. Folds share each pass, except
+    # at `Stage.PULL`.
     passes: Sequence[Stage] = (Stage.STATISTICS,)
     depends_on: str = ""  # what may change the passes, such as "how fast the solver converges"
-    other_way: Way | None = None  # the way for larger rows, as long as their size is unknown
+    other_way: Way | None = None  # the way that large rows would take, while their size is unknown
     needs_size: bool = False  # it may refuse its rows, so a few are measured before the first pass
     bytes_per_row: int = 0  # what its library holds for each training row, beside the budget
     members: Sequence[FitPlan] = ()  # the estimators inside that are fitted separately
@@ -60,7 +60,7 @@ class FitPlan:
 
     @property
     def final(self) -> FitPlan:
-        """The plan of a Pipeline's last step. No member stands for a meta-estimator."""
+        """The plan of the last step of a Pipeline. A wrapper is its own final plan."""
         return self.members[-1].final if self.members and self.way is not Way.WRAPPER else self
 
     @property
@@ -75,7 +75,7 @@ def in_sequence(members: Iterable[FitPlan]) -> list[Stage]:
 
 
 def side_by_side(members: Iterable[FitPlan]) -> list[Stage]:
-    """The passes of members that wait together. The scan serves the earliest stage first."""
+    """The passes of members that are fitted at once. The scan serves the earliest stage first."""
     waiting, passes = [list(member.passes) for member in members], []
     while waiting := [each for each in waiting if each]:
         passes.append(stage := min(each[0] for each in waiting))

@@ -113,7 +113,7 @@ class _UserState:
         self.weights_field = getattr(params.get("sample_weight"), "field", None)
 
     def update(self, batch: FoldBatch) -> None:
-        """The user's code gets copies, since other fits read the same batch."""
+        """Hand the user's code a copy of the batch, since other fits read it too."""
         weights = {"sample_weight": batch.floats(self.weights_field)} if self.takes_weights else {}
         self.own.update(duplicate(batch.X), None if batch.y is None else batch.y.copy(), **weights)
 
@@ -127,7 +127,7 @@ class _UserState:
 
 
 class _UserStatistic(Statistic):
-    """It starts from a copy of `start` at its first rows, so the user merges no empty object."""
+    """Copies `start` only when its first rows arrive, so the user never merges an empty object."""
 
     def __init__(self, start: ByValue) -> None:
         self.start = start
@@ -157,7 +157,7 @@ class _Merged(Registered, Summarizing):
         return None
 
     def _starting_from(self, state: _UserState) -> partial[Any]:
-        """Equal states share a statistic. As a keyword, it lets the dispatcher see its classes."""
+        """Equal states share a statistic. As a keyword, `start` is visible to the dispatcher."""
         return partial(_UserStatistic, start=ByValue.of(state))
 
 

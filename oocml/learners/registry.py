@@ -64,8 +64,8 @@ from oocml.learners.wrappers.selection import ModelSelecting
 from oocml.scoring.scorers import last_step
 from oocml.sklearn_private import has_callbacks
 
-# A class of an optional library stands as its dotted name. oocml's own estimators, which lie above
-# this package, name their fit in `_fit_class`. Of several fits, the first that suits is taken.
+# A class of an optional library is listed by its dotted name. oocml's own estimators, in higher
+# layers, name their fit in `_fit_class`. Of several fits, the first that suits is taken.
 BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     "skorch.net.NeuralNet": SkorchTraining,
     "imblearn.pipeline.Pipeline": Resampling,
@@ -172,7 +172,7 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
             f"{type(estimator).__name__} does not get, since it is streamed. Remove them with "
             "set_callbacks(), and pass progress=True or oocml's callbacks= to the run."
         )
-    # Whoever wrote a class, or registered a fit for it, answers for its parameters.
+    # Only oocml's fits for library classes are checked for unknown parameters and versions.
     if not (owner and is_from_library(owner) and fit.__module__.startswith("oocml.")):
         return fit
     trusted = None if unknown_parameters(estimator) else verified(fit, estimator)

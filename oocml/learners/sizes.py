@@ -17,11 +17,11 @@ _VARIATION = 3
 
 @dataclass(frozen=True)
 class Size:
-    COPIES: ClassVar[int] = 2  # the batches, and the table that they are joined into
+    COPIES: ClassVar[int] = 2  # the batches, and the table that joins them
 
     n_rows: int
-    row_bytes: float  # with the target, other fields and the row's number
-    n_values: float  # that X stores for a row
+    row_bytes: float  # including the target, other fields and the row's number
+    n_values: float  # the values that X stores for a row
     is_sparse: bool
     is_frame: bool
     rows_vary: bool
@@ -43,7 +43,7 @@ class Size:
         return self.COPIES * self.row_bytes * self.n_rows
 
     def surely_exceeds(self, memory: int) -> bool:
-        """Texts and sparse rows may be far shorter than those that were measured."""
+        """Whether the rows cannot fit, even if texts or sparse rows are shorter than measured."""
         return self.needed_bytes > memory * (_VARIATION if self.rows_vary else 1)
 
     def surely_fits(self, memory: int) -> bool:

@@ -28,7 +28,7 @@ def small_run(
     epochs: int = 2,
     parts: Sequence[RowSet] = (),
 ) -> tuple[FitContext, Scan]:
-    """One fold of all the rows, which is fitted as on large data, and the scan for it."""
+    """Set up one fold of all the rows, fitted as on large data, and the scan that serves it."""
     data = Dataset(DataLoader(fields, batch_size, num_workers=0), {})
     plan = plan_for(data, [everything := Span(data.n)])
     run = RunContext(

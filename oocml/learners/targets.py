@@ -22,7 +22,7 @@ _TAIL_LEVELS = 12
 
 
 class Targets:
-    """Reads y alone. The set of classes is the one thing that is taken from all rows."""
+    """Facts about y, found without reading X. The classes are those of all rows, not of a fold."""
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
@@ -60,7 +60,7 @@ class Targets:
         return self.per_output[0] if self.n_outputs == 1 else np.arange(self.n_outputs)
 
     def counts(self, within: RowSet) -> list[Rows]:
-        """For each output, the rows of each class among some rows."""
+        """Count the given rows of each class, separately for each output."""
         return self._counted.get(within) or self._count([within])[within]
 
     def count_ahead(self, row_sets: Sequence[RowSet]) -> None:
@@ -111,7 +111,7 @@ class Targets:
         return self._tails() if is_table and getattr(spec.dtype, "kind", "O") in "biuf" else None
 
     def _tails(self) -> Strata:
-        """Values that lie 4 to 8 standard deviations from the mean, 8 to 16, and so on.
+        """Group the outliers of y: 4 to 8 standard deviations from the mean, 8 to 16, and so on.
 
         A tail matters if it holds a twentieth of its output's variance.
         """

@@ -1,4 +1,4 @@
-"""Holds a streamed fit against the estimator's own `fit`, under a version that was never tested.
+"""Compares a streamed fit with the estimator's own `fit`, under an untested library version.
 
 A parameter that a fit understands may change its meaning, and private API may move. So a stand-in
 with the same choices as the user's estimator is fitted both ways on a few generated rows.
@@ -38,12 +38,12 @@ from oocml.warning_filters import caught_warnings
 
 _N_ROWS, _BATCH_SIZE, _N_ROUNDS, _MOST_EPOCHS = 120, 30, 3, 10
 _TOLERANCE = 1e-3  # "saga" comes no nearer than this to its optimum
-_MOST_LOSS = 0.25  # of accuracy or R², which vary much with the order of so few rows
+_MOST_LOSS = 0.25  # the allowed drop in accuracy or R², which vary much on so few rows
 # The stand-in takes these from the user's estimator, and every parameter that is True or False.
 _CHOICES = """class_weight criterion drop learning_rate link loss method norm penalty power
     score_func solver strategy voting"""
-# The user's own numbers may amplify rounding or need more rows. These do not, and they differ from
-# the defaults, so that a new meaning shows.
+# The stand-in uses these numbers, since the user's may amplify rounding or need more rows. They
+# differ from the defaults, so that a changed meaning shows.
 _NUMBERS = {
     "C": 0.5,
     "alpha": 0.05,
@@ -67,7 +67,7 @@ Choices = tuple[tuple[str, Any], ...]
 
 
 def verified(fit: type[Fit], estimator: Any) -> type[Fit] | None:
-    """This fit if it can be trusted with the installed versions; else the next, if there is one."""
+    """The fit if it is right under the installed versions, else plain `Training` or None."""
     kind = next(filter(is_from_library, type(estimator).__mro__))
     if (version := untested_version(kind)) is None or fit in _WITH_OWN_METHODS:
         return fit
@@ -121,7 +121,7 @@ def _agrees(fit: type[Fit], kind: type, choices: Choices, version: str) -> bool:
 
 
 def _compare(fit: type[Fit], kind: type, choices: Choices) -> Iterator[bool]:
-    """For each table that the estimator's own fit takes, whether both fits respond alike."""
+    """Yield whether both fits respond alike, on each table that the estimator's own fit accepts."""
     stand_in = _stand_in(fit, kind, choices)
     for rows in _tables(stand_in, may_be_sparse=fit is not Training):
         try:
@@ -166,7 +166,7 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
 
 
 def _tables(estimator: Any, *, may_be_sparse: bool) -> Iterator[Fields]:
-    """Dense rows of two classes, and then sparse and weighted rows of three, as far as it goes."""
+    """Yield a dense table of two classes, then one of three, sparse and weighted if supported."""
     random, tags = np.random.RandomState(0), get_tags(estimator)
     for is_second in (False, True):
         X: Any = np.c_[random.gamma(2, size=(_N_ROWS, 2)), random.randint(4, size=(_N_ROWS, 2))]
@@ -187,7 +187,7 @@ def _tables(estimator: Any, *, may_be_sparse: bool) -> Iterator[Fields]:
 
 
 def _own_fit(fit: type[Fit], estimator: Any, rows: Fields) -> Any:
-    if fit is LinearTraining:  # which stands in for `partial_fit`, not for `fit`
+    if fit is LinearTraining:  # the kernel replaces `partial_fit`, not `fit`
         return _streamed(Training, estimator, rows).estimator
     return fit_in_memory(clone(estimator), rows)
 
@@ -201,7 +201,7 @@ def _scores_alike(own: Any, estimator: Any, rows: Fields) -> bool:
 
 
 def _streamed(fit: type[Fit], estimator: Any, rows: Fields, epochs: int = 2) -> Fit:
-    """Fit a copy as on large data. Its members get their own `fit`, so that it alone is tried."""
+    """Stream a copy by this fit alone, as on large data. Members are fitted in memory."""
 
     def choose(member: Any, last: bool) -> type[Fit]:
         return fit if type(member) is type(estimator) else InMemoryFit if last else OwnFit

@@ -47,7 +47,7 @@ def digest(value: Any, version: int) -> str:
 
 
 def _pieces(value: Any, within: tuple[int, ...], version: int) -> Iterator[bytes]:
-    """Unlike a pickle, this has no address, file name or order of a set in it."""
+    """Yield the bytes to hash. Unlike a pickle, they hold no address, file name or set order."""
     yield tag_of(type(value)).encode()
     if is_plain(value):
         yield repr(value).encode()
@@ -59,7 +59,7 @@ def _pieces(value: Any, within: tuple[int, ...], version: int) -> Iterator[bytes
 
 
 def is_plain(value: Any) -> bool:
-    """Whether its `repr` says all of it."""
+    """Whether the value's `repr` describes it completely."""
     return isinstance(value, str | bytes | int | float | range | np.generic | np.dtype | None)
 
 
@@ -80,7 +80,7 @@ def parts_of(value: Any, version: int) -> Any:
         return [value.detach().cpu().to_dense().double().numpy()]
     if isinstance(value, ModuleType):
         return [value.__name__]
-    if isinstance(value, type):  # the user's own may be edited between two runs
+    if isinstance(value, type):  # a user's class may be edited between two runs
         own = [base for base in value.__mro__ if not _is_from_library(base)]
         methods = [each for base in own for each in vars(base).values()]
         return [tag_of(value), [m.__code__ for m in methods if isinstance(m, FunctionType)]]
@@ -93,7 +93,7 @@ def parts_of(value: Any, version: int) -> Any:
         return [value.__code__, value.__defaults__, value.__kwdefaults__, closed]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
-    if version > 2 and isinstance(value, Transform):  # of a lazily transformed view
+    if version > 2 and isinstance(value, Transform):  # the step of a lazily transformed view
         return [value.transformer]
     if isinstance(value, Transform | Direct):
         return [(type(value),), attributes_in_version_2(value), None, None]
@@ -106,7 +106,7 @@ def parts_of(value: Any, version: int) -> Any:
         return [value.func, value.args, value.keywords]
     try:
         reduced = value.__reduce_ex__(2)
-    except Exception:  # such as a lock or an open file, which its type must stand for
+    except Exception:  # for a lock or an open file, only the type is hashed
         return []
     return [reduced] if isinstance(reduced, str) else reduced[1:]
 
@@ -127,7 +127,7 @@ def _all_plain(values: Any) -> bool:
 
 
 def of_data(data: Dataset, version: int) -> dict[str, Any]:
-    """A file stands for its content by its size and time; any other data is read once."""
+    """Fingerprint the data. A file counts by its size and time, and other data is read once."""
     roots = [data.in_loader, *(data.given[name] for name in sorted(data.given))]
     nodes = [node for root in roots for node in root.walk()]
     leaves = [leaf for root in roots for leaf in root.leaves()]

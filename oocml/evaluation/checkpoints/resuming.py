@@ -64,13 +64,13 @@ def execute(
 
 
 def allow_either_epochs(checkpoint: Checkpoint, run: Run) -> None:
-    """Earlier releases saved "auto" as the number that it stood for."""
+    """Accept checkpoints of earlier releases, which saved "auto" as a plain number of epochs."""
     if checkpoint.saved is not None:
         checkpoint.saved.setdefault(_IS_AUTO, isinstance(run.epochs, AutoEpochs))
 
 
 def never_saved(plan: RunPlan) -> list[Any]:
-    """What learners refer to and a resumed run makes anew: above all, the data."""
+    """The objects, such as the data, that a resumed run makes anew and a checkpoint omits."""
     run = plan.contexts[0].fold.run
     data, scorers = run.data, [plan.scorers] if plan.scorers else []
     sources = [node for root in (data.in_loader, *data.given.values()) for node in root.walk()]

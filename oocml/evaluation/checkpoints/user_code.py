@@ -1,4 +1,4 @@
-"""A fingerprint of each function of the user's that a run reaches, and of each global it reads."""
+"""Fingerprints of the user's functions that a run reaches, and of the globals that they read."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ from oocml.sources.batches import is_pandas
 from oocml.sources.containers import as_source
 from oocml.views.view import ObsView
 
-FIRST_VERSION = 3  # of the checkpoints that have these fingerprints
+FIRST_VERSION = 3  # the first checkpoint version that has these fingerprints
 _ADDING = ("add", "append", "extend", "setdefault")
 _LOADS_A_NAME = ("LOAD_GLOBAL", "LOAD_DEREF")
 _STATEFUL = (np.random.Generator, np.random.RandomState, random.Random, Iterator)
 
 
 def of_user_code(roots: Any, callbacks: Any) -> dict[str, str]:
-    """By names such as "the function clean" and "the variable SCALE".
+    """The fingerprints, under names such as "the function clean" and "the variable SCALE".
 
     Of callbacks only the code counts, since a variable is how a user tells one to stop a run.
     """
@@ -49,8 +49,8 @@ class _Walk:
     def __init__(self) -> None:
         self.found: dict[tuple[str, str], set[bytes]] = defaultdict(set)
         self.unread: list[FunctionType | type] = []
-        self.written: set[str] = set()  # such as a log or a cache, which the run itself changes
-        self.seen: dict[int, tuple[Any, bytes]] = {}  # held, so that no id is used again
+        self.written: set[str] = set()  # variables that the run itself changes, such as a log
+        self.seen: dict[int, tuple[Any, bytes]] = {}  # keeps values alive, so no id is reused
 
     def visit(self, roots: Any) -> None:
         self.hash(roots)
@@ -61,9 +61,9 @@ class _Walk:
         if is_plain(value):
             return repr(value).encode()
         if id(value) not in self.seen and depth < DEEPEST:
-            self.seen[id(value)] = value, b""  # for a value that holds itself
+            self.seen[id(value)] = value, b""  # ends the recursion if a value holds itself
             found = hashlib.sha256(type(value).__name__.encode())
-            with suppress(Exception):  # such as a closed file, which its type must stand for
+            with suppress(Exception):  # for a closed file, say, only the type is hashed
                 for part in self._parts(value):
                     found.update(self.hash(part, depth + 1) + b",")
             self.seen[id(value)] = value, found.digest()
@@ -80,7 +80,7 @@ class _Walk:
         if isinstance(value, ObsView | DataLoader):
             return [repr(as_source(value)), [node.origin for node in as_source(value).walk()]]
         if isinstance(value, _STATEFUL):
-            return []  # its state moves with the run, and to iterate would use it up
+            return []  # its state changes during the run, and iterating would use it up
         if isinstance(value, property):
             return [value.fget]
         if isinstance(value, staticmethod | classmethod) or "__wrapped__" in getattr(
@@ -122,7 +122,7 @@ class _Walk:
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """With those of the lambdas, comprehensions and functions inside."""
+    """Yield the code's instructions, and those of the lambdas and functions inside it."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -147,7 +147,7 @@ def _named_values(fn: FunctionType, steps: list[dis.Instruction]) -> Iterator[tu
 def _written_names(
     steps: list[dis.Instruction], values: list[tuple[str, Any]], fn: FunctionType
 ) -> set[str]:
-    """Those in `name += 1`, `name.append(...)` and `name[key] = ...`."""
+    """The names that a function changes, as in `x += 1`, `x.append(...)` or `x[key] = ...`."""
     written = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
     written |= {s.argval for s in steps if s.opname == "STORE_DEREF"} & {*fn.__code__.co_freevars}
     containers = {name for name, value in values if isinstance(value, list | dict | set | deque)}

@@ -1,4 +1,4 @@
-"""How a checkpoint of version 2 knows a lazily transformed view: by its step's attributes."""
+"""The attributes of a step by which a version 2 checkpoint fingerprints a transformed view."""
 
 from __future__ import annotations
 

@@ -78,7 +78,7 @@ def _trains_by_epochs(wrapper: Incremental) -> bool:
     if (
         any(type(each) is not Pipeline for each in outer)
         or not (hasattr(model, "partial_fit") and hasattr(model, "predict"))
-        or issubclass(choose(model, last=True), Registered)  # which would forget earlier rows
+        or issubclass(choose(model, last=True), Registered)  # a registered fit cannot continue
     ):
         raise AttributeError(f"{type(model).__name__} is no model that trains by epochs. Use fit.")
     return True
@@ -143,7 +143,7 @@ class Incremental(Streaming):
     checkpoint: str | os.PathLike[str] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the default, so that a search's earlier checkpoints still know it."""
+        """Leave out `checkpoint=None`, so that the fingerprints of earlier checkpoints match."""
         return {
             k: v
             for k, v in super().__getstate__().items()
@@ -195,7 +195,7 @@ class Incremental(Streaming):
                 params[f"{self.estimator.steps[-1][0]}__classes"] = params.pop("classes")
             with replacing(self, epochs=epochs):
                 return self.fit(X, y, **params)
-        estimator = copy.deepcopy(self._inner)  # which stays whole if this fails
+        estimator = copy.deepcopy(self._inner)  # so that a failure leaves the original unchanged
         fitted = step_by_step(estimator)
         if self._schema is not None:
             X, y, params["sample_weight"] = self._schema.conform_scored(

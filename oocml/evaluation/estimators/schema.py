@@ -42,17 +42,17 @@ _OBJECTS = {
 
 @dataclass
 class Schema:
-    stored: TrainingTypes  # of the columns in the training files
+    stored: TrainingTypes  # the types of the columns in the training files
     given: dict[Hashable, str]  # the types of X's columns, as the model got them
     categories: dict[Hashable, pd.CategoricalDtype]
-    was_mapped: bool  # if so, `stored` and `given` may differ
-    named: dict[str, str] | None = None  # the columns that were named for roles, and left X
-    numbering: Numbering | None = None  # of the columns of svmlight files
-    files: frozenset[FileId] = frozenset()  # of the training data, which `out` must not replace
+    was_mapped: bool  # whether a map was applied, so that `stored` and `given` may differ
+    named: dict[str, str] | None = None  # the columns that were taken out of X, by role
+    numbering: Numbering | None = None  # how svmlight files number their columns
+    files: frozenset[FileId] = frozenset()  # the training files, which `out` must not replace
 
     @classmethod
     def of(cls, data: Dataset) -> Schema | None:
-        """None where nothing has columns or comes from a file."""
+        """The schema of training data; None if it has no columns and comes from no file."""
         X, stored = data.full.field("X"), TrainingTypes()
         sources = [X, data.field("y")] if "y" in data else [X]
         for leaf in (leaf for source in sources for leaf in source.walk()):
@@ -73,7 +73,7 @@ class Schema:
         return cls(stored, given, categories, _is_mapped(X), named, numbering, files)
 
     def conform(self, data: Any) -> Any:
-        """X, alone or with its roles, as in training. A loader stays one, as does a DataFrame."""
+        """Give new data the columns and types of training. A loader or a DataFrame stays one."""
         original = as_source(data)
         source = self.reread(original)
         source = without(source, self.named or {})
@@ -85,12 +85,12 @@ class Schema:
             if is_frame(data):
                 return _cast(casts, data)
             source = Mapped(source, partial(_cast, casts), key)
-        if source is original and not is_foreign(data):  # which is not to be staged again
+        if source is original and not is_foreign(data):  # foreign data is not staged twice
             return data
         return _like(data, source)
 
     def conform_scored(self, data: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
-        """X, y and the weights as in training. Without a y, the column that was y is so again."""
+        """Conform X, y and the weights. If y is None, it is the column that was y in training."""
         check_aligned([data, y, weights])
         original = as_source(data)
         source = self.reread(original)
@@ -106,14 +106,14 @@ class Schema:
         return reread(source, self._reading(_is_mapped(source)), self.numbering)
 
     def _reading(self, is_mapped: bool) -> TrainingTypes:
-        """A map may change types, so those stored hold only if both have one or neither has."""
+        """The types to read with. After a map, stored types apply only if training had one too."""
         given = {name: kind for name, kind in self.given.items() if isinstance(name, str)}
         if not is_mapped:
             return replace(self.stored, types=self.stored.types | given)
         return self.stored if self.was_mapped else replace(self.stored, types={})
 
     def _casts(self, X: Source) -> dict[Hashable, Any]:
-        """The dtypes that columns need. One whose values are of another family is refused."""
+        """The dtypes to cast columns to. Text in place of numbers, or the like, is refused."""
         casts, found = {}, _dtypes(X) if self.given else {}
         for name, kind in _types(X).items() if found else ():
             trained, known = self.given.get(name), self.categories.get(name)
@@ -133,12 +133,12 @@ def _like(data: Any, source: Source) -> DataLoader | ObsView:
     """The source in a view, or in a loader with the settings of `data`."""
     if not isinstance(data, DataLoader):
         return ObsView(source)
-    # The old reading may be in doubt, and then has no layout to size batches by.
+    # Batches are sized anew, since the source had no layout while its types were in doubt.
     return data if source is as_source(data) else with_data(data, source, resize=True)
 
 
 def _is_mapped(source: Source) -> bool:
-    """Whether a map may change X. It calls none, as one may fail on the old reading."""
+    """Whether a map may change X. No map is called, since it may fail on the unconformed types."""
     return any(
         node.on is None or node.on not in [find_key(node.structure, role) for role in ROLES[1:]]
         for node in source.walk()
@@ -189,7 +189,7 @@ def _dtype_name(dtype: Any) -> str | None:
 
 
 def _refuse_values(X: Source, name: Hashable, trained: str, kind: str) -> None:
-    """A column that is missing throughout passes: its type is an accident of its writer."""
+    """Raise unless the column is all missing, in which case its type says nothing."""
     for _, batch in scan(X):
         if len(values := _column(batch, name).dropna()):
             raise ValueError(

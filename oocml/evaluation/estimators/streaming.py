@@ -40,7 +40,7 @@ def inner_has(name: str) -> Callable[[Streaming], bool]:
 
 @dataclass(eq=False, repr=False)
 class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
-    """Its parameters are the options of a run. Subclasses say which estimator is `_inner`."""
+    """A wrapper whose parameters are a run's options. A subclass names the model in `_inner`."""
 
     estimator: Any
     _: KW_ONLY
@@ -50,7 +50,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     callbacks: Any = None
     accelerate: bool | Literal["auto"] = "auto"
     progress: bool | Literal["auto"] = "auto"
-    _schema: Schema | None = field(default=None, init=False)  # of the training data
+    _schema: Schema | None = field(default=None, init=False)  # describes the training data
     _windows: TrainedWindows | None = field(default=None, init=False)
 
     def _conform(self, X: Any) -> Any:
@@ -85,7 +85,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
 
         time = run.data.population.time
         named = (self._schema and self._schema.named) or {}
-        if keep is not None and time is None and "time" in named:  # it has left X
+        if keep is not None and time is None and "time" in named:  # the time column is not in X
             with suppress(KeyError):
                 time = named_column(self._as_stored(X), named["time"], "time")[1]
         kept = {} if keep is None else kept_columns(self._as_stored(X), keep, time, named.get("y"))
@@ -109,28 +109,28 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
     def predict_proba(
         self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
     ) -> Any:
-        """Class probabilities, given as `predict` gives labels."""
+        """Class probabilities. The arguments are those of `predict`."""
         return self._respond("predict_proba", X, out, keep, escape_formulas)
 
     @available_if(inner_has("predict_log_proba"))
     def predict_log_proba(
         self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
     ) -> Any:
-        """Logarithms of class probabilities, given as `predict` gives labels."""
+        """Logarithms of class probabilities. The arguments are those of `predict`."""
         return self._respond("predict_log_proba", X, out, keep, escape_formulas)
 
     @available_if(inner_has("decision_function"))
     def decision_function(
         self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
     ) -> Any:
-        """Decision values, given as `predict` gives labels."""
+        """Decision values. The arguments are those of `predict`."""
         return self._respond("decision_function", X, out, keep, escape_formulas)
 
     @available_if(inner_has("score_samples"))
     def score_samples(
         self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
     ) -> Any:
-        """Each row's score, given as `predict` gives labels."""
+        """Each row's score. The arguments are those of `predict`."""
         return self._respond("score_samples", X, out, keep, escape_formulas)
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
@@ -157,7 +157,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
 
     @available_if(inner_has("inverse_transform"))
     def inverse_transform(self, X: Any) -> Any:
-        """Undo `transform`, as lazily as it does."""
+        """Undo `transform`. A loader or a view gives a lazy result."""
         return self._map(self._fitted().estimator.inverse_transform, X, "inverse_transform")
 
     def _map(self, transform: Callable[[Any], Any], X: Any, method: str) -> Any:

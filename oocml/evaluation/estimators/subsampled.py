@@ -60,7 +60,7 @@ class Subsampled(Wrapper, MetaEstimatorMixin, BaseEstimator):
     estimator_
         The fitted copy, which loads without oocml.
     n_rows_
-        The rows that it was fitted on.
+        The number of rows that it was fitted on.
     """
 
     _fit_class = OnSample

@@ -85,7 +85,7 @@ def cross_validate_ooc(
         True on any data, and False never. True also makes the folds share their sums on small
         data, as they always do on large data. Either may change rounding.
     progress
-        "auto" shows a bar after two seconds, in a terminal or notebook. True and False insist.
+        "auto" shows a bar after two seconds, in a terminal or notebook; True always; False never.
     checkpoint
         A folder in which the run is saved as it goes. The same call again goes on from there.
 

@@ -26,7 +26,7 @@ from oocml.warning_filters import caught_warnings
 
 _COLUMNS = ["step", "estimator", "fit", "passes", "bytes_per_row"]
 _FOLD_BYTES = 4  # for each row: its label and its fold
-_RANKED_BYTES = 100  # for each test row, in a metric that needs all of them
+_RANKED_BYTES = 100  # for each test row, if a metric needs all predictions at once
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,8 +38,8 @@ class Explanation:
     epochs: int  # the most, if a model may stop sooner
     accelerated: bool
     passes: int
-    bytes_read: int  # as they are in memory; a compressed file is smaller
-    peak_memory: int  # beside Python, its libraries and the models
+    bytes_read: int  # uncompressed, so a file may be smaller
+    peak_memory: int  # not counting Python, its libraries and the models
     warnings: list[str]
     stops_by_rule: bool = False  # the model may take fewer than `epochs`
     passes_depend_on: tuple[str, ...] = ()  # if any, `passes` and `bytes_read` are estimates

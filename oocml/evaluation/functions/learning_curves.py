@@ -81,7 +81,7 @@ def learning_curve_ooc(
     trials = []
     for (number, rows), context in zip(subsets, plan.contexts, strict=True):
         train, test = folds[number]
-        if isinstance(this_run.epochs, AutoEpochs):  # as for data that gives folds of this size
+        if isinstance(this_run.epochs, AutoEpochs):  # "auto" follows the subset's size
             context.fold.epochs = AutoEpochs(this_run.data.n * rows.size // train.size)
         trials.append(Trial(estimator, context, test, options))
     settings = {"train_sizes": sizes, "scoring": scoring, "error_score": error_score}

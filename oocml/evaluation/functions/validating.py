@@ -1,4 +1,4 @@
-"""Any number of models on the same folds and one scan."""
+"""Cross-validating any number of models on the same folds, in one scan."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class OutputOptions:
 def review_and_split(
     run: Run, estimators: Sequence[Any], scorers: Scorers, cv: Any, purge: bool, tolerant: bool
 ) -> tuple[list[FitPlan], Split]:
-    """The models' plans and the folds, unless a model or a score cannot work on them."""
+    """Review the models and draw the folds. It raises if a model or a score cannot work."""
     models = [run.review(estimator, scorers) for estimator in estimators]
     split = run.split(cv, estimators[0], purge)
     for estimator in estimators:

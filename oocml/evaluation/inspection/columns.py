@@ -19,7 +19,7 @@ from oocml.sources.batches import Batch, is_frame
 def prepare(
     estimator: Any, X: Any, y: Any, sample_weight: Any, options: Mapping[str, Any]
 ) -> tuple[Fitted, Run, Batch]:
-    """The model, the run, and X's first row."""
+    """Check the arguments, and return the fitted model, the run and X's first row."""
     check_is_fitted(estimator)
     if "checkpoint" in options:
         raise TypeError("checkpoint is for calls that fit a model. Leave it out.")
@@ -41,7 +41,7 @@ def column_of(X: Batch, place: int) -> Any:
 
 
 def with_columns(X: Batch, columns: Mapping[int, Any]) -> Batch:
-    """A copy, with other values in these places."""
+    """A copy of X in which the columns at these positions have new values."""
     if is_frame(X):
         X = X.copy(deep=False)
         for place, values in columns.items():

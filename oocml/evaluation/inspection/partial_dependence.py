@@ -37,7 +37,7 @@ class FixedColumns(Step):
     name = "a point of the grid"
 
     def __init__(self, values: Mapping[int, Any]) -> None:
-        self.values = values  # for each place, an array of one value
+        self.values = values  # an array of one value for each column position
 
     def __call__(self, X: Batch) -> Batch:
         first = np.zeros(len(X), np.intp)
@@ -45,7 +45,7 @@ class FixedColumns(Step):
 
 
 class DistinctValues(Statistic):
-    """Those of one column that are not missing, until there are `most`."""
+    """Collects a column's distinct values other than missing ones, until it has `most`."""
 
     def __init__(self, place: int, most: float) -> None:
         self.place, self.most = place, most
@@ -154,7 +154,7 @@ def _response_method(estimator: Any, named: str) -> str:
 
 
 def _responses(run: Run, models: Sequence[Fitted], method: str, kind: str) -> dict[str, Any]:
-    """Outputs × points for the average, and outputs × rows × points for the individuals."""
+    """Predict at each grid point: outputs × points on average, or outputs × rows × points."""
     data, found = run.data, {}
     rows, fields = Span(data.n), frozenset(name for name in ("X", "sample_weight") if name in data)
     means, kept = [], []

@@ -30,7 +30,7 @@ _HELD_BYTES = 400  # for a row and a scoring, while batches of predictions wait 
 
 
 class PermutedColumn(Step):
-    """A shuffled batch is a random draw from the whole file, so any other row of it will do."""
+    """Permutes one column within each batch, which is a random draw from the whole file."""
 
     name = "a permuted column"
 

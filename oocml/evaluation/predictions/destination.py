@@ -34,12 +34,12 @@ from oocml.sources.tables.writers import WRITERS
 Out: TypeAlias = str | os.PathLike[str] | None
 
 _SUFFIXES = (".npy", ".h5", ".hdf5", ".parquet", ".csv")
-# The start of text that a spreadsheet would calculate. It takes a number with a sign for just that.
+# Matches text that a spreadsheet would run as a formula. A signed number is not one.
 _FORMULA = re.compile(r"(?![+-][0-9.,]*([eE][+-]?[0-9]+)?%?\Z)[=+\-@\t\r]")
 
 
 class Destination:
-    """Where predictions go. It checks what it can before X is read, and the rest before a pass."""
+    """Delivers predictions to memory or a file, and refuses early what cannot be written."""
 
     def __init__(self, X: Any, out: Out, keep: Keep, escape_formulas: bool | None) -> None:
         check_choice("escape_formulas", escape_formulas, (None, True, False))
@@ -116,7 +116,7 @@ class Destination:
 
     def _write(self, path: Path, predictions: Predictions, kept: Mapping[str, Source]) -> None:
         labels = predictions.labels
-        # Text that is missing is empty where the format cannot mark it, and its fold is -1.
+        # Where a format cannot mark text as missing, it is empty and its fold is -1.
         joined = _joined(kept, predictions, fixed_width=self.suffix in (".npy", ".h5", ".hdf5"))
         source: Source = joined
         if self.suffix == ".npy":
@@ -131,7 +131,7 @@ class Destination:
             self._write_csv(path, (_as_table(batch, labels) for batch in batches))
 
     def _write_csv(self, path: Path, tables: Iterable[pd.DataFrame]) -> None:
-        with path.open("w", encoding="utf-8-sig", newline="") as file:  # as Excel reads it
+        with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the BOM
             for number, table in enumerate(tables):
                 if self._refuses_formulas:
                     _refuse_formulas(table)
@@ -192,7 +192,7 @@ def _escaped(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _check_holds_predictions(path: Path) -> None:
-    """Refuse to replace a file that is laid out otherwise than `out` writes one."""
+    """Refuse to replace a file that does not look like one that `out` wrote."""
     if not path.exists() or not path.stat().st_size:
         return
     try:

@@ -29,7 +29,7 @@ def as_names(keep: Any) -> list[Any]:
 def kept_columns(
     source: Source, keep: Keep, time: Source | None, label: str | None
 ) -> dict[str, Source]:
-    """`label` names the column of y, which keeps its type so that it compares with predictions."""
+    """A source for each kept column. `label` names y, which stays typed like the predictions."""
     asked = as_names(keep)
     is_timed = "time" in asked and has_clock(source, time)
     names = [n if n == "time" and is_timed else proper_name(source, n, "keep") for n in asked]
@@ -54,7 +54,7 @@ def kept_columns(
 
 
 def _as_text(X: Source, names: Sequence[Any], label: str | None) -> dict[Any, Source]:
-    """The cells of those columns that come from CSV files, and whose types were guessed."""
+    """The original text of those named columns that come from CSV files and have guessed types."""
     tables = [leaf.table for leaf in X.leaves() if isinstance(leaf, TableColumns)]
     parsers = {table: table.parser for table in tables if isinstance(table.parser, Csv)}
     guessed = [
@@ -75,12 +75,12 @@ def _as_text(X: Source, names: Sequence[Any], label: str | None) -> dict[Any, So
         as_text[table].parser.cache = parser.cache
     try:
         return {name: stored_column(X, name, as_text) for name in guessed}
-    except ValueError:  # its rows are not the files' rows, as with windows
+    except ValueError:  # X's rows are not the files' rows, as with windows
         return {}
 
 
 def _is_guessed(name: str, table: Table, parser: Csv) -> bool:
-    """Whether its cells are converted, although it is not y and has no `dtype` of the user's."""
+    """Whether a column's text is converted to a guessed type, and the column is not y."""
     dtype = parser.options.get("dtype", {})
     if isinstance(dtype, str) or name.casefold() in map(str.casefold, dtype):
         return False
@@ -90,11 +90,11 @@ def _is_guessed(name: str, table: Table, parser: Csv) -> bool:
 
 
 def _typed_unless_changed(source: Source, name: Any, text: Source) -> Source:
-    """Numbers and dates if they all print as they were written, and otherwise the text."""
+    """The typed column if all its values print as they were written, and otherwise its text."""
     X = features(source)[0]
     if name in columns_of(X) and any(isinstance(node, Mapped) for node in X.walk()):
         mapped, stored = named_column(source, name, "keep")[1], stored_column(X, name)
-        if not _print_alike(mapped, stored):  # the user's own values
+        if not _print_alike(mapped, stored):  # a map has changed the values
             return mapped
     with suppress(ValueError):  # its cells may have no type in common
         if _print_alike(typed := named_column(source, name, "keep")[1], text):

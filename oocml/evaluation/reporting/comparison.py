@@ -20,7 +20,7 @@ _METHOD = (
 
 
 class Comparison(dict[str, CrossValidation]):
-    """Each model's result by its name. `passes` counts the passes over X of all together."""
+    """A dict of each model's result by name. `passes` counts the passes that they shared."""
 
     @property
     def passes(self) -> int:
@@ -86,6 +86,6 @@ class Comparison(dict[str, CrossValidation]):
 
 
 def _ways(steps: Any) -> str:
-    """Exact and stateless steps are named only if there are no others."""
+    """The ways of fitting as text. Exact and stateless steps count only if no other is there."""
     ways = list(dict.fromkeys(steps["fit"]))
     return ", ".join([way for way in ways if way not in ("exact", "stateless")] or ways[-1:])

@@ -22,7 +22,7 @@ def held_out_ratio(folds: Sequence[Fold]) -> float:
 
 
 def spread_of(scores: NDArray[Any], ratio: float) -> dict[str, NDArray[Any]]:
-    """The mean, standard deviation and interval of each row of scores, which has one for a fold."""
+    """The mean, standard deviation and interval of each row. `scores` has a column per fold."""
     n_folds, mean, std = scores.shape[1], scores.mean(axis=1), scores.std(axis=1)
     half = np.full(len(scores), np.nan)
     if n_folds > 1:

@@ -85,7 +85,7 @@ def _scale(values: Sequence[Any]) -> str:
 def against_one(
     name: str, values: Sequence[Any], scores: NDArray[Any], metric: str, ax: Any
 ) -> Any:
-    """The best candidate at each value as a line, and the others as dots."""
+    """Plot scores against one parameter: the best at each value as a line, the others as dots."""
     ax = new_axes(ax)
     labels, level = _levels(values)
     x = np.array(values, float) if _are_numbers(values) else level
@@ -110,7 +110,7 @@ def against_one(
 def against_two(
     params: Mapping[str, Sequence[Any]], means: NDArray[Any], metric: str, ax: Any
 ) -> Any:
-    """A grid of the best score for each pair of values; dots, where they were drawn at random."""
+    """Plot the best score for each pair of values as a grid, or as dots if there are many."""
     ax = new_axes(ax)
     (x_name, xs), (y_name, ys) = params.items()
     (x_labels, x), (y_labels, y) = _levels(xs), _levels(ys)
@@ -141,7 +141,7 @@ def against_two(
 def candidates(
     params: Sequence[Mapping[str, Any]], scores: NDArray[Any], metric: str, ax: Any
 ) -> Any:
-    """A line for each candidate, the best at the top."""
+    """Plot each candidate's mean score and its spread, with the best at the top."""
     ax = new_axes(ax, 1.2 + 0.3 * len(params))
     order = np.argsort(-scores.mean(axis=1), kind="stable")
     labels = [
@@ -156,7 +156,7 @@ def candidates(
 
 
 def halving_curves(table: pd.DataFrame, winner: int, metric: str, ax: Any) -> Any:
-    """`table` has a row for each candidate and round: candidate, rows and score."""
+    """Plot each candidate's score by round. `table` has the columns candidate, rows and score."""
     ax = new_axes(ax)
     for number, curve in table.groupby("candidate"):
         best = {"color": "C1", "zorder": 3, "label": "best candidate"}

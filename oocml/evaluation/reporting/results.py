@@ -14,12 +14,12 @@ from oocml.evaluation.reporting.steps import in_words
 
 
 class CrossValidation(dict[str, Any]):
-    """scikit-learn's keys. Its attributes include the `epochs` (with "auto", the most that a fold
-    took), the `passes` over X, and `steps`, a table of how each step was fitted.
+    """A dict with the keys of `cross_validate`. Its attributes include `epochs` (with "auto", the
+    most that a fold took), `passes` over X, and `steps`, a table of how each step was fitted.
     """
 
-    steps: pd.DataFrame | None = None  # one that an earlier release pickled has none
-    segments: pd.DataFrame | None = None  # with `by`: each one's rows `n`, and its scores
+    steps: pd.DataFrame | None = None  # None in a result that an earlier release pickled
+    segments: pd.DataFrame | None = None  # with `by`, each segment's row count `n` and its scores
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from oocml.learners.models.options import AutoEpochs
 
 
 def steps_table(reports: Iterable[Sequence[Any]]) -> pd.DataFrame:
-    """A step that folds fitted in different ways has a row for each."""
+    """Tabulate how each step was fitted. A step has a row for each way that some fold took."""
     rows = [StepReport(*row) for row in reports]
     table = pd.DataFrame(rows, columns=StepReport._fields).drop(columns="epochs")
     table = table.groupby(["step", "estimator", "fit"], sort=False, as_index=False).max()
@@ -20,7 +20,7 @@ def steps_table(reports: Iterable[Sequence[Any]]) -> pd.DataFrame:
 
 
 def epochs_trained(reports: Iterable[Sequence[Any]], asked: int) -> int:
-    """The most that any model took, if any trained by epochs and their number was left open."""
+    """The most epochs that a model took under "auto", and otherwise the number asked for."""
     taken = max((StepReport(*row).epochs for row in reports), default=0)
     return (taken if isinstance(asked, AutoEpochs) else 0) or int(asked)
 

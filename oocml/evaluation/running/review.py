@@ -31,11 +31,11 @@ from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
 from oocml.splitting.rowsets import RowSet, Span
 
-_SPILLED_BYTES = 9  # at the least, for a row's number and its label
+_SPILLED_BYTES = 9  # the least that a row's number and its label take
 
 
 class WarnOnce:
-    """Gives each message once, at the line of the user's that called oocml."""
+    """Gives each warning once, attributed to the line of the user's code that called oocml."""
 
     def __init__(self) -> None:
         self.given: set[str] = set()

@@ -86,7 +86,7 @@ class Settings:
             hint = hint or f"The options of a run are {', '.join(RunOptions.__annotations__)}."
             raise TypeError(f"There is no argument {name!r}. {hint}")
         folder, random_state = options.get("checkpoint"), options.get("random_state", 0)
-        if folder is not None and random_state is None:  # the first run has drawn a seed
+        if folder is not None and random_state is None:  # reuse the seed that the first run drew
             with Checkpoint(folder) as checkpoint:
                 random_state = (checkpoint.saved or {}).get("random_state")
         seed, n_jobs = draw_seed(random_state), options.get("n_jobs", -1)
@@ -124,7 +124,7 @@ class RunPlan:
 
 
 class Run:
-    """One call's data and options. Its methods take the values that they need from each other."""
+    """One call's data and options. Each phase is a method, which returns what the next needs."""
 
     def __init__(
         self,
@@ -149,7 +149,7 @@ class Run:
         )
         check_aligned([loader, *(each for each in given.values() if not isinstance(each, Real))])
         given = {name: _for_each_row(name, each, loader.n_obs) for name, each in given.items()}
-        self.given_source = as_source(loader)  # with the columns that roles name
+        self.given_source = as_source(loader)  # it still has the columns named for roles
         source, given = split_named(as_source(loader), given)
         if source is not as_source(loader):
             loader = with_data(loader, source)
@@ -169,7 +169,7 @@ class Run:
         data, stratify = self.data, is_classifier(estimator) and self.targets.n_outputs == 1
         source, seed = data.in_loader, self.settings.seed
         folds = draw_folds(cv, source, data.population, stratify=stratify, purge=purge, seed=seed)
-        # A lone forward fold may be a plain holdout; several, or their splitter, mean time.
+        # One forward fold may be a plain holdout. Several, or `shuffle=False`, mean time order.
         timed = len(folds) > 1 or getattr(cv, "shuffle", None) is False
         return Split(
             folds, timed and runs_forward(folds), goes_by_clock(cv, data.population, folds)
@@ -189,12 +189,12 @@ class Run:
 
         Each of the `models` must fit in the budget, but a search needs only one of its `candidates`
         that does. `training` replaces the folds' training rows, each set with its fold's number.
-        A step whose way depends on its rows settles that itself, unless the plan `measures_all`.
+        Steps that can choose their way during the run are measured only with `measures_all`.
         """
         data, settings, final = self.data, self.settings, models[0].final
         training = training or [*enumerate([f.train for f in split.folds] or [Span(data.n)])]
         row_sets, everyone = [rows for _, rows in training], [*models, *candidates]
-        if not settings.callbacks:  # which may score with any column
+        if not settings.callbacks:  # a callback may score with any column
             narrow(data, [(each.estimator, scorers) for each in everyone])
         elif final.way in (Way.EXACT, Way.OPTIMUM, Way.IN_MEMORY, Way.SAMPLED):
             self.warn(
@@ -328,7 +328,7 @@ def _for_each_row(name: str, values: Any, n: int) -> Any:
 
 
 def _sort_params(params: Mapping[str, Any], n: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The fit parameters with a value for each row, and all with a `PerRow` in place of those."""
+    """Split off the per-row values as fields. In the fit parameters, `PerRow` stands for them."""
     fields, rest = {}, {}
     for name, value in params.items():
         if value is None and name in ROLES:

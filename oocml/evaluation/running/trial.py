@@ -25,7 +25,7 @@ from oocml.splitting.rowsets import RowSet
 
 
 def check_error_score(error_score: Any) -> bool:
-    """Whether failures are to be recorded rather than raised."""
+    """Check `error_score`, and return whether failures are recorded rather than raised."""
     if error_score != "raise" and not isinstance(error_score, numbers.Real):
         raise ValueError(f'error_score is "raise" or a number such as np.nan; got {error_score!r}.')
     return bool(error_score != "raise")
@@ -53,8 +53,8 @@ class TrialOptions:
     tolerant: bool
     score_train: bool = False
     keep_model: bool = False
-    kept_methods: frozenset[str] = frozenset()  # whose responses on the test rows are kept
-    classes: Any = None  # each of these gets a column of the kept responses
+    kept_methods: frozenset[str] = frozenset()  # methods whose test responses are kept
+    classes: Any = None  # the kept responses have a column for each of these
 
 
 class RecordedError(Exception):
@@ -66,13 +66,13 @@ class Outcome:
     scores: dict[str, dict[str, Any]] = field(default_factory=dict)  # by side, then by metric
     fit_time: float = 0.0
     score_time: float = 0.0
-    error: Exception | None = None  # of the fit; a scorer's stands in place of its score
+    error: Exception | None = None  # the fit's error; a scorer's error replaces its score
     estimator: Any = None
     rows_trained: int = 0  # or boosting rounds
-    steps: Sequence[Sequence[Any]] = ()  # how each was fitted
+    steps: Sequence[Sequence[Any]] = ()  # how each step was fitted
 
     def as_plain(self) -> dict[str, Any]:
-        """Without the estimator, as values that JSON can hold. An error becomes text."""
+        """The outcome as values that JSON can hold, with errors as text and no estimator."""
         return _map_values(self, Exception, describe_error)
 
     @classmethod
@@ -99,7 +99,7 @@ class Trial(Learner):
         self.outcome: Outcome | None = None
         self.callbacks: Sequence[Any] = ()  # its model's own copies
         self.scored, self.has_no_room = True, False
-        self.responses: Any = None  # the reader that keeps them, and then what it kept
+        self.responses: Any = None  # the reader of test responses, and later those responses
 
     @property
     def result(self) -> Outcome:
@@ -116,7 +116,7 @@ class Trial(Learner):
                 self.waiting = [self.fit]
 
     def end(self, outcome: Outcome | None) -> None:
-        """Let go of the model. Without an outcome, `resume` starts it again."""
+        """Release the model. If `outcome` is None, `resume` starts the fit again."""
         if self.fit is not None:
             self.callbacks = self.fit.final.callbacks
         self.fit, self.scorings, self.outcome = None, {}, outcome
@@ -189,7 +189,7 @@ class Trial(Learner):
 
 
 def _flatten(scores: Mapping[str, Any]) -> dict[str, Any]:
-    """A lone callable may return a dict of scores; their names then stand for it."""
+    """Replace a lone scorer's dict of scores by its entries. Among several, a dict is an error."""
     flat: dict[str, Any] = {}
     for name, score in scores.items():
         if not isinstance(score, dict):
@@ -214,7 +214,7 @@ def metric_names(outcomes: Sequence[Outcome]) -> list[str]:
 def score_array(
     outcomes: Sequence[Outcome], side: str, name: str, error_score: Any
 ) -> NDArray[np.float64]:
-    error_score = np.nan if error_score == "raise" else error_score  # for one that was stopped
+    error_score = np.nan if error_score == "raise" else error_score  # the score of a diverged fit
     scores = [outcome.scores.get(side, {}).get(name) for outcome in outcomes]
     return np.array([score if isinstance(score, float) else error_score for score in scores], float)
 

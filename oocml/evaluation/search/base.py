@@ -62,7 +62,7 @@ class Search(Streaming):
         raise NotImplementedError
 
     def _some_settings(self) -> list[dict[str, Any]]:
-        """The first few candidates' parameters, or ones like them."""
+        """A few candidates' parameters, for checks that come before the candidates are drawn."""
         raise NotImplementedError
 
     @property
@@ -78,7 +78,7 @@ class Search(Streaming):
         return self.estimator
 
     def _offers(self, method: str) -> bool:
-        """As in scikit-learn, it has the best model's methods, and before `fit` the estimator's."""
+        """As in scikit-learn, offer the best model's methods, or before `fit` the estimator's."""
         return bool(self.refit) and hasattr(
             vars(self).get("best_estimator_", self.estimator), method
         )
@@ -103,7 +103,7 @@ class Search(Streaming):
 
     def _most_resources(self, epochs: int, folds: Sequence[Fold]) -> int:
         """The rows that a fold trains on at most, or the rounds of a boosted model."""
-        with suppress(TypeError, ValueError):  # screening the candidates tells why
+        with suppress(TypeError, ValueError):  # `screen` reports the error later
             fit = choose(model := last_step(self), last=True)
             if issubclass(fit, Boosting):
                 return fit.rounds_of(model)
@@ -244,7 +244,7 @@ class Search(Streaming):
 
 def _check_fold_count(cv: Any, n_folds: int) -> None:
     declared = n_folds
-    with suppress(AttributeError, TypeError, ValueError):  # some can tell only from the data
+    with suppress(AttributeError, TypeError, ValueError):  # some splitters need the data
         declared = cv.get_n_splits(None, None, None)
     if declared != n_folds:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Searches that drop poor candidates early. The resource is rows trained, or boosting rounds."""
+"""Searches that drop poor candidates early, after a share of the rows or boosting rounds."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ class _OneBracket(_Halving):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class HalvingGridSearchCV(_OneBracket, OverGrid):
-    """Successive halving over a grid, with real k-fold.
+    """Successive halving over a grid, in which every round is cross-validated on all folds.
 
     All candidates train on a few rows and are scored on every fold. The best one in `factor`
     goes on training, `factor` times as far, and so on until the last have trained for `epochs`.
@@ -116,7 +116,7 @@ class HalvingGridSearchCV(_OneBracket, OverGrid):
         rounds as leave fewer than `factor` candidates. Rounds end on whole batches, so
         "smallest" is the same.
     aggressive_elimination
-        Where `min_resources` allows too few rounds, make the first cut so much deeper.
+        If `min_resources` allows too few rounds, make up for them with a deeper first cut.
     resource, max_resources
         The resource is rows trained, and `epochs` sets the most. For a boosted model it is the
         number of trees, whose parameter `resource` may name so that `max_resources` sets it.
@@ -165,9 +165,9 @@ class HalvingRandomSearchCV(_OneBracket, OverDistributions):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class HyperbandSearchCV(_Halving, OverDistributions):
-    """Hyperband: brackets of successive halving, from bold to cautious, in the same passes.
+    """Hyperband: several brackets of successive halving, which share the same passes.
 
-    The boldest bracket first cuts after `min_resources` rows or more; by default after
+    The first bracket first cuts after `min_resources` rows or more; by default after
     1/`factor`³ of the full training, which for a factor of 3 makes 49 candidates in 4 brackets.
     `cv_results_` also has each row's `bracket`. All else is as in `HalvingGridSearchCV`.
 

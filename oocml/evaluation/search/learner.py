@@ -23,7 +23,7 @@ from oocml.evaluation.search.table import ResultRow, choose_best, deciding_metri
 from oocml.learners.base import Fit, FitContext, ModelMemory
 from oocml.splitting.rowsets import RowSet
 
-LEAST_MODEL_BYTES = 256_000_000  # however small the budget for data is
+LEAST_MODEL_BYTES = 256_000_000  # the least memory for models, however small the budget is
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class SearchPlan:
     refit: Any
     error_score: Any
     in_rounds: bool
-    # The candidates that cannot pause, and are fitted anew with more rows or more boosting rounds.
+    # These candidates cannot pause, and are fitted anew with more rows or more boosting rounds.
     on_subsets: Collection[int]
     by_rounds: Collection[int]
 
@@ -48,7 +48,7 @@ class Refitted(NamedTuple):
 
 
 class SearchLearner(Learner):
-    """Trains all remaining candidates to the nearest rung of any bracket, to share the passes."""
+    """Runs a search. All brackets train to the next rung of any of them, so they share passes."""
 
     def __init__(
         self,
@@ -74,12 +74,12 @@ class SearchLearner(Learner):
                 trial.end(Outcome(error=error))
         self.milestones = sorted({rung.share for each in plan.brackets for rung in each.rungs})
         self.entries: list[ResultRow] = []
-        self.callbacks: list[Sequence[Any]] = []  # of the models that are done
+        self.callbacks: list[Sequence[Any]] = []  # the copies from models that are done
         self.table: dict[str, Any] = {}
         self.best: int | None = None
         self.refit: Fit | None = None
         self.refitted: Refitted | None = None
-        self.recorded: dict[tuple[int, int, Fraction], Outcome] = {}  # by an earlier run
+        self.recorded: dict[tuple[int, int, Fraction], Outcome] = {}  # from a checkpoint
 
     @property
     def _all_trials(self) -> list[Trial]:
@@ -96,8 +96,8 @@ class SearchLearner(Learner):
             self.refitted = Refitted(refit.estimator, refit.time_spent(), refit.final.callbacks)
             return ()
         if any(trial.has_no_room for trial in self._all_trials):
-            # The models that had no room take their turn. Any that is dropped for them is trained
-            # again if it survives this round.
+            # The models that had no room train now. The others are released to make room, and are
+            # trained again if they survive this round.
             for trial in self._all_trials:
                 trial.end(trial.outcome)
                 if trial.outcome is None:
@@ -187,7 +187,7 @@ class SearchLearner(Learner):
         plan = self.plan
         for fold in self.folds:
             fold.release_shared()
-        # A candidate that has failed and still goes on is reported once.
+        # A failed candidate repeats its outcome in later rounds, and is reported only once.
         outcomes = {id(o): o for entry in self.entries for o in entry.outcomes}
         report_failures(list(outcomes.values()), plan.error_score)
         self.metrics = metric_names(list(outcomes.values()))

@@ -16,7 +16,7 @@ def print_plan(n_candidates: int, n_folds: int) -> None:
 def print_fits(
     results: Mapping[str, Any], entries: Sequence[ResultRow], *, with_scores: bool
 ) -> None:
-    """A line for each fit. They share their passes, so all of them end together."""
+    """Print a line for each fit. The fits share their passes, so all of them end together."""
     for row, (entry, params) in enumerate(zip(entries, results["params"], strict=True)):
         settings = ", ".join(f"{name}={params[name]}" for name in sorted(params))
         for fold, outcome in enumerate(entry.outcomes):

@@ -30,7 +30,7 @@ class NestedSearch(Enclosing):
         context = replace(self.context, share=None, candidate=None, memory=None)
         search, run = estimator, context.fold.run
         search._schema = None if self.before.prediction else Schema.of(run.data)
-        self.epochs = context.epochs or run.epochs  # a learning curve's own do not apply
+        self.epochs = context.epochs or run.epochs  # ignore a learning curve's epochs for a fold
         stratify = is_classifier(search.estimator)
         inner = context.fold.split(search.cv, stratify=stratify, purge=search.purge)
         folds = [Fold(fold.rows, test) for fold, test in inner]

@@ -29,7 +29,7 @@ class Report:
 
     @property
     def _rows(self) -> Any:
-        """Each candidate's last row."""
+        """The position in `cv_results_` of each candidate's last row."""
         candidates = self.results.get("candidate", range(len(self.results["params"])))
         return np.array(list({number: row for row, number in enumerate(candidates)}.values()))
 

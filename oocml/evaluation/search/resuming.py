@@ -38,7 +38,7 @@ def _schedule(bracket: Bracket, version: int) -> Any:
 
 
 def _rounded(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """On another processor, a draw from a distribution may differ in its last bit."""
+    """Round floats, since a random draw may differ in its last bit on another processor."""
     return {
         name: float(f"{value:.10g}") if isinstance(value, float) else value
         for name, value in settings.items()

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 @dataclass(frozen=True)
 class Rung:
-    share: Fraction  # of the full training
+    share: Fraction  # the share of the full training
     size: int  # the candidates that get this far
 
 
@@ -25,7 +25,7 @@ def exhaustive(n_candidates: int) -> list[Bracket]:
 
 
 def cuts_in(ratio: float, factor: Fraction) -> int:
-    """How often `factor` goes into a ratio."""
+    """How many times `ratio` can be divided by `factor` and stay at least 1."""
     return max(0, math.floor(math.log(ratio, factor) + 1e-9))
 
 

@@ -17,7 +17,7 @@ from oocml.evaluation.running.trial import Outcome, describe_error, score_array
 
 @dataclass(frozen=True)
 class ResultRow:
-    """One candidate, judged once."""
+    """One row of `cv_results_`: a candidate's outcomes in one round."""
 
     candidate: int
     bracket: int
@@ -81,7 +81,7 @@ def _parameter_column(name: str, params: Sequence[Mapping[str, Any]]) -> Any:
 
 
 def _ranks(means: NDArray[Any], entries: Sequence[ResultRow]) -> NDArray[np.int32]:
-    """Further training ranks first, then a higher score. Ties share a rank, and NaN is last."""
+    """Rank by the amount of training, then by score. Ties share a rank, and NaN is last."""
     keys = np.array(
         [
             (2, 0) if np.isnan(m) else (-float(e.share), -m)

@@ -14,7 +14,7 @@ from oocml.evaluation.search.schedules import Bracket
 from oocml.loading.loader import DataLoader, given_batch_size
 
 _INTERNAL = ("splitting", "engine", "scoring", "learners", "evaluation")
-# Users' estimators and callbacks hold objects from these.
+# These classes are loaded as they are, since users' estimators and callbacks hold their objects.
 _KEPT = (
     "oocml.evaluation.incremental.Incremental",
     "oocml.evaluation.search.exhaustive.",
@@ -47,7 +47,7 @@ class _Loader(snapshots.Loader):
 
 
 def read(file: IO[bytes]) -> tuple[list[Any], Any]:
-    """What `SearchLearner.results` would have given."""
+    """Read a version 1 checkpoint as the values that `SearchLearner.results` gives."""
     search, scores = _Loader(file, []).load(), []
     callbacks = list(search.callbacks)
 
@@ -85,7 +85,7 @@ def _finished(fit: Any) -> tuple[Any, float] | None:
 
 
 def _has_trained(fit: Any) -> bool:
-    """The last save came before a fit was marked done; only some had nothing left to do then."""
+    """Whether training had ended. The last save came before the fit was marked as done."""
     trainer = fit.trainer
     is_plain = trainer.kind == "Trainer" and not (trainer.watch or fit.balanced)
     is_plain = is_plain and not hasattr(trainer.model, "estimators_")
@@ -99,6 +99,6 @@ def rungs_as_text(bracket: Bracket) -> str:
 
 
 def allow_smaller_batches(fingerprint: dict[str, Any], loader: DataLoader) -> None:
-    """An automatic batch of texts now goes by the longest of them, and is no change of the run."""
+    """Accept a smaller automatic batch, since version 1 sized batches of texts differently."""
     if given_batch_size(loader) == "auto":
         fingerprint["batch_size"] = min(fingerprint["batch_size"], loader.batch_size or 1)

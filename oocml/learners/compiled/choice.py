@@ -17,13 +17,13 @@ from oocml.extras import require
 
 # Loading compiled code takes about half a second, which smaller data would not repay.
 LARGE_ROWS, LARGE_BYTES = 100_000, 32_000_000
-_LONG_RUN = 50  # times the least large data, over all folds and epochs: several seconds
+_LONG_RUN = 50  # a run is long if `_size` × folds × epochs reaches this: several seconds
 
 _SCHEDULES = ("constant", "optimal", "invscaling", "adaptive")
 
 
 def check_accelerate(accelerate: bool | str) -> None:
-    """Raises if it is True and numba is not installed."""
+    """Raise if `accelerate` is True and numba is not installed."""
     if accelerate is True:
         _load_numba()
 
@@ -63,7 +63,7 @@ def is_covered(model: Any) -> bool:
 
 
 def hint_at_numba(model: Any, data: Dataset, accelerate: bool | str, n_sweeps: int) -> None:
-    """Warn a long run that numba would be faster. `n_sweeps` is its epochs times its folds."""
+    """Suggest numba if it would speed up a long run. `n_sweeps` is epochs times folds."""
     is_long = _size(data) >= max(1, _LONG_RUN / n_sweeps)
     if accelerate and is_long and is_covered(model) and not _has_numba():
         warn_once(
@@ -79,7 +79,7 @@ def warn_once(message: str) -> None:
 
 
 def _size(data: Dataset) -> float:
-    """The size of the data, in units of the least data that counts as large."""
+    """The size of the data, in units in which 1 or more counts as large."""
     return data.n * max(1 / LARGE_ROWS, data.whole.layout.batch_bytes / LARGE_BYTES)
 
 
@@ -93,7 +93,7 @@ def _load_numba() -> None:
     finally:
         if pauses:
             gc.freeze()
-            gc.unfreeze()  # which leaves them among the old objects
+            gc.unfreeze()  # this moves the new objects to the oldest generation
             gc.enable()
 
 

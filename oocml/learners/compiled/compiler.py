@@ -26,7 +26,7 @@ _extending: Any = extending
 def kernel(function: _F) -> _F:
     """Compile a function on first use, cache it on disk if possible, and run it without the GIL."""
     uncached = compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # there is no folder to keep it in
+    with suppress(RuntimeError):  # numba raises this if it has no folder for its cache
         compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
 
     @wraps(function)
@@ -34,7 +34,7 @@ def kernel(function: _F) -> _F:
         nonlocal compiled
         try:
             return compiled(*arguments)
-        except OSError:  # from the cache, before the kernel has begun
+        except OSError:  # the cache failed, so the kernel has not begun
             compiled = uncached
             return uncached(*arguments)
 
@@ -52,14 +52,14 @@ def inlined(*fast_math: str) -> Callable[[_F], _F]:
 
 
 def flat(array: NDArray[Any]) -> NDArray[Any]:
-    """The array as a flat, read-only one, since numba compiles anew for each other form."""
+    """A flat, read-only form of the array, since numba compiles anew for each layout."""
     values: NDArray[Any] = np.require(array, requirements=["C", "A"]).reshape(-1)
     values.flags.writeable = False
     return values
 
 
 def private_array(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """An empty array with cache lines of its own. Threads that write to one line stall."""
+    """An empty array that shares no cache line, since threads that write to one line stall."""
     size, margin = math.prod(shape), 2 * _LINE_BYTES  # lines are fetched in pairs
     return np.ndarray(shape, dtype, np.empty(size * dtype.itemsize + 2 * margin, np.uint8), margin)
 

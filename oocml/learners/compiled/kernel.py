@@ -32,16 +32,16 @@ LANE = np.dtype(
         *((name, np.float64) for name in ("margin", "eta0", "power_t", "t0", "alpha", "l1", "l2")),
         *((name, np.float64) for name in ("truncates", "average_from", "intercept_rate")),
         *((name, np.float64) for name in ("positive_weight", "negative_weight")),
-        # What a model keeps from batch to batch:
+        # A model keeps these fields from batch to batch.
         *((name, np.float64) for name in ("t", "intercept", "mean_intercept")),
-        # What lasts for one batch:
+        # The remaining fields last for one batch.
         *((name, np.float64) for name in ("scale", "mean_a", "mean_b", "l1_total", "dot", "step")),
         *((name, np.uint64) for name in ("row", "start", "size")),
         ("error", np.float64),  # NaN if some value was not finite, and otherwise 0
     ]
 )
 _STEEPEST = 1e12
-_AHEAD = 6  # rows
+_AHEAD = 6  # how many rows ahead are prefetched
 
 
 @kernel
@@ -132,7 +132,7 @@ def _scale_row(values: Any, row: int, mean: Any, spread: Any, out: Any, slot: in
 
 @inlined()
 def _shuffle_each(orders: Any, lanes: Any, first: int, stop: int) -> int:
-    """Fill in the order of each lane, or just one if that serves all. Tell how many there are."""
+    """Shuffle once for each lane, or once for all if their seeds agree. Return how many times."""
     n_orders = 1
     for k in range(first, stop):
         if lanes[k]["seed"] != lanes[first]["seed"]:
@@ -197,7 +197,7 @@ def _nan_unless_finite(W: Any, k: Any) -> Any:
 
 @inlined()
 def _choose_step(lane: Any, label: Any, weight: Any, real: Any) -> None:
-    """Leave in `step` the multiple of the row to add, and in `dot` the learning rate."""
+    """Store the multiple of the row to add in `step`, and the learning rate in `dot`."""
     prediction = real(lane["dot"] * lane["scale"]) + lane["intercept"]
     lane["error"] += 0 * prediction
     if lane["schedule"] == OPTIMAL:

@@ -31,7 +31,7 @@ _LOSSES = {
 }
 _SCHEDULES = {
     "constant": kernel.CONSTANT,
-    "adaptive": kernel.CONSTANT,  # it adapts between the epochs of `fit` alone
+    "adaptive": kernel.CONSTANT,  # only `fit` adapts it, between epochs
     "optimal": kernel.OPTIMAL,
     "invscaling": kernel.INVERSE_SCALING,
 }
@@ -115,7 +115,7 @@ def _stack(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 
 def _rows_of(X: Batch) -> tuple[Any, Any, Any, Any, Any, Any]:
-    """The first arguments of the kernel."""
+    """The kernel's first six arguments, which describe X and its scaling."""
     if isinstance(X, Scaled):
         return flat(X.array), None, None, X.positions, *X.mean_and_scale()
     X, places = (X.array, X.positions) if isinstance(X, LazyRows) else (X, np.arange(X.shape[0]))

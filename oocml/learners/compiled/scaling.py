@@ -24,7 +24,7 @@ from oocml.statistics.moments import Moments
 
 
 class ShiftedMoments(Moments):
-    """The moments from sums around each batch's first row, which takes one sweep over it."""
+    """Computes moments in one sweep over each batch, from sums of deviations from its first row."""
 
     def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
         if type(X) is np.ndarray and weights is None:
@@ -56,7 +56,7 @@ def _sum_deviations(X: NDArray[Any], origin: NDArray[Any]) -> NDArray[Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Scaled(LazyRows):
-    """Rows that are yet to be scaled. The SGD kernel reads them as they are."""
+    """Rows that are not yet scaled, so that the SGD kernel can scale each as it reads it."""
 
     scaler: Any
 

@@ -107,10 +107,10 @@ class Union(Branches):
 
 @dataclass(unsafe_hash=True)
 class ColumnSelection(Step):
-    """Columns by position; a lone one without its axis. Equal selections are made once."""
+    """Selects columns by position; an int drops the axis. Equal selections are computed once."""
 
     sharing, determinism = Sharing.STATISTICS, Determinism.PER_ROW
-    row_bytes = 0.0  # it needs no trial on a few rows
+    row_bytes = 0.0  # so it is not measured on a few rows
     positions: int | tuple[int, ...]
     name: str = field(default="a choice of columns", compare=False)
 
@@ -130,7 +130,7 @@ def _as_table(X: Batch) -> Batch:
 
 
 def _columns(X: Batch, selection: Any) -> ColumnSelection:
-    """Let scikit-learn apply a selection to a row of column numbers."""
+    """Resolve a selection to positions, by letting scikit-learn apply it to the column numbers."""
     X = X.head(0).to_pandas() if is_polars(X) else X
     names: Any = X.columns if is_frame(X) else ()
     if isinstance(selection, list) and selection and len(names) and names.is_unique:
@@ -156,7 +156,7 @@ def _may_read_values(selection: Any) -> bool:
 
 
 def _may_give_sparse(step: Any) -> bool:
-    """A `OneHotEncoder` that drops nothing is left out, since its density needs no counting."""
+    """Whether a step may give sparse output whose density is known only by counting."""
     if isinstance(step, OneHotEncoder):
         return step.sparse_output and step.drop is not None
     is_vectorizer = type(step).__module__.startswith("sklearn.feature_extraction")
@@ -164,7 +164,7 @@ def _may_give_sparse(step: Any) -> bool:
 
 
 def columns_taken(transformer: ColumnTransformer, header: Batch) -> list[str]:
-    """The names of the columns that it does not drop; all of them if that cannot be known yet."""
+    """The names of the columns that the transformer uses; all of them if that is not known yet."""
     everything = list(header.columns)
     with suppress(TypeError, ValueError, KeyError, IndexError):  # its own fit reports these
         selections = [each for _, step, each in transformer.transformers if step != "drop"]
@@ -183,7 +183,7 @@ class ByColumns(Branches):
         super().__init__(estimator, context)
         self.stages, self.n_rows = ["start", "join", "choose_container"], context.fold.rows.size
         self.sample: Summary[Sample] | None = None
-        # Columns that it drops may not have been read.
+        # Columns that the transformer drops may not have been read.
         self.header = None if self.before.training else context.fold.run.data.header
         self.counted: dict[str, Summary[StoredCounts]] = {}
         if any(_may_read_values(selection) for *_, selection in estimator.transformers):
@@ -264,9 +264,9 @@ class ByColumns(Branches):
         return list(self.counted.values())
 
     def _count_where_needed(self) -> None:
-        """The output is sparse if its density on all the rows is low, and models feel that."""
+        """Count sparse branches' entries if their density may decide whether output is sparse."""
         joined, n = self.estimator, self.head.X.shape[0]
-        self.entries: dict[str, float] = {}  # in a row of each branch's output
+        self.entries: dict[str, float] = {}  # the entries in a row of each branch's output
         uncertain = {}
         for name, transformer, selection in joined.transformers_:
             if (span := joined.output_indices_[name]).stop > span.start:

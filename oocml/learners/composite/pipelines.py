@@ -46,7 +46,7 @@ class Composite(Fit):
 
     @classmethod
     def members(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        """Each one's name and estimator, and whether it ends the whole pipeline."""
+        """Each member's name and estimator, and whether it ends the whole pipeline."""
         raise NotImplementedError
 
     @classmethod
@@ -156,7 +156,7 @@ class Chain(Composite):
         return {name: fit.estimator for name, fit in self.fits.items()}
 
     def _start_scaler_of_least_squares(self, name: str, step: Any) -> Fit | None:
-        """A scaler's fit from the cross-products that the next step needs anyway, or else None."""
+        """Fit a scaler from the cross-products that the next step needs; None if it needs none."""
         if not self.unstarted:
             return None
         fold, (model_name, model, last) = self.context.fold, self.unstarted[0]

@@ -51,7 +51,7 @@ def check_fit_params(model: Any, params: Mapping[str, Any]) -> None:
 class InMemoryFit(Puller, Fit):
     way = Way.IN_MEMORY
     can_pause = False
-    inner_splits: Sequence[Fold] = ()  # for its own `cv`, which cannot see groups or times
+    inner_splits: Sequence[Fold] = ()  # these replace its `cv`, which cannot see groups or times
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         Fit.__init__(self, estimator, context)
@@ -102,6 +102,6 @@ class InMemoryFit(Puller, Fit):
         y = [table["y"]] if "y" in table else []
         pairs = [(train.indices(), test.indices()) for train, test in self.inner_splits]
         folds = {"cv": pairs} if pairs else {}
-        # The back end is for its own n_jobs.
+        # The estimator's own n_jobs runs on threads, whatever the back end of the run.
         with parallel_config(backend="threading"), replacing(estimator, **folds):
             return getattr(estimator, method)(table["X"], *y, **params)

@@ -11,7 +11,7 @@ from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 
 _WITH_OTHER_OPTIONS = "options that the manual's page on models lists as covered"
-# By a part of the class's name. The first that matches is named.
+# Keys are parts of class names. The advice of the first that matches is given.
 _INSTEAD = {
     "SearchCV": "oocml's search of that name",
     "XGB": 'tree_method="hist" on the CPU, with one of its own objectives',
@@ -26,7 +26,7 @@ _INSTEAD = {
 
 
 class TooLargeForMemory(ValueError, TypeError):
-    """Training rows that would have to be held at once. Callers may catch it as either kind."""
+    """The training rows do not fit in memory. It is both a `ValueError` and a `TypeError`."""
 
 
 def is_forest(estimator: Any) -> bool:

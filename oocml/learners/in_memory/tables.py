@@ -23,7 +23,7 @@ def places_of(wanted: Rows, arrived: Rows) -> Rows:
 def load_table(
     passes: Passes, request: Request, check: Callable[[int, int], None] = lambda *_: None
 ) -> dict[str, Batch]:
-    """The fields in the splitter's order, on which a model's own shuffle or split may depend.
+    """Load the fields in the splitter's order, on which a model's own shuffle or split may depend.
 
     `check` is told the bytes and the rows so far after each batch.
     """
@@ -50,7 +50,7 @@ def load_targets(passes: Passes, request: Request) -> dict[str, Batch]:
 def with_all_categories(
     passes: Passes, request: Request, examples: Batch, columns: Rows, most_rows: float = np.inf
 ) -> Batch:
-    """These rows, with others added until they hold every value of the given columns."""
+    """Choose rows that hold every value of `columns`, from `examples` and the requested rows."""
     if not len(columns):
         return examples
     with closing(passes.batches(request)) as batches:

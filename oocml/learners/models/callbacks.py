@@ -53,13 +53,13 @@ class State:
 
     @property
     def loss(self) -> float | None:
-        """The loss on the last batch, for models that report one. On a GPU, reading it waits."""
+        """The last batch's loss, if the model reports one. Reading it waits for the GPU."""
         loss = getattr(self.model, "loss_", None)
         return None if loss is None or callable(loss) else float(loss)
 
     @property
     def name(self) -> str:
-        """Such as "candidate 3, fold 0"."""
+        """A label for the model, such as "candidate 3, fold 0"."""
         parts = [
             f"{n} {getattr(self, n)}" for n in ("candidate", "fold") if getattr(self, n) is not None
         ]
@@ -99,7 +99,7 @@ class ValidationData:
 
 
 def validation_asked(callbacks: Iterable[Any]) -> list[tuple[float | ValidationData, Any]]:
-    """The rows, or the share to hold out, and the scoring, from each callback that asks."""
+    """The validation rows or share, and the scoring, of each callback that asks for validation."""
     return [
         (getattr(each, "validation_data", each.validation_fraction), getattr(each, "scoring", None))
         for each in callbacks
@@ -119,7 +119,7 @@ def hand_back(originals: Sequence[Any], copies: Sequence[Sequence[Any]]) -> None
 
 
 def callbacks_of(context: FitContext) -> tuple[Any, ...]:
-    """Only the model that ends a pipeline has callbacks."""
+    """The callbacks for this fit. Only the model that ends a pipeline has any."""
     has_them = context.last and context.in_last_step
     return check_callbacks(context.callbacks + context.fold.run.callbacks) if has_them else ()
 
@@ -139,7 +139,7 @@ class CallbackList:
         return any(method and not hasattr(method, "does_nothing") for method in methods)
 
     def excuses(self, error: Exception) -> bool:
-        """scikit-learn's models raise when they diverge, before any callback can see it."""
+        """Whether a callback handles this error, which scikit-learn raises on divergence."""
         if self.nan_stoppers and any(words in str(error) for words in _DIVERGED):
             self.stopped = True
             for each in self.nan_stoppers:

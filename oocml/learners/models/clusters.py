@@ -17,7 +17,7 @@ def labels_its_rows(model: Any) -> bool:
 
 
 class Labelling(Reader):
-    """One more pass, since `partial_fit` leaves `labels_` and `inertia_` of its last batch."""
+    """A pass for `labels_` and `inertia_`, which `partial_fit` sets from its last batch alone."""
 
     def __init__(self, model: Any, request: Request, weights: Any, *, keeps_labels: bool) -> None:
         self.model, self.inertia = model, 0.0
@@ -36,7 +36,7 @@ class Labelling(Reader):
                 self.inertia -= self.model.score(X, sample_weight=weights)
 
     def set_attributes(self, model: Any) -> None:
-        """On the caller's model, since this reader's is a copy if it has been on a worker."""
+        """Set the attributes on the caller's model, since a worker makes `self.model` a copy."""
         vars(model).pop("labels_", None)
         if self.labels is not None:
             model.labels_ = self.labels[self.rows.indices()]

@@ -48,14 +48,14 @@ from oocml.scoring.scorers import takes
 from oocml.scoring.scoring import Scoring
 from oocml.sources.batches import Batch, concat, duplicate, is_sparse, to_numpy
 
-_LEAST_EPOCHS, _FEW_ROWS = 8, 100_000  # the rows are a tenth of what "auto" aims to train on
+_LEAST_EPOCHS, _FEW_ROWS = 8, 100_000  # "auto" warns if a fold trains less than both of these
 
 
 class Trainer(Reader):
     """Hands each batch to a model's `partial_fit`, in a form that it accepts."""
 
     model_bytes = 0
-    rule: StoppingRule | None = None  # the model's own, if that ends its training
+    rule: StoppingRule | None = None  # the model's own stopping rule, if it applies
     held: tuple[FoldBatch, ...] = ()  # rows that do not yet fill one of the model's steps
 
     def __init__(self, model: Any, context: FitContext) -> None:
@@ -71,7 +71,7 @@ class Trainer(Reader):
         self.copies = writes_to_input(model)
         tags = get_tags(model).target_tags
         self.flat_y = tags.single_output and (is_classifier(model) or is_native(model))
-        self.dtype: Any = getattr(vars(model).get("coef_"), "dtype", None)  # if it trained before
+        self.dtype: Any = getattr(vars(model).get("coef_"), "dtype", None)  # set if it is trained
         self.n_batches = 0
 
     def advance(self) -> None:
@@ -98,7 +98,7 @@ class Trainer(Reader):
             self._take_steps(gathered)
 
     def _gather(self, batch: FoldBatch) -> FoldBatch | None:
-        """Whole steps of the model's own size. Rows that are left over wait for the next batch."""
+        """Cut the rows to whole steps of the model's size. The rest wait for the next batch."""
         unit = self.rule.step_rows if self.rule else 1
         least = unit if self.n_batches else max(unit, rows_to_start(self.model, batch.X))
         if least == 1 or (not self.held and len(batch.rows) >= self.asked.rows.size):
@@ -153,7 +153,7 @@ class Trainer(Reader):
         return self.callbacks.stopped
 
     def _take_memory(self, memory: ModelMemory) -> None:
-        """Only its first batch shows how large a model is."""
+        """Reserve memory for the model, whose size is known only after its first batch."""
         self.model_bytes = snapshots.size_of(self.model)
         if not memory.admit(self.model_bytes):
             vars(self.model).clear()  # others refer to it until the pass ends
@@ -163,7 +163,7 @@ class Trainer(Reader):
         """Called once all training rows have passed, however often that pass was paused."""
 
     def _uniform(self, X: Batch) -> Batch:
-        """X in the precision of the first batch, which is the only one that a model then takes."""
+        """Convert X to the precision of the first batch, since a model then accepts no other."""
         if is_sparse(X) and X.indices.dtype != np.int32 and max(X.nnz, *X.shape) < 2**31:
             X = X.copy()
             X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
@@ -191,10 +191,10 @@ class Training(Fit):
         rule = rule_for(estimator, asked, shape)
         self.validation = Validation(estimator, context, rule.validation_fraction if rule else None)
         self.rows, self.warn = self.validation.training_rows, fold.run.warn
-        if rule:  # anew, since validation rows may have been held out
+        if rule:  # the rule is made again, since validation rows may have been held out
             rule = rule_for(estimator, asked, replace(shape, n_rows=self.rows.size))
         self.is_auto, self.epoch = isinstance(asked, AutoEpochs), 0
-        # Halving gives a model shares of this, until the last round trains it to its end.
+        # Halving trains a model for shares of this, until the last round trains it to the end.
         self.nominal_epochs = 1 if takes_one_pass(estimator) else int(asked)
         self.epochs = most_epochs(estimator, asked)
         self.labelling: Labelling | None = None
@@ -203,7 +203,7 @@ class Training(Fit):
         self.each_pass = Request(
             Stage.TRAINING, self.rows, self.before.training, context.fields, context.first_epoch
         )
-        self.scoring: Scoring | None = None  # of the validation rows
+        self.scoring: Scoring | None = None  # the pending scoring of the validation rows
         self.epoch_ended = self.has_ended = False
         self.balanced = getattr(estimator, "class_weight", None) == "balanced"
         if self.balanced:
@@ -338,7 +338,7 @@ class Training(Fit):
             )
 
     def _limit(self) -> int | None:
-        """Where to pause: after a whole batch, so that pausing changes nothing."""
+        """The number of rows after which to pause. It ends a batch, so pausing changes nothing."""
         if self.share is None:
             return None
         size, batch = self.rows.size, self.trainer.batch_size
@@ -366,7 +366,7 @@ class Training(Fit):
 
 
 def _joined(batches: Sequence[FoldBatch], cut_from: int) -> FoldBatch:
-    """A copy, which outlasts the buffer that the rows were read into."""
+    """Join batches into a copy, which outlasts the buffer that the rows were read into."""
     pieces = [
         {"rows": each.rows, "X": each.X, "fields": dict(each.fields)}
         | ({} if each.y is None else {"y": each.y})

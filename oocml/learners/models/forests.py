@@ -49,7 +49,7 @@ class Bootstrap:
         return self.cumulative.searchsorted(random.random_sample(self.n_draws), side="right")
 
     def groups(self, trees: list[Any], most_rows: int) -> Iterator[tuple[list[Any], Rows]]:
-        """Runs of trees, each with the positions that they draw between them."""
+        """Yield groups of trees whose rows fit in memory, each with the positions of those rows."""
         if self.n_rows <= most_rows:
             yield trees, np.arange(self.n_rows)
             return
@@ -76,7 +76,7 @@ class Forest(InMemoryFit):
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        self.classes: list[NDArray[Any]] = []  # of the training rows, for each output
+        self.classes: list[NDArray[Any]] = []  # each output's classes among the training rows
         if is_classifier(estimator):
             targets = context.fold.targets
             counts = targets.counts(context.fold.rows)
@@ -165,7 +165,7 @@ class Forest(InMemoryFit):
         return getattr(self.estimator, "is_categorical_", None) is not None
 
     def _make_trees(self, examples: Batch, targets: Any) -> None:
-        """A fit on a few stand-in rows gives the forest its attributes, and each tree its seed."""
+        """Fit on a few stand-in rows, to give the forest its attributes and each tree its seed."""
         n = max(n_rows(examples), 2 * max(map(len, self.classes), default=1))
         y = np.ones((n, targets[:1].size))
         if self.classes:
@@ -175,7 +175,7 @@ class Forest(InMemoryFit):
             forest.fit(X, y[:, 0] if y.shape[1] == 1 else y)
 
     def _as_trees_take(self, table: dict[str, Batch]) -> tuple[Batch, NDArray[Any]]:
-        """X as float32, and classes as numbers. Rows at the end show every class to every tree."""
+        """Convert X to float32 and classes to codes. Added rows show each tree every class."""
         X = table.pop("X")
         X = encode_categories(self.estimator, X) if self._has_categories else X
         X = check_array(X, "csr", dtype=np.float32, ensure_all_finite=False)
@@ -199,7 +199,7 @@ class Forest(InMemoryFit):
             weights = weights * np.pad(bootstrap.factors[held], (0, len(y) - len(held)))
         if getattr(self.estimator, "class_weight", None) == "balanced_subsample":
             weights = weights * compute_sample_weight("balanced", y, indices=drawn)
-        # A share is one of all the training rows, not of those at hand.
+        # A fraction refers to all the training rows, not only to those that are loaded.
         counts = {
             name: max(least, math.ceil(share * bootstrap.n_rows))
             for name, least in (("min_samples_leaf", 1), ("min_samples_split", 2))

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 
 def signs_of(y: Any, classes: NDArray[Any]) -> NDArray[np.float64]:
-    """1 for a row's class and -1 for the others. Two classes have only the second's column."""
+    """Encode y as 1 for a row's class and -1 for the others. Two classes give one column."""
     return np.where(y.reshape(-1, 1) == (classes[1:] if len(classes) == 2 else classes), 1.0, -1.0)
 
 
 def linear_loss(name: str, epsilon: float, y: Any, scores: NDArray[Any]) -> Any:
-    """A classifier's y is 1 or -1."""
+    """The loss of each score. For a classifier, y must be 1 or -1."""
     agreement, error = y * scores, np.abs(y - scores)
     match name:
         case "log_loss":

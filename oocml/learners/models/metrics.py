@@ -40,7 +40,7 @@ _NO_METRIC = ("", "None", "na", "null", "custom")
 
 
 def own_metric(model: Any, fold: TrainingFold) -> Any:
-    """A scorer or its name; None for the model's `score` method."""
+    """The scorer, or its name, that the model stops by; None stands for its `score` method."""
     params, library = model.get_params(), type(model).__module__.partition(".")[0]
     is_booster = hasattr(model, "get_xgb_params") or hasattr(model, "boosting_type")
     if library == "sklearn" and params.get("scoring", "loss") != "loss":
@@ -64,7 +64,7 @@ def own_metric(model: Any, fold: TrainingFold) -> Any:
 
 
 def _named_metric(params: dict[str, Any]) -> Any:
-    """Of several, XGBoost stops by a function or else the last, and LightGBM ranks the first."""
+    """The metric that a booster stops by: a function, else XGBoost's last or LightGBM's first."""
     for key in _METRIC_PARAMS:
         given = params.get(key) or []
         listed = (
@@ -76,7 +76,7 @@ def _named_metric(params: dict[str, Any]) -> Any:
 
 
 def _scorer_of_function(function: Callable[..., float], model: Any) -> Any:
-    """XGBoost takes a function for a cost, unless its name says otherwise."""
+    """Make a scorer of an XGBoost metric. Lower is better, unless its name says otherwise."""
     name = getattr(function, "__name__", "")
     return metrics.make_scorer(
         function,
@@ -121,7 +121,7 @@ def _loss_of_classifier(model: Any, params: dict[str, Any], fold: TrainingFold) 
 
 
 def _class_weights(params: dict[str, Any], fold: TrainingFold) -> Any:
-    """A model that weights its classes lowers the weighted loss, and may raise the plain one."""
+    """The class weights of the model's loss. Training on them may raise the unweighted loss."""
     classes, given = fold.targets.per_output[0].tolist(), params.get("class_weight")
     is_balanced = isinstance(given, str) or params.get("is_unbalance")
     by_label = fold.balanced_weights if is_balanced else given or {}
@@ -159,7 +159,7 @@ class _LogLoss(RowMean):
 class _LinearLoss(RowMean):
     name: str
     epsilon: float
-    classes: Any = ()  # none for a regressor, and None if each column of y is a label of its own
+    classes: Any = ()  # empty for a regressor; None if each column of y is a label of its own
     class_weights: Any = None
 
     def of_rows(self, y: Any, response: Any) -> Any:

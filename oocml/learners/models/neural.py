@@ -41,7 +41,7 @@ class TorchTrainer(Trainer):
     def learn(self, X: Batch, y: Any, params: dict[str, Any]) -> None:
         if self.classes is not None:
             params["classes"] = self.classes
-        self.model.partial_fit(X, y, **params)  # which copies each step, so X stays as it is
+        self.model.partial_fit(X, y, **params)  # it copies each step, so X is not changed
 
     def end_epoch(self) -> None:
         if self.n_batches:
@@ -94,11 +94,11 @@ class Neural:
         raise NotImplementedError
 
     def _expect(self, n_rows: int, batch_rows: int, epochs: int) -> None:
-        """Learn how long training will be, for a scheduler that needs that."""
+        """Tell the estimator how long training will be, for a scheduler that needs to know."""
         raise NotImplementedError
 
     def _join_fold(self, number: int) -> Step:
-        """Take that fold's device; return the step that brings batches there."""
+        """Move to this fold's device, and return the step that brings batches there."""
         raise NotImplementedError
 
 
@@ -125,7 +125,7 @@ class SkorchTrainer(Trainer):
         net.train_split, net.verbose = None, 0
         try:
             with self.random.turn(find_device(net.device or "cpu")), torch.enable_grad():
-                # Not partial_fit, which swallows Ctrl-C.
+                # `partial_fit` is not used, since it swallows Ctrl-C.
                 if not net.initialized_:
                     net.initialize().notify("on_train_begin", X=X, y=y)
                 elif net.history:

@@ -19,7 +19,7 @@ _AIM_ROWS, _MOST_EPOCHS = 1_000_000, 50
 
 
 class AutoEpochs(int):
-    """What "auto" stands for: one pass over large data, and enough over small.
+    """The number of epochs that "auto" stands for: one over large data, and more over small.
 
     A model with a stopping rule of its own follows that, and only halving goes by this number.
     """
@@ -45,7 +45,7 @@ def takes_one_pass(estimator: Any) -> bool:
 
 
 def rows_in_a_step(estimator: Any) -> int | None:
-    """For a model whose `partial_fit` is one step however large the batch: its own batch size."""
+    """The model's own batch size, if its `partial_fit` takes one step however large the batch."""
     if not isinstance(estimator, _ONE_STEP):
         return None
     return int(max(estimator.batch_size, getattr(estimator, "n_clusters", 1)))
@@ -75,7 +75,7 @@ def check_options(estimator: Any) -> None:
 
 
 def review_fixed_epochs(estimator: Any) -> Iterator[str]:
-    """For a model that trains for a set number of epochs, and so not by its own rule."""
+    """Yield warnings about options that a fixed number of epochs overrides, or refuse them."""
     remedy = 'With epochs="auto", a model of scikit-learn follows it.'
     for each in filter(is_native, with_nested(estimator)):
         name, options = type(each).__name__, each.get_params(deep=False)

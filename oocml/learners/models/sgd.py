@@ -102,7 +102,7 @@ class CompiledTrainer(Trainer):
         for batch in batches:
             if are_learnt:
                 self.after_batch(batch)
-            elif len(batches) > 1:  # the same path for each as if it had come alone
+            elif len(batches) > 1:  # each batch takes the path that it would take alone
                 self.consume_group([self], batch)[0]()
             else:
                 self.consume(batch)
@@ -124,7 +124,7 @@ def _as_arrays(
                 accept_large_sparse=False,
                 dtype=[np.float64, np.float32],
                 order="C",
-                ensure_all_finite=False,  # the kernel notices
+                ensure_all_finite=False,  # the kernel finds NaN and infinity itself
             )
         targets = _places(model.classes_, y) if hasattr(model, "classes_") else y
         weights = params.get("sample_weight")
@@ -134,7 +134,7 @@ def _as_arrays(
         weights = np.ones(len(y), real) if weights is None else weights.astype(real)
     except (TypeError, ValueError):
         return None
-    # The kernel checks no index.
+    # The kernel does not check bounds, so the shapes are checked here.
     fits = (
         stored.dtype == real
         and stored.shape[1:] == model.coef_.shape[-1:]

@@ -91,7 +91,7 @@ class OnSample(InMemoryFit):
 
 
 def without_subsampled(fitted: Any) -> Any:
-    """A fitted estimator that loads without oocml: each `Subsampled` gives way to its estimator."""
+    """Replace each `Subsampled` by its estimator, so that the result loads without oocml."""
     is_wrapped = any(map(_is_subsampled, with_nested(fitted)))
     return _unwrapped(fitted) if is_wrapped else fitted
 
@@ -101,7 +101,7 @@ def _is_subsampled(value: Any) -> bool:
 
 
 def _unwrapped(value: Any) -> Any:
-    """Changes scikit-learn's objects in place, except a frozen one, which is the user's."""
+    """Unwrap within library objects in place. A frozen one is the user's, and is left alone."""
     if _is_subsampled(value):
         return _unwrapped(value._inner)
     if type(value) in (list, tuple):

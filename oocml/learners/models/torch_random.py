@@ -19,7 +19,7 @@ _UNLOCKED: Queue[None] = Queue()  # a counter that can be waited on
 
 
 class RandomStream:
-    """Draws what torch draws after `torch.manual_seed(seed)`, and disturbs no one else."""
+    """Draws what torch would after `torch.manual_seed(seed)`, without changing others' draws."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -54,7 +54,7 @@ def unlocked_work() -> Iterator[None]:
 
 
 def wait_for_unlocked_work() -> None:
-    """Within a turn: from here to its end, no other model is at work."""
+    """Wait until no other model is at work. Called within a turn, that holds until it ends."""
     _UNLOCKED.join()
 
 

@@ -54,7 +54,7 @@ class Validation:
 
 
 class _ScoringOf(Scoring):
-    """On other data than the run's."""
+    """Scores on the user's `validation_data` instead of the run's data."""
 
     def __init__(self, data: Dataset, fitted: Fitted, rows: RowSet, scorers: Scorers) -> None:
         super().__init__(fitted, rows, scorers)

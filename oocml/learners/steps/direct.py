@@ -60,7 +60,7 @@ class Direct:
         return None
 
     def checked_path(self, X: Batch | Lazy) -> _DirectPath | None:
-        """On first use, scikit-learn checks the names and types of X, which all batches share."""
+        """The direct path, if any. On first use scikit-learn checks the names and types of X."""
         if not self.is_tried:
             with suppress(NotCovered):
                 self.path = _DirectPath(self.transformer, X)
@@ -86,7 +86,7 @@ def _keeps_columns(step: Any) -> bool:
 
 
 class _DirectPath:
-    """A function for each branch. It must give scikit-learn's output for the first rows of X."""
+    """NumPy code for each branch, used only if it gives scikit-learn's output on the first rows."""
 
     def __init__(self, transformer: Any, X: Batch | Lazy) -> None:
         members = [transformer]
@@ -120,7 +120,7 @@ class _DirectPath:
         return arrays[0] if len(arrays) == 1 else np.hstack(arrays)
 
     def _sparse(self, blocks: Sequence[_Block]) -> Batch:
-        """Each row has a slot for every number and every encoded column. Zeros are left out."""
+        """Join blocks as CSR, with an entry for each number and encoded column, less the zeros."""
         shapes = [each.columns.shape if isinstance(each, Ones) else each.shape for each in blocks]
         n, n_slots = shapes[0][0], sum(width for _, width in shapes)
         data, indices = np.empty((n, n_slots), self.dtype), np.empty((n, n_slots), np.int32)

@@ -51,7 +51,7 @@ class ValueLookup:
         self.known = [pd.Index(each.tolist()) for each in known]
         self.last_places: dict[int, tuple[pd.Index, NDArray[Any]]] = {}
         rows = np.arange(max(map(len, known)), dtype=np.int32)[:, None]
-        # Asking takes 0.1 s for 60,000 categories, and with default options the answer is known.
+        # Asking the encoder takes 0.1 s for 60,000 categories, and default options don't need it.
         is_plain = self.encoder.categories == "auto" and getattr(self.encoder, "drop", 1) is None
         is_plain = is_plain and not hasattr(self.encoder, "infrequent_categories_")
         self.ignores_unknown = is_plain and self.encoder.handle_unknown == "ignore"

@@ -20,7 +20,7 @@ _MEMBERS = {
     pipeline.FeatureUnion: "transformer_list",
     pipeline.Pipeline: "steps",
 }
-# These give a row the same output in any batch, to the last bit.
+# These transformers give a row the same output in any batch, to the last bit.
 _EXACT_PER_ROW = (
     compose.ColumnTransformer,
     impute.SimpleImputer,

@@ -15,7 +15,7 @@ from oocml.sources.batches import Batch, Rows, duplicate, is_sparse, take
 
 
 class ForTrainingRows(Step):
-    """`apply` knows training rows by their numbers. A call on X alone treats the rows as new."""
+    """A step whose `apply` finds training rows by number. Called on X, it treats rows as new."""
 
     def __init__(self, for_new_rows: Step) -> None:
         self.for_new_rows, self.name = for_new_rows, for_new_rows.name
@@ -38,7 +38,7 @@ class KeptOutput(ForTrainingRows):
 
 
 class JoinedBranches(ForTrainingRows):
-    """A `ColumnTransformer` or `FeatureUnion` in which some branches have steps of this kind."""
+    """A `ColumnTransformer` or `FeatureUnion` with branches that treat training rows specially."""
 
     threads = Threads.ONE_AT_A_TIME
 

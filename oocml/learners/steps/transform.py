@@ -46,8 +46,8 @@ class Steps(NamedTuple):
 class Transform(Step):
     """Applies a transformer by the direct path if there is one, and else by its `transform`."""
 
-    moments: Moments | None = None  # of its output on the training rows, if its fit knew them
-    n_calls = 0  # in a checkpoint of version 2, this is in the fingerprint of a transformed view
+    moments: Moments | None = None  # the moments of its training output, if its fit found them
+    n_calls = 0  # kept because version 2 checkpoints have it in a view's fingerprint
 
     def __init__(self, transformer: Any) -> None:
         self.transformer, self.direct = transformer, Direct(transformer)
@@ -90,7 +90,7 @@ class Transform(Step):
 
 
 def _with_shortcuts(transformer: Any) -> Any:
-    """A stand-in whose branches are quick on text, even where the whole has no direct path."""
+    """A stand-in whose branches use the direct path or shared tokens, even if the whole cannot."""
     if isinstance(transformer, ColumnTransformer | FeatureUnion):
         serial = copy.copy(transformer)
         serial.n_jobs = None  # or every batch would be sent to other processes
@@ -115,7 +115,7 @@ class StatelessTransform(Transform):
         return isinstance(other, StatelessTransform) and other.digest == self.digest
 
     def __hash__(self) -> int:
-        return hash(StatelessTransform)  # it may be asked for while this is being unpickled
+        return hash(StatelessTransform)  # `digest` may not be set yet during unpickling
 
 
 def as_fitted(model: Any, before: tuple[Step, ...] = ()) -> Fitted:
@@ -123,7 +123,7 @@ def as_fitted(model: Any, before: tuple[Step, ...] = ()) -> Fitted:
 
 
 def step_by_step(estimator: Any) -> Fitted:
-    """A fitted estimator with a Pipeline's steps apart, so that the output of each is measured."""
+    """Split a fitted Pipeline into its steps, so that the output of each can be measured."""
     model, steps = estimator, []
     while type(model) is Pipeline and hasattr(model.steps[-1][1], "fit"):
         steps += [Transform(step) for _, step in model.steps[:-1] if hasattr(step, "transform")]

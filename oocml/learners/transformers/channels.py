@@ -37,7 +37,7 @@ class _ChannelScaling(Summarizing):
 
 
 class ChannelScaler(TransformerMixin, BaseEstimator):
-    """Gives each channel a mean of 0 and a standard deviation of 1, over all rows and places.
+    """Gives each channel a mean of 0 and a standard deviation of 1, over all rows and positions.
 
     Missing values are left out of the statistics, and stay missing.
 
@@ -54,7 +54,7 @@ class ChannelScaler(TransformerMixin, BaseEstimator):
     Attributes
     ----------
     mean_, scale_
-        For each channel. One that is constant has a scale of 1.
+        The mean and the standard deviation of each channel. A constant one has a scale of 1.
     """
 
     _fit_class = _ChannelScaling
@@ -74,7 +74,7 @@ class ChannelScaler(TransformerMixin, BaseEstimator):
         self.scale_ = np.where(scale > 1e-13 * np.abs(moments.mean), scale, 1.0)
 
     def transform(self, X: Any) -> NDArray[Any]:
-        """X in its own shape. float32 stays, and other numbers become float64."""
+        """Scale X, which keeps its shape. float32 stays, and other numbers become float64."""
         check_is_fitted(self)
         values = _channels_last(X, self.axis)
         if values.shape[-1] != len(self.mean_):

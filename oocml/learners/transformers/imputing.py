@@ -63,17 +63,17 @@ class _Gaps(Statistic):
 
     def add(self, batch: FoldBatch) -> None:
         is_numeric, self.names = self.estimator.strategy in _NUMERIC, batch.names
-        X, times = batch.plain_X if is_numeric else batch.X, None  # the cells that each stands for
+        X, times = batch.plain_X if is_numeric else batch.X, None  # `times` counts repeated cells
         if not is_numeric and (distinct := distinct_values(X)):
             X, codes = distinct
             times = np.column_stack([np.bincount(each, minlength=len(X)) for each in codes.T])
         try:
             X = self._table(X)
-        except ValueError:  # scikit-learn has better words for input that it does not take
+        except ValueError:  # let scikit-learn raise its clearer error for such input
             clone(self.estimator).fit(take(batch.X, slice(1)))
             raise
         if getattr(self.values, "pivots", None) and self._marks_by_nan:
-            self.values.add_matrix(X)  # the first pass has found all else
+            self.values.add_matrix(X)  # the first pass has gathered everything else
             return
         missing = self._gaps(X.data if is_sparse(X) else X)
         self._add_gaps(X, missing, times)
@@ -205,7 +205,7 @@ class Imputing(Summarizing):
         return None
 
     def _complete_moments(self, gaps: _Gaps, *, is_plain: bool) -> None:
-        """With the filled cells they are those of the output, so a scaler needs no pass."""
+        """Add the filled cells to the moments, so that a scaler after the imputer needs no pass."""
         moments, imputer, self.moments = self.moments, self.estimator, None
         if moments is not None and is_plain and not imputer.add_indicator:
             moments.example = imputer.transform(self._stand_in(gaps, self.context.fold.rows.size))

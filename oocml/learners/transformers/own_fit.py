@@ -29,7 +29,7 @@ from oocml.sources.batches import Batch, Rows, duplicate, is_sparse, take
 
 
 class InMemoryTransformer(InMemoryFit):
-    """Keeps what `fit_transform` gives, if `transform` gives the training rows something else."""
+    """Fits in memory, and keeps the output of `fit_transform` if `transform` gives another."""
 
     is_too_large = False
     output: tuple[Rows, Batch] | None = None

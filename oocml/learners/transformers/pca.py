@@ -15,7 +15,7 @@ from oocml.sources.batches import is_sparse
 from oocml.statistics.columns import Accepts, Matrix
 from oocml.statistics.moments import Covariance
 
-_LEAST_LIMIT = 256_000_000  # the matrix counts as part of the model, up to this or the allowance
+_LEAST_LIMIT = 256_000_000  # a covariance matrix may take this, or the fold's allowance if more
 
 
 class _BoundedCovariance(Covariance):
@@ -34,7 +34,7 @@ class _BoundedCovariance(Covariance):
 
 
 class PrincipalComponents(Summarizing):
-    """Gives the decomposition that the solver "full" gives, and that the others approach."""
+    """Gives the decomposition of `svd_solver="full"`, which the other solvers approximate."""
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:

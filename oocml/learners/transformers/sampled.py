@@ -25,7 +25,7 @@ COMPARED_ROWS = slice(256)
 
 
 def sample_of(context: FitContext) -> Summary[Sample]:
-    """As many training rows as the fold's allowance holds."""
+    """Ask for a sample of as many training rows as the fold's allowance holds."""
     fold, fields = context.fold, context.fields
     make = partial(Sample, fold.seed_for("sample"), fold.allowance, fields - {"X"})
     return context.summarize(make, fields, in_parts=False)
@@ -57,7 +57,7 @@ class Sampled(Fit):
     def proceed(self) -> Sequence[Learner]:
         (summary,), began = self.waiting, time.perf_counter()
         assert isinstance(summary, Summary)
-        sample = summary.result.batch  # which others may share
+        sample = summary.result.batch  # other fits may share it, so it is copied
         transformer, X = self.estimator, duplicate(sample.X)
         y = None if sample.y is None else sample.y.copy()
         params = params_of(self.params, sample.fields)

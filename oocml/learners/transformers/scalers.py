@@ -80,7 +80,7 @@ class Scaling(Summarizing):
         if isinstance(done, _ByPartialFit):
             self.seconds, scaler = done.seconds, done.estimator
             found = [getattr(scaler, name, None) for name in ("mean_", "scale_")]
-            # A column that is missing throughout one batch makes partial_fit give NaN for good.
+            # A column that is missing throughout one batch leaves NaN in all later results.
             if not any(values is not None and np.isnan(values).any() for values in found):
                 self.estimator = scaler
                 return ()
@@ -105,7 +105,7 @@ class Scaling(Summarizing):
         if isinstance(statistic, Moments):
             _set_standard_scaler(self.estimator, statistic)
             return
-        with caught_warnings():  # of missing values, and of lost names
+        with caught_warnings():  # about missing values and lost feature names
             names = getattr(self.estimator.fit(statistic.example), "feature_names_in_", None)
             self.estimator.fit(np.stack([statistic.least, statistic.most]))
         self.estimator.n_samples_seen_ = self.context.fold.rows.size
@@ -118,7 +118,7 @@ def _set_standard_scaler(scaler: StandardScaler, moments: Moments) -> None:
     # scikit-learn checks a DataFrame column by column, which is slow if it is wide.
     names = None if values is None else example.columns
     is_plain = names is not None and names.is_unique and names.inferred_type == "string"
-    with np.errstate(all="ignore"):  # for the names, and the attributes that its options give
+    with np.errstate(all="ignore"):  # this fit only sets the names and creates the attributes
         scaler.fit(values if is_plain else example)
     if is_plain:
         scaler.feature_names_in_ = example.columns.to_numpy(object)

@@ -65,7 +65,7 @@ class VarianceSelection(Summarizing):
         validate_data(self.estimator, columns.example, skip_check_array=True)
         variances, threshold = columns.variance, self.estimator.threshold
         if threshold == 0:  # rounding may leave a constant column some variance, but no range
-            is_whole = columns.count == self.context.fold.rows.size  # or scikit-learn has no range
+            is_whole = columns.count == self.context.fold.rows.size  # else its range counts as NaN
             ranges = np.where(is_whole, columns.most.astype(float) - columns.least, np.nan)
             variances = np.fmin(variances, ranges)
         if not (variances > threshold).any():

@@ -48,7 +48,7 @@ class Peek(Gathering):
 
 
 class Stateless(Peek):
-    """Fitted on a few rows, only so that it records their width and names."""
+    """Fits a stateless transformer on a few rows, so that it records their width and names."""
 
     way = Way.STATELESS
 

@@ -29,7 +29,7 @@ from oocml.splitting.splitters import KFold, StratifiedKFold
 from oocml.statistics.category_targets import CategoryTargets, TargetValues
 from oocml.statistics.counts import CategoryCounts
 
-_MOST_UNENCODED = 0.04  # of the rows, under forward folds
+_MOST_UNENCODED = 0.04  # forward folds may leave this share of the rows without an encoding
 
 
 class Slots(Step):
@@ -146,7 +146,7 @@ class TargetEncoding(Fit):
         return list(self.parts_summed.values())
 
     def _set_categories(self) -> None:
-        """Its own `fit`, on stand-in rows, finds the categories and the classes."""
+        """Find the categories and the classes by the encoder's own `fit` on stand-in rows."""
         distinct, labels = self.categories.result.distinct_rows(), self.labels.result
         assert labels.values is not None
         rows = np.arange(max(n_rows(distinct), 2 * len(labels.values)))
@@ -162,7 +162,7 @@ class TargetEncoding(Fit):
         encoder = self.estimator
         if not isinstance(encoder.cv, Integral) or self.context.fold.has_groups_or_time:
             return encoder.cv
-        # scikit-learn 1.9 has deprecated these two, and then shuffles without a seed.
+        # scikit-learn 1.9 deprecates these two parameters, and then shuffles without a seed.
         shuffle, seed = getattr(encoder, "shuffle", True), getattr(encoder, "random_state", None)
         if seed is None or isinstance(seed, str):
             seed = self.context.fold.seed_for("TargetEncoder")
@@ -191,7 +191,7 @@ class TargetEncoding(Fit):
         return np.broadcast_to(means, encodings.shape)
 
     def _encodings(self, parts: Sequence[RowSet]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """From these rows: slots × targets, and the mean of each target."""
+        """The encodings (slots × targets) and the mean of each target, computed from these rows."""
         counts, *rest = reduce(np.add, (self.parts_summed[part].statistic.sums for part in parts))
         sums, squares = np.split(np.array(rest), 2)
         mean = sums.sum(axis=1, keepdims=True) / counts.sum()

@@ -42,7 +42,7 @@ class TermWeighting(Summarizing):
 class _TermCounts(Statistic):
     def __init__(self, vectorizer: ByValue, tokens: Tokens | None) -> None:
         self.vectorizer, self.tokens = vectorizer.value, tokens
-        self.documents: Counter[Any] = Counter()  # that hold each term
+        self.documents: Counter[Any] = Counter()  # how many documents hold each term
         self.occurrences: Counter[Any] = Counter()
         self.example: list[Any] = []
 

@@ -1,1 +1,1 @@
-"""scikit-learn's meta-estimators, by its procedure, with each member fitted in its own way."""
+"""Fits of scikit-learn's meta-estimators, which fit each member in its own way."""

@@ -89,7 +89,7 @@ class Wrapping(Fit):
         return KeptResponses(fitted, [method], rows, weights, context.fold.scratch)
 
     def number_classes(self) -> NDArray[Any]:
-        """Members get classes as numbers from now on. Returns the labels that those stand for."""
+        """Give members the classes as numbers from now on, and return the original labels."""
         classes = self.context.fold.classes
         are_numbers = classes.dtype.kind == "i" and np.array_equal(
             self.context.fold.targets.per_output[0], np.arange(len(classes))

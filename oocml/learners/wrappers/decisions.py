@@ -33,7 +33,7 @@ from oocml.splitting.splitters import Holdout
 
 
 class OnInnerFolds(Wrapping):
-    """Fits the classifier on inner folds. If it `refits`, all rows share the same passes."""
+    """Fits the classifier on inner folds, and in the same passes on all rows if it `refits`."""
 
     stages = ("start", "respond", "finish")
 
@@ -110,9 +110,9 @@ class Calibrating(OnInnerFolds):
         self.copy_feature_names(calibrated[0].estimator)
 
     def _calibrated(self, fit: Fit, rows: Mapping[str, Any]) -> Any:
-        """scikit-learn's own `fit` calibrates, on the responses in place of X."""
+        """Calibrate by scikit-learn's own `fit`, on the responses in place of X."""
         wrapper, method = self.estimator, self.response_method(self.estimator)
-        # The first rows are for training, which does nothing. They show it every class.
+        # A row of each class is put first as the training fold, on which `_Echo` learns nothing.
         n_classes, n_rows = len(wrapper.classes_), len(rows["y"])
         padded = take(dict(rows), np.r_[np.zeros(n_classes, int), :n_rows])
         # Temperature scaling takes numeric labels for positions, so it is given the positions.
@@ -181,7 +181,7 @@ class TunedThreshold(OnInnerFolds):
         _check_binary(self)
 
     def finish(self) -> None:
-        """Its own `fit` tunes the threshold, on the responses in place of X."""
+        """Tune the threshold by the wrapper's own `fit`, on the responses in place of X."""
         wrapper, method = self.estimator, self.response_method(self.estimator)
         model = (self.refit or self.inner_fits[0][0]).estimator
         folds, self.responses = [kept.gather() for kept in self.responses], []

@@ -122,12 +122,12 @@ class Stacking(Voting):
         return [self.member("final_estimator", _final(wrapper), context)]
 
     def _by_row(self, folds: Sequence[KeptResponses]) -> NDArray[Any]:
-        """One member's responses in scratch, each at the number of its row."""
+        """Gather one member's out-of-fold responses into a matrix in scratch, indexed by row."""
         matrix, fold, (method,) = None, self.context.fold, folds[0].methods
         for batch in (batch for kept in folds for batch in kept.kept):
             values = batch[method].reshape(len(batch["rows"]), -1)
             if method == "predict_proba" and len(self.labels) == 2:
-                values = values[:, 1:]  # the other column says nothing more
+                values = values[:, 1:]  # the first column is 1 minus the second
             if matrix is None:
                 matrix = empty_columns((fold.rows.n, values.shape[1]), values.dtype, fold.scratch)
             matrix[batch["rows"]] = values

@@ -119,7 +119,7 @@ class EachClass(EachOutput):
     def _member_for(self, context: FitContext) -> Any:
         if len(values := context.fold.classes) > 1:
             return self.member("estimator", self.estimator.estimator, context)
-        # scikit-learn has a model of its own for a label that all rows or none have, and warns.
+        # For a label that all rows or none have, scikit-learn warns and uses a constant model.
         constant = OneVsRestClassifier(DummyClassifier())
         return constant.fit(self.few_rows(2), np.c_[values.repeat(2), [0, 1]]).estimators_[0]
 

@@ -1,4 +1,4 @@
-"""The adapter that the three libraries share. Each pulls its own passes, a fold at a time."""
+"""The base of the three boosting libraries' fits. Each pulls its own passes, a fold at a time."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ AfterRound = Callable[[Any], bool]
 class Boosting(Puller, Fit):
     way = Way.BINNED
     can_pause = False
-    rounds_parameter: ClassVar[str]  # halving raises it in each round; such as `n_estimators`
+    rounds_parameter: ClassVar[str]  # such as `n_estimators`; halving gives a model a share of it
     fit_parameters: ClassVar[Collection[str]] = ("sample_weight",)
     bytes_per_row = 0
 
@@ -63,7 +63,7 @@ class Boosting(Puller, Fit):
         raise NotImplementedError
 
     def bin_options(self) -> Any:
-        """All that the matrix depends on, beside the rows. Candidates that agree share it."""
+        """The options that the binned matrix depends on. Candidates with equal ones share it."""
         raise NotImplementedError
 
     def train(self, passes: Passes, head: FoldBatch, after_round: AfterRound | None) -> None:
@@ -116,7 +116,7 @@ class Boosting(Puller, Fit):
         return self.callback_list.stopped
 
     def _validate(self, passes: Passes, scoring: Scoring) -> None:
-        """The validation rows are read and transformed once, and kept in scratch."""
+        """Score the validation rows, which are transformed once and then kept in scratch."""
 
         def keep() -> Spill:
             kept = Spill(self.scratch)

@@ -55,7 +55,7 @@ class HistogramBoosting(Boosting):
     @classmethod
     def scratch_per_row(cls, size: Size, memory: int) -> float:
         sample = 16 * min(1, BIN_SAMPLE_ROWS / size.n_rows)
-        return size.n_values * max(2, sample)  # in the order of storage, and in that of training
+        return size.n_values * max(2, sample)  # in stored order, and in training order
 
     @classmethod
     def held_per_row(cls, size: Size, n_classes: int) -> int:
@@ -74,7 +74,7 @@ class HistogramBoosting(Boosting):
 
     def _with_all_categories(self, passes: Passes, fit: BinnedFit, examples: Batch) -> Batch:
         columns = fit.categorical_columns(examples)
-        most = len(columns) * 256  # more are too many, as scikit-learn will say
+        most = len(columns) * 256  # scikit-learn refuses more categories than this
         return with_all_categories(passes, self.asked, examples, columns, most)
 
 

@@ -31,7 +31,7 @@ _TREE_OPTIONS = frozenset(
     """.split()  # noqa: SIM905
 )
 _STOPPING = {"early_stopping", "early_stopping_round", "early_stopping_rounds", "n_iter_no_change"}
-# A share of the few stand-in rows may be none at all.
+# Bagging is off for the fit on a few stand-in rows, since a share of them may be no row at all.
 _NO_BAGGING = {
     **dict.fromkeys(("bagging_freq", "subsample_freq"), 0),
     **dict.fromkeys(("boost", "boosting"), "gbdt"),
@@ -48,7 +48,7 @@ class LightGBM(Boosting):
         targets = context.fold.targets
         remedy = "Wrap it in MultiOutputRegressor or MultiOutputClassifier."
         targets.check_one_output("LightGBM", remedy)
-        if len(self.classes):  # as in memory, it knows those of its training rows
+        if len(self.classes):  # as in memory, it knows only the training rows' classes
             self.classes = np.asarray(self.classes)[targets.counts(self.asked.rows)[0] > 0]
 
     @classmethod
@@ -71,7 +71,7 @@ class LightGBM(Boosting):
 
     @classmethod
     def held_per_row(cls, size: Size, n_classes: int) -> int:
-        bins = size.n_values * (6 if size.is_sparse else 2)  # by columns, and again by rows
+        bins = size.n_values * (6 if size.is_sparse else 2)  # held by columns and by rows
         return math.ceil(bins) + 30 + 16 * trees_in_round(n_classes)
 
     def bin_options(self) -> Any:
@@ -96,7 +96,7 @@ class LightGBM(Boosting):
         _with_booster(model, booster)
 
     def _fit_stand_ins(self, X: Batch) -> None:
-        """One round on a few rows checks X, and gives the estimator all but its trees."""
+        """Train one round on a few rows, to check X and set every attribute but the trees."""
         y = np.tile(self.classes, 2) if len(self.classes) else np.ones(2)
         model, chosen = self.estimator, self.params.get("categorical_feature", "auto")
         own = set(model.get_params())
@@ -133,7 +133,7 @@ class LightGBM(Boosting):
 
 
 def _precision_of(X: Batch) -> Any:
-    """That in which LightGBM trains on such rows in memory, and in which it predicts them."""
+    """The float type in which LightGBM itself trains on such rows, and predicts them."""
     if is_frame(X):
         dtypes = (each.type for each in X.select_dtypes("number").dtypes)
         return np.float32 if np.result_type(np.float32, *dtypes) == np.float32 else np.float64

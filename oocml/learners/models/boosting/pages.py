@@ -28,7 +28,7 @@ from oocml.sources.staging.scratch import Scratch, ScratchFile
 
 
 class InMemoryPage:
-    """Rows in their own container."""
+    """A page that holds its rows in memory, in the container that they came in."""
 
     def __init__(self) -> None:
         self.held: list[Batch] = []
@@ -93,7 +93,7 @@ def pages(
     new_page: Callable[[], InMemoryPage | MappedPage] = InMemoryPage,
     max_bytes: float | None = None,
 ) -> Generator[dict[str, Batch], None, None]:
-    """One pass. Each page has X, the other fields as arrays, and the rows' numbers under ""."""
+    """Yield one pass as pages: X, the other fields as arrays, and row numbers under the key ""."""
     max_bytes = max_bytes or passes.plan.budget.buffer_bytes / 2
     page, first = new_page(), None
     others: list[Batch] = []
@@ -116,7 +116,7 @@ def pages(
 
 
 def _check_categories(X: Batch, first: dict[int, pd.CategoricalDtype]) -> None:
-    """The libraries go by the codes, which must mean the same in every batch."""
+    """Refuse categories that differ between batches, since the libraries see only their codes."""
     for place, dtype in categories_of(X).items():
         if place not in first or not dtype.categories.equals(first[place].categories):
             raise ValueError(

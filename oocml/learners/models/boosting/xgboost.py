@@ -141,7 +141,7 @@ class XGBoost(Boosting):
 
 
 def _binned_bytes(size: Size) -> float:
-    """For a row. The bins are held by rows and again by columns."""
+    """The bytes of one row's bins, which XGBoost holds both by rows and by columns."""
     return size.n_values * (12 if size.is_sparse else 2)
 
 
@@ -150,7 +150,7 @@ def _matrix_fits(size: Size, memory: int) -> bool:
 
 
 def _set_booster(model: Any, booster: Any) -> None:
-    """Loading also sets parameters such as `base_score`, which a clone must not inherit."""
+    """Load a booster, but undo the parameters that this sets, which a clone must not inherit."""
     params = {name: vars(model)[name] for name in vars(model).keys() & model.get_params().keys()}
     model.load_model(booster.save_raw())
     vars(model).update(params)
@@ -160,7 +160,7 @@ def _feeder(
     xgboost: Any, read: Pages, inputs: Callable[[Any], dict[str, Any]], cache: str | None
 ) -> Any:
     class Feeder(xgboost.DataIter):
-        """XGBoost calls this from C, which loses a Ctrl-C and takes it for the end of the data."""
+        """Feeds pages to XGBoost. It re-raises a Ctrl-C, which XGBoost's C code would lose."""
 
         is_within_pass = was_interrupted = False
 

@@ -16,7 +16,7 @@ def check_weight(total: float) -> None:
 
 
 def check_options(estimator: Any) -> None:
-    """By a fit on a few made-up rows, without the options that depend on the data."""
+    """Refuse bad options by a fit on made-up rows, without the options that depend on the data."""
     model = clone(estimator)
     for name in vars(model).keys() & {"class_weight", "n_components", "priors", "scoring"}:
         setattr(model, name, None)
@@ -28,6 +28,6 @@ def check_options(estimator: Any) -> None:
 
 
 def fit_on_labels(estimator: Any, y: Any) -> None:
-    """With a made-up X, so that the estimator checks and keeps what does not depend on X."""
+    """Fit on y and a made-up X, so that the estimator checks and sets what needs no real X."""
     with caught_warnings():
         estimator.fit(np.arange(len(y), dtype=float)[:, None], y)

@@ -76,7 +76,7 @@ class ExactRidgeClassifierCV(ExactRidgeClassifier, ExactRidgeCV):
 class ExactDiscriminant(ExactClassifier):
     @classmethod
     def suits(cls, estimator: Any) -> bool:
-        """The pooled covariance must do. These options need that of each class."""
+        """Decline the options that need each class's covariance, since only the pooled is known."""
         weighs_classes = estimator.solver != "svd" or estimator.store_covariance
         return not (
             estimator.shrinkage == "auto"

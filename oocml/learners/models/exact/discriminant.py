@@ -22,14 +22,14 @@ from oocml.statistics.scatter import Floats
 
 
 def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> None:
-    """By its own `fit` on a stand-in with the same class means and pooled covariance."""
+    """Run the estimator's own `fit` on stand-in rows with the same class means and covariance."""
     counts, shifts, within = _class_statistics(problem)
     n, d = problem.n_rows, problem.n_features
     _check_counts(estimator, counts, classes)
     means = problem.mean[:d] + shifts
     priors = counts / n if estimator.priors is None else estimator.priors
 
-    # The largest class carries all the scatter, and each of the others is its mean twice.
+    # The largest class carries all the scatter. Each other class is two rows at its mean.
     root = _root_within(problem) if isinstance(problem, Factored) else square_root(within)[0]
     largest, within = counts.argmax(), root.T @ root
     root = np.pad(root, [(0, d - len(root)), (0, 0)])
@@ -38,7 +38,7 @@ def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> Non
     if estimator.solver == "svd":
         lost = DISCRIMINANT_ROWS_LOST_PER_CLASS * len(classes)
         root *= np.sqrt((len(codes) - lost) / (n - lost) / 2)
-        # This solver's answer moves with X, so it can be spared a large mean.
+        # This solver's answer shifts with X, so a large mean is taken out here and added back.
         X, origin = shifts[codes] - shifts[largest], means[largest]
     else:
         root *= np.sqrt(d / counts[largest])
@@ -62,7 +62,7 @@ def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> Non
 
 
 def has_lost_digits(estimator: Any, problem: LeastSquares) -> bool:
-    """The scatter within the classes is what a subtraction has left of the total."""
+    """Whether the scatter within classes, found by subtraction, has too few correct digits."""
     within, total = _class_statistics(problem)[2], problem.scatter.diagonal()[: problem.n_features]
     if estimator.solver == "svd":
         negligible = estimator.tol**2 * within.diagonal()
@@ -72,7 +72,7 @@ def has_lost_digits(estimator: Any, problem: LeastSquares) -> bool:
 
 
 def _root_within(problem: Factored) -> Floats:
-    """Of what the columns of the classes leave unexplained of X."""
+    """A square root of the scatter within the classes, computed from the QR factor."""
     X, signs = np.hsplit(problem.root, [problem.n_features])
     between = problem.basis_of(signs, np.linalg.norm(signs, axis=0))
     within, norms = X - between @ (between.T @ X), np.linalg.norm(X, axis=0)
@@ -81,7 +81,7 @@ def _root_within(problem: Factored) -> Floats:
 
 
 def _class_statistics(problem: LeastSquares) -> tuple[Floats, Floats, Floats]:
-    """Each class's rows and its mean less that of all, and the scatter within the classes."""
+    """Each class's count and its mean less the overall mean, and the scatter within the classes."""
     d, total = problem.n_features, problem.scatter[: problem.n_features, : problem.n_features]
     signs, products = problem.mean[d:], problem.scatter[d:, :d]
     if len(signs) == 1:  # the first of two classes has no column

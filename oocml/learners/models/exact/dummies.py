@@ -23,7 +23,7 @@ from oocml.statistics.cross_products import TargetCoding, checked_weights
 
 
 class TargetSums(Statistic):
-    """The weighted sum of each output; or, given each output's classes, the weight of each."""
+    """The weighted sum of each output, or the total weight of each class if classes are given."""
 
     def __init__(self, field: str | None, classes: list[Any] | None) -> None:
         self.field, self.classes, self.weight = field, classes, 0.0

@@ -48,7 +48,7 @@ def _asked(estimator: Any) -> Any:
 
 
 def _alphas(estimator: Any, whole: LeastSquares, l1_ratio: float) -> Floats:
-    """In falling order. A number of them starts from the least that leaves no coefficient."""
+    """The alphas in falling order. A generated grid starts where all coefficients become 0."""
     if not isinstance(alphas := _asked(estimator), numbers.Integral):
         return np.sort(alphas)[::-1]
     X, y = whole.stand_in(estimator.fit_intercept)

@@ -29,12 +29,12 @@ _IN_DTYPE_OF_X = ("coef_", "intercept_", "means_", "scalings_", "xbar_")
 
 
 class FromProducts(Fit):
-    """A subclass says how to `solve`. A scaler before it is applied to the matrices alone."""
+    """Fits a model from cross-products. A scaler before it is applied to the sums, not to X."""
 
     way = Way.EXACT
     can_pause = False
     when_wide: ClassVar[type[Fit]] = InMemoryFit  # for X with too many features for the matrices
-    needs_factor: bool | None = None  # known once the cross-products are
+    needs_factor: bool | None = None  # None until the cross-products are gathered
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -73,7 +73,7 @@ class FromProducts(Fit):
         return FoldProducts.shared(context, cls.coding(estimator, context), cls.inner_cv(estimator))
 
     def solve(self, problem: LeastSquares) -> Sequence[Learner]:
-        """Set the estimator; or return what else to wait for, and be called again."""
+        """Set the fitted attributes, or return learners to wait for before being called again."""
         raise NotImplementedError
 
     def has_lost_digits(self, problem: LeastSquares) -> bool:

@@ -15,9 +15,9 @@ from oocml.statistics.scatter import Floats
 _EPSILON = np.finfo(np.float64).eps
 # The share of a column's scatter that may be nothing but rounding.
 ROUNDING = 64 * _EPSILON
-# What is left of a scatter after a subtraction has 9 good digits if it is this share of it.
+# A subtraction keeps 9 correct digits if it leaves at least this share of a scatter.
 _LEAST_SHARE = 1e-7
-# With y, a direction without scatter has a correlation of at most this, from rounding.
+# Rounding gives a direction without scatter at most this correlation with y.
 _MOST_STRAY_CORRELATION = 1e-12
 
 
@@ -89,12 +89,12 @@ class LeastSquares:
         return y_mean.reshape(self.target_shape) - x_mean @ coef.T
 
     def squared_errors(self, coef: Floats, centre: Floats) -> Floats:
-        """Each target's weighted sum, for a model through `centre`. Leading axes hold models."""
+        """Each target's weighted squared error for models through `centre`, stacked in `coef`."""
         x_shift, y_shift = np.split(self.mean - centre, [self.n_features])
         return self._error_scatter(coef) + self.weight * (y_shift - coef @ x_shift) ** 2
 
     def error_moments(self, coef: Floats, intercept: Floats) -> Moments | None:
-        """Of each target and then of each error; None if the errors may be lost in rounding."""
+        """The moments of each target, then of each error; None if errors are lost in rounding."""
         d, errors, squares = self.n_features, self._error_scatter(coef), self.scatter.diagonal()
         norms = np.sqrt(squares + self.weight * self.mean**2)
         if not (errors > _LEAST_SHARE * (norms[d:] + np.abs(coef) @ norms[:d]) ** 2).all():
@@ -118,7 +118,7 @@ class Factored(LeastSquares):
 
     @property
     def rounding(self) -> float:
-        """The share of a column's norm that may be nothing else. Each merge adds to it."""
+        """The share of a column's norm that may be rounding error. It grows with the rows."""
         return float(max(ROUNDING, _EPSILON * np.sqrt(self.n_rows)))
 
     def scaled(self, offset: Any, scale: Any) -> LeastSquares:
@@ -134,7 +134,7 @@ class Factored(LeastSquares):
         return basis.T @ X, explained, np.linalg.norm(y - basis @ explained, axis=0)
 
     def basis_of(self, columns: Floats, norms: Floats) -> Floats:
-        """Orthonormal columns that span these, without what is only the rounding of such norms."""
+        """An orthonormal basis of `columns`, less directions that are tiny compared to `norms`."""
         basis, triangle, _ = qr(columns / np.where(norms, norms, 1), mode="economic", pivoting=True)
         return np.asarray(basis[:, np.abs(triangle.diagonal()) > self.rounding])
 
@@ -144,7 +144,7 @@ class Factored(LeastSquares):
 
 
 def is_ill_conditioned(root: Floats, independent: Any, squares: Floats, negligible: Any) -> bool:
-    """Whether a column adds too small a share of its `squares` to those before it in a root."""
+    """Whether earlier columns explain nearly all of some column's sum of `squares`."""
     own = np.zeros(len(squares))
     own[independent] = root[:, independent].diagonal() ** 2
     return bool(((own < _LEAST_SHARE * squares) & (own + ROUNDING * squares > negligible)).any())

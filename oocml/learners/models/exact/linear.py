@@ -1,4 +1,4 @@
-"""Linear models, each by its own `fit` on a stand-in for the rows."""
+"""Linear models, each fitted by its own `fit` on a few stand-in rows with the same loss."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def fit_linear(estimator: Any, problem: LeastSquares) -> None:
         # "cholesky" would lose a factor's digits again, and "sag" and "saga" need many rows.
         model.solver = "svd" if isinstance(problem, Factored) else "cholesky"
     X, y = problem.stand_in(estimator.fit_intercept, averaged=isinstance(model, ElasticNet))
-    # Both were checked before, and checking takes as long as solving.
+    # The input and the parameters were checked before, and checking takes as long as solving.
     with config_context(assume_finite=True, skip_parameter_validation=True):
         model.fit(X, y)
     model.intercept_ = problem.intercept(model.coef_, estimator.fit_intercept)

@@ -19,8 +19,8 @@ from oocml.splitting.rowsets import RowSet
 from oocml.statistics.columns import as_matrix
 from oocml.statistics.cross_products import CrossProducts, QRFactor, TargetCoding
 
-_LEAST_LIMIT = 256_000_000  # the matrices count as models, up to this or the run's memory
-_WORKING_MATRICES = 12  # of the batches in hand, or of a solver
+_LEAST_LIMIT = 256_000_000  # the matrices of all folds may take this, or the run's memory if more
+_WORKING_MATRICES = 12  # held for the current batches, or by a solver
 
 
 def matrix_bytes(run: RunContext, n_features: int, n_classes: int, n_inner_folds: int) -> int:
@@ -67,7 +67,7 @@ class FoldProducts(Learner):
 
     @cached_property
     def factoring(self) -> Learner:
-        """The second pass, for `factored`. Only a model that needs its digits waits for it."""
+        """The second pass, which gathers QR factors for models that need more correct digits."""
         self.factors = self._gather(partial(QRFactor, self.coding))
         return Together(self.factors.values())
 
@@ -121,12 +121,12 @@ class FoldProducts(Learner):
 def _outer_parts(
     fold: TrainingFold, inner: Sequence[tuple[TrainingFold, RowSet]], *, is_shared: bool
 ) -> dict[RowSet, Sequence[RowSet]]:
-    """The parts of the training rows; and the test rows, where other folds gather them anyway."""
+    """Map the training rows to their parts, and the test rows too if other folds gather them."""
     if is_shared and fold.partition and not fold.is_fold:
         return {fold.rows: fold.partition}
     if is_shared and fold.partition:
         return {fold.rows: fold.parts, fold.partition[-1]: fold.partition[-1:]}
     tests = [test for _, test in inner]
-    if inner and list(inner[0][0].parts) == tests[1:]:  # they divide the rows
+    if inner and list(inner[0][0].parts) == tests[1:]:  # the inner test sets cover each row once
         return {fold.rows: tests}
     return {fold.rows: fold.parts if is_shared else [fold.rows]}

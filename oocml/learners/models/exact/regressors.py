@@ -29,7 +29,7 @@ class ExactRegressor(FromProducts):
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:
-        # A Gram matrix of the user's belongs to some one set of rows.
+        # A Gram matrix given as `precompute` describes other rows than the fold's.
         return not np.ndim(getattr(estimator, "precompute", False))
 
     def solve(self, problem: LeastSquares) -> Sequence[Learner]:

@@ -57,8 +57,8 @@ class LeaveOneOutErrors(Statistic):
         weights = np.ones(len(targets)) if weights is None else weights
         x_centre, y_centre = np.split(path.centre, [X.shape[1]])
         X = (to_numpy(X) - x_centre) @ path.whitening
-        # The residual and 1 less the leverage are each that of least squares plus the penalty's
-        # part. Where least squares fits a row whatever its y, rounding would swamp that part.
+        # The residual and 1 minus the leverage are each a least-squares term plus a penalty term.
+        # Where least squares fits a row exactly, its term is only rounding and is set to 0.
         residuals = (targets - y_centre).T - path.slopes @ X.T
         squares = np.square(X)
         remainders = 1 - weights * (squares.sum(axis=1) + path.intercept_leverage)
@@ -99,7 +99,7 @@ def _scores(scoring: str, errors: Floats, test: LeastSquares) -> Floats:
 
 
 def _fit_best(estimator: Any, whole: LeastSquares, scores: Floats) -> None:
-    """The scores have a row for each alpha and a column for each target."""
+    """Refit with the best alpha. `scores` has a row for each alpha and a column for each target."""
     if not (estimator.alpha_per_target and whole.target_shape):
         scores = scores.mean(axis=1)
     estimator.alpha_ = np.ravel(estimator.alphas).astype(float)[scores.argmax(axis=0).squeeze()]

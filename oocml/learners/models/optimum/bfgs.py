@@ -13,7 +13,7 @@ _MOST_DAMPINGS = 10
 
 
 class BFGS:
-    """`rounding` is the relative error of the Hessians that it is given.
+    """Quasi-Newton steps in a trust region. `rounding` is the relative error of given Hessians.
 
     A step times `scales` must stay within a trust region. Without one, a rare level that is
     fitted badly would leap, since it has almost no curvature.
@@ -42,7 +42,7 @@ class BFGS:
             self.matrix -= np.outer(expected, expected / (step @ expected))
 
     def direction(self, point: Array, gradient: Array) -> tuple[Array, Array | None]:
-        """To the minimum of the quadratic model, with no orthant to keep to on the way."""
+        """The step to the minimum of the quadratic model, and None since it needs no orthant."""
         matrix = self.matrix
         for _ in range(_MOST_DAMPINGS):
             step = newton_step(matrix, point, gradient, self.penalty)

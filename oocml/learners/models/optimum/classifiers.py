@@ -55,14 +55,14 @@ class Classifier(Optimum):
     def objective(
         self, loss: Loss, labels: TargetClasses, totals: Array, C: float, l1_ratio: float
     ) -> ConvexObjective:
-        """From scikit-learn's form, which is C times the summed loss plus the penalty."""
+        """Convert scikit-learn's form of objective, C times the summed loss plus the penalty."""
         model, total = self.estimator, float((totals * (labels.class_weights or 1)).sum())
         penalty = Penalty(l1_ratio / (C * total), (1 - l1_ratio) / (C * total))
         bias = float(model.fit_intercept)
         return ConvexObjective(loss, labels, total, penalty, bias, model.tol, model.max_iter)
 
     def as_liblinear(self, objective: ConvexObjective, positive: int) -> ConvexObjective:
-        """Its intercept is the coefficient of one more column, and a rare class tightens `tol`."""
+        """Follow liblinear, which penalises the intercept and tightens `tol` for a rare class."""
         share = self.counts[positive] / self.counts.sum()
         return replace(
             objective,
@@ -97,7 +97,7 @@ class Logistic(Classifier):
     def finish(self) -> None:
         super().finish()
         solver = self.problems[0].solver
-        # One row on the wrong side would alone cost log 2.
+        # A mean loss below this shows separation, since one misclassified row alone costs log 2.
         least = max(np.log(2) / self.counts.sum(), solver.stopping.rounding)
         if solver.penalty.is_zero and solver.best.value < least:
             self.context.fold.run.warn(
@@ -112,7 +112,7 @@ class SupportVectors(Classifier):
         weights, numbers = self.class_weights(totals), np.arange(len(totals))
         if len(totals) == 2:
             return [self._against_rest(1, weights, totals)]
-        # liblinear weights the one class, and never the rest.
+        # liblinear applies a class's weight to its own rows, and leaves the other rows unweighted.
         return [
             self._against_rest(one, np.where(numbers == one, weights, 1), totals)
             for one in numbers.tolist()

@@ -1,4 +1,4 @@
-"""Between a solver's points and the columns as they are read, so that no row is ever scaled."""
+"""Converts between a solver's points and the unscaled columns, so that no row is ever scaled."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Coordinates:
             n_outputs, n_features if self.used is None else len(self.used), data.max_bytes
         )
 
-        # Of many minima, steps that scale all columns alike find the shortest, like scikit-learn.
+        # Among many minima, scaling all columns alike finds the shortest, as scikit-learn does.
         has_many_minima = penalty.is_zero and (is_sparse or first_pass.options.n_rows <= n_features)
         self.seeks_shortest = has_many_minima and self.form is HessianForm.DIAGONAL
         if objective.bias and not penalty.on_intercept:
@@ -54,7 +54,7 @@ class Coordinates:
         self.units = np.append(np.ones(n_features) / scale, objective.bias)
         self.means = np.append(self.centre - offset, 0) * self.units
 
-        # Single precision is twice as fast. It needs a penalty to hold collinear columns still.
+        # Single precision is twice as fast, but without a penalty collinear columns would drift.
         is_far = ((mean - self.centre) ** 2 > 1e3 * variance).any()
         is_lenient = objective.tol >= 1e-5 and not (objective.is_relative or penalty.is_zero)
         is_single = is_lenient and not (is_sparse or is_far) and first_pass.sample.is_single
@@ -101,7 +101,7 @@ class Coordinates:
     def coefficients(self, point: Array) -> tuple[Array, Array]:
         objective = self.objective
         coef, intercept = point[:, :-1], point[:, -1] * objective.bias - point @ self.means
-        if isinstance(objective.loss, Multinomial):  # of all equal models, scikit-learn's
+        if isinstance(objective.loss, Multinomial):  # all classes may shift alike, so centre them
             intercept = intercept - intercept.mean()
             coef = coef if objective.penalty.l1 else coef - coef.mean(axis=0)
         if self.used is not None:

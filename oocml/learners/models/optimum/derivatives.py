@@ -17,12 +17,12 @@ _TEMPORARIES = 4
 
 
 class Derivatives(Statistic):
-    """`sums` has the gradient and then any parts of the Hessian."""
+    """Sums the loss and its derivatives. `sums` has the gradient, then any parts of the Hessian."""
 
     largest_group = 1024
     loss = 0.0
     sums: Sequence[Array] = ()
-    places: Array | None = None  # those of the last axis that one wide batch has sums for
+    places: Array | None = None  # for a wide batch, the columns that `sums` covers
 
     def __init__(self, query: Query) -> None:
         self.query = query
@@ -31,7 +31,7 @@ class Derivatives(Statistic):
         return self.query.group
 
     def working_bytes(self, few_rows: FoldBatch) -> float:
-        """Models with few outputs take turns, so they need no more together than alone."""
+        """The temporary bytes for a row. Models with few outputs take turns, and count as none."""
         n_outputs = self.query.loss.n_outputs
         return _TEMPORARIES * 8 * n_outputs if n_outputs > 32 else 0
 

@@ -24,7 +24,7 @@ class Query:
 
     loss: Loss
     target: Target
-    weights: str | None  # the name of their field
+    weights: str | None  # the name of the field that holds the weights
     coef: Array
     intercept: Array
     centre: Array
@@ -37,7 +37,7 @@ class Query:
 
     @cached_property
     def group(self) -> Hashable:
-        """Equal for queries that can be evaluated together."""
+        """A key that is equal for queries that can be evaluated together."""
         return self.loss, self.weights, self.dtype, self.centred.tobytes()
 
 
@@ -49,7 +49,7 @@ class Evaluator:
         self.encoded: dict[Target, tuple[Array, Array | None]] = {}
 
     def evaluate(self, queries: list[Query]) -> list[tuple[float, list[Array], Array | None]]:
-        """For each: the loss; the gradient and any Hessian; and their places, if X is wide."""
+        """Each query's loss, gradient and any Hessian, and for wide X the columns they cover."""
         coef = np.array([self._for_batch(query, query.coef) for query in queries])
         centres = np.array([self._for_batch(query, query.centre) for query in queries])
         with np.errstate(over="ignore", invalid="ignore"):  # the solver then takes a shorter step
@@ -67,7 +67,7 @@ class Evaluator:
         ]
 
     def _for_batch(self, query: Query, values: Array) -> Array:
-        """From the columns of a query to those of the batch."""
+        """Rearrange values from the query's columns to the batch's."""
         if query.places is None or query.used is None:
             return values
         if self.X.columns is not None:

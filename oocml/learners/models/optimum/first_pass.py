@@ -26,19 +26,19 @@ _LEAST_ROWS = 32
 
 @dataclass(frozen=True)
 class FirstPassOptions:
-    """Folds with equal options share their work, so the numbers are rounded."""
+    """The options of a first pass. Its numbers are rounded, so that folds can share the work."""
 
     n_rows: float
     max_bytes: int
     seed: int
-    weights: str | None  # the name of their field
+    weights: str | None  # the name of the field that holds the weights
     classes: tuple[Any, ...] = ()
     boosts: tuple[float, ...] = ()  # how much likelier each class is to be sampled
     y_must_be: Literal["positive", "non-negative"] | None = None
 
 
 def class_boosts(counts: Array) -> tuple[float, ...]:
-    """Half of the sample goes to the classes in equal parts."""
+    """Each class's sampling factor, such that half of the sample is split equally among classes."""
     boosts = (1 + counts.mean() / counts) / 2
     return tuple((2 ** np.round(np.log2(boosts))).tolist())
 
@@ -52,7 +52,7 @@ class FirstPass(Statistic):
 
     def __init__(self, options: FirstPassOptions) -> None:
         self.options = options
-        self.totals = np.zeros(len(options.classes) or 1)  # of the weights in each class
+        self.totals = np.zeros(len(options.classes) or 1)  # the sum of weights in each class
         self.pieces: list[WeightedSample] = []  # none ever changes, so merging may share them
 
     def group(self) -> Hashable:
@@ -118,7 +118,7 @@ class FirstPass(Statistic):
 
     @cached_property
     def sample(self) -> WeightedSample:
-        """Once all is merged. It has only the `used` columns."""
+        """The whole sample, with only the `used` columns. Read it only after all merging."""
         pieces, self.pieces = self.pieces, []
         rows, X, y, weights = zip(*((p.rows, p.X, p.y, p.weights) for p in pieces), strict=True)
         is_sparse = any(sparse.issparse(each) for each in X)
@@ -130,7 +130,7 @@ class FirstPass(Statistic):
 
     @cached_property
     def places(self) -> Array | None:
-        """For each used column, its number among those."""
+        """The position of each used column among the used columns."""
         return None if self.used is None else np.cumsum(self.used, dtype=np.int32) - 1
 
 

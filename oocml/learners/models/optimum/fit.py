@@ -30,11 +30,11 @@ from oocml.warning_filters import caught_warnings
 
 _USUAL_PASSES = 5
 _LEAST_MATRIX_BYTES = 1 << 19
-_SMALL_SUMS = 1 << 17  # numbers, of which every part of a fold can afford a copy
+_SMALL_SUMS = 1 << 17  # sums with at most this many numbers can be held for each part of a fold
 
 
 class Optimum(Fit):
-    """A subclass says which objectives make up its estimator."""
+    """Fits a linear model by minimising the convex objectives that a subclass gives it."""
 
     way = Way.OPTIMUM
     can_pause = False
@@ -77,7 +77,7 @@ class Optimum(Fit):
         return np.ones(2)
 
     def objectives(self, totals: Array) -> list[ConvexObjective]:
-        """What to minimise. `totals` has the sum of the weights, by class if there are any."""
+        """The objectives to minimise. `totals` sums the weights, by class for a classifier."""
         raise NotImplementedError
 
     def coefficients(self) -> tuple[Array, Array]:
@@ -152,7 +152,7 @@ class Optimum(Fit):
         )
 
     def _fit_stand_in(self, model: Any, example: Any) -> None:
-        """scikit-learn checks the options, and sets all that does not depend on the rows."""
+        """Fit on made-up rows, so that scikit-learn checks the options and sets attributes."""
         y = self.stand_in_y()
         X = np.arange(len(y), dtype=example.dtype)[:, None] % 2
         with warnings.catch_warnings():

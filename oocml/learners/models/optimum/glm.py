@@ -19,7 +19,7 @@ from oocml.sklearn_private.versions import glm_l1_ratio
 class GeneralizedLinear(Optimum):
     @classmethod
     def suits(cls, estimator: Any) -> bool:
-        """Without a log link the mean may leave its range, unless the errors are normal."""
+        """Decline an identity link unless errors are normal, since the mean may leave its range."""
         power, has_log_link = _family(estimator)
         return has_log_link or power == 0
 

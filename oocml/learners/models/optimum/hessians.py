@@ -9,7 +9,7 @@ import numpy as np
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.matrix import WIDEST_MATRIX, DesignMatrix
 
-_MOST_COUPLED = 1024  # coefficients of several classes; a row costs the square of their number
+_MOST_COUPLED = 1024  # the most coefficients in a full Hessian of several classes
 _ROWS_AT_ONCE = 512
 
 
@@ -20,7 +20,7 @@ class HessianForm(Enum):
 
 
 def choose_form(n_outputs: int, n_features: int, max_bytes: float) -> HessianForm:
-    """The largest whose matrices have at most this size."""
+    """The largest form of Hessian whose matrices each fit in `max_bytes`."""
     side = min(WIDEST_MATRIX, (max_bytes / 8) ** 0.5)
     if n_outputs * (n_features + 1) <= (side if n_outputs == 1 else min(side, _MOST_COUPLED)):
         return HessianForm.FULL
@@ -30,7 +30,7 @@ def choose_form(n_outputs: int, n_features: int, max_bytes: float) -> HessianFor
 def full(
     X: DesignMatrix, centre: Array, rows: Array, diagonal: Array, coupling: Array
 ) -> list[Array]:
-    """A row's Hessian by its outputs has this `diagonal`, and minus products of `coupling`."""
+    """Sum the full Hessian. Between outputs, a row's entries are minus products of `coupling`."""
     n_outputs, width = len(diagonal), len(centre) + 1
     matrix = np.zeros((n_outputs * width, n_outputs * width))
     for start in range(0, len(rows), _ROWS_AT_ONCE):

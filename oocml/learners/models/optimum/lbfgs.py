@@ -22,7 +22,7 @@ class Diagonal:
 
 
 class Kronecker:
-    """A Hessian taken as if every row had the same one by classes, up to a factor."""
+    """Approximates the Hessian as if all rows had the same class-by-class one, up to a factor."""
 
     def __init__(self, by_feature: Array, by_class: Array, l2: Array) -> None:
         strengths, self.classes = eigh(by_class / np.trace(by_class))
@@ -56,7 +56,7 @@ class LBFGS:
         return n_passes.bit_count() == 1  # the curvature changes most in the first steps
 
     def update(self, step: Array, change: Array) -> None:
-        # They only steer the steps, so single precision costs no accuracy.
+        # The pairs only steer the steps, so single precision costs the result no accuracy.
         self.pairs.append((step.astype(np.float32), change.astype(np.float32)))
 
     def direction(self, point: Array, gradient: Array) -> tuple[Array, Array | None]:

@@ -20,7 +20,7 @@ _MOST_PASSES = 1000  # where the estimator sets no limit
 
 
 class WideRegression(Optimum):
-    """`LinearRegression`, `Ridge`, `Lasso` and `ElasticNet`."""
+    """Fits `LinearRegression`, `Ridge`, `Lasso` and `ElasticNet` iteratively on wide data."""
 
     takes_several_targets = True
 
@@ -68,7 +68,7 @@ def _objectives(model: Any, targets: Sequence[Target], total: float) -> list[Con
 
 
 def _duality_gap(problem: Problem) -> float:
-    """Against the residuals, scaled until they are feasible. It bounds the objective's excess."""
+    """Bound how far the objective is above its minimum, from residuals scaled to be feasible."""
     best, penalty = problem.solver.best, problem.solver.penalty
     coef, gradient = best.point[0, :-1], best.gradient[0, :-1]
     if not penalty.l1:

@@ -25,7 +25,7 @@ _SHARED_ATTRIBUTES = {"classes_", "feature_names_in_", "n_features_in_", "solver
 
 
 class LogisticPath(Fit):
-    """`paths` has a fit for each penalty on each inner fold, and `refits` on all the rows."""
+    """Fits every penalty on each inner fold (`paths`) and on all training rows (`refits`)."""
 
     way = Way.OPTIMUM
     can_pause = False
@@ -44,7 +44,7 @@ class LogisticPath(Fit):
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:
-        """scikit-learn would scale the intercept in the folds, but not in the refit."""
+        """Decline a scaled intercept, which scikit-learn scales in the folds but not the refit."""
         return bool(estimator.solver != "liblinear" or intercept_scaling(estimator) == 1)
 
     @classmethod
@@ -92,7 +92,7 @@ class LogisticPath(Fit):
                 fit.estimator.class_weight = dict(zip(whole.classes, weights, strict=True))
 
     def _scorer(self) -> Any:
-        """scikit-learn tells a metric the classes, and takes the last of two as positive."""
+        """Build the scorer as scikit-learn does: with all labels, and the last of two positive."""
         scoring, classes = self.estimator.scoring, self.refits[0].estimator.classes_
         scorer = get_scorer("accuracy" if scoring in (None, "warn") else scoring)
         parts = scorer_parts(scorer)
@@ -107,7 +107,7 @@ class LogisticPath(Fit):
         )
 
     def _scores(self) -> Array:
-        """By fold and penalty."""
+        """The scores, with a row for each inner fold and a column for each penalty."""
         scores = [score for scoring in self.scorings for score in scoring.scores.values()]
         for score in scores:
             if isinstance(score, Exception):
@@ -142,7 +142,7 @@ class LogisticPath(Fit):
             model.scores_, model.n_iter_, model.coefs_paths_ = (a.swapaxes(1, 2) for a in by_ratio)
 
     def _set_legacy_attributes(self, scores: Array, n_iter: Array, paths: Array) -> None:
-        """Each is repeated for every class, and has no axis for `l1_ratios` that were not given."""
+        """Set the older layout: an entry for each class, and no axis for absent `l1_ratios`."""
         model = self.estimator
         classes = model.classes_[-len(model.coef_) :]
         if self.grid.l1_ratios is None:
@@ -155,6 +155,6 @@ class LogisticPath(Fit):
 
 
 def _weights(model: Any) -> Array:
-    """A row for each class, ending in the intercept if that is fitted."""
+    """The coefficients, a row for each class, with the intercept last if it is fitted."""
     columns = [model.coef_, model.intercept_[:, None]] if model.fit_intercept else [model.coef_]
     return np.hstack(columns, dtype=float)

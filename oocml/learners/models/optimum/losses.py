@@ -28,7 +28,7 @@ class Loss(ABC):
 
     @abstractmethod
     def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
-        """The loss, with one output, and its gradient. May overwrite `raw`."""
+        """Each row's loss, on an output axis of size 1, and its gradient. May overwrite `raw`."""
 
     @abstractmethod
     def curvature(self, raw: Array, y: Array) -> Array:
@@ -51,7 +51,7 @@ class Squared(Loss):
 
 
 class SquaredHinge(Loss):
-    """For y of -1 or 1."""
+    """The squared hinge loss, for y of -1 or 1."""
 
     def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
         shortfall = np.maximum(1 - raw * y, 0)
@@ -62,12 +62,12 @@ class SquaredHinge(Loss):
 
 
 class Binomial(Loss):
-    """For y of -1 or 1."""
+    """The logistic loss, for y of -1 or 1."""
 
     def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
         raw *= -y
         odds = np.clip(raw, -60, 60)  # what is cut off is below rounding
-        np.exp(odds, out=odds)  # against the true class
+        np.exp(odds, out=odds)  # the odds against the true class
         total = odds + 1
         loss = np.log(total)
         np.maximum(loss, raw, out=loss)
@@ -91,7 +91,7 @@ class Binomial(Loss):
 
 
 class Multinomial(Loss):
-    """For one-hot y. The second derivative by two classes is minus the product of their chances."""
+    """The softmax cross-entropy, for one-hot y."""
 
     def with_gradient(self, raw: Array, y: Array) -> tuple[Array, Array]:
         raw -= raw.max(axis=-2, keepdims=True)
@@ -137,7 +137,7 @@ class Tweedie(Loss):
     def curvature(self, raw: Array, y: Array) -> Array:
         high, low = 2 - self.power, 1 - self.power
         expected: Array = np.exp(high * raw)
-        if not 1 < self.power <= 2:  # the observed one is equal, or may be negative
+        if not 1 < self.power <= 2:  # the observed curvature equals this or may be negative
             return expected
         observed: Array = high * expected - low * _times(y, np.exp(low * raw))
         return observed
@@ -147,13 +147,13 @@ class Tweedie(Loss):
 
 
 def _times(y: Array, factor: Array) -> Array:
-    """A target of 0 gives 0, even where the factor has overflowed."""
+    """Multiply so that a target of 0 gives 0, even where the factor has overflowed."""
     product: Array = np.multiply(y, factor, out=np.zeros_like(factor), where=y != 0)
     return product
 
 
 def _exp(raw: Array) -> Array:
-    """In place. Results near underflow would be slow to compute with, and are below rounding."""
+    """Exponentiate in place, with a floor, since arithmetic near underflow is slow."""
     np.maximum(raw, -60, out=raw)
     np.exp(raw, out=raw)
     return raw

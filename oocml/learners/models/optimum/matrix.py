@@ -78,7 +78,7 @@ class DesignMatrix:
         return raw
 
     def transpose_matvec(self, values: Array, centre: Array) -> Array:
-        """From (models, outputs, rows) to (models, outputs, columns and intercept)."""
+        """Multiply (models, outputs, rows) by X, giving (models, outputs, columns + intercept)."""
         totals = values.sum(axis=-1, keepdims=True).astype(float)
         sums = product(self.transposed, values.reshape(totals.size, -1)).reshape(
             *values.shape[:2], -1
@@ -125,7 +125,7 @@ def _shift_dense(X: Array) -> tuple[Array, Array]:
 
 
 def _shift_sparse(X: Any) -> tuple[Any, Array]:
-    """Only a column that every row stores can be shifted."""
+    """Shift columns that lie far from zero. Only those that every row stores can be shifted."""
     shift, n_first = np.zeros(X.shape[1]), min(16, X.shape[0])
     stored = np.bincount(X.indices[: X.indptr[n_first]])
     if not len(always := np.flatnonzero(stored >= n_first)):

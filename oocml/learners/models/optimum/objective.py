@@ -19,14 +19,14 @@ class ConvexObjective:
     total_weight: float
     penalty: Penalty
     bias: float  # the value of the intercept's column; 0 for no intercept
-    tol: float  # of the largest entry of the gradient
+    tol: float  # the bound on the gradient's largest entry
     max_passes: int
     is_relative: bool = False  # `tol` is a share of the first gradient
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The model sees `(X - offset) / scale`."""
+    """What a solver knows of the rows. The model sees them as `(X - offset) / scale`."""
 
     first_pass: FirstPass
     max_bytes: float  # for each of the solver's matrices

@@ -27,7 +27,7 @@ class Penalty:
         return not (self.l1 or self.positive)
 
     def covers(self, point: Array) -> Array:
-        """For each entry of the last axis."""
+        """Whether the penalty applies to each entry of the last axis."""
         covered = np.ones(point.shape[-1], bool)
         covered[-1] = self.on_intercept
         return covered
@@ -42,7 +42,7 @@ class Penalty:
         return self.l1_value(point) + float(np.vdot(point, self.l2_weights(point) * point)) / 2
 
     def subgradient(self, point: Array, gradient: Array) -> Array:
-        """The smallest one, given the gradient of all but the L1 term. It is 0 at the minimum."""
+        """The least subgradient, given the gradient without the L1 term; 0 at the minimum."""
         if self.is_smooth:
             return gradient
         rising, falling = gradient + self.l1, gradient - self.l1

@@ -1,4 +1,4 @@
-"""One objective on its way to the minimum, a pass at a time."""
+"""Minimising one objective, with one pass over the data for each step."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from oocml.learners.models.optimum.objective import ConvexObjective, TrainingDat
 from oocml.learners.models.optimum.solver import Fallback, Solver, Stopping
 from oocml.learners.models.optimum.start import SampleProblem
 
-_HESSIAN_ROWS = 100  # for each row of the matrix; twice as many each time
-_VECTORS = 14  # that a problem and its statistics hold, beside the curvature
+_HESSIAN_ROWS = 100  # rows sampled for each row of the Hessian; each new Hessian doubles it
+_VECTORS = 14  # the vectors that a problem and its statistics hold, beside the curvature
 
 
 class Problem:
-    """Until `solver.done`, gather `Derivatives(query())` over the rows and `tell` it those."""
+    """One minimisation. Until `solver.done`, gather `Derivatives(query())` and call `tell`."""
 
     def __init__(self, objective: ConvexObjective, data: TrainingData) -> None:
         self.objective, self.coordinates = objective, Coordinates(objective, data)
@@ -37,7 +37,7 @@ class Problem:
         model = on_sample.bfgs() if form is HessianForm.FULL else LBFGS(objective.penalty, n_pairs)
         if on_sample.is_worth_solving():
             self.solver = self._solver(on_sample.minimum(), model, on_sample.fallback)
-            # A small sample's Hessian would cost more passes than a better one costs time.
+            # A small sample's Hessian is not used, since a poor one would cost further passes.
             if n_outputs > 1 or len(data.first_pass.sample.y) >= _HESSIAN_ROWS / 2 * side:
                 self.solver.set_hessian(on_sample.hessian(self.solver.point))
         else:

@@ -39,7 +39,7 @@ def _active_set_minimum(hessian: Array, point: Array, gradient: Array, penalty: 
 def _search(
     hessian: Array, point: Array, subgradient: Array, direction: Array, orthant: Array
 ) -> Array:
-    """A long step with many entries stopped at zero if that helps, or else up to the first."""
+    """Take a long step that clips entries at zero if that helps, or else stop at the first zero."""
     shrinking = direction * orthant < 0
     reach = np.divide(point, -direction, out=np.full(point.shape, np.inf), where=shrinking)
     first, length = min(1.0, reach.min()), 1.0

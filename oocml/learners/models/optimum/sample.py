@@ -19,12 +19,12 @@ _LARGEST_SINGLE = 1e12  # beyond this, sums of squares may overflow in single pr
 class ColumnMoments(NamedTuple):
     mean: Array
     variance: Array
-    deviation: Array  # the mean absolute one
+    deviation: Array  # the mean absolute deviation
 
 
 @dataclass(frozen=True)
 class WeightedSample:
-    """Its weights make it stand for all rows."""
+    """Sampled rows, with weights that make their sums estimate those of all rows."""
 
     rows: Array
     X: Any
@@ -39,7 +39,7 @@ class WeightedSample:
         return self if every == 1 else self._take(np.arange(0, len(self.y), every))
 
     def without_outliers(self) -> WeightedSample:
-        """Less the tenth of its rows that have the most extreme values."""
+        """The sample without the tenth of its rows that have the most extreme values."""
         order = np.argsort(np.nan_to_num(rarity(self.X.astype(float))), kind="stable")
         return self._take(np.sort(order[: len(order) - len(order) // 10]))
 
@@ -48,7 +48,7 @@ class WeightedSample:
 
     @cached_property
     def is_single(self) -> bool:
-        """Whether X is in single precision, and can be computed with in it."""
+        """Whether X is float32, with values small enough to compute in float32."""
         return bool(self.X.dtype == np.float32 and abs(self.X).max() < _LARGEST_SINGLE)
 
     @cached_property

@@ -16,11 +16,11 @@ _MOST_STALLS = 3
 
 @dataclass(frozen=True)
 class Stopping:
-    tol: float  # of the largest entry of the gradient
-    gap: float  # of the decrease that is still expected, relative to the objective
+    tol: float  # the bound on the gradient's largest entry
+    gap: float  # the bound on the decrease still expected, relative to the objective
     max_passes: int
     rounding: float  # the relative error of a loss
-    means: Array | float = 0.0  # `tol` is for the gradient before these were taken from X
+    means: Array | float = 0.0  # the columns' means; `tol` is for the uncentred gradient
     is_relative: bool = False  # `tol` is a share of the first gradient
 
 
@@ -103,7 +103,7 @@ class Solver:
     def _backtrack(self, trial: Iterate) -> None:
         slope = self._slope(trial.point)
         excess = trial.value - self.best.value - slope
-        lowest = -slope / (2 * excess) if excess > 0 else 0  # of the parabola through both
+        lowest = -slope / (2 * excess) if excess > 0 else 0  # the minimum of a parabola
         self._move(self.length * min(0.5, max(0.1, lowest)))
         self.wants_hessian |= self.model.is_stale(self.n_passes, np.inf)
         self._check_limits()
@@ -115,7 +115,7 @@ class Solver:
             self.set_hessian(hessian)
 
     def _choose_direction(self) -> float:
-        """Returns the factor by which the decrement has fallen."""
+        """Choose the next direction, and return the new decrement as a share of the last."""
         best, before = self.best, self.decrement
         self.direction, self.orthant = self.model.direction(best.point, best.gradient)
         subgradient = self.penalty.subgradient(best.point, best.gradient)
@@ -132,7 +132,7 @@ class Solver:
         return bool(np.abs(self.penalty.subgradient(best.point, uncentred)).max() <= self.tol)
 
     def _is_near_minimum(self) -> bool:
-        """A small gradient alone may leave rare or small columns far from their optimum."""
+        """Check the expected gain too, since rare or small columns hardly show in the gradient."""
         size = max(abs(self.best.value), 1e-3 * abs(self.first_value))
         return self.decrement <= self.stopping.gap * size and self._meets_tol()
 

@@ -14,7 +14,7 @@ from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.sample import WeightedSample
 from oocml.learners.models.optimum.solver import Fallback, Solver, Stopping
 
-_LEAST_ROWS = 4  # for each coefficient; fewer give a worse start than none
+_LEAST_ROWS = 4  # the rows per coefficient that a sample needs to give a useful start
 _FEW_STEPS, _MOST_STEPS = 4, 20
 
 
@@ -32,7 +32,7 @@ class SampleProblem:
         raw = np.repeat(self.constant[:, -1:] * objective.bias, len(shares), axis=1)
         self.curvature = (objective.loss.curvature(raw, y) @ shares).mean()
         loss = (objective.loss.with_gradient(raw, y)[0] @ shares).item()
-        # One extreme value among the rows that a start has not seen can make its loss overflow.
+        # One extreme row outside the sample can make the loss at the sample's minimum overflow.
         self.fallback = Fallback(self.constant, loss + abs(loss) + 1)
 
     def bfgs(self) -> BFGS:
@@ -52,12 +52,12 @@ class SampleProblem:
         found = self._minimum_from_constant()
         if self.coordinates.objective.loss.is_convex:
             return found
-        # An extreme value can make a local minimum beside the constant model, so try without them.
+        # Outliers can make a local minimum beside the constant model, so also try without them.
         usual = SampleProblem(self.coordinates, self.sample.without_outliers())
         return min(found, usual._minimum_from_constant(), key=self._value)
 
     def _minimum_from_constant(self) -> Array:
-        """The long first steps use an eighth of the rows."""
+        """Minimise from the constant model, first on an eighth of the sample and then on all."""
         point = self.constant
         model = self.bfgs()
         for every in filter(self.is_worth_solving, [8, 1]):

@@ -41,7 +41,7 @@ _WRAPPERS = (
 
 
 def own_rule(model: Any, shape: EpochShape) -> StoppingRule | None:
-    """None unless the model trains by a `partial_fit` of scikit-learn's, and `fit` has a rule."""
+    """The rule by which the model's `fit` stops; None unless `partial_fit` is scikit-learn's."""
     module = getattr(model.partial_fit, "__module__", None) or ""
     if not module.startswith("sklearn."):
         return None

@@ -20,14 +20,14 @@ from oocml.sources.batches import is_sparse, to_numpy
 from oocml.splitting.subsets import random_keys
 
 ITERATION_ROWS = 1_000_000
-_MEASURED_ROWS = 50_000  # of an iteration, on which a linear model's loss is taken
-_MOST_AVERAGED = 16  # iterations of one batch each; with it, n_iter_ comes out much as in `fit`
+_MEASURED_ROWS = 50_000  # the rows of an iteration on which a linear model's loss is measured
+_MOST_AVERAGED = 16  # the most losses averaged; this brings n_iter_ close to that of `fit`
 _LEAST_RATE, _RATE_DIVISOR = 1e-6, 5  # scikit-learn's, for learning_rate="adaptive"
 _MLP_STEP_ROWS = 200  # scikit-learn's, for batch_size="auto"
 
 
 class Plateau(StoppingRule):
-    """An iteration is an epoch, or on large shuffled data each million of its rows.
+    """Stops when the loss stalls. An iteration is an epoch, or a million rows of shuffled data.
 
     The loss has an entry for each problem that `fit` solves apart, such as one of many classes.
     """
@@ -55,7 +55,7 @@ class Plateau(StoppingRule):
         raise NotImplementedError
 
     def end_iteration(self, model: Any, loss: Any) -> None:
-        """Called with the mean loss of the iteration, unless validation rows decide."""
+        """Take the mean loss of an iteration that has ended, if any was measured."""
         raise NotImplementedError
 
     @property
@@ -65,7 +65,7 @@ class Plateau(StoppingRule):
         return min(self.max_epochs, math.ceil(self.usual_iterations / self.per_epoch))
 
     def prepare(self, model: Any, n_rows: int) -> None:
-        if model.early_stopping:  # which partial_fit refuses
+        if model.early_stopping:  # `partial_fit` refuses this option
             self.override(model, early_stopping=False)
 
     def after_batch(self, model: Any, batch: FoldBatch) -> None:
@@ -125,7 +125,7 @@ class LinearPlateau(Plateau):
         is_one_class = isinstance(model, SGDOneClassSVM)
         coef, intercept = (model.coef_, 1 - model.offset_) if is_one_class else sgd_state(model)[:2]
         earlier, self.weights = self.weights, (np.atleast_2d(coef).copy(), intercept.copy())
-        if len(batch.rows) >= self.shape.n_rows:  # no batch is new to the model, so take the latest
+        if len(batch.rows) >= self.shape.n_rows:  # one batch holds all rows, so use the new weights
             earlier = self.weights
         if earlier is None or not len((batch := self._measured_rows(batch)).rows):
             return 0.0, 0
@@ -143,7 +143,7 @@ class LinearPlateau(Plateau):
         return loss * len(scores), len(scores)
 
     def _measured_rows(self, batch: FoldBatch) -> FoldBatch:
-        """The same rows in every epoch, so that two epochs differ only by what was learnt."""
+        """Pick the same rows in every epoch, so that two epochs differ only by what was learnt."""
         share = _MEASURED_ROWS * self.per_epoch / self.shape.n_rows
         if share >= 1:
             return batch
@@ -174,7 +174,7 @@ def _penalty(model: Any, coef: NDArray[Any]) -> Any:
 
 
 class NetworkPlateau(Plateau):
-    """An MLP's `partial_fit` takes each batch for an epoch, so its rate is set anew after each."""
+    """The rule of an MLP. It resets the rate, since `partial_fit` takes each batch for an epoch."""
 
     usual_iterations = 100
 

@@ -24,9 +24,9 @@ class StoppingRule:
     """
 
     step_rows = 1  # `partial_fit` gets a multiple of this, other than at the end of an epoch
-    is_met = False  # training then ends with the current epoch
-    warns_at_limit = False  # as `fit` does, if `max_epochs` pass before it is met
-    validation_fraction: float | None = None  # of the training rows, if it goes by their score
+    is_met = False  # once true, training ends with the current epoch
+    warns_at_limit = False  # whether to warn, as `fit` does, if `max_epochs` end training
+    validation_fraction: float | None = None  # the share held out, if a validation score decides
 
     def __init__(self, model: Any, shape: EpochShape) -> None:
         self.shape, self.max_epochs = shape, self.limit_of(model)
@@ -38,21 +38,21 @@ class StoppingRule:
 
     @property
     def usual_epochs(self) -> int:
-        """An estimate, for `explain`."""
+        """The number of epochs that `explain` should expect."""
         return self.max_epochs
 
     def begin(self, model: Any, X: Batch, params: dict[str, Any]) -> None:
         """Called with the first batch, before it is cut into the model's steps."""
 
     def prepare(self, model: Any, n_rows: int) -> None:
-        """Called before `partial_fit` gets so many rows."""
+        """Called before `partial_fit` gets a batch of `n_rows` rows."""
 
     def learn(self, model: Any, X: Batch, partial_fit: Callable[[], None]) -> None:
         """Train on one batch. The compiled path does that itself."""
         partial_fit()
 
     def after_batch(self, model: Any, batch: FoldBatch) -> None:
-        """Called once the model has learnt the batch, on either path."""
+        """Called once the model has learnt the batch, by `partial_fit` or by the kernel."""
 
     def end_epoch(self, model: Any, validation_score: float | None) -> None:
         """Called once all training rows have passed, and the validation rows are scored."""

@@ -1,4 +1,4 @@
-"""The `MiniBatch` models, which judge every step, and those that take a set number of epochs."""
+"""Rules of the `MiniBatch` models, and of the models that train for a set number of epochs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _USUAL_STEPS = 100
 
 
 class StepRule(StoppingRule):
-    """The model's own test of its smoothed cost, and of how far a step has moved it."""
+    """Applies the model's own convergence test after each step."""
 
     def __init__(self, model: Any, shape: EpochShape) -> None:
         super().__init__(model, shape)
@@ -38,7 +38,7 @@ class StepRule(StoppingRule):
 
 class CentreRule(StepRule):
     def begin(self, model: Any, X: Batch, params: dict[str, Any]) -> None:
-        """`partial_fit` ignores `n_init`, so `fit` finds the first centres."""
+        """Find the first centres with `fit`, since `partial_fit` ignores `n_init`."""
         first = clone(model).set_params(max_iter=1, verbose=0)
         self.override(model, init=first.fit(X, **params).cluster_centers_, n_init=1)
 
@@ -53,7 +53,7 @@ class BoltzmannRule(StoppingRule):
         return max(1, int(model.n_iter))
 
     def finish(self, model: Any, n_epochs: int) -> None:
-        """It has no `n_iter_`."""
+        """Do nothing, since a `BernoulliRBM` has no `n_iter_`."""
 
 
 class TopicRule(StoppingRule):
