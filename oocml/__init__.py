@@ -116,7 +116,7 @@ def _on_first_use(name: str) -> Any:
     raise AttributeError(f"module 'oocml' has no attribute {name!r}")
 
 
-if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+if not TYPE_CHECKING:  # else a type checker would accept any misspelt name
     __getattr__ = _on_first_use
 
 

@@ -22,7 +22,7 @@ def written_atomically(path: Path, mode: int | None = None) -> Iterator[Path]:
     >>> Path("a.txt").read_text()
     'whole'
     """
-    path = path.resolve()  # a link stays one, and leads to the new file
+    path = path.resolve()  # replace the target of a link, not the link
     with scratch.temporary_folder(path.parent, version_of=path.name) as folder:
         yield (temporary := folder / "file")
         scratch.flush_to_disk(temporary)
@@ -37,7 +37,7 @@ def written_atomically(path: Path, mode: int | None = None) -> Iterator[Path]:
 
 
 def check_writable(path: Path, purpose: str) -> None:
-    """Raise now what would go wrong at the end, and what a rename would override."""
+    """Raise now if the file cannot be written, or is read-only, which a rename would ignore."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{purpose} needs the folder {path.parent} to exist. Create it.")
     if path.is_dir():

@@ -49,19 +49,19 @@ class Callback:
 
     @_placeholder
     def on_fit_begin(self, state: State) -> bool | None:
-        """Before the first batch, with the steps before the model already fitted."""
+        """Called before the first batch, once the steps before the model are fitted."""
 
     @_placeholder
     def on_batch_end(self, state: State) -> bool | None:
-        """After each batch, on a worker thread."""
+        """Called after each batch, on a worker thread."""
 
     @_placeholder
     def on_epoch_end(self, state: State) -> bool | None:
-        """After each whole epoch, and after the validation rows are scored."""
+        """Called after each whole epoch, once the validation rows are scored."""
 
     @_placeholder
     def on_fit_end(self, state: State) -> bool | None:
-        """Once, after the last epoch or a stop. Not for a model that failed or was dropped."""
+        """Called after the last epoch or a stop, unless the model failed or was dropped."""
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -152,7 +152,7 @@ class StopOnNaN(Callback):
     >>> oocml.Incremental(SGDClassifier(), callbacks=[StopOnNaN()]).fit(X, y).callbacks_[0].batch_
     """
 
-    batch_: int | None = None  # at which it stopped
+    batch_: int | None = None  # the batch at which it stopped
 
     def on_batch_end(self, state: State) -> bool:
         loss = state.loss
@@ -174,7 +174,7 @@ class StopOnNaN(Callback):
 
 
 class TimeLimit(Callback):
-    """Stops a model so many seconds after its training began. Its result then depends on speed.
+    """Stops a model `seconds` after its training began. Its result then depends on speed.
 
     >>> loader = oocml.DataLoader(make_classification(1000), batch_size=10)
     >>> model = oocml.Incremental(SGDClassifier(), callbacks=[TimeLimit(0)])
@@ -241,7 +241,7 @@ class History(_Recorder):
         self.records_ = [record for each in copies for record in each.records_]
 
     def summary(self) -> pd.DataFrame:
-        """The records, a row each."""
+        """The records as a DataFrame, with one row for each."""
         return pd.DataFrame(self.records_).drop(columns="name", errors="ignore")
 
     def plot(self, figure: str | None = None, *, ax: Any = None) -> Any:
@@ -287,11 +287,11 @@ class TensorBoard(_Recorder):
         self._flush()
 
     def _collect(self, copies: Sequence[TensorBoard]) -> None:
-        for each in copies:  # those of dropped candidates
+        for each in copies:  # dropped candidates never reach on_fit_end
             each._flush()
 
     def _flush(self) -> None:
-        """A writer holds a thread and a file, so none is kept for each of hundreds of models."""
+        """Write the pending records. The writer is not kept, as it holds a thread and a file."""
         if self._pending:
             summary = require("tensorboard.summary", "tensorboard", "Logging to TensorBoard")
             writer = summary.Writer(str(self._folder))

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
-    """The module, or an error that names the extra which brings it."""
+    """Import a module, or raise an error that names the extra which installs it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

@@ -70,7 +70,7 @@ def _find(module: str, name: str) -> Any:
 
 
 class _Loader(Loader):
-    """Adds the old names to a module; to an empty one, if its file is gone."""
+    """Adds the old names to a module, which is empty if its file is gone."""
 
     def __init__(self, real: Any) -> None:
         self.real = real

@@ -15,7 +15,7 @@ class WorkerTraceback(Exception):
 
 
 def pickled_error(error: BaseException) -> bytes:
-    """A pickle that loads: of the error itself, or else of a RuntimeError with its words."""
+    """Pickle an error so that it loads, falling back to a RuntimeError with its message."""
     notes = getattr(error, "__notes__", [])
     for form in (error, _WithoutInit(error)):
         with contextlib.suppress(Exception):
@@ -26,7 +26,7 @@ def pickled_error(error: BaseException) -> bytes:
 
 
 class _WithNotes:
-    """A class with a `__reduce__` of its own, such as JSONDecodeError, would drop its notes."""
+    """Pickles an error with its notes, which a custom `__reduce__` would drop."""
 
     def __init__(self, form: object, notes: list[str]) -> None:
         self.form, self.notes = form, notes

@@ -27,7 +27,7 @@ def tag_of(value: type | FunctionType) -> str:
 
 
 def by_tag() -> dict[str, Any]:
-    """What the loaded modules that learners come from define, unless two share a tag."""
+    """The classes and functions of the loaded modules, by tag. A tag that two share is left out."""
     found = defaultdict(set)
     for name, module in list(sys.modules.items()):
         if name.startswith(tuple(f"oocml.{package}" for package in _TAGGED)):

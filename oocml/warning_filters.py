@@ -18,7 +18,7 @@ _caught: ContextVar[list[Warning] | None] = ContextVar("caught", default=None)
 
 
 class _RestoredFilters:
-    """`catch_warnings`, where the last of several overlapping blocks restores what the first found.
+    """A `catch_warnings` for overlapping blocks: the last to end restores what the first found.
 
     That also undoes what a library's own `catch_warnings` has left behind on their threads.
     """

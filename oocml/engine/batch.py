@@ -25,7 +25,7 @@ from oocml.sources.batches import (
 
 
 class Lazy:
-    """An X that is not made yet: some rows of a buffer."""
+    """Some rows of a buffer, from which X is built only when it is needed."""
 
     positions: Rows
 
@@ -143,7 +143,7 @@ class FoldBatch:
         )
 
     def split(self, size: int) -> Iterator[FoldBatch]:
-        """Pieces of so many rows, and then the rest."""
+        """Yield pieces of at most `size` rows."""
         n = len(self.rows)
         return (self if n <= size else self.take(slice(at, at + size)) for at in range(0, n, size))
 

@@ -1,4 +1,4 @@
-"""Cutting buffers into batches that run across their edges."""
+"""Cutting buffers into batches, which may span two buffers."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from oocml.sources.batches import Batch, Rows, concat, is_increasing, take
 
 
 class Batcher:
-    """Batches are copies, but with `lends` one of consecutive rows is a slice of its buffer."""
+    """Cuts buffers into batches. With `lends`, consecutive rows are sliced rather than copied."""
 
     def __init__(self, batch_size: int, *, lends: bool = False) -> None:
         self.batch_size, self.lends = batch_size, lends
@@ -16,7 +16,7 @@ class Batcher:
         self.held = 0
 
     def feed(self, buffer: Batch, order: Rows) -> Iterator[Batch]:
-        """The batches that these rows of a buffer complete."""
+        """Add these rows of a buffer, and yield the batches that they complete."""
         start = 0
         while start < len(order):
             rows = order[start : start + self.batch_size - self.held]

@@ -11,8 +11,8 @@ from oocml.sources.base import Layout
 
 _UNITS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
 _BUFFERS = 3  # the one in use, the one being read, and the working copy of a read
-_WORKING_BATCHES = 2  # beside the part-filled ones: a batch, and what it is turned into
-_INDEX_BYTES = 32  # of row numbers and shuffled order, for each row of a buffer
+_WORKING_BATCHES = 2  # a batch and its transformed output, beside the part-filled ones
+_INDEX_BYTES = 32  # for each row of a buffer: its number and its place in the shuffle
 
 
 def parse_bytes(memory: int | str) -> int:
@@ -29,7 +29,7 @@ def parse_bytes(memory: int | str) -> int:
 
 
 def auto_batch_size(memory: int, layout: Layout) -> int:
-    """Large enough to hide the cost of a call, small enough for dozens of folds to hold one."""
+    """A batch size that hides the cost of a call, yet lets dozens of folds each hold a batch."""
     return max(1, min(8192, memory // 64 // layout.batch_bytes))
 
 
@@ -57,7 +57,7 @@ class Budget:
 
     @property
     def buffer_bytes(self) -> int:
-        """A fifth of the memory; less where the batches need more than the other two fifths."""
+        """A buffer gets a fifth of the memory, or less if batches need over two fifths."""
         batches = (self.n_streams + _WORKING_BATCHES) * self.batch_bytes
         return min(self.memory // 5, (self.memory - batches) // _BUFFERS)
 
@@ -69,7 +69,7 @@ class Budget:
 
     @property
     def working_bytes(self) -> int:
-        """What is left for the batches that are being transformed and trained on."""
+        """The memory that is left for the batches that are being transformed and trained on."""
         all_rows = self.n_rows * (self._row_bytes + self.layout.run_bytes)
         buffers = _BUFFERS * min(self.buffer_bytes, all_rows)
         return self.memory - buffers - self.n_streams * self.batch_bytes

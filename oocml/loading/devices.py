@@ -12,7 +12,7 @@ import numpy as np
 from oocml.extras import require
 from oocml.sources.batches import Batch, is_pandas, is_sparse, is_tensor, map_leaves
 
-_COPIES_AHEAD = 8  # of the computation: bounds what a fast host queues on a busy device
+_COPIES_AHEAD = 8  # limits the copies that a fast host can queue on a busy device
 
 
 def _torch() -> Any:
@@ -48,7 +48,7 @@ def find_device(name: Any) -> Any:
 
 
 def as_tensor(leaf: Any) -> Any:
-    """Numbers as a tensor, in the same memory where torch allows it. Anything else is kept."""
+    """Convert numbers to a tensor, sharing memory where possible. Other values are unchanged."""
     torch = _torch()
     if is_sparse(leaf):
         entries = leaf.tocoo()
@@ -79,7 +79,7 @@ def _numbers(table: Any) -> Any:
 
 @cache
 def _copy_stream(device: Any) -> tuple[Any, deque[Any]]:
-    """A CUDA device's stream for copies, and an event in its computation for each recent one."""
+    """A CUDA device's stream for copies, and a compute-stream event for each recent copy."""
     return _torch().cuda.Stream(device), deque(maxlen=_COPIES_AHEAD)
 
 
@@ -107,7 +107,7 @@ class Transfer:
         torch, tensor = _torch(), as_tensor(leaf)
         if not is_tensor(tensor):
             return leaf
-        if self.device.type == "mps" and tensor.dtype == torch.float64:  # which MPS lacks
+        if self.device.type == "mps" and tensor.dtype == torch.float64:  # MPS has no float64
             tensor = tensor.float()
         if self.device.type != "cuda":
             return tensor.to(self.device)

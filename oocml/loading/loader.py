@@ -34,14 +34,14 @@ from oocml.views.view import ObsView, check_converts, derived_view
 
 _STATE_VERSION = 1
 _COPY_BYTES = 1 << 20
-_OBJECT_BYTES = 128  # of the Python objects around an uncollated observation
+_OBJECT_BYTES = 128  # the overhead of the Python objects around an uncollated observation
 
 
 @dataclass
 class _Position:
     epoch: int = 0
     batch: int = 0  # batches already given
-    started: bool = False  # if so, the next iteration is the next epoch
+    started: bool = False  # if true, the next iteration begins the next epoch
 
 
 class DataLoader:
@@ -81,8 +81,8 @@ class DataLoader:
         Iterating gives torch tensors on this device: "auto", "cpu", "mps", "cuda" or "cuda:1".
     """
 
-    _selection: tuple[str | int, ...] = ()  # the indexing that made it, if it shuffles
-    _iterated: set[tuple[str | int, ...]]  # the selections of one loader that were iterated
+    _selection: tuple[str | int, ...] = ()  # the keys that sliced it, if it shuffles
+    _iterated: set[tuple[str | int, ...]]  # which slices of one loader were iterated
 
     def __init__(
         self,
@@ -234,7 +234,7 @@ class DataLoader:
             yield from map(self._collate, kept)
 
     def _batches_a_copy(self, source: Source, budget: Budget) -> int:
-        """Small batches of arrays leave the buffer several at a time, since each call costs."""
+        """How many batches to copy from the buffer at once, since small copies are slow."""
         if self._by_observation or budget.layout.by_item:
             return 1
         if any(field.container is not np.ndarray for field in leaves(source.spec)):
@@ -356,7 +356,7 @@ def budget_of(loader: DataLoader, source: Source | None = None) -> Budget:
 
 
 def _after(loads: Iterable[Load], n_used: int) -> Iterator[Load]:
-    """The loads without their first `n_used` rows in order of use."""
+    """Skip the first `n_used` rows of the loads, counted in their order of use."""
     for load in loads:
         if not n_used:
             yield load

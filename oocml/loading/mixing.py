@@ -27,10 +27,10 @@ _ROWS_AT_ONCE = 1 << 16
 
 @dataclass(frozen=True)
 class Strata:
-    """The classes of the rows, or for a numeric target its tails."""
+    """A code for each row: its class or, for a numeric target, which tail it lies in."""
 
-    codes_of: Callable[[Rows], NDArray[Any]]  # a row for each row, and a column for each output
-    least_rows: NDArray[Any]  # for each code: with fewer rows, its order does not matter
+    codes_of: Callable[[Rows], NDArray[Any]]  # gives one column of codes for each output
+    least_rows: NDArray[Any]  # for each code, the count below which its order does not matter
 
 
 class Stripes:
@@ -75,7 +75,7 @@ class Stripes:
         return (variance > allowed) & (mean * n_buffers >= strata.least_rows), mean
 
     def edges_around(self, strata: Strata, poor: Mask, mean: NDArray[np.float64]) -> Rows:
-        """These edges, and stripes for each stretch where a poor class is dense."""
+        """Add edges that give each stretch where a poor class is dense stripes of its own."""
         firsts, stops = [np.arange(0)], [np.arange(0)]
         for positions, block, codes in self._walk(strata):
             chosen = np.flatnonzero(poor[codes])

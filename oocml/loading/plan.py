@@ -44,7 +44,7 @@ class Plan:
     """The buffers of a pass over a source, in the view's order, storage order, or shuffled.
 
     If a shuffled buffer would hold fewer than `least_blocks` of the stored chunks, the plan cuts
-    through them, and `needs_copy`.
+    through the chunks and sets `needs_copy`.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Plan:
         self.n, self.layout = len(source), budget.layout
         self.capacity = budget.buffer_rows(2 * n_blocks)
         self.needs_copy = False
-        self.by_class: Stripes | None = None  # in place of equal stripes
+        self.by_class: Stripes | None = None  # set by `spread`, in place of equal stripes
         if self.layout.by_item:  # single rows cost no more, mix best, and arrive soonest
             self.block_rows = 1
             self.n_stripes = min(self.capacity, max(budget.batch_rows, n_blocks))
@@ -123,7 +123,7 @@ class Plan:
 
     @property
     def _scattered_rows(self) -> int:
-        """The more scattered rows a buffer holds, the more of them share a read."""
+        """The rows of a buffer in view order. It is large, so that scattered rows share reads."""
         return self._sequential_rows if self.layout.by_item else self.capacity
 
     @property
@@ -148,8 +148,8 @@ class Plan:
         return len(self._stored_shards if is_stored else self._view_shards) - 1
 
     def _shard_rows(self, buffer_rows: int) -> int:
-        """Both the shards' number and their size grow as the square root of the data's size. So
-        more data can keep more workers busy, and yet sends fewer summaries for each byte.
+        """The rows in a shard. The shards' number and size both grow as the data's square root, so
+        more data keeps more workers busy, and yet sends fewer summaries for each byte.
         """
         return buffer_rows * max(1, math.ceil(math.sqrt(self.n / buffer_rows) / 2))
 

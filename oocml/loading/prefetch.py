@@ -28,7 +28,7 @@ def prefetch(
     worker_kind: str,
     epoch: int = 0,
 ) -> Generator[tuple[Load, Batch], None, None]:
-    """Each load with its buffer. However this ends, no worker outlives it."""
+    """Yield each load with its buffer. No worker outlives this, however it ends."""
     read: Callable[[Rows], Batch] = reusing_buffers(partial(read_noting_rows, source, epoch=epoch))
     if not num_workers:
         for load in loads:
@@ -70,7 +70,7 @@ def prefetch(
 
 
 def _pieces(rows: Rows, plan: Plan, num_workers: int) -> list[Rows]:
-    """A buffer's rows, shared among the workers."""
+    """Split a buffer's rows among the workers."""
     size = -(-len(rows) // num_workers)
     if plan.layout.by_item:
         size = min(size, _ITEMS_A_TASK)

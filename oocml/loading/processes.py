@@ -81,7 +81,7 @@ def reading_in_processes(
                 with contextlib.suppress(OSError):
                     pipe.close()
         for folder in {store.folder for store in source.stores()}:
-            sweep(folder)  # any copy that a worker made
+            sweep(folder)  # remove any copy that a worker made
 
 
 def _start() -> subprocess.Popen[bytes]:
@@ -100,7 +100,7 @@ def _cause_of_death(code: int) -> str:
 
 
 def _send(pipe: IO[bytes], message: Any) -> None:
-    """Callers pickle what may fail to load, so that such a failure leaves the pipe in order."""
+    """Send a message. What may fail to unpickle must come as bytes, to keep the pipe usable."""
     pickle.dump(message, pipe)
     pipe.flush()
 

@@ -71,7 +71,7 @@ def stage(
 
 
 def _units_behind(source: Source, needed: Iterable[Rows], stores: list[Store]) -> dict[Store, Rows]:
-    """The units that hold these rows: a slice of a large file needs few of them."""
+    """The units of each store that hold the needed rows, so a slice stages little of a file."""
     used: dict[Store, Mask] = {store: np.zeros(len(store.all_units), bool) for store in stores}
     for rows in needed if stores else ():
         for leaf, stored in source.stored_rows(rows):

@@ -26,7 +26,7 @@ def scorer_parts(scorer: Any) -> ScorerParts | None:
 
 
 def holdout_sizes(n: int, test_size: float | None, train_size: float | None) -> tuple[int, int]:
-    """The training and test rows that `train_test_split` would give, without drawing them."""
+    """The numbers of training and test rows that `train_test_split` would give."""
     n_train, n_test = _validate_shuffle_split(n, test_size, train_size, default_test_size=0.25)
     return n_train, n_test
 
@@ -40,7 +40,7 @@ def check_parameters(estimator: Any) -> None:
 
 
 def has_callbacks(estimator: Any) -> bool:
-    """Whether scikit-learn's `set_callbacks` has given it any."""
+    """Whether the estimator has callbacks from scikit-learn's `set_callbacks`."""
     return "_skl_callbacks" in vars(estimator)
 
 
@@ -92,8 +92,8 @@ def set_sgd_state(model: Any, state: SGDState) -> None:
     if not hasattr(model, "classes_"):
         model._standard_intercept, model._average_intercept = intercept, state.mean_intercept.copy()
     else:
-        # Once averaging has begun, a classifier loses its plain intercept, or with several
-        # classes stores it over the average. Promising its results, we do the same.
+        # Once averaging has begun, a classifier loses its plain intercept, or with several classes
+        # stores it over the average. This does the same, to give the same results.
         model._average_intercept[...] = state.mean_intercept
         if many:
             model.intercept_[...] = intercept
@@ -104,12 +104,12 @@ def set_sgd_state(model: Any, state: SGDState) -> None:
 
 
 def record_forest_draws(forest: Any, n_rows: int, n_draws: int, weights: Any) -> None:
-    """What `estimators_samples_` needs to repeat each tree's draw."""
+    """Set the attributes that `estimators_samples_` needs to repeat each tree's draw."""
     forest._n_samples, forest._n_samples_bootstrap, forest._sample_weight = n_rows, n_draws, weights
 
 
 def encode_categories(forest: Any, X: Any) -> Any:
-    """X as the trees of a fitted forest with categorical features take it."""
+    """Encode X for the trees of a fitted forest with categorical features."""
     return forest._preprocess_X(X, reset=False)
 
 

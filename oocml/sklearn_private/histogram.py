@@ -1,4 +1,4 @@
-"""Histogram boosting's own `fit`, on rows that it never holds.
+"""Running the `fit` of scikit-learn's histogram boosting without holding the rows in memory.
 
 That `fit` reads X in two private methods alone: one converts it, and one bins it. Between them it
 only splits rows off for validation, so row numbers can stand for X.
@@ -44,12 +44,12 @@ class _RowNumbers:
 
 class _Bins(np.ndarray[Any, Any]):
     def __eq__(self, value: object) -> Any:
-        """`fit` asks which columns hold a value, through a mask that would be as large as this."""
+        """Compare column by column, since the mask that `fit` asks for would be as large as X."""
         return np.array([[(column == value).any() for column in np.asarray(self).T]])
 
 
 class BinnedFit:
-    """`once` makes a thing, or finds that of a model that bins alike. `after_round` may stop it."""
+    """Runs a model's `fit`. `once` caches work for like models; `after_round` may stop training."""
 
     def __init__(
         self,
@@ -68,13 +68,13 @@ class BinnedFit:
         return np.flatnonzero(() if chosen is None else chosen)
 
     def run(self, examples: Any, y: Any, weights: Any) -> None:
-        """`examples` are a few rows that hold every category."""
+        """Fit the model. `examples` are a few rows that hold every category."""
         model, self.examples, self.n_rows = self.model, examples, len(y)
         stops = model.early_stopping
         self.stops_itself = self.n_rows > 10_000 if stops == "auto" else stops
         if self.after_round:
             self.replaced["_should_stop"] = self._end_round
-        if self.after_round and not self.stops_itself:  # or nothing would be called after a round
+        if self.after_round and not self.stops_itself:  # only early stopping calls the hook
             self.replaced.update(early_stopping=True, validation_fraction=None, scoring="loss")
         self.params = {
             name: vars(model)[name] for name in self.replaced.keys() & vars(model).keys()
@@ -103,7 +103,7 @@ class BinnedFit:
         return np.asarray(self._preprocess(X, reset=False))
 
     def _bin(self, X: _RowNumbers, *weights: Any, is_training_data: bool) -> NDArray[Any]:
-        """scikit-learn passes weights from 1.9 on."""
+        """Bin the rows, in place of `_bin_data`. scikit-learn passes weights from 1.9 on."""
         model = self.model
         if is_training_data:
             model._bin_mapper = self.once("edges", lambda: self._find_edges(X.positions, *weights))
@@ -116,7 +116,7 @@ class BinnedFit:
         return bins.view(_Bins) if is_training_data else bins
 
     def _find_edges(self, positions: Positions, *weights: Any) -> Any:
-        """From the sample that the mapper would draw itself."""
+        """Fit the bin mapper on the sample that it would draw itself."""
         mapper, options = (
             self.model._bin_mapper,
             dict(zip(["sample_weight"], weights, strict=False)),

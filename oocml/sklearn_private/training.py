@@ -12,7 +12,7 @@ from sklearn.decomposition import MiniBatchNMF
 
 
 def set_mlp_rate(model: Any, rate: float) -> None:
-    """The rate of the next steps. Adam works out its own in each."""
+    """Set the learning rate of the next steps. Adam computes its own in each step."""
     model._optimizer.learning_rate = rate
 
 
@@ -57,7 +57,7 @@ def expected_topic_counts(model: Any, X: Any) -> Any:
 
 
 def set_topics(model: Any, counts: Any) -> None:
-    """Its M-step."""
+    """The M-step of `LatentDirichletAllocation`, from the summed topic counts."""
     topics = model.components_ = model.topic_word_prior_ + counts
     model.exp_dirichlet_component_ = np.exp(psi(topics) - psi(topics.sum(axis=1, keepdims=True)))
     model.n_batch_iter_ += 1

@@ -56,7 +56,7 @@ def grid_percentiles(values: NDArray[Any], shares: Any) -> Any:
 
 
 def _given(model: Any, name: str, otherwise: Any) -> Any:
-    """A parameter's value, unless this version lacks it or it stands at a placeholder."""
+    """A parameter's value, or `otherwise` if this version lacks it or it is a placeholder."""
     value = getattr(model, name, otherwise)
     return otherwise if isinstance(value, str) and value in ("deprecated", "warn") else value
 
@@ -66,7 +66,7 @@ def intercept_scaling(model: Any) -> float:
 
 
 def glm_l1_ratio(model: Any) -> float:
-    """Before 1.10, the generalised linear models have only the L2 penalty."""
+    """The `l1_ratio` of a generalised linear model. Before 1.10 they have only an L2 penalty."""
     return float(_given(model, "l1_ratio", 0))
 
 
@@ -77,7 +77,7 @@ def _inverse(values: Any) -> Any:
 
 
 def _l1_ratio(model: Any, l1_ratio: float | None) -> float:
-    """Before 1.10, the deprecated `penalty` overrules it."""
+    """The effective `l1_ratio`, which the deprecated `penalty` overrules before 1.10."""
     return {"l1": 1.0, "l2": 0.0}.get(_given(model, "penalty", ""), l1_ratio or 0.0)
 
 

@@ -1,1 +1,1 @@
-"""Rows out of storage: the protocol, and containers in memory. File formats are in the folders."""
+"""The `Source` protocol and containers in memory. File formats are in the subfolders."""

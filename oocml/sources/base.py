@@ -23,11 +23,11 @@ Places: TypeAlias = NDArray[np.float64]
 class Layout:
     """What a read plan must know of how the rows are stored."""
 
-    row_bytes: int  # of one observation in a buffer, beside its neighbours
-    n_chunks: int  # a bound on `Source.place_of`
+    row_bytes: int  # the size of one observation in a buffer, if its neighbours are there too
+    n_chunks: int  # an upper bound on the values of `Source.place_of`
     chunk_rows: int = 1  # observations that are decoded together
-    run_bytes: int = 0  # extra for each run of neighbours: the overlap of windows
-    built_bytes: int = 0  # of one observation in a batch, if more than in a buffer
+    run_bytes: int = 0  # extra bytes for each run of consecutive rows, which windows need
+    built_bytes: int = 0  # the size of one observation in a batch, if more than in a buffer
     direction: int = 1  # rows follow storage (1), run against it (-1), or neither (0)
     by_item: bool = False  # a row costs the same alone as in a block
 
@@ -41,20 +41,20 @@ class Link(NamedTuple):
 
     source: Source
     rows: Rows
-    lift: Callable[[Mask], Mask]  # from flags on those rows to flags on the observations
+    lift: Callable[[Mask], Mask]  # turns a mask over `rows` into a mask over the observations
 
 
 class Source(ABC):
     """Numbered observations. Sources are immutable, picklable and safe to read from threads."""
 
-    is_query = False  # its rows were staged from a query, in whatever order that gave them
+    is_query = False  # true if the rows were staged from a query, so their order is arbitrary
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def read(self, rows: Rows) -> Batch:
-        """A new batch of these rows, which are in range but in any order and may repeat."""
+        """Read these rows into a new batch. They may come in any order and may repeat."""
 
     @property
     @abstractmethod
@@ -80,7 +80,7 @@ class Source(ABC):
 
     @property
     def identity(self) -> Hashable:
-        """Equal for two sources over the same stored rows."""
+        """A value that is equal for two sources over the same stored rows."""
         return id(self)
 
     @property
@@ -94,7 +94,7 @@ class Source(ABC):
 
     @property
     def store(self) -> Store | None:
-        """What keeps a decoded copy of the rows; None unless this is a leaf that can have one."""
+        """The store that keeps a decoded copy of the rows, if this leaf can have one."""
         return None
 
     def items(self, rows: Rows) -> list[Batch]:
@@ -109,7 +109,7 @@ class Source(ABC):
         """The same rows and chunks, in DataFrames that hold at least these columns.
 
         Where it can, it reads, stages and counts no others. In a record, this applies to X.
-        """
+        A source that can do so reads no other columns. In a record, this applies to X."""
         return self
 
     def with_codes(self) -> Source:
@@ -180,11 +180,11 @@ class ReadNote(str):
     """The note that marks an error as raised by a read. The error keeps its own type."""
 
 
-EPOCH: ContextVar[int] = ContextVar("epoch", default=0)  # of the read under way, for random maps
+EPOCH: ContextVar[int] = ContextVar("epoch", default=0)  # the epoch being read, for random maps
 
 
 def read_noting_rows(source: Source, rows: Rows, epoch: int = 0) -> Batch:
-    """Read, and let an error say what was being read."""
+    """Read rows, and add a note to any error that names the rows and the source."""
     outer = EPOCH.set(epoch)
     try:
         return source.read(rows)
@@ -210,7 +210,7 @@ def runs(rows: Rows) -> tuple[Rows, Rows]:
 
 
 def expand(starts: Rows, stops: Rows) -> Rows:
-    """All the rows of some ranges."""
+    """The rows of the ranges from `starts` to `stops`, in one array."""
     lengths = stops - starts
     rows = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
     rows += np.arange(len(rows))
@@ -218,7 +218,7 @@ def expand(starts: Rows, stops: Rows) -> Rows:
 
 
 def describe_rows(rows: Rows) -> str:
-    """Rows for a message, such as 'rows 3, 10-19'."""
+    """Describe rows for a message, as in 'rows 3, 10-19'."""
     starts, stops = runs(np.unique(rows))
     spans = [
         f"{start}" if stop == start + 1 else f"{start}-{stop - 1}"
@@ -234,13 +234,13 @@ def spread(n: int, count: int) -> Rows:
 
 
 def blocks(n: int, size: int = 1 << 16) -> Iterator[Rows]:
-    """All of `n` rows, in pieces small enough to hold."""
+    """Yield the row numbers below `n`, at most `size` at a time."""
     for start in range(0, n, size):
         yield np.arange(start, min(start + size, n))
 
 
 def scan(source: Source) -> Iterator[tuple[Rows, Batch]]:
-    """Every row in order, a few megabytes at a time: for labels and other narrow fields."""
+    """Read every row in order, a few megabytes at a time. It is meant for narrow fields."""
     layout = source.layout
     size = min(1 << 16, max(1, (4 << 20) // layout.batch_bytes))
     if layout.chunk_rows <= size:

@@ -31,7 +31,7 @@ def is_frame(value: Any) -> bool:
 
 
 def is_polars(value: Any) -> bool:
-    """Whether it is a DataFrame of polars, as a transformer may give."""
+    """Whether the value is a polars DataFrame, which a transformer may return."""
     return isinstance(_container_of(type(value)), _Polars)
 
 
@@ -56,12 +56,12 @@ def is_record(value: object) -> bool:
 
 
 def keys(record: Batch) -> list[Hashable]:
-    """What a record is indexed by: positions for tuples, named or not."""
+    """The keys that index a record. Those of a tuple, named or not, are its positions."""
     return list(record if isinstance(record, dict) else range(len(record)))
 
 
 def names(record: Batch) -> list[Hashable]:
-    """What a person calls the fields of a record."""
+    """The field names of a record, or its keys if it is not a named tuple."""
     return list(getattr(record, "_fields", None) or keys(record))
 
 
@@ -78,7 +78,7 @@ def with_field(record: Batch, key: Hashable, value: Any) -> Batch:
 
 
 def map_leaves(fn: Callable[..., Any], batch: Batch, *others: Batch) -> Batch:
-    """`fn` of each leaf, and of the leaves in the same place in `others`."""
+    """Apply `fn` to each leaf of `batch` together with the matching leaves of `others`."""
     if not is_record(batch):
         return fn(batch, *others)
     fields = ([each[key] for each in (batch, *others)] for key in keys(batch))
@@ -121,19 +121,19 @@ def n_rows(batch: Batch) -> int:
 
 
 def take(batch: Batch, rows: Rows | slice) -> Batch:
-    """Rows by position. Indices give a copy; a slice may share memory with the batch."""
+    """Select rows by position. Indices give a copy; a slice may share memory with the batch."""
     return _container_of(type(batch)).take(batch, rows)
 
 
 def with_values(matrix: Any, values: NDArray[Any], kind: type | None = None) -> Any:
-    """A compressed matrix with other entries in the same places, whose indices are shared."""
+    """A CSR or CSC matrix that shares the indices of `matrix` and holds `values`."""
     changed = copy.copy(matrix) if kind is None or kind is type(matrix) else kind(matrix.shape)
     changed.data, changed.indices, changed.indptr = values, matrix.indices, matrix.indptr
     return changed
 
 
 def cut(batch: Batch, size: int) -> list[Batch]:
-    """The batch in slices of so many rows."""
+    """Cut the batch into slices of at most `size` rows."""
     if (n := n_rows(batch)) <= size:
         return [batch]
     if is_record(batch):
@@ -158,7 +158,7 @@ def concat(batches: Sequence[Batch]) -> Batch:
 
 
 def deal(edges: Rows, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
-    """Split rows among pieces laid end to end: (piece, places in `rows`, rows in the piece)."""
+    """Assign rows to consecutive pieces. Yield (piece, positions in `rows`, rows in the piece)."""
     owners = np.searchsorted(edges, rows, side="right") - 1
     order = np.argsort(owners, kind="stable")
     for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
@@ -177,7 +177,7 @@ def gather(reads: Sequence[Callable[[Rows], Batch]], edges: Rows, rows: Rows) ->
     if is_increasing(places):
         return batch
     order = np.argsort(places)
-    if is_deferred(batch):  # and stays so
+    if is_deferred(batch):  # reorder it without building it
         return Deferred(len(order), lambda wanted: take(batch, order[wanted]))
     return take(batch, order)
 
@@ -339,7 +339,7 @@ _CONTAINERS = {
 
 
 def _find_container(kind: type) -> _Container:
-    """This imports nothing, since no value can come from a library that was never imported."""
+    """Find a type's container without importing anything: its library is already loaded."""
     for container, (module, *classes) in _CONTAINERS.items():
         if any(getattr(sys.modules.get(module), name, None) in kind.__mro__ for name in classes):
             return container()

@@ -22,7 +22,7 @@ from oocml.sources.record import Record
 
 
 def open_if_foreign(data: Any, scratch: Path | None = None) -> Any:
-    """The source for another library's table, which may be read only once; other data as it is."""
+    """Open another library's table as a source, and return any other data unchanged."""
     if not is_foreign(data):
         return data
     from oocml.sources.tables.foreign import open_foreign
@@ -33,7 +33,7 @@ def open_if_foreign(data: Any, scratch: Path | None = None) -> Any:
 
 
 def as_source(data: Any) -> Source:
-    """The source of any data. It is also the way to the source behind a view or a loader."""
+    """Return the source behind a view or a loader, or make one for any other data."""
     inner = data if isinstance(data, Source) else getattr(data, "_source", None)
     if isinstance(inner, Source):
         return inner
@@ -61,7 +61,7 @@ def as_source(data: Any) -> Source:
         from oocml.sources.arrays.hdf5.datasets import from_dataset
 
         return from_dataset(data)
-    if type(data).__module__.startswith("anndata.") and hasattr(data, "group"):  # a backed X
+    if type(data).__module__.startswith("anndata.") and hasattr(data, "group"):  # a backed matrix
         from oocml.sources.arrays.hdf5.anndata import open_group
 
         return open_group(
@@ -74,7 +74,7 @@ def as_source(data: Any) -> Source:
 
 def _foreign(data: Any) -> Source:
     kind = type(data)
-    if hasattr(data, "to_pandas") and hasattr(data, "schema"):  # its [i] may be a column
+    if hasattr(data, "to_pandas") and hasattr(data, "schema"):  # data[i] may be a column
         raise TypeError(
             f"A table must be a DataFrame or offer an Arrow stream; got a {kind.__module__}."
             f"{kind.__name__}. Pass data.to_pandas()."

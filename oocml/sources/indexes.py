@@ -1,4 +1,4 @@
-"""A frame's index in a role such as `time`."""
+"""Using a DataFrame's index for a role such as `time`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from oocml.sources.libraries import is_dask
 
 
 def with_index_as_column(data: Any, roles: Iterable[Any]) -> tuple[Any, list[Any]]:
-    """The frame and the roles, with the index made a column if a role is that index or its name.
+    """Return the frame and the roles, with the index made a column if a role refers to it.
 
     A Dask frame's rows may come in any order, so its index must be read along with them.
     """

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from oocml.sources.base import Source
 from oocml.sources.libraries import is_dask, is_from
 
-# The inode, size and time of writing. They are the same by whatever path a file is reached, and
+# A file's inode, size and modification time. They do not depend on the path to the file, and they
 # differ for a new file that gets the inode of a deleted one.
 FileId: TypeAlias = tuple[int, int, int]
 
@@ -50,7 +50,7 @@ def files_of_query(query: Any) -> frozenset[FileId]:
     named: list[Any] = []
     if is_from(query, "duckdb", "DuckDBPyRelation"):
         named = [text for _, text in re.findall(r"""(['"])(.*?)\1""", query.sql_query())]
-        named = [text for text in named if Path(text).suffix]  # not any text, such as '/'
+        named = [text for text in named if Path(text).suffix]  # skips strings such as '/'
     elif is_dask(query):
         for path in (getattr(step, "path", None) for step in query.expr.walk()):
             named += path if isinstance(path, list | tuple) else [path]
@@ -60,7 +60,7 @@ def files_of_query(query: Any) -> frozenset[FileId]:
 
 
 def _scanned(plan: str) -> Iterator[str | Path]:
-    """Of many files, a polars plan names the first. A folder or a glob has the others after it."""
+    """Yield the files that a polars plan scans. If it names only the first, look beside that."""
     for names, n_more in re.findall(
         r"SCAN \[(.*?)(?:, \.\.\. (\d+) other sources)?\]$", plan, re.M
     ):

@@ -71,7 +71,7 @@ class Items(Source):
 
     @cached_property
     def _survey(self) -> tuple[Spec, int, Batch]:
-        """The spec, the bytes of an item, and a batch of no rows."""
+        """The spec, the mean size of an item in bytes, and an empty batch."""
         count = 1000 if isinstance(self.container, list) else _SAMPLE
         sample = self.items(spread(len(self), count))
         # All of a list is at hand, so its spec need not rest on a sample.
@@ -123,7 +123,7 @@ def _infer(items: Sequence[Any]) -> Spec:
 
 
 def _stack(items: Sequence[Any]) -> Any:
-    """One array of items of one shape; a list of any others."""
+    """Stack the items into one array if they have one shape, or else return them as a list."""
     first = items[0]
     if isinstance(first, _NUMBER | list | np.ndarray):
         try:
@@ -142,7 +142,7 @@ def _stack(items: Sequence[Any]) -> Any:
 
 
 def _collate(items: Sequence[Any], spec: Spec) -> Batch:
-    """A batch of items. One that departs from `spec` is left for `check_batch` to describe."""
+    """Collate items into a batch. A mismatch with `spec` is left for `check_batch` to report."""
     if is_record(spec):
         if not _are_like(spec, items):
             return list(items)
@@ -152,6 +152,6 @@ def _collate(items: Sequence[Any], spec: Spec) -> Batch:
         return list(items)
     batch = _stack(items)
     widens = isinstance(batch, np.ndarray) and spec.container is np.ndarray
-    if widens and np.can_cast(batch.dtype, spec.dtype):  # a batch of [1, 2] from [1, 2, 2.5]
+    if widens and np.can_cast(batch.dtype, spec.dtype):  # ints in a list with floats
         return batch.astype(spec.dtype, copy=False)
     return batch

@@ -8,7 +8,7 @@ from typing import Any
 
 from oocml.sources.batches import is_pandas
 
-# The words that start a line of a polars plan, and expressions whose order may change by the run.
+# The nodes of a polars plan that keep the order of rows, and the expressions that may not.
 _NODES_IN_ORDER = {"DF", "SCAN", "PROJECT", "ESTIMATED", "SELECT", "WITH_COLUMNS", "FILTER", "FROM"}
 _REORDERING = r"\.(unique|value_counts|mode|shuffle|sample|sort|top_k|bottom_k|python_udf)"
 
@@ -25,7 +25,7 @@ def is_foreign_column(data: Any) -> bool:
 
 
 def is_held_table(data: Any) -> bool:
-    """Whether Arrow can slice its rows where they lie."""
+    """Whether the data is a table that Arrow can slice in place."""
     if is_from(data, "datasets", "Dataset"):
         # Tensors, transforms and decoded images come only from reading it by item.
         decodes = any(getattr(each, "decode", False) for each in data.features.values())
@@ -38,7 +38,7 @@ def is_dask(data: Any) -> bool:
 
 
 def is_query(data: Any) -> bool:
-    """Whether its rows are computed anew each time, and so may come in another order."""
+    """Whether the data is a lazy query, whose rows may come in another order each time."""
     return (
         is_from(data, "polars", "LazyFrame")
         or is_from(data, "duckdb", "DuckDBPyRelation")
@@ -47,7 +47,7 @@ def is_query(data: Any) -> bool:
 
 
 def has_known_order(query: Any) -> bool:
-    """Whether it is a polars plan that only picks rows and columns, or computes new columns."""
+    """Whether the query is a polars plan that only picks rows and columns, or adds columns."""
     if not is_from(query, "polars", "LazyFrame"):
         return False
     plan = query.explain(optimized=False)
@@ -56,7 +56,7 @@ def has_known_order(query: Any) -> bool:
 
 
 def is_foreign(data: Any) -> bool:
-    """Whether it is a table or a column that is read by way of Arrow."""
+    """Whether the data is another library's table or column, which is read through Arrow."""
     return (
         is_held_table(data)
         or is_foreign_column(data)

@@ -37,7 +37,7 @@ class InMemory(Source):
     def layout(self) -> Layout:
         if is_sparse(self.data):
             return Layout(math.ceil(bytes_per_row(self._by_row)), len(self))
-        # A few rows tell how wide rows are, and so how many more can be sampled for their strings.
+        # Measure four rows first, to learn how many rows a sample of 256 KB can hold.
         few = spread(len(self), 4)
         rows = spread(len(self), max(4, min(1000, (1 << 18) // max(1, nbytes(self.read(few))))))
         return Layout(math.ceil(bytes_per_row(self.read(rows))), len(self))

@@ -34,7 +34,7 @@ class Record(Source):
 
     def __init__(self, fields: Any, *, is_aligned: bool = False) -> None:
         self.fields = fields
-        if is_aligned:  # the length of a text file takes a scan
+        if is_aligned:  # skip the check, since the length of a text file takes a scan
             return
         lengths = [len(child) for child in self.children]
         if not lengths:
@@ -103,7 +103,7 @@ class Record(Source):
         return Record(with_field(self.fields, key, change(self.fields[key])), is_aligned=True)
 
     def __repr__(self) -> str:
-        if "" in keys(self.fields):  # the main one, with others brought along
+        if "" in keys(self.fields):  # show only the main field, which has no name
             return repr(self.fields[""])
         if type(self.fields) is tuple:
             return f"({abridge(self.children, 6)})"
@@ -112,7 +112,7 @@ class Record(Source):
 
 
 def with_roles(fields: Mapping[str, Source]) -> Source:
-    """X alone, or a named tuple of roles that are known to have one length."""
+    """The source of X if it is alone, or else a record of the roles. Lengths are not checked."""
     if len(fields) == 1:
         return fields["X"]
     return Record(named({role: fields[role] for role in ROLES if role in fields}), is_aligned=True)

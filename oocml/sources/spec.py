@@ -70,7 +70,7 @@ def _field_of(leaf: Any) -> Field:
 
 
 def list_field(values: Sequence[Any]) -> Field:
-    """The type of values that stay in a list. Their first axis may always be ragged."""
+    """The `Field` of values that stay in a list. Their first axis is always taken as ragged."""
     if values and all(isinstance(value, str) for value in values):
         return Field(list, str, ())
     if values and all(isinstance(value, np.ndarray) or is_tensor(value) for value in values):
@@ -85,7 +85,7 @@ def list_field(values: Sequence[Any]) -> Field:
 
 
 def departure(spec: Spec, found: Spec, path: str = "") -> str | None:
-    """Say where and how `found` departs from `spec`, or None where it does not."""
+    """Describe where and how `found` differs from `spec`, or return None if it matches."""
     where = f"field {path[1:]!r}" if path else "the data"
     if is_record(spec) and is_record(found):
         alike = isinstance(spec, dict) == isinstance(found, dict)

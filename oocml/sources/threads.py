@@ -18,7 +18,7 @@ _MOST_THREADS = 8  # each holds a few megabytes
 
 
 def usable_cores() -> int:
-    """The cores, or as many as the user or a parent process has left to this one."""
+    """The number of cores that this process may use, limited by OMP_NUM_THREADS."""
     import joblib  # slow to import, and most reads need no threads
 
     cores, allowed = int(joblib.cpu_count()), os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
@@ -32,7 +32,7 @@ def n_threads() -> int:
 def in_threads(
     fn: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None
 ) -> Generator[R, None, None]:
-    """Like `map`, a few items ahead. `stop` is set at the end, for calls that are under way."""
+    """Map `fn` over the items in threads, in order. `stop` is set at the end, for running calls."""
     items = iter(items)
     first = deque(islice(items, 2))
     count = n_threads() if len(first) == 2 else 1

@@ -1,4 +1,4 @@
-"""When each observation's target lies: by the `time` role, or by the times of windows."""
+"""The time of each observation's target, from the `time` role or from the times of windows."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Clock:
         self.scale: TimeScale = scales.pop()
 
     def __iter__(self) -> Iterator[tuple[Rows, NDArray[Any], NDArray[Any]]]:
-        """Some rows at a time, with the times of their first and their last targets."""
+        """Yield blocks of rows, with the times of their first and their last targets."""
         if self.time is None:
             for rows in blocks(len(self.source)):
                 yield rows, self._at_step(0, rows), self._at_step(self.horizon, rows)
@@ -72,11 +72,11 @@ class Clock:
         moment = self.scale.moment(time)
         if isinstance(self.scale.zone, datetime.timezone) and self._shortest_step >= _SHORTEST_DAY:
             moment += _HOUR  # in UTC, daylight saving moves the midnights of daily rows
-        # The end of a period is a tick before a midnight, and the calendar counts from the latter.
+        # A period ends one tick before midnight, so step back from that midnight instead.
         return self.scale.number(moment + self.scale.tick - count * span - self.scale.tick)
 
     def end_of_period(self, time: Any, span: Any) -> Any:
-        """The end of its month, quarter or year if the span names one; or else the time itself."""
+        """The end of the time's month, quarter or year if the span is one, or else the time."""
         if isinstance(span, pd.offsets.BaseOffset) and (
             end := next_period(self.scale.moment(time), span)
         ):

@@ -59,7 +59,7 @@ def is_number(cv: Any) -> bool:
 
 
 def goes_by_clock(cv: Any, population: Population, folds: list[Fold]) -> bool | None:
-    """Whether these folds of `cv` went by time rather than by groups; None if by neither."""
+    """True if these folds split by time, False if by groups or a count, and None otherwise."""
     if population.follows_clock() if is_number(cv) else _follows_clock(cv, population):
         return True
     if is_number(cv) or _takes_groups(cv):
@@ -78,7 +78,7 @@ def _takes_groups(cv: Any) -> bool:
 
 
 def untested(tests: Sequence[RowSet], rows: RowSet) -> RowSet:
-    """Those of the rows that no fold tests: under forward folds, the earliest."""
+    """The rows that no fold tests. Under forward folds, these are the earliest."""
     return reduce(partial(Within, inverted=True), tests, rows)
 
 

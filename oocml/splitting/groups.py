@@ -117,7 +117,7 @@ def _spread_classes(counts: NDArray[np.float64], n_splits: int) -> list[int]:
 
 
 def _best_fold(spreads: list[float], sizes: list[float]) -> int:
-    """The one with the least spread; or a later, smaller one that `np.isclose` calls equal."""
+    """The fold with the least spread. A later, smaller one wins if `np.isclose` calls it equal."""
     best, least = 0, math.inf
     for fold, spread in enumerate(spreads):
         if spread < least or (spread - least <= 1e-8 + 1e-5 * least and sizes[fold] < sizes[best]):

@@ -58,7 +58,7 @@ class HashKFold(Splitter):
 
 
 class _FoldOfGroup:
-    """Reads the groups of the rows that it is asked for. Every fold asks for the same buffer."""
+    """Finds rows' folds by reading their groups. It keeps recent reads, which all folds share."""
 
     def __init__(self, groups: Source, hashed: Callable[[NDArray[Any]], NDArray[Any]]) -> None:
         self.groups, self.hashed = groups, hashed
@@ -94,7 +94,7 @@ def _fold_by_hash(key: NDArray[np.uint64], n_splits: int, words: NDArray[Any]) -
 
 
 def _as_words(groups: NDArray[Any]) -> NDArray[np.uint64]:
-    """64 bits for each group, the same whichever dtype holds it."""
+    """Hash each group to 64 bits, in a way that does not depend on its dtype."""
     if groups.dtype == object:
         groups = pd.Series(groups).infer_objects().to_numpy()
     if groups.dtype.kind == "f":

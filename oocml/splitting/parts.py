@@ -17,7 +17,7 @@ _MOST_PARTS = 100  # merging grows with the square of their number
 
 
 def cut_into_parts(training: Sequence[RowSet]) -> dict[RowSet, list[RowSet]]:
-    """Each set as a union of disjoint parts, of which there are no more than sets; or nothing.
+    """Map each training set to the disjoint parts that form it, or return {} if there are none.
 
     This finds them for the folds of any partition, and for spans that grow from one start.
     """
@@ -35,7 +35,7 @@ def cut_into_parts(training: Sequence[RowSet]) -> dict[RowSet, list[RowSet]]:
 
 
 def _is_partition(parts: Sequence[RowSet]) -> bool:
-    """A repeated row, on either side of a fold, makes a part's size wrong, and so fails here."""
+    """Whether the parts cover every row once. A repeated row in a fold makes a size wrong."""
     n = parts[0].n
     if sum(part.size for part in parts) != n or any(part.size <= 0 for part in parts):
         return False

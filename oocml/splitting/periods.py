@@ -16,9 +16,9 @@ from oocml.splitting.subsets import Within
 
 
 def rows_in(clock: Clock, periods: Sequence[tuple[Any, Any, bool]]) -> list[RowSet]:
-    """The rows whose first target lies in each period, or, if it says so, all of their targets.
+    """For each period (start, stop, is_whole), the rows whose first target lies in it.
 
-    A period leaves out its start, which may be None, and includes its end.
+    With `is_whole`, all of their targets must. The start, which may be None, is excluded.
     """
     found = [_Members(len(clock.source)) for _ in periods]
     for rows, first, last in clock:
@@ -34,7 +34,7 @@ class _Members:
 
     def __init__(self, n: int) -> None:
         self.n, self.start, self.stop = n, 0, 0
-        self.bits: NDArray[np.uint8] | None = None  # of the members after that span
+        self.bits: NDArray[np.uint8] | None = None  # the members after that span
 
     def add(self, rows: Rows, are_members: Mask) -> None:
         if not len(members := rows[are_members]):
@@ -57,7 +57,7 @@ class _Members:
 
 
 def latest_by_clock(rows: RowSet, size: int, clock: Clock) -> Fold:
-    """The latest `size` or so of some rows, and those whose targets all lie before them."""
+    """A fold that tests on about the latest `size` rows, and trains on those wholly before."""
     times = np.concatenate([first[rows.places(block)] for block, first, _ in clock])
     times.partition(place := len(times) - size)
     earlier = times[times < times[place]]

@@ -17,7 +17,7 @@ _LEAST_KEPT = 0.1
 def purge(fold: Fold, source: Source) -> Fold:
     """The fold without the training observations that share a stored row with a test one."""
     train, test = fold
-    # Scattered windows stand on many rows each.
+    # Work in small blocks, since scattered windows each cover many rows.
     size = max(1, (1 << 20) // max(windows.span for windows in windows_in(source)))
     tested: dict[Hashable, Mask] = {}
     for rows in blocks(test.n, size):

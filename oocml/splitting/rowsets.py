@@ -40,7 +40,7 @@ class RowSet(ABC):
         return np.concatenate([rows[self.places(rows)] for rows in blocks(self.n)])
 
     def at(self, positions: Rows) -> Rows:
-        """`indices()[positions]` for increasing positions, where possible without the former."""
+        """`indices()[positions]` for increasing positions, without building all the indices."""
         found, passed = [], 0
         for rows in blocks(self.n):
             members = rows[self.places(rows)]
@@ -79,7 +79,7 @@ class Others(RowSet):
 
 
 class Numbered(RowSet):
-    """The rows to which a function gives one number. All folds of a partition share it."""
+    """The rows to which `number_of` gives `number`. A partition's folds share that function."""
 
     def __init__(self, n: int, number_of: Callable[[Rows], NDArray[Any]], number: int) -> None:
         self.n, self.number_of, self.number = n, number_of, number
@@ -127,7 +127,7 @@ class Repeating(RowSet):
 
 
 def from_indices(n: int, rows: Rows, ordered: Callable[[], Rows] | None = None) -> RowSet:
-    """The smallest form of these rows. `ordered` can give them again, so that none is kept."""
+    """The most compact set of these rows. `ordered` recomputes their order, so it is not stored."""
     increasing = is_increasing(rows)
     if increasing and len(rows) and rows[-1] - rows[0] == len(rows) - 1:
         return Span(n, int(rows[0]), int(rows[-1]) + 1)
@@ -141,7 +141,7 @@ def from_indices(n: int, rows: Rows, ordered: Callable[[], Rows] | None = None) 
 
 
 def lie_together(rows: RowSet) -> bool:
-    """Whether most members are followed by another."""
+    """Whether most rows of the set are directly followed by another of its rows."""
     members = (rows.has(block) for block in blocks(rows.n))
     return 2 * sum(int(np.count_nonzero(has[1:] & has[:-1])) for has in members) > rows.size
 

@@ -28,8 +28,8 @@ def count_series(source: Source) -> int:
 
 
 def series_of(source: Source, rows: Rows) -> Rows:
-    """A number below `count_series` for each row. Windows that were made apart differ in it,
-    unless they were made from overlapping slices.
+    """Number each row's series, below `count_series`. Windows that were made separately count as
+    different series, unless they were made from overlapping slices.
     """
     every = windows_in(source)
     firsts = np.cumsum([0, *(len(windows.ends) for windows in every)])
@@ -42,7 +42,7 @@ def series_of(source: Source, rows: Rows) -> Rows:
 
 
 def from_windows(source: Source, rows: Rows, ask: Callable[[Windows, Rows], Any]) -> NDArray[Any]:
-    """For each row, what `ask` says of the window behind it; 0 where there is none."""
+    """Apply `ask` to the window behind each row. A row without a window gets 0."""
     if isinstance(source, Windows):
         return np.asarray(ask(source, rows))
     if isinstance(source, Concatenated) and len(rows):
@@ -79,7 +79,7 @@ class ByRow(Source):
 
 
 def series_labels(source: Source) -> Source:
-    """Each window's series: as it was named, or else by number."""
+    """A source of each window's series: its id if series were named, or else its number."""
     if any(windows.labels is None for windows in windows_in(source)):
         return ByRow(len(source), partial(series_of, source))
     return ByRow(len(source), partial(from_windows, source, ask=_label))

@@ -34,7 +34,7 @@ class Splitter(BaseCrossValidator):
 
     n_splits: int
     uses_groups = False
-    may_split_groups = False  # only where it goes by time, so there is nothing to warn of
+    may_split_groups = False  # true for splitters that may go by time, which then do not warn
 
     @abstractmethod
     def _folds(self, population: Population) -> list[Fold]: ...

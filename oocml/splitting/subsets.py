@@ -47,7 +47,7 @@ class Drawn(RowSet):
 
 
 def with_share(parent: RowSet, share: float, seed: int) -> RowSet:
-    """About this share of the rows, such that a union's are those of its parts."""
+    """A random sample of about this share of the rows. A union's sample is that of its parts."""
     return Drawn(parent, seed, np.uint64(int(share * 2**64))) if share < 1 else parent
 
 
@@ -86,7 +86,7 @@ class Within(RowSet):
 
 
 class Nesting:
-    """Turns sets of positions among a parent's rows into sets of rows, each of them once."""
+    """Turns sets of positions among a parent's rows into sets of rows, and caches the results."""
 
     def __init__(self, parent: RowSet) -> None:
         self.parent, self.indices = parent, parent.indices()
@@ -107,7 +107,7 @@ class Nesting:
 def stratified_subset(
     parent: RowSet, size: int, codes: NDArray[Any], n_classes: int, seed: int
 ) -> RowSet:
-    """A sample in which each class has its share, and at least one row. `codes` are all rows'."""
+    """A sample with each class's share, and at least one row of it. `codes` covers all rows."""
     counts = np.zeros(n_classes, np.int64)
     for rows in blocks(parent.n):
         counts += np.bincount(codes[rows[parent.has(rows)]], minlength=n_classes)

@@ -37,7 +37,7 @@ class TrainedWindows:
         return trained
 
     def check(self, source: Source) -> None:
-        """Training windows may be scored, and so may those that forecast from them."""
+        """Raise if most windows are new, yet have a target inside a training window."""
         n_leaking = 0
         for windows in (each for each in windows_in(source) if each in self._starts):
             trained = self._starts[windows]
@@ -58,9 +58,9 @@ class TrainedWindows:
 
 
 def _starts_in(source: Source, rows: Rows, windows: Windows) -> Rows:
-    """The starts of those of the rows that are among these windows."""
+    """The first rows of the windows that these rows have in `windows`. Other rows are left out."""
 
-    def places(each: Windows, own: Rows) -> Rows:  # from 1, since 0 stands for none
+    def places(each: Windows, own: Rows) -> Rows:  # add 1, since 0 stands for no window
         return (1 + lookup(each.starts, own)) * (each is windows)
 
     found = from_windows(source, rows, places)

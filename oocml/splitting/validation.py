@@ -32,7 +32,7 @@ def hold_out(
     stratify: bool,
     seed: int,
 ) -> Fold:
-    """The latest rows where time matters, whole groups where there are any, or else a sample."""
+    """Hold out the latest rows if time matters, whole groups if there are any, or else a sample."""
     size, windows = math.ceil(fraction * rows.size), series.windows_in(source)
     if population.follows_clock():
         return latest_by_clock(rows, size, Clock(source, population.time))
@@ -81,7 +81,7 @@ def _tail_of_each_series(rows: RowSet, fraction: float, source: Source) -> RowSe
 def _ranks(
     rows: RowSet, code_of: Callable[[Rows], NDArray[Any]], n_codes: int
 ) -> Iterator[tuple[Rows, NDArray[Any], Rows]]:
-    """Some of the rows at a time, their codes, and how many earlier rows have the same code."""
+    """Yield blocks of members, their codes, and how many earlier members have the same code."""
     passed = np.zeros(n_codes, np.int64)
     for block in blocks(rows.n):
         members = block[rows.has(block)]
@@ -103,7 +103,7 @@ def _some_groups(rows: RowSet, size: int, groups: Source, seed: int) -> RowSet:
     sizes = np.zeros(len(labels.values), np.int64)
     for block in blocks(rows.n):
         np.add.at(sizes, labels.codes[block[rows.places(block)]], 1)
-    # By value, since the order of first appearance would depend on the test rows.
+    # Sort by value, since the order of first appearance would depend on the test rows.
     present = np.flatnonzero(sizes)
     order = np.random.default_rng(seed).permutation(present[labels.values[present].argsort()])
     count = min(np.searchsorted(sizes[order].cumsum(), size) + 1, max(1, len(order) - 1))

@@ -18,7 +18,7 @@ def hold_out_groups(
 ) -> Fold:
     """Groups go to the test side until it has its rows, and then to the training side.
 
-    They come in the order of `GroupShuffleSplit`, or from the last if there is no `rng`.
+    They come in the order of `GroupShuffleSplit`, or last first if there is no `rng`.
     """
     groups = read_labels(source, "groups")
     if (n_groups := len(groups.values)) < 2:

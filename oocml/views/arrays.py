@@ -20,7 +20,7 @@ from oocml.views.mapped import Mapped
 def open_catalog(
     catalog: Catalog, roles: Mapping[str, Any], table: str | None
 ) -> dict[str, Source]:
-    """X may go unnamed if only one array is left for it, and so may a lone `table`."""
+    """Open each role's array. X, or a `table` of records, may go unnamed if it is the only one."""
     if table is not None:
         return open_array(_find(catalog, "table", table), roles)
     if "X" not in roles and catalog.usual_X:
@@ -75,7 +75,7 @@ def _record_names(array: Source) -> tuple[str, ...]:
 
 
 def open_array(array: Source, roles: Mapping[str, Any]) -> dict[str, Source]:
-    """An array of flat records is a table, and roles name its columns."""
+    """Open the roles of one array. If it holds flat records, the roles name its columns."""
     if not (names := _record_names(array)):
         if roles:
             raise ValueError(

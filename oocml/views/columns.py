@@ -1,4 +1,4 @@
-"""Roles that are given as the name of a column of X, which that column then leaves."""
+"""Roles that are given as the name of a column of X. That column is then removed from X."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from oocml.views.mapped import pick, role_key
 
 
 def features(source: Source) -> tuple[Source, Hashable]:
-    """X, and its key if there are other fields."""
+    """The source of X, and its key in the record, which is None if X is alone."""
     key = role_key(source, "X")
     return (source if key is None else pick(source, key)), key
 
@@ -29,7 +29,7 @@ def columns_of(source: Source) -> tuple[Hashable, ...]:
 
 
 def split_named(source: Source, given: Mapping[str, Any]) -> tuple[Source, dict[str, Any]]:
-    """The source without the columns that roles name, and the roles with those in their place."""
+    """Return the source without the columns that roles name, and the roles with their sources."""
     named = {role: name for role, name in given.items() if role in ROLES and isinstance(name, str)}
     if not named:
         return source, dict(given)
@@ -47,7 +47,7 @@ def split_named(source: Source, given: Mapping[str, Any]) -> tuple[Source, dict[
 
 
 def without(source: Source, named: Mapping[str, str]) -> Source:
-    """The source without those of the roles' columns that its X has."""
+    """Drop from X the columns that the roles in `named` use, where X has them."""
     columns = columns_of(source) if named else ()
     kept = [name for name in columns if name not in named.values()]
     if len(kept) == len(columns):
@@ -61,7 +61,7 @@ def without(source: Source, named: Mapping[str, str]) -> Source:
 
 
 class WithoutRoles(Derived):
-    """`named` has the column of each role. X is the field `key`, or the whole of a batch."""
+    """A source without the columns that `named` gives to roles. X is the field `key`, if any."""
 
     def __init__(self, base: Source, key: Hashable, named: dict[str, str]) -> None:
         super().__init__(base)

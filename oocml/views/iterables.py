@@ -102,7 +102,7 @@ def _as_leaf(leaf: Any) -> Any:
 
 
 def _outline(leaf: Any) -> Any:
-    """What must stay the same from batch to batch."""
+    """Describe a leaf by the properties that must stay the same from batch to batch."""
     if is_frame(leaf) or is_arrow(leaf):
         return "table"
     field = spec_of(leaf)

@@ -36,7 +36,7 @@ from oocml.views.selection import Selected, select
 
 
 def _apply(fn: Callable[[Batch], Batch], batch: Batch) -> Batch:
-    """`fn(batch)`; put off, if the batch is, until its rows are taken."""
+    """Apply `fn` to a batch. For a deferred batch, this waits until its rows are taken."""
     if is_deferred(batch):
         return Deferred(n_rows(batch), lambda rows: fn(take(batch, rows)))
     return fn(batch)
@@ -62,7 +62,7 @@ class Mapped(Derived):
         X = batch if self.on is None else batch[self.on]
         result = self._probe.call(self.fn, X) if self._probe else self.fn(X, *arguments)
         result = map_leaves(lambda leaf: leaf.tocsr() if is_sparse(leaf) else leaf, result)
-        spec_of(result)  # refuses what is no batch
+        spec_of(result)  # raises if the result is not a batch
         for returned in map(n_rows, leaves(result)):
             if returned != given:
                 raise ValueError(
@@ -79,7 +79,7 @@ class Mapped(Derived):
 
     @cached_property
     def _probe(self) -> RowProbe | None:
-        """oocml's own functions get no probe here. A fitted step among them brings its own."""
+        """The check that `fn` treats each row alone. oocml's own functions are not checked here."""
         fn = self.fn.func if isinstance(self.fn, partial) else self.fn
         is_ours = str(getattr(fn, "__module__", "")).startswith("oocml.")
         return None if is_ours else RowProbe(self.name)
@@ -91,7 +91,7 @@ class Mapped(Derived):
 
     @cached_property
     def _survey(self) -> tuple[Spec, int, Batch]:
-        """The spec, the bytes of a row, and a batch of no rows."""
+        """The spec, the mean size of a row in bytes, and an empty batch."""
         rows = spread(len(self), 8)
         sample = self._call(load(self.base, rows))
         return spec_of(sample), math.ceil(bytes_per_row(sample)), take(sample, np.arange(0))
@@ -136,7 +136,7 @@ class Mapped(Derived):
 
 
 class RandomlyMapped(Mapped):
-    """Each row has a generator of its own, so its draws do not depend on how rows are read."""
+    """A random map. Each row has its own generator, so draws do not depend on how rows are read."""
 
     _probe = None  # the function gets one row at a time
 

@@ -1,4 +1,4 @@
-"""Columns that are asked for by name, although no model may use them and X may lack them."""
+"""Finding a column by name, in X or in the stored table behind it."""
 
 from __future__ import annotations
 
@@ -41,9 +41,9 @@ def _stored_names(X: Source) -> list[str]:
 
 
 def stored_column(source: Source, name: str, tables: Mapping[Table, Table] | None = None) -> Source:
-    """The same rows as the source has, of one column of its files.
+    """A source of one stored column, over the same rows as `source`.
 
-    It is read through the table that `tables` has in place of the source's own, if there is one.
+    `tables`, if given, maps each of the source's tables to the one to read the column from.
     """
     if isinstance(source, TableColumns) and not source.table.files:  # only its roles were staged
         for role, form in source.table.forms.items():

@@ -54,7 +54,7 @@ def open(  # noqa: A001
     storage_options: Mapping[str, Any] | None = None,
     **format_options: Any,
 ) -> ObsView:
-    """A lazy view of data files. This reads headers alone, and never writes to them.
+    """A lazy view of data files. This reads only their headers, and never writes to the files.
 
     >>> pd.DataFrame({"age": [31, 47], "city": ["Oslo", "Pune"], "Label": [0, 1]}).to_csv("a.csv")
     >>> X, y = open("a.csv", y="label").load()
@@ -125,7 +125,7 @@ def _files(found: Sequence[Found]) -> list[DataFile]:
 
 
 def _format(found: Sequence[Found]) -> str:
-    """Files with one suffix are taken to have one format, which their parser then checks."""
+    """The files' common format. Only one file with each suffix is examined."""
     by_suffix = {Path(file.name).suffix: file for file in reversed(_files(found))}
     kinds = {format_of(file): file.name for file in by_suffix.values()}
     if len(_files(found)) < len(found):

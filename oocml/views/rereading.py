@@ -1,4 +1,4 @@
-"""The same view, with its text files read as a model's training data was."""
+"""Reading a view's text files in the way that a model's training data was read."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from oocml.sources.tables.text.training_types import TrainingTypes
 
 
 def reread(source: Source, trained: TrainingTypes, numbering: Numbering | None = None) -> Source:
-    """The source itself where nothing would change, so that its copy in scratch still serves."""
+    """Read the source with a model's types. If nothing differs, it and its copy are reused."""
     tables: dict[Table, Table] = {}
     for leaf in source.walk():
         if isinstance(leaf, TableColumns) and isinstance(parser := leaf.table.parser, TextParser):
@@ -34,7 +34,7 @@ def reread(source: Source, trained: TrainingTypes, numbering: Numbering | None =
 
 
 def _with_leaves(source: Source, swap: Callable[[Source], Source]) -> Source:
-    """A copy of each source above the leaves, without what it had worked out from the old ones."""
+    """Copy a tree of sources with its leaves swapped, and without its cached properties."""
     if not source.children or isinstance(source, Svmlight):
         return swap(source)
 

@@ -62,7 +62,7 @@ def save(view: Any, path: str | os.PathLike[str], *, shuffle: bool = False) -> P
 
 
 def _batches(source: Source) -> Iterator[Batch]:
-    if not len(source):  # a writer still needs the types
+    if not len(source):  # a writer needs the types even of an empty view
         yield load(source, np.arange(0))
     for _, batch in scan(source):
         yield batch
@@ -96,7 +96,7 @@ def _shuffled(
 
 
 def _read_bucket(bucket: IO[bytes]) -> Iterator[Batch]:
-    """Its shares, joined again into batches of a few megabytes."""
+    """Read a bucket's pieces back, joined into batches of a few megabytes."""
     end = bucket.tell()
     bucket.seek(0)
     while (start := bucket.tell()) < end:

@@ -18,14 +18,14 @@ Index: TypeAlias = range | Rows
 
 
 def lookup(index: Index, places: Rows) -> Rows:
-    """`index[places]`, without ever writing a range out."""
+    """Compute `index[places]` without turning a range into an array."""
     if isinstance(index, range):
         return places if (index.start, index.step) == (0, 1) else index.start + index.step * places
     return index[places]
 
 
 def parse_index(key: Any, n: int) -> Index:
-    """A slice, an integer, indices or a mask as rows in `range(n)`."""
+    """Turn a slice, an integer, indices or a mask into rows in `range(n)`."""
     if isinstance(key, tuple):  # scikit-learn asks for [indices, ...]
         if not key or not all(_is_everything(axis) for axis in key[1:]):
             raise IndexError(
@@ -64,7 +64,7 @@ def _is_everything(axis: Any) -> bool:
 
 
 def select(source: Source, index: Index) -> Source:
-    """These rows of a source. A selection of a selection is one level deep."""
+    """Select rows of a source. A selection of a selection is merged into one."""
     if type(source) is Selected:
         outer = source.index
         if not isinstance(index, range):
@@ -104,7 +104,7 @@ class Selected(Derived):
         else:
             direction = int((index[1:] >= index[:-1]).all())
             density = min(1.0, len(index) / int(np.ptp(index) + 1))
-        # Rows that are not neighbours share nothing.
+        # Scattered rows each pay the overhead of a run.
         apart = 0 if isinstance(index, range) and density == 1 else layout.run_bytes
         return replace(
             layout,

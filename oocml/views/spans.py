@@ -16,9 +16,9 @@ _ANY_DAY = pd.Timestamp("2000-01-01")
 
 
 def parse_span(value: Any) -> Any:
-    """A `Timedelta` or a pandas offset. None if the value is no span, has no unit, or is negative.
+    """Parse a `Timedelta` or a pandas offset. Return None for a negative or invalid span.
 
-    Whole days become an offset, since a day of the zone may have 23 or 25 hours.
+    Whole days become an offset, since a day in a time zone may have 23 or 25 hours.
     """
     try:
         span = _from_text(value) if isinstance(value, str) else _from_object(value)
@@ -33,7 +33,7 @@ def parse_span(value: Any) -> Any:
 def _from_text(text: str) -> Any:
     if not re.search(r"[a-zA-Z:]", text):  # pandas would take a bare number for nanoseconds
         return None
-    if not re.search("MS|^P[^T]*M", text):  # months, which a Timedelta takes for far less
+    if not re.search("MS|^P[^T]*M", text):  # months, which Timedelta would misread
         with suppress(ValueError):
             length = pd.Timedelta(text)
             return _from_object(length) if re.search(r"\d\s*[dDwW]", text) else length
@@ -53,13 +53,13 @@ def _from_object(value: Any) -> Any:
 
 
 def days_in(span: Any) -> int:
-    """0 unless the span is a number of whole days."""
+    """The number of days in a span of whole days, or 0 for any other span."""
     is_days = type(span) is pd.DateOffset and span.kwds.keys() == {"days"}
     return int(span.n * span.kwds["days"]) if is_days else 0
 
 
 def months_in(span: Any) -> int:
-    """0 unless the span is a number of whole months, quarters or years."""
+    """The number of months in a span of whole months, quarters or years, or else 0."""
     if type(span) is pd.DateOffset and span.kwds.keys() <= {"months", "years"}:
         return int(span.n * (span.kwds.get("months", 0) + 12 * span.kwds.get("years", 0)))
     return int(span.n * _MONTHS[period[1]]) if (period := _period(span)) else 0

@@ -23,7 +23,7 @@ _YEAR_FIRST = re.compile(r"\d{4}(([-/]|\.(?=\d+\.))(0?[1-9]|1[0-2])\b|-?Q[1-4]$)
 
 @dataclass(frozen=True)
 class TimeScale:
-    """Numbers stay as they are. Dates count `unit`s since 1970, in UTC if they have a zone."""
+    """Maps times to numbers. Dates count `unit`s since 1970, in UTC if they have a zone."""
 
     unit: str | None
     zone: Any = None
@@ -67,7 +67,7 @@ class TimeScale:
             )
 
     def span(self, name: str, value: Any) -> Any:
-        """A length of time that the user gave: in these numbers, or as a pandas offset."""
+        """Convert a user's length of time to this scale's numbers, or to a pandas offset."""
         span: Any = None
         if isinstance(value, Real) and not isinstance(value, np.timedelta64):
             span = value if value == 0 or (self.unit is None and not value < 0) else None
@@ -84,7 +84,7 @@ class TimeScale:
         return pd.Timedelta(np.timedelta64(1, self.unit))  # type: ignore[call-overload]
 
     def moment(self, number: int) -> pd.Timestamp:
-        """As the zone's clocks show it, without the zone."""
+        """The local time for a number, as a timestamp without a zone."""
         return self.shown(np.array([number]))[0].tz_localize(None)
 
     def number(self, moment: pd.Timestamp) -> int:
@@ -122,7 +122,7 @@ def _as_series(batch: Batch, rows: Rows) -> pd.Series:
 
 
 def _stamps(times: pd.Series, rows: Rows) -> list[pd.Timestamp]:
-    """Text must be in the order year, month, day: any other order could be misread."""
+    """Parse times. Text must have the order year, month, day, since others could be misread."""
     stamps = []
     for value, row in zip(times, rows, strict=True):
         try:
@@ -137,7 +137,7 @@ def _stamps(times: pd.Series, rows: Rows) -> list[pd.Timestamp]:
 
 
 def _zone_name(zone: Any) -> str:
-    """Offsets from UTC count as one zone, since daylight saving changes them."""
+    """Name a zone. All offsets from UTC count as one, since daylight saving changes them."""
     if zone is None:
         return "no zone"
     return "an offset from UTC" if isinstance(zone, datetime.timezone) else f"the zone {zone}"

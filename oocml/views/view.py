@@ -25,7 +25,7 @@ from oocml.views.selection import parse_index, select
 
 
 class _RowsAlone(tuple[int]):
-    """The shape of a view that is not one array. scikit-learn's inspection asks for its width."""
+    """The shape of a view that is not one array. Asking for its width gives a helpful error."""
 
     def __getitem__(self, axis: Any) -> Any:
         if axis == 1:
@@ -206,14 +206,14 @@ class ObsView:
 
 
 def derived_view(source: Source, *parents: ObsView) -> ObsView:
-    """A view of a source that was made from other views. NumPy may convert it if it may them."""
+    """A view of a source made from `parents`. NumPy may convert it only if it may convert them."""
     view = ObsView(source)
     view._converts = all(parent._converts for parent in parents)
     return view
 
 
 def check_converts(view: ObsView, what: str) -> None:
-    """NumPy may convert a view of labels, weights, groups or times, but never one of features."""
+    """Raise unless the view holds labels, weights, groups or times, which NumPy may convert."""
     if not view._converts:
         raise TypeError(
             f"{what} is never converted to an array, as that would load all of it. To load it on "

@@ -24,9 +24,9 @@ from oocml.views.times import TimeScale
 @dataclass(frozen=True)
 class Arrangement:
     source: Source  # the rows, series by series
-    starts: Rows  # in the order in which their windows end in the data as it was given
-    ends: Rows  # of each series
-    labels: NDArray[Any] | None  # of the series
+    starts: Rows  # the windows' first rows, ordered by where each ends in the original data
+    ends: Rows  # the row at which each series ends
+    labels: NDArray[Any] | None  # the id of each series
     times: NDArray[Any] | None
     scale: TimeScale | None
 
@@ -124,7 +124,7 @@ def _skip_weekends(moments: NDArray[Any]) -> bool:
 
 
 def _rounded(steps: NDArray[Any]) -> NDArray[Any]:
-    """Steps between floats differ in their last digits."""
+    """Round float steps, so that those which differ only in their last digits are equal."""
     return steps.astype(np.float32).astype(float) if steps.dtype.kind == "f" else steps
 
 

@@ -69,8 +69,8 @@ def sliding_window(
         A field or column name, or one id for each row. No window spans two series, whether they
         are stacked or interleaved. The ids are read now. A named column is left out of the windows.
     time
-        The same for each row's time, which must rise within a series. No window spans a gap, and
-        `WalkForward` splits the windows by the times of their targets.
+        A field or column name, or one time for each row, rising within a series. No window spans a
+        gap, and `WalkForward` splits the windows by the times of their targets.
     step
         The longest time from row to row that is no gap, such as "1h", "1B" or "1MS". By default
         it is the commonest, and it is an error if that drops most of the windows.
@@ -116,16 +116,16 @@ class Windows(Derived):
     """Windows, in the order in which they end. A read holds each row behind them once."""
 
     known: Sequence[Any] = ()
-    labels: Any = None  # of the series, if they were named
-    times: Any = None  # of the base's rows, as numbers
-    scale: Any = None  # of those numbers
+    labels: Any = None  # the id of each series, if series were given
+    times: Any = None  # the time of each row of the base, as a number
+    scale: Any = None  # the TimeScale of those numbers
 
     def __init__(
         self, base: Source, starts: Index, size: int, horizon: int, target: Any, ends: Rows
     ) -> None:
         self.base, self.starts, self.size = base, starts, size
         self.horizon, self.target = horizon, target
-        self.ends = ends  # of each series in the base
+        self.ends = ends  # the row of the base at which each series ends
         self.with_features = True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -139,7 +139,7 @@ class Windows(Derived):
         return np.searchsorted(self.ends, lookup(self.starts, rows), "right")
 
     def target_times(self, rows: Rows, step: int) -> Any:
-        """The times at one step of the horizon. Without one, a window has its last row's time."""
+        """The target times at one step of the horizon, or the last rows' times if it is 0."""
         return self.times[lookup(self.starts, rows) + self.size + min(step, self.horizon - 1)]
 
     def __len__(self) -> int:
@@ -216,7 +216,7 @@ class Windows(Derived):
     def layout(self) -> Layout:
         layout, starts = self.base.layout, self.starts
         stride = starts.step if isinstance(starts, range) else self.span
-        if self.times is not None:  # which mostly follow each other
+        if self.times is not None:  # such windows are mostly evenly spaced
             stride = int(np.median(np.diff(np.sort(starts[:10_000])))) if len(starts) > 1 else 1
         new_rows = min(stride, self.span)
         return replace(

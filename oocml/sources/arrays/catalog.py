@@ -10,11 +10,11 @@ from oocml.sources.base import Source
 class Catalog(ABC):
     """The named arrays of a file or folder. Its `str` says where they are."""
 
-    has_vectors = True  # rather than matrices of one column
+    has_vectors = True  # false if the format stores a vector as a matrix of one column
 
     @property
     def usual_X(self) -> str | None:
-        """The name that its format gives the features."""
+        """The name that this format gives the features, if it has a convention."""
         return None
 
     @abstractmethod

@@ -16,7 +16,7 @@ from oocml.sources.batches import Batch, Rows, is_increasing
 from oocml.sources.buffers import empty_buffer
 from oocml.sources.spec import Field
 
-_ENTRIES_A_READ = 1 << 18  # through a copy, where each takes an index of its own
+_ENTRIES_A_READ = 1 << 18  # limits a read from a copy, which needs an index for each entry
 _ENTRY_FIELDS = ("data", "indices")
 
 
@@ -28,7 +28,7 @@ def refuse_format(what: object, found: str, remedy: str) -> ValueError:
 
 
 class Csr(Source):
-    """`entries` are the arrays `data` and `indices`, or one array of records with those fields."""
+    """A stored CSR matrix. `entries` holds `data` and `indices`, as two arrays or as records."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Csr(Source):
 
     @cached_property
     def layout(self) -> Layout:
-        """By the densest hundredth of the rows, since a file may be sorted by their length."""
+        """Rows are sized by the densest hundredth, since a file may be sorted by row length."""
         edges = spread(len(self) + 1, 101)
         lengths = np.diff(self.indptr.read(edges)) / np.diff(edges)
         return Layout(int(lengths.max(initial=0) * (self.dtype.itemsize + 4)) + 8, len(self))
@@ -90,7 +90,7 @@ class Csr(Source):
         )
 
     def behind(self, rows: Rows) -> Iterator[Link]:
-        """The first and last entry of each row, which tell where in the arrays it lies."""
+        """Link each row to its first and last entry, which locate it in the arrays."""
         starts, stops = self._bounds(rows)
         ends = np.r_[starts, stops - 1].clip(0, max(0, len(self.entries[0]) - 1))
         for array in self.entries:

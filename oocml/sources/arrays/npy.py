@@ -51,7 +51,7 @@ def read_header(file: DataFile, stream: IO[bytes], label: str) -> Header:
             raise ValueError(f"its shape is {shape}")
     except (ValueError, EOFError, AttributeError, SyntaxError, TokenError) as error:
         raise file.corrupt(error, "in its header") from error
-    if major > 2 and dtype.names:  # version 3 differs from 2 in the encoding of these alone
+    if major > 2 and dtype.names:  # version 3 stores field names as UTF-8, not Latin-1
         dtype.names = [name.encode("latin-1").decode() for name in dtype.names]
     if dtype.hasobject:
         raise ValueError(
@@ -64,7 +64,7 @@ def read_header(file: DataFile, stream: IO[bytes], label: str) -> Header:
 
 
 def from_memmap(array: np.memmap[Any, Any]) -> Source:
-    """Read a whole read-only map from its file, so that it neither grows nor pickles its data."""
+    """Read a whole read-only map from its file, so its data is neither resident nor pickled."""
     whole = isinstance(array.base, mmap.mmap)  # a slice keeps its parent's offset
     if whole and array.mode == "r" and array.filename and _maps(array, Path(array.filename)):
         file = LocalFile.at(array.filename)
@@ -83,7 +83,7 @@ def _maps(array: np.memmap[Any, Any], path: Path) -> bool:
             start, stop = (int(each, 16) for each in addresses.split(b"-"))
             if start <= array.ctypes.data < stop:
                 return name == os.fsencode(path.resolve())
-    # Other systems do not tell, so pages from all over the two are compared.
+    # Without /proc, compare a sample of the map's pages with the file.
     mapped, size = array.ravel("K").view(np.uint8), 4096
     with path.open("rb") as stream:
         for start in (spread(-(-len(mapped) // size), 256) * size).tolist():

@@ -40,7 +40,7 @@ class Npz(Catalog):
 
     @property
     def usual_X(self) -> str | None:
-        """SciPy's files hold one matrix without a name."""
+        """SciPy's files hold one matrix without a name, which is offered as X."""
         return "X" if {"data", "format", "shape"} <= self.members.keys() else None
 
     def names(self) -> list[str]:
@@ -70,7 +70,7 @@ class Npz(Catalog):
             raise self.file.corrupt(f"{name!r} is shorter than its header says")
         if member.compress_type != zipfile.ZIP_STORED:
             return CompressedArray(self.file, member.filename, header, label)
-        with self.file.open() as stream:  # its own header's lengths differ from the directory's
+        with self.file.open() as stream:  # the member's own header says where its data starts
             stream.seek(member.header_offset + 26)
             start = member.header_offset + 30 + sum(struct.unpack("<HH", stream.read(4)))
         return header.array(self.file, label, start)
@@ -80,7 +80,7 @@ class Npz(Catalog):
 
 
 class CompressedArray(Sliced):
-    """One chunk, which can be decoded bit by bit but only from its start."""
+    """A compressed member of an archive, which can be decoded only from its start."""
 
     def __init__(self, file: DataFile, member: str, header: Header, label: str) -> None:
         super().__init__(header.shape, header.dtype, header.shape)
@@ -105,7 +105,7 @@ class CompressedArray(Sliced):
         step = max(1, 4 * UNIT_BYTES // self.layout.row_bytes)
         with ExitStack() as stack:
             stream = stack.enter_context(self._stream())
-            if self.is_fortran:  # each row would take a pass through the whole
+            if self.is_fortran:  # decompress first, since each row is spread over the whole array
                 spool = stack.enter_context(unnamed_file(copy.path))
                 while spool.write(stream.read(UNIT_BYTES)):
                     yield

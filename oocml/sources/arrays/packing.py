@@ -1,4 +1,4 @@
-"""Values that netCDF or xarray has packed, or marked as missing, as xarray unpacks them."""
+"""Unpacking scaled values and missing-value markers in netCDF and Zarr, as xarray does."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from oocml.sources.base import Derived, Layout, Source
 from oocml.sources.batches import Batch, Rows
 from oocml.sources.spec import Field
 
-_NETCDF_FILL = 9.969209968386869e36  # what floats that were never written are read as
+_NETCDF_FILL = 9.969209968386869e36  # netCDF's value for floats that were never written
 _EXACT_IN_FLOAT = 2**53
 
 
@@ -64,12 +64,12 @@ class Unpacked(Derived):
 
 
 def unpacked(stored: Source, attributes: Mapping[str, Any], fill_value: Any) -> Source:
-    """`fill_value` is that of the storage, in which parts that were never written are read."""
+    """Unpack `stored` as its attributes say. `fill_value` is what unwritten parts read as."""
     dtype = stored.spec.dtype
     if dtype.kind not in "iuf":
         return stored
     fill = _numbers(fill_value)
-    is_zarr_2 = "_ARRAY_DIMENSIONS" in attributes  # where xarray keeps _FillValue as the storage's
+    is_zarr_2 = "_ARRAY_DIMENSIONS" in attributes  # xarray then keeps _FillValue in `fill_value`
     missing = _numbers(attributes.get("_FillValue", fill * (is_zarr_2 or fill == [_NETCDF_FILL])))
     packing = Packing(
         (_numbers(attributes.get("scale_factor")) or [1])[0],
@@ -87,7 +87,7 @@ def unpacked(stored: Source, attributes: Mapping[str, Any], fill_value: Any) -> 
 
 
 def with_one_dtype(files: Sequence[Source]) -> Sequence[Source]:
-    """One variable in several files, of which some may be packed in another way or not at all."""
+    """Give one dtype to a variable whose files are packed differently, or not all packed."""
     is_packed = any(isinstance(each, Unpacked) for each in files)
     if not is_packed or any(each.spec.dtype.kind not in "iuf" for each in files):
         return files

@@ -21,7 +21,7 @@ from oocml.sources.filesystem.spans import MOST_READ_BYTES, Fill, as_bytes, read
 
 
 class RawArray(Sliced):
-    """Read by system calls: mapped pages would count as memory, and crash on a cut file."""
+    """A C-ordered array in a file. A map of it would count as memory, and crash on truncation."""
 
     def __init__(
         self, file: DataFile, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], label: str
@@ -45,7 +45,7 @@ class RawArray(Sliced):
             yield self.filler(stream)
 
     def _read_stored(self, rows: Rows) -> NDArray[Any]:
-        """Runs of neighbours take one system call each, and little Python between the calls."""
+        """Read each run of consecutive rows with one system call and little Python overhead."""
         starts, stops = runs(rows)
         is_plain = type(self) is RawArray and self.stored_dtype == self.dtype and self.stride
         if not (is_plain and hasattr(os, "preadv") and 0 < 16 * len(starts) <= len(rows)):

@@ -49,10 +49,10 @@ class Sliced(Source, Store):
 
     @abstractmethod
     def opened(self) -> AbstractContextManager[Fill]:
-        """Open the storage for one `read`. No handle outlives it, so none can leak or go stale."""
+        """Open the storage for one `read`, so that no handle can leak or go stale."""
 
     def opened_by_chunk(self) -> AbstractContextManager[Callable[[Any], Any]]:
-        """Like `opened`, for an array whose chunks divide its rows."""
+        """Open the storage and give a function that reads a tuple of slices, such as a chunk."""
         raise NotImplementedError
 
     def __len__(self) -> int:
@@ -118,13 +118,13 @@ class Sliced(Source, Store):
 
     @contextmanager
     def _room_for_chunk(self) -> Iterator[None]:
-        """Blame a lack of memory on large chunks. HDF5 itself would call the file corrupt."""
+        """Report a chunk that does not fit in memory. HDF5 itself would call the file corrupt."""
         size = math.prod(self.chunks) * self.dtype.itemsize
         if size <= _HELD_BYTES:
             yield
             return
         try:
-            np.empty(size, np.uint8)  # which costs nothing, as its pages are never touched
+            np.empty(size, np.uint8)  # this test is free, as the pages are never touched
             yield
         except MemoryError as error:
             raise MemoryError(
@@ -174,7 +174,7 @@ class Sliced(Source, Store):
             copy.write("rows", start, values)
 
     def _decode_by_chunk(self, start: int, stop: int, copy: OwnCopy) -> Iterator[None]:
-        """Decode the chunks one by one to a file, and put a few rows at a time together from it."""
+        """Decode the chunks one by one to a file, then assemble a few rows at a time from it."""
         sides = zip(self.shape[1:], self.chunks[1:], strict=True)
         cuts = [[slice(at, at + step) for at in range(0, size, step)] for size, step in sides]
         placed = []

@@ -1,4 +1,4 @@
-"""svmlight text, through scikit-learn's parser. It is scanned when it is opened."""
+"""svmlight files, read with scikit-learn's parser. Each is scanned once when it is opened."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ _ENTRY = np.dtype([("data", np.float64), ("indices", np.int32)])
 
 
 def _blocks(file: DataFile, *, query_id: bool = False) -> Generator[Any, None, None]:
-    """X, y and perhaps the query ids of some lines at a time. Indices are as they were written."""
-    from sklearn.datasets import load_svmlight_file  # which is slow to import
+    """Yield X, y and optionally the query ids for each block of lines. Indices are not shifted."""
+    from sklearn.datasets import load_svmlight_file  # slow to import
 
     with decompressed(file) as stream:
         n_lines, rest = 0, stream.read(3).removeprefix(b"\xef\xbb\xbf")
@@ -64,7 +64,7 @@ class _Survey:
 def open_svmlight(
     files: Sequence[DataFile], roles: Mapping[str, Any], options: Mapping[str, Any]
 ) -> list[dict[str, Source]]:
-    """Each file's fields. All have one width, and count their indices from the same number."""
+    """Open the fields of each file. All files get the same width and the same first index."""
     if wrong := roles.items() - {("X", "X"), ("y", "y"), ("groups", "qid")}:
         raise ValueError(
             f'An svmlight file gives X and y, and with groups="qid" its queries; got {dict(wrong)}.'
@@ -92,14 +92,14 @@ def open_svmlight(
 
 
 class Numbering(NamedTuple):
-    """Which index stands for which column. A file does not say, and may lack any column."""
+    """The index of the first column and the number of columns, which a file does not state."""
 
     first: int
     width: int
 
 
 class Svmlight(Csr):
-    """A file's rows, which know how much of their numbering was a guess."""
+    """The matrix in an svmlight file. It records which parts of its numbering were guessed."""
 
     entries: tuple[Entries]
     indices: tuple[int, ...]  # the least and the greatest in the file
@@ -154,7 +154,7 @@ def _files_in(sources: Iterable[Source]) -> list[Svmlight]:
 
 
 class Entries(Sliced):
-    """A file's values and their columns: one chunk, which can be parsed only from its start."""
+    """The values and column indices in an svmlight file, which is parsed only from its start."""
 
     def __init__(self, file: DataFile, count: int, first_index: int) -> None:
         super().__init__((count,), _ENTRY, (count,))

@@ -27,11 +27,11 @@ class Disk(ABC):
 
     @abstractmethod
     def kind(self, path: str) -> str | None:
-        """Either "file" or "directory", if anything is there."""
+        """Return "file" or "directory", or None if nothing is at the path."""
 
     @abstractmethod
     def walk(self, path: str, enters: Callable[[str], bool] = bool) -> dict[str, DataFile]:
-        """The files under a folder, by their paths from it, of which `enters` allows each name."""
+        """List the files under a folder by relative path, skipping names that `enters` rejects."""
 
     @abstractmethod
     def glob(self, pattern: str) -> dict[str, DataFile | None]:
@@ -47,7 +47,7 @@ class Disk(ABC):
         return path
 
     def with_retries(self, call: Callable[[], T], path: str) -> T:
-        """The call's result, asked for again after a transient error."""
+        """Return the result of `call`, and retry it after a transient error."""
         return call()
 
 
@@ -61,7 +61,7 @@ class LocalDisk(Disk):
         return "directory" if Path(path).is_dir() else "file" if Path(path).exists() else None
 
     def walk(self, path: str, enters: Callable[[str], bool] = bool) -> dict[str, DataFile]:
-        def fail(error: OSError) -> None:  # or a folder that cannot be read would seem empty
+        def fail(error: OSError) -> None:  # otherwise an unreadable folder would seem empty
             raise error
 
         found: dict[str, DataFile] = {}

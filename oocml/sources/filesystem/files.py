@@ -22,11 +22,11 @@ class DataFile(ABC):
 
     @abstractmethod
     def open(self) -> BinaryIO:
-        """An unbuffered stream that can seek."""
+        """Open the file as an unbuffered, seekable stream."""
 
     @abstractmethod
     def now(self) -> DataFile:
-        """The version that is in this place now."""
+        """The current version of the file at this path."""
 
     @property
     @abstractmethod
@@ -38,12 +38,12 @@ class DataFile(ABC):
 
     @property
     def stamp(self) -> Hashable:
-        """Tells versions apart more finely than `origin`, but changes with a move or a chmod."""
+        """A finer mark of the version than `origin`, which also changes with a move or a chmod."""
         return None
 
     @property
     def identity(self) -> Hashable:
-        """Equal for all versions of one file, and for no other file."""
+        """A value that is equal for all versions of one file, and differs between files."""
         return str(self)
 
     @property
@@ -56,7 +56,7 @@ class DataFile(ABC):
 
     @contextmanager
     def guarded(self, *corruption: type[Exception], place: str = "") -> Iterator[None]:
-        """Around a read. A change is reported in place of whatever error it caused.
+        """Guard a read: if the file has changed, report that in place of any other error.
 
         `corruption` lists the errors that a library raises for a damaged file.
         """
@@ -97,7 +97,7 @@ def is_fault_of_file(error: Exception) -> bool:
     has_code = getattr(error, "errno", None) not in (
         None,
         errno.EINVAL,
-    )  # that of a seek out of range
+    )  # a seek out of range gives EINVAL
     return not (has_code or isinstance(error, of_system) or is_explained)
 
 

@@ -16,7 +16,7 @@ class HttpDisk(RemoteDisk):
     def kind(self, path: str) -> str | None:
         try:
             info = self._ask("info", path)
-        except (FileNotFoundError, PermissionError) as error:  # as a folder without an index gives
+        except (FileNotFoundError, PermissionError) as error:  # a folder without an index page
             if self._zarr_metadata(path):
                 return "directory"
             if isinstance(error, PermissionError):
@@ -24,7 +24,7 @@ class HttpDisk(RemoteDisk):
             return None
         if info.get("mimetype") != "text/html":
             return "file"
-        # Some servers call any text HTML, but only a folder's address leads to a final slash.
+        # Some servers label any text as HTML, but only a folder's URL ends in a slash.
         final = urlsplit(info.get("url", path))
         is_index = not final.query and (final.path or "/").endswith("/")
         return "directory" if is_index or self._zarr_metadata(path) else "file"
@@ -46,6 +46,6 @@ class HttpDisk(RemoteDisk):
             with suppress(FileNotFoundError, PermissionError):
                 info = self._ask("info", url := f"{path}/{marker}")
                 if info.get("mimetype") != "text/html":
-                    # Its version says nothing of the chunks, so no cache may rest on it.
+                    # The metadata's version does not cover the chunks, so no cache may rely on it.
                     return {marker: replace(self._described(url, info), version=None)}
         return {}

@@ -1,4 +1,4 @@
-"""From a path, a folder, a glob or a list of those to files, in one order on every machine."""
+"""Expanding a path, a folder, a glob or a list of those into files, in a fixed order."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def find(given: Any, storage_options: Mapping[str, Any] | None) -> list[Found]:
     is_list = not isinstance(given, str | os.PathLike)
     expanded = [(disk, path, _expand(disk, path)) for disk, path in places]
     _refuse_named_tables([(disk, path) for disk, path, found in expanded if len(found) == 1])
-    # Of listed files, any folder that is named like a partition counts.
+    # For paths in a list, any parent folder that is named key=value counts as a partition.
     return [
         Found(each.what, [*posixpath.dirname(path).split("/") * is_list, *each.folders])
         for _, path, found in expanded
@@ -53,7 +53,7 @@ def find(given: Any, storage_options: Mapping[str, Any] | None) -> list[Found]:
 
 
 def _refuse_named_tables(places: Sequence[tuple[Disk, str]]) -> None:
-    """Files that are named one by one may belong to a table too. A web server cannot tell."""
+    """Refuse Parquet files, named one by one, that belong to a Delta, Iceberg or Hudi table."""
     folders: dict[Any, tuple[Disk, list[str]]] = {}
     for disk, path in places:
         if format_by_name(path) == "Parquet" and not isinstance(disk, HttpDisk):
@@ -77,7 +77,7 @@ def _locate(path: str, options: Mapping[str, Any] | None) -> tuple[Disk, str]:
 
 
 def _local_path(path: str) -> str:
-    """A file URL is decoded, unless it names something only as it is written."""
+    """Turn a file:// URL into a path. It is percent-decoded unless only the raw form exists."""
     if not path.startswith("file://"):
         return path
     written = re.sub(r"^file://(localhost(?=/))?(/(?=[A-Za-z]:))?", "", path)
@@ -117,7 +117,7 @@ def _matching(disk: Disk, path: str, base: str) -> list[Found]:
             continue
         if file is not None:
             found.append(Found(file, components[:-1]))
-        elif "**" not in path or name.endswith(".zarr"):  # or its files are matches themselves
+        elif "**" not in path or name.endswith(".zarr"):  # ** already matches a folder's files
             found += [
                 Found(each.what, [*components, *each.folders]) for each in _in_folder(disk, name)
             ]
@@ -141,7 +141,7 @@ def _in_folder(disk: Disk, path: str) -> list[Found]:
     if any(formats.values()):  # Hive's own files have no suffix, and may lie among others
         bare = [name for name in files if "." not in posixpath.basename(name)]
         formats |= {name: format_by_content(files[name].start(4096)) for name in bare}
-    # Notes and settings lie beside data.
+    # .txt and .json files are often notes or settings, so they count only without other data.
     names = (
         [name for name, kind in formats.items() if kind and not re.search(r"\.(txt|json)$", name)]
         or [name for name, kind in formats.items() if kind and name.endswith(".json")]

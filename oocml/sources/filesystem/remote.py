@@ -38,7 +38,7 @@ def is_http(path: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """Without the user, the password and the query of any URL in it."""
+    """Remove the user, the password and the query from every URL in the text."""
     return re.sub(r"(https?://[^\s?'\"]*)\?[^\s'\"]*", r"\1", re.sub(r"(?<=://)[^/\s]*@", "", text))
 
 
@@ -72,7 +72,7 @@ class RemoteDisk(Disk):
         endpoint = options.get("endpoint_url") or options.get("client_kwargs", {}).get(
             "endpoint_url"
         )
-        # With a path, this tells a file from every other.
+        # `place` and a path together identify a file.
         self.place = digest([query, endpoint, url.rpartition("::")[0], self._prefix.split("/")[:3]])
         self.root = url
         self.fs, self.root = self.with_retries(lambda: fsspec.core.url_to_fs(url, **options), url)
@@ -100,7 +100,7 @@ class RemoteDisk(Disk):
             if not isinstance(failure, ConnectionError) or pause is None:
                 break
             time.sleep(pause)
-        raise failure  # outside the handler, so that the original's text does not come along
+        raise failure  # outside `except`, so that the original error's credentials are not chained
 
     def _failure(self, error: Exception, path: str, attempts: int) -> Exception:
         # Over HTTP, fsspec reports every failure to describe a file as a missing file.
@@ -206,7 +206,7 @@ class RemoteFile(DataFile):
 
 
 class _Ranges(io.RawIOBase):
-    """Each read is one request, for just its bytes."""
+    """A stream over a remote file. Each read requests exactly the bytes that it needs."""
 
     def __init__(self, file: RemoteFile) -> None:
         self.file, self.place = file, 0

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from oocml.sources.batches import Rows
 
-# Fills an array with the rows from a given one on.
+# `fill(start, out)` fills `out` with the consecutive rows from `start` on.
 Fill: TypeAlias = Callable[[int, NDArray[Any]], None]
 
 _SKIP_BYTES = 16 << 10  # reading through a gap this small is cheaper than a second call
@@ -33,7 +33,7 @@ def fill_rows(fill: Fill, rows: Rows, out: NDArray[Any], row_bytes: int, chunk: 
 
 
 def _spans(rows: Rows, row_bytes: int, chunk: int) -> Iterator[tuple[int, int]]:
-    """Group increasing rows into slices: never two in one chunk, none larger than the read."""
+    """Group increasing rows into slices of bounded size, so that no chunk is read twice."""
     longest = max(1, min(len(rows), _SPAN_BYTES // row_bytes) // chunk) * chunk
     steps = np.diff(rows)
     gaps = np.flatnonzero(steps > 1)

@@ -16,7 +16,7 @@ from oocml.sources.staging.scratch import flush_to_disk
 
 
 def key_of(files: Sequence[DataFile], reading: Any) -> str:
-    """Names the files, then their versions and that of our format, then what is read."""
+    """The cache key: digests of the files' paths, of their versions, and of what is read."""
     versions = [VERSION, [(file.origin, file.stamp) for file in files]]
     return "-".join(map(digest, [list(map(str, files)), versions, reading]))
 

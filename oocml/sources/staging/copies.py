@@ -37,7 +37,7 @@ _BLOCKS_AT_ONCE = 128
 
 
 class Copy:
-    """Any process may read a copy. Only the one that created it writes or removes it."""
+    """A folder of decoded rows. Any process may read it; only its creator writes or removes it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -59,7 +59,7 @@ class Copy:
         return (self.path / name).open(mode, buffering=-1 if "+" in mode else 0)  # type: ignore[return-value]
 
     def read(self, name: str, rows: Rows, dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> Any:
-        """The records of increasing rows."""
+        """Read the records of these increasing rows from the file `name`."""
         out = empty_buffer((len(rows), *shape), dtype)
         size = dtype.itemsize * math.prod(shape)
         with self._open(name) as stream:
@@ -84,7 +84,7 @@ class Copy:
                     data = np.empty(size, np.uint8)
                     read_into(heap, offset, data, self.path)
                     blocks.append(pa.ipc.read_record_batch(pa.py_buffer(data), schema))
-                if are_runs:  # which are copied whole, far sooner than row by row
+                if are_runs:  # slicing a run is much faster than taking its rows one by one
                     cuts = zip(
                         blocks, places[some[:-1]].tolist(), np.diff(some).tolist(), strict=True
                     )
@@ -104,7 +104,7 @@ class OwnCopy(Copy):
         self.owner = os.getpid()
         self.filling, self._appending = threading.Lock(), threading.Lock()
         weakref.finalize(self, scratch.remove, self.path, self.owner)
-        # No file is created later, or one that was deleted would return with holes.
+        # Create every file now. One that was deleted and created again would have holes.
         for name in (*names, "heap", "levels"):
             (self.path / name).touch()
         (self.path / "done").write_bytes(bytes(n_units))

@@ -18,7 +18,7 @@ _MOST_BYTES = 2 << 20
 
 
 class Levels:
-    """The file has a JSON list on each line. It only grows, so a code never changes its meaning."""
+    """A file of texts, with a JSON list on each line. It only grows, so codes stay valid."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.is_full = path, False
@@ -30,7 +30,7 @@ class Levels:
         return Levels, (self.path,)
 
     def encode(self, columns: Sequence[pa.Array]) -> NDArray[np.int32]:
-        """A code for each cell. Only the copy's owner may call this."""
+        """Return a code for each cell, adding new texts. Only the copy's owner may call this."""
         codes = np.full((len(columns[0]), len(columns)), UNCODED, np.int32)
         for number, column in enumerate(columns):
             if not self.is_full:
@@ -52,7 +52,7 @@ class Levels:
             return self._known
 
     def dtype(self) -> pd.CategoricalDtype:
-        """It covers the codes of all rows that are whole by now."""
+        """The categorical dtype that covers the codes of all rows written so far."""
         read, size = self._read, self.path.stat().st_size
         if read is None or read[0] != size:
             lines = self.path.read_bytes().split(b"\n")[:-1]

@@ -31,11 +31,11 @@ from oocml.sources.filesystem.spans import as_bytes
 
 Scratch: TypeAlias = str | os.PathLike[str] | None  # as the user gave it
 
-# A lock tells nothing of a process on another host that shares the disk.
+# Names include the host, since a lock says nothing of a process on another host.
 _PREFIX = f"oocml-{hashlib.sha256(platform.node().encode()).hexdigest()[:8]}-"
 _NAME = re.compile(rf"{_PREFIX}\w+|\..*\.{_PREFIX}\w+\.part")
-_locks: dict[Path, BaseFileLock] = {}  # of the folders that this process uses
-_lasting: dict[tuple[int, Path], Path] = {}  # the folder of a process in each scratch
+_locks: dict[Path, BaseFileLock] = {}  # the locks of the folders that this process uses
+_lasting: dict[tuple[int, Path], Path] = {}  # each process's folder, by process id and scratch
 
 
 def check_scratch(asked: Scratch) -> Path | None:
@@ -73,7 +73,7 @@ def is_full(error: OSError) -> bool:
 
 @contextmanager
 def guarded(folder: Path, option: str = "scratch") -> Iterator[None]:
-    """Around writes to a folder: an error then names it, and the option that chooses another."""
+    """Make an error in writing to a folder name it, and the option that chooses another."""
     try:
         yield
     except OSError as error:
@@ -85,7 +85,7 @@ def guarded(folder: Path, option: str = "scratch") -> Iterator[None]:
 
 
 def check_room(folder: Path, needed: int, contents: str, option: str = "scratch") -> None:
-    """Raise now if so many bytes could not be written later."""
+    """Raise now if `needed` bytes could not be written to the folder later."""
     with guarded(folder, option), unnamed_file(folder):
         if needed > (free := free_bytes(folder)):
             sizes = f"about {format_bytes(needed)}, but it has {format_bytes(free)} free"
@@ -106,7 +106,7 @@ class ScratchFile:
         self._lock = threading.Lock()
 
     def append(self, data: bytes | memoryview) -> slice:
-        """Returns the place from which `read` gives the data back."""
+        """Append the data, and return the slice with which `read` gives it back."""
         with self._lock:
             place = slice(self.nbytes, self.nbytes + len(data))
             if place.stop <= self.held_bytes:
@@ -140,7 +140,7 @@ class ScratchFile:
             return self._file.read(place.stop - place.start)
 
     def as_array(self, dtype: DTypeLike) -> NDArray[Any]:
-        """All of it, without a copy. Each call maps the file anew, so no page stays resident."""
+        """View the contents as an array. Each call maps the file anew, so no page stays loaded."""
         data = self._held if self._file is None else mmap.mmap(self._file.fileno(), 0)
         return np.frombuffer(data, dtype)
 
@@ -152,9 +152,9 @@ def flush_to_disk(path: Path) -> None:
 
 @contextmanager
 def temporary_folder(parent: Path, *, version_of: str | None = None) -> Iterator[Path]:
-    """A folder for the length of a block, which only its owner can enter.
+    """Make a private folder that is removed at the end of the `with` block.
 
-    One for an unfinished file is hidden, and is named after the file in `version_of`.
+    With `version_of`, it is a hidden folder for an unfinished version of the file of that name.
     """
     prefix, suffix = (
         (_PREFIX, "") if version_of is None else (f".{version_of[:50]}.{_PREFIX}", ".part")
@@ -193,7 +193,7 @@ def remove(folder: Path, owner: int) -> None:
 
 
 def _delete(folder: Path) -> None:
-    """The lock goes last, so that a sweep still finds the rest if this is killed."""
+    """Delete a folder, its lock last, so that a sweep finds the rest if this process is killed."""
     with suppress(OSError):
         for entry in set(folder.iterdir()) - {folder / "lock"}:
             if entry.is_dir():

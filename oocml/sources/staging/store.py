@@ -50,11 +50,11 @@ if hasattr(os, "register_at_fork"):
 class Store(ABC):
     """Rows that are decoded in *units*, each of which can be kept in a copy."""
 
-    files: Sequence[DataFile] = ()  # none for a user's own array, which may change between runs
+    files: Sequence[DataFile] = ()  # empty for a user's own array, which may change between runs
     scratch: Path | None = None
     cache: Path | None = None
 
-    _wanted = False  # a copy was asked for, here or in the process that sent this
+    _wanted = False  # whether a copy was asked for, here or in the process that pickled this
     _held: OwnCopy | None = None
     _lent: Copy | None = None
     _home: str | None = None  # the process that opened the files
@@ -64,12 +64,12 @@ class Store(ABC):
     @property
     @abstractmethod
     def units(self) -> Rows:
-        """The first row of each unit, and the number of rows."""
+        """The first row of each unit, followed by the total number of rows."""
 
     @property
     @abstractmethod
     def copy_bytes(self) -> int:
-        """About the size of a whole copy."""
+        """The approximate size of a whole copy."""
 
     @property
     @abstractmethod
@@ -87,7 +87,7 @@ class Store(ABC):
 
     @abstractmethod
     def decode(self, unit: int, copy: OwnCopy) -> Iterator[None]:
-        """Write a unit to the copy, pausing after every few megabytes."""
+        """Write a unit to the copy. Yield every few megabytes, so that the caller can stop it."""
 
     def check_unchanged(self) -> None:
         for file in self.files:
@@ -127,7 +127,7 @@ class Store(ABC):
         return next((copy for copy in copies if copy and not len(copy.lacks(units))), None)
 
     def fetch(self, rows: Rows, copied: Callable[[Copy], T], direct: Callable[[], T]) -> T:
-        """Increasing rows from a copy where there is or should be one, else from the files."""
+        """Read increasing rows from a copy if one exists or is wanted, or else from the files."""
         units = self.units_of(rows)
         copy = self.copy_with(units)
         if copy is None and (self._own() or (self._wanted and self.begin(self.all_units))):
@@ -143,7 +143,7 @@ class Store(ABC):
         return batch
 
     def note_waste(self, n_rows: int) -> None:
-        """Rows were decoded only to reach others. A whole pass of those pays for a copy."""
+        """Count rows decoded only to reach others. Once they add up to a pass, ask for a copy."""
         self._wasted_rows += n_rows
         share = self._wasted_rows / max(1, self.units[-1])
         if self.files and share > 1 and share * self.copy_bytes > _SLIGHT_BYTES:
@@ -157,7 +157,7 @@ class Store(ABC):
         return scratch.scratch_folder(self.cache or self.scratch)
 
     def begin(self, units: Rows, *, required: bool = False) -> OwnCopy | None:
-        """Keep what is decoded from now on. A copy that is not required leaves half the disk."""
+        """Start a copy for these units. Unless required, it may take only half the free disk."""
         folder = self.folder
         with _process.lock:
             copy = self._own()
@@ -232,7 +232,7 @@ class Store(ABC):
             _process.copies.pop(self._key, None)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process is told where our copy is. If it cannot see it, it makes its own."""
+        """Pickle the path of the copy. A process that cannot see it makes its own."""
         own = self._own()
         transient = ("_held", "_wasted_rows", "_next_check", "units")
         state = {name: value for name, value in vars(self).items() if name not in transient}

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from oocml.sources.tables.columns import Column
 from oocml.sources.tables.parser import TableParser
 
-_MOST = 100_000  # with more, a column is left as text
+_MOST = 100_000  # a column with more categories is left as text
 
 
 class Categories:
@@ -38,7 +38,7 @@ class Categories:
 def category_types(
     parser: TableParser, columns: Mapping[str, Column]
 ) -> dict[str, pd.CategoricalDtype]:
-    """One type for all batches of each column of categories. It reads those columns."""
+    """Read the categorical columns, to find one dtype for all batches of each."""
     stored = parser.categorical
     columns = {k: v for k, v in columns.items() if k in stored and v.type == pa.large_string()}
     found = {name: Categories(stored[name]) for name in columns}
@@ -48,7 +48,7 @@ def category_types(
                 for name in found.keys() & batch.schema.names:
                     found[name].add(batch[name])
     dtypes = {name: dtype for name, each in found.items() if (dtype := each.dtype) is not None}
-    if parser.is_text:  # it stores no order, and pandas sorts them
+    if parser.is_text:  # text stores no order of categories, so sort them as pandas does
         return {name: pd.CategoricalDtype(sorted(each.categories)) for name, each in dtypes.items()}
     return dtypes
 

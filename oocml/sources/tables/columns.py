@@ -22,12 +22,12 @@ DIGITS_IN_FLOAT = 15
 class Column:
     type: pa.DataType
     has_missing: bool = False
-    is_large: bool = False  # it has integers that float64 would round
-    shape: tuple[int, ...] | None = ()  # of each list of numbers; None if ragged or not numbers
-    nbytes: int = 0  # of all its rows
+    is_large: bool = False  # whether it has integers that float64 would round
+    shape: tuple[int, ...] | None = ()  # each row's shape; None for ragged or non-numeric lists
+    nbytes: int = 0  # the total size of its rows
     categories: Any = None  # its pandas dtype, if it was stored as categories
     density: Density = Density()  # noqa: RUF009
-    bounds: Sequence[int] = ()  # of its decimals, if it has any
+    bounds: Sequence[int] = ()  # the least and the greatest value of a decimal column
 
     @classmethod
     def of(cls, array: pa.Array, *, repeats: float = 1) -> Column:
@@ -65,7 +65,7 @@ class Column:
         return self
 
     def join(self, other: Column) -> Column:
-        """Raises an `ArrowException` for types that have nothing in common."""
+        """Describe both columns as one. Raises `ArrowException` if they have no common type."""
         return Column(
             common_type(self.type, other.type),
             self.has_missing or other.has_missing,
@@ -120,7 +120,7 @@ def innermost(kind: pa.DataType) -> pa.DataType:
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type without what is a choice of the writer, and may differ from file to file."""
+    """Normalize a type, removing the choices of the writer that may differ from file to file."""
     if is_number(kind):  # first, as a wide table has thousands
         return kind
     if pa.types.is_dictionary(kind):
@@ -143,7 +143,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _plain_inner_type(kind: pa.DataType) -> pa.DataType:
-    """Inside a list or a struct, the type of a decimal cannot depend on its values."""
+    """The plain type inside a list or a struct, where a decimal's cannot depend on its values."""
     if not pa.types.is_decimal(plain := plain_type(kind)):
         return plain
     return pa.int64() if plain.scale == 0 and plain.precision > DIGITS_IN_FLOAT else pa.float64()
@@ -161,7 +161,7 @@ def is_categorical(kind: pa.DataType) -> bool:
 
 
 def unnest(array: pa.Array) -> tuple[tuple[int, ...] | None, pa.Array]:
-    """The shape that all of an array's lists of numbers have, if there is one; and the values."""
+    """Return the shape that all numeric lists in the array share, or None, and the flat values."""
     shape: list[int] = []
     is_regular = is_number(innermost(array.type)) or innermost(array.type) == pa.bool_()
     while is_list(array.type):
@@ -194,7 +194,7 @@ def check_distinct(names: Sequence[str], what: object, remedy: str = "Rename or 
 
 
 def check_no_objects(data: Any) -> None:
-    """polars hands Arrow the addresses of its Python objects, in place of their values."""
+    """Refuse polars' Object columns, of which Arrow would get addresses in place of values."""
     if is_from(data, "polars", "Series"):
         data = data.to_frame()
     if is_from(data, "polars", "DataFrame", "LazyFrame"):

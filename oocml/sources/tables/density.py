@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-# A stretch has at least this much, so that one long row does not stand for all.
+# Rows are measured in stretches of at least this size, so that one long row does not dominate.
 STRETCH_ROWS = 64
 STRETCH_BYTES = 256 << 10
 _SLICE_BYTES = 4 << 20
 
 
 class Density(NamedTuple):
-    closed: int = 0  # the most bytes a row in any whole stretch
-    n_rows: int = 0  # of the stretch that is still open
+    closed: int = 0  # the most bytes per row in any finished stretch
+    n_rows: int = 0  # the rows and bytes of the unfinished stretch
     nbytes: int = 0
 
     @classmethod
@@ -31,6 +31,6 @@ class Density(NamedTuple):
 
     @property
     def peak(self) -> int:
-        """Bytes a row in the densest stretch; 0 for a column that is too small to have one."""
+        """The bytes per row in the densest stretch, or 0 if the column is too small to have one."""
         last = self.nbytes // max(self.n_rows, STRETCH_ROWS) if self.nbytes >= STRETCH_BYTES else 0
         return max(self.closed, last)

@@ -1,4 +1,4 @@
-"""The tables of other libraries, by way of Arrow: sliced where they lie, or else staged."""
+"""Other libraries' tables, read through Arrow. They are sliced in place, or else staged."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ _STREAM_ROWS = 16_384  # the libraries' own batches have up to a million
 
 
 def open_foreign(data: Any, roles: Mapping[str, Any], folder: Path | None) -> dict[str, Source]:
-    """The source of each role. What must be staged goes to `folder`."""
+    """Open a source for each role. Data that must be staged goes to `folder`."""
     if is_foreign_column(data):
         return _held(data, pa.table({"values": as_arrow(data)}), {"X": "values", **roles})
     if is_from(data, "datasets", "Dataset"):
-        # After shuffle, select or filter, the table is as it was and the indices say the rest.
+        # shuffle, select and filter leave the table unchanged, and only set these indices.
         order = None if data._indices is None else data._indices.column(0).to_numpy()
         hidden = set(data.column_names) - set(data.format["columns"] or data.column_names)
         return _held(data, data.data, roles, order, hidden)
@@ -40,7 +40,7 @@ def open_foreign(data: Any, roles: Mapping[str, Any], folder: Path | None) -> di
 
 
 def as_arrow(data: Any) -> Any:
-    """A table or a column in memory, which shares its buffers if it can."""
+    """Convert a table or a column in memory to Arrow, without a copy where possible."""
     check_no_objects(data)
     if isinstance(data, pa.Table | pa.ChunkedArray):
         return data
@@ -59,7 +59,7 @@ def _held(
     assigned = assign(roles, schema.names, {*index_columns(schema), *hidden}, library)
     X = assigned["X"]
     if "X" not in roles and len(X) == 1 and is_list(plain_type(schema.field(X[0]).type)):
-        assigned["X"] = X[0]  # as in files
+        assigned["X"] = X[0]  # a lone list column is read as a matrix, as it is from files
     return {role: HeldColumns(table, names, order, library) for role, names in assigned.items()}
 
 
@@ -68,7 +68,7 @@ def _staged(data: Any, roles: Mapping[str, Any], place: Path) -> dict[str, Sourc
     roles = dict(zip(roles, names, strict=True))
     if is_dask(data) and data.ndim == 1:
         data, roles = data.to_frame("values"), {"X": "values", **roles}
-    if is_dask(data):  # all of it is computed before its first batch comes
+    if is_dask(data):  # check the names now, as Dask computes everything before the first batch
         assign(roles, list(map(str, data.columns)), (), type(data).__name__)
     with scratch.temporary_folder(place) as folder:
         spool = Spool(folder)
@@ -105,11 +105,11 @@ def _stream(data: Any, folder: Path) -> Iterator[pa.RecordBatch]:
 
 
 def _partitions(frame: Any, folder: Path) -> Iterator[pa.Table]:
-    """All come from one run of the graph, since two runs of a random one do not fit together."""
+    """Yield a Dask frame's partitions from one run, since two runs of a random graph differ."""
     dask = importlib.import_module("dask")
     partitions = frame.to_delayed()
     client = getattr(dask.base.get_scheduler(collections=partitions), "__self__", None)
-    if is_from(client, "distributed", "Client"):  # whose workers may not see the folder
+    if is_from(client, "distributed", "Client"):  # its workers may not see the folder
         futures = deque(client.compute(partitions))  # type: ignore[union-attr]
         while futures:
             yield _from_pandas(futures.popleft().result())

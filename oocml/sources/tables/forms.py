@@ -1,4 +1,4 @@
-"""From Arrow columns to what a role's batches are: a DataFrame, an array or a list.
+"""Converting Arrow columns to a role's batches: a DataFrame, an array or a list.
 
 On the way they are *packed*: values of a fixed size go into one record for each row, which is
 also how a staged copy holds them, and the others stay in Arrow.
@@ -26,7 +26,7 @@ _NULLABLE = {
     pa.uint64(): pd.UInt64Dtype(),
 }
 _BAND = 256  # columns that are stacked at once, so that no second copy of a batch is made
-_OBJECT_BYTES = 100  # around a value that becomes a Python object
+_OBJECT_BYTES = 100  # the overhead of a value that becomes a Python object
 
 
 def _fixed_dtype(column: Column) -> np.dtype[Any] | None:
@@ -45,7 +45,7 @@ def _fixed_dtype(column: Column) -> np.dtype[Any] | None:
 
 
 class Form:
-    """A frame of some columns; or, if `is_single`, the values of one."""
+    """How some columns become a DataFrame or, if `is_single`, how one becomes its values."""
 
     def __init__(self, columns: Mapping[str, Column], is_single: bool) -> None:
         self.columns = {name: column.without_decimals() for name, column in columns.items()}
@@ -89,7 +89,7 @@ class Form:
         """The bytes of a row where rows are longest, since a buffer may hold only those."""
         mean, columns = self.row_bytes(n_rows), (self.columns[name] for name in self.loose.names)
         excess = sum(max(0, each.density.peak - each.nbytes // max(1, n_rows)) for each in columns)
-        return mean + excess if excess > mean // 2 else mean  # the budget has room for less
+        return mean + excess if excess > mean // 2 else mean  # the budget absorbs a small excess
 
     def pack(self, batch: pa.RecordBatch) -> NDArray[Any]:
         records = np.empty(len(batch), self.record)
@@ -132,7 +132,7 @@ class Form:
         return values.reshape(n_rows, *self.shape)
 
     def narrow(self, whole: Form, records: NDArray[Any]) -> NDArray[Any]:
-        """This form's records, from those of a form with more columns."""
+        """Select this form's records from those of `whole`, a form with more columns."""
         narrow = np.empty(len(records), self.record)
         for dtype, names in self.blocks.items():
             places = whole._labels[dtype].get_indexer(names)

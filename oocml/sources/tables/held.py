@@ -21,7 +21,7 @@ from oocml.sources.tables.roles import as_list
 
 
 class HeldColumns(Source):
-    """A frame of a list of columns, or the values of one. `order` picks the table's rows."""
+    """A list of columns as a frame, or one column's values. `order` picks the table's rows."""
 
     def __init__(
         self, table: Any, names: str | list[str], order: Rows | None, library: str
@@ -112,7 +112,7 @@ class HeldColumns(Source):
 
 
 def _take(array: pa.Array, rows: Rows) -> pa.Array:
-    """Increasing rows, in the plain type."""
+    """Take increasing rows from the array, and convert them to the plain type."""
     span = array[rows[0] : rows[-1] + 1]
     if len(span) == len(rows):
         return as_plain(span)

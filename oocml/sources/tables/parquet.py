@@ -26,12 +26,12 @@ from oocml.sources.tables.parser import BATCH_BYTES, SchemaParser, Unit, arrow_s
 from oocml.sources.threads import in_threads
 
 _BUFFER_BYTES = 64 << 10  # for each column; without one, a column's whole chunk is read at once
-_GROUP_BYTES = 32 << 20  # a larger row group is never held whole; with a spool, a quarter of it
-_MOST_BATCH_BYTES = 20 << 20  # of a wide table, where each batch costs time for each column
+_GROUP_BYTES = 32 << 20  # a larger row group is never held whole; a spool quarters this limit
+_MOST_BATCH_BYTES = 20 << 20  # a wide table needs large batches, as each column has a fixed cost
 _BAND = 4  # columns that are decoded at once, as each holds megabytes of pages and dictionary
 _SAMPLE = 256
-_WIDE = 1000  # columns; each takes kilobytes of a parsed footer
-_UNEVEN_BYTES = 8 << 20  # a column of a row group that is larger may hide its long rows in its mean
+_WIDE = 1000  # the columns of a wide table; each takes kilobytes of a parsed footer
+_UNEVEN_BYTES = 8 << 20  # a larger column chunk is measured, as its mean may hide long rows
 
 
 @lru_cache(maxsize=8)
@@ -42,7 +42,7 @@ def _footer(file: DataFile, stamp: Any) -> pq.FileMetaData:
 
 @contextmanager
 def _opened(file: DataFile, place: str = "") -> Iterator[pq.ParquetFile]:
-    """Each read gets a handle of its own, as one that threads share can crash."""
+    """Open a new handle for each read, since one that threads share can crash."""
     footer = _footer(file, file.stamp)
     with arrow_stream(file, place) as stream:
         yield pq.ParquetFile(
@@ -61,7 +61,7 @@ def _n_leaves(kind: pa.DataType) -> int:
 
 
 class _Summary:
-    """What one footer tells."""
+    """What the footer of one file says about its rows and columns."""
 
     def __init__(self, file: DataFile) -> None:
         with _opened(file) as parquet:
@@ -74,9 +74,9 @@ class _Summary:
         groups = [groups[number] for number in self.filled]
         self.n_rows = sum(group.num_rows for group in groups)
         self.columns: dict[str, Column] = {}
-        self.uncounted: set[str] = set()  # those of which the statistics tell too little
-        self.lengths: dict[str, set[float]] = {}  # the mean of a list column in each row group
-        # The bytes a row, and the number, of a column's densest large row group.
+        self.uncounted: set[str] = set()  # columns that must be read, for lack of statistics
+        self.lengths: dict[str, set[float]] = {}  # each list column's mean lengths by row group
+        # For each column, the bytes per row and the number of its densest large row group.
         self.large: dict[str, tuple[float, int]] = {}
         counts = [_n_leaves(field.type) for field in self.schema]
         for field, first, count in zip(self.schema, accumulate([0, *counts]), counts, strict=False):
@@ -155,7 +155,7 @@ class Parquet(SchemaParser):
     def release(self) -> None:
         if len(self.names) > _WIDE:
             _footer.cache_clear()
-            # glibc keeps the many small pieces of a footer and of the columns' decoders.
+            # glibc would keep the many small allocations of footers and decoders.
             with suppress(OSError, AttributeError, TypeError):
                 ctypes.CDLL(None).malloc_trim(0)
 
@@ -264,7 +264,7 @@ def _joined(bands: list[pa.RecordBatch]) -> pa.RecordBatch:
 def _spooled(
     bands: list[Iterator[pa.RecordBatch]], folder: Path
 ) -> Generator[list[pa.RecordBatch], None, None]:
-    """The bands' batches side by side, after each band in turn was decoded to a file."""
+    """Decode each band of columns to a file in turn, then yield their batches side by side."""
     places: list[list[tuple[pa.Schema, int, int]]] = []
     with unnamed_file(folder) as spool:
         for band in bands:
@@ -276,7 +276,7 @@ def _spooled(
                     is_plain = batch.schema.types == schema.types
                 plain = batch if is_plain else batch.cast(schema)
                 places[-1].append((schema, spool.tell(), spool.write(plain.serialize())))
-            yield []  # a pause, at which this can be stopped
+            yield []  # lets the caller stop here
 
         def read(schema: pa.Schema, offset: int, size: int) -> pa.RecordBatch:
             spool.seek(offset)

@@ -20,22 +20,22 @@ LEAST_UNIT_BYTES = 128 << 10  # smaller neighbours are read as one unit
 
 
 class Unit(NamedTuple):
-    """Rows of one file that can only be read from the first on. A store decodes them together."""
+    """Rows of one file that are decoded together, since reading must start at the first."""
 
     file: int
     n_rows: int
-    pieces: tuple[int, ...] = ()  # row groups, or the like
+    pieces: tuple[int, ...] = ()  # the numbers of its row groups or record batches
 
 
 class TableParser(ABC):
-    """The rows of some files of one format, end to end."""
+    """Reads some files of one format as a single table of Arrow batches."""
 
-    is_text = False  # all columns are decoded together, and slowly
+    is_text = False  # true if all columns must be decoded together, and slowly
     cache: Path | None = None  # where to keep what a scan of the files has found
 
     def __init__(self, files: Sequence[DataFile]) -> None:
         self.files = tuple(files)
-        self.options: dict[str, Any] = {}  # those that change what is read
+        self.options: dict[str, Any] = {}  # the options that change what is read
 
     @property
     @abstractmethod
@@ -48,7 +48,7 @@ class TableParser(ABC):
 
     @property
     def hidden(self) -> Collection[str]:
-        """Columns that are no features, such as an index."""
+        """The columns that are not features, such as an index."""
         return ()
 
     @property
@@ -64,7 +64,7 @@ class TableParser(ABC):
     def describe(self, names: Sequence[str]) -> dict[str, Column]: ...
 
     def check_spelling(self, names: Sequence[str]) -> None:  # noqa: B027
-        """Refuse those of these columns that some of the files spell in another way."""
+        """Refuse any of these columns whose name is spelled differently in some files."""
 
     def with_density(self, name: str, column: Column) -> Column:
         """The column with the size of its longest rows, for formats that must read to find it."""
@@ -81,14 +81,14 @@ class TableParser(ABC):
     def stream(
         self, unit: Unit, columns: Mapping[str, Column], spool: Path | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
-        """A unit's rows, a few megabytes at a time, with those of the columns that it has.
+        """Yield a unit's rows, a few megabytes at a time, with those of `columns` that it has.
 
         `spool` is a folder that it may use to save memory.
         """
 
 
 def group_pieces(file: int, pieces: Sequence[tuple[int, int]]) -> list[Unit]:
-    """Units from the rows and the bytes of each piece of a file. Some writers say 0 bytes."""
+    """Group a file's pieces, given as (rows, bytes), into units. A size of 0 means unknown."""
     units: list[Unit] = []
     size = LEAST_UNIT_BYTES
     for number, (n_rows, nbytes) in enumerate(pieces):
@@ -162,7 +162,7 @@ def index_columns(schema: pa.Schema) -> list[str]:
 
 @contextmanager
 def arrow_stream(file: DataFile, place: str = "") -> Iterator[pa.NativeFile]:
-    """The file is not mapped, as mapped pages would count as memory, and crash on a cut file."""
+    """Open a file for Arrow. A map of it would count as memory, and crash on truncation."""
     with (
         file.guarded(pa.ArrowException, OSError, UnicodeDecodeError, place=place),
         pa.OSFile(str(file)) if file.is_local else pa.PythonFile(file.open(), "r") as stream,

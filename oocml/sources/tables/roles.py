@@ -1,4 +1,4 @@
-"""From the names that a user gives for X, y and the rest to a table's columns."""
+"""Resolving the names that a user gives for X, y and the other roles to a table's columns."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from oocml.sources.spec import abridge
 
 
 def find_name(name: Any, known: Sequence[str], role: str, what: object) -> str:
-    """The one that has this name or number; else the only one that differs in case or spaces."""
+    """Find a column by name or number, or else the only one that differs in case or spaces."""
     if isinstance(name, Integral) and not isinstance(name, bool):
         if not -len(known) <= int(name) < len(known):
             raise KeyError(f"{what} has {len(known):,} columns, so {role} cannot be number {name}.")
@@ -31,7 +31,7 @@ def find_name(name: Any, known: Sequence[str], role: str, what: object) -> str:
 def assign(
     roles: Mapping[str, Any], known: Sequence[str], hidden: Collection[str], what: object
 ) -> dict[str, str | list[str]]:
-    """The column or columns of each role. X is, unless named, all that the others leave."""
+    """Find the columns of each role. By default, X gets every column that has no other role."""
     exact = set(known)
     found: dict[str, str | list[str]] = {}
     for role, given in roles.items():

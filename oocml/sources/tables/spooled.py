@@ -40,7 +40,7 @@ def write_table(table: pa.Table, path: Path) -> None:
 
 
 class Spool:
-    """Collects batches in Arrow files: their types are known only after the last."""
+    """Collects batches in Arrow files, since their types are known only after the last one."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder  # a temporary one, directly in scratch
@@ -111,10 +111,10 @@ class Spool:
 
 
 class _SpooledTable(Table):
-    """It has no files, only its copy, which lasts as long as a view of it in the first process."""
+    """A table that exists only as a copy, which lasts while the process that made it has a view."""
 
     copy: OwnCopy | None = None
-    read_from: frozenset[FileId] = frozenset()  # by the query that gave the rows
+    read_from: frozenset[FileId] = frozenset()  # the files that the query read
     categories: Mapping[str, Categories]
 
     def _category_types(self, columns: Mapping[str, Column]) -> dict[str, Any]:

@@ -25,13 +25,13 @@ from oocml.sources.tables.parser import TableParser, Unit
 class Survey:
     units: list[Unit] = field(default_factory=list)
     columns: dict[str, Column] = field(default_factory=dict)
-    problems: dict[str, str] = field(default_factory=dict)  # raised if the column is used
-    notes: dict[str, Any] = field(default_factory=dict)  # the format's own, as plain values
+    problems: dict[str, str] = field(default_factory=dict)  # errors to raise if a column is used
+    notes: dict[str, Any] = field(default_factory=dict)  # format-specific facts, as plain values
 
     __setstate__ = renaming(parts="units")
 
     def add(self, columns: dict[str, Column], where: object) -> None:
-        """Join in the columns of one more batch of rows."""
+        """Merge the description of one more batch of rows into the survey."""
         before = ABSENT if self.columns else None
         for name in {**self.columns, **columns}:
             known = self.columns.get(name, before)

@@ -29,13 +29,13 @@ from oocml.sources.tables.parser import BATCH_BYTES, TableParser
 from oocml.sources.tables.roles import as_list, assign
 from oocml.sources.threads import in_threads
 
-_UNCOPIED_BYTES = 1 << 20  # text is parsed this far before that is worth a copy
+_UNCOPIED_BYTES = 1 << 20  # reading text beyond this point asks for a copy
 
 
 def open_table(
     parser: TableParser, roles: Mapping[str, Any], partitions: Mapping[str, list[Any]]
 ) -> dict[str, Source]:
-    """`partitions` has a value for each file, of each column that the folders' names hold."""
+    """Open a source for each role. `partitions` maps each folder key to its value for each file."""
     wanted = [role for role in ROLES if role in roles or role == "X"]
     shares = [wanted] if parser.is_text else [[role] for role in wanted]
     arrays = {key: pa.array(values) for key, values in partitions.items()}
@@ -62,7 +62,7 @@ class Table(Store):
         self.parser, self.roles, self.share = parser, dict(roles), share
         self.partitions = dict(partitions)
         self.files = parser.files
-        # Where the last read of some columns stopped: the next in order goes on from there.
+        # Where the last read of each set of columns stopped, so that a read in order can resume.
         self._cursors: dict[
             Hashable, tuple[int, int, pa.RecordBatch, Iterator[pa.RecordBatch]]
         ] = {}
@@ -82,7 +82,7 @@ class Table(Store):
 
     @cached_property
     def headers(self) -> dict[str, Form]:
-        """The forms without the sizes of long rows, which columns that go unused never need."""
+        """Each role's form without the sizes of its long rows, which may take a read to find."""
         forms, stored = {}, set(self.parser.names)
         used = dict.fromkeys(name for role in self.share for name in as_list(self.assigned[role]))
         self.parser.check_spelling(wanted := [name for name in used if name in stored])
@@ -105,7 +105,7 @@ class Table(Store):
     def beside(
         self, roles: Mapping[str, Any], share: Sequence[str], parser: TableParser | None = None
     ) -> Table:
-        """Another table of the same files, with the same folders for its copy."""
+        """Make another table over the same files, with the same scratch and cache folders."""
         table = Table(parser or self.parser, roles, share, self.partitions)
         table.scratch, table.cache = self.scratch, self.cache
         return table
@@ -113,7 +113,7 @@ class Table(Store):
     def narrowed(self, role: str, names: list[str]) -> Table:
         """A table that decodes and stages only these columns of a role."""
         table = self.beside({**self.roles, role: names}, [role])
-        if "headers" in vars(self):  # finding them may have taken a read
+        if "headers" in vars(self):  # reuse them, since finding them may have taken a read
             columns = self.headers[role].columns
             table.headers = {role: Form({name: columns[name] for name in names}, False)}
         return table
@@ -146,7 +146,7 @@ class Table(Store):
     def _stream(
         self, number: int, columns: Mapping[str, Column], spool: Path | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
-        """The unit's rows, with every column in the type that it has over the whole table."""
+        """Yield a unit's rows, with every column in the type that it has over the whole table."""
         unit, stored = self.parser.units[number], set(self.parser.names)
         file, n_rows = self.parser.files[unit.file], 0
         wanted = {name: column for name, column in columns.items() if name in stored}
@@ -195,7 +195,7 @@ class Table(Store):
                     copy.write(f"{role}-codes", start, codes)
             start += len(batch)
             yield
-        pa.default_memory_pool().release_unused()  # or it keeps each thread's peak for good
+        pa.default_memory_pool().release_unused()  # else Arrow keeps each thread's peak memory
 
     def fill(self, units: Rows, *, required: bool = False) -> Copy | None:
         copy = super().fill(units, required=required)
@@ -204,18 +204,18 @@ class Table(Store):
         return copy
 
     def read(self, role: str, form: Form, rows: Rows, *, as_codes: bool = False) -> Batch:
-        """Increasing rows of a role, or of some of its columns."""
+        """Read increasing rows of a role, or of the columns of it that `form` has."""
         n_rows = int(self.units[-1])
         if self.parser.is_text and rows[-1] * self.copy_bytes > _UNCOPIED_BYTES * n_rows:
             self._wanted = True
         copied = partial(self._read_copied, role, form, rows, as_codes)
         if form.loose and len(rows) * form.peak_row_bytes(n_rows) > BATCH_BYTES:
-            pa.default_memory_pool().release_unused()  # or earlier buffers stay resident
+            pa.default_memory_pool().release_unused()  # else earlier buffers stay resident
         return self.fetch(rows, copied, partial(self._read_stored, form, rows))
 
     def _read_copied(self, role: str, form: Form, rows: Rows, as_codes: bool, copy: Copy) -> Batch:
         whole, loose = self.forms[role], None
-        if form is not whole:  # the copy has whole rows, which the budget does not count
+        if form is not whole:  # read in pieces, as the budget counts only this form's columns
             step = max(1, BATCH_BYTES // whole.peak_row_bytes(int(self.units[-1])))
             if len(rows) > step:
                 pieces = np.split(rows, range(step, len(rows), step))
@@ -285,7 +285,7 @@ class Table(Store):
         if len(batch) < n_rows and rows[-1] < n_rows - 1:
             self._cursors[key] = unit, start, batch, batches
         else:
-            list(batches)  # for its last checks
+            list(batches)  # run the stream's final checks
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_cursors": {}}
@@ -296,7 +296,7 @@ class Table(Store):
 
 
 class TableColumns(Source):
-    """The columns of one role, or `some` of them."""
+    """The columns of one role as a source, or only those named in `some`."""
 
     as_codes = False
 

@@ -1,4 +1,4 @@
-"""The leaves of a batch as Arrow columns, on their way to a file."""
+"""Converting the leaves of a batch to Arrow columns, so that they can be written to a file."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _FETCHED_VALUES = 200_000
 
 
 def named_leaves(batch: Batch, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Each leaf with its path, such as 'X/image'. A lone leaf is X, and a plain pair X and y."""
+    """Yield each leaf with its path, such as 'X/image'. A lone leaf is X; a pair is X and y."""
     if not is_record(batch):
         yield name or "X", batch
         return
@@ -36,7 +36,7 @@ def named_leaves(batch: Batch, name: str = "") -> Iterator[tuple[str, Any]]:
 def arrow_columns(
     name: str, leaf: Any, *, with_categories: bool = False
 ) -> Iterator[tuple[str, pa.Array]]:
-    """A DataFrame's columns under their own names; any other leaf as one column."""
+    """Yield a DataFrame's columns under their own names, and any other leaf as one column."""
     if isinstance(leaf, np.ndarray) and leaf.dtype.names:
         columns = [(field, leaf[field]) for field in leaf.dtype.names]
     else:

@@ -48,7 +48,7 @@ class _Shard:
                     self._note(file, member, samples)
             except tarfile.TarError as error:
                 raise file.corrupt(error, f"at byte {stream.tell():,}") from error
-            stream.seek(archive.offset)  # tarfile takes a cut or a bad header for the end
+            stream.seek(archive.offset)  # tarfile mistakes a truncated or bad header for the end
             if stream.read(1024) != bytes(1024):
                 raise file.corrupt("no header and no end mark", f"at byte {archive.offset:,}")
         self.n_samples = len(samples)
@@ -78,7 +78,7 @@ class _Shard:
 def open_shards(
     files: Sequence[DataFile], roles: Mapping[str, Any], decode: Decode | None
 ) -> dict[str, Source]:
-    """A source for each role; or, without roles, for each field."""
+    """Open a source for each role, or for each field if no role is given."""
     if decode is not None and not callable(decode):
         raise TypeError(f"decode is a function of a field's name and its bytes; got {decode!r}.")
     shards = [(file, shard) for file in files if (shard := _Shard(file)).n_samples]

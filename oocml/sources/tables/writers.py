@@ -36,7 +36,7 @@ _check_distinct = partial(
 
 
 class _Types:
-    """The Arrow type of each column, which a batch of missing values or empty lists cannot tell."""
+    """Keeps one Arrow type for each column. If a batch cannot tell it, the source is scanned."""
 
     def __init__(self, source: Source, *, with_categories: bool = False) -> None:
         self.source, self.with_categories = source, with_categories
@@ -47,7 +47,7 @@ class _Types:
             if (name, label) not in self.known:
                 self.known[name, label] = self._find(name, label, array.type)
             try:
-                common_type(array.type, self.known[name, label])  # a cast turns numbers into text
+                common_type(array.type, self.known[name, label])  # a cast alone would accept a mix
                 yield label, array.cast(self.known[name, label])
             except pa.ArrowException:
                 raise TypeError(
@@ -92,7 +92,7 @@ def write_parquet(
             if writer is None:
                 _check_distinct(labels)
                 schema = held[0].schema.with_metadata(notes or {})
-                # A dictionary of measurements is slow to build, and is then thrown away.
+                # Floats rarely repeat, so a dictionary of them would be built and discarded.
                 repeating = [field.name for field in schema if _has_few_values(field.type)]
                 writer = stack.enter_context(
                     pq.ParquetWriter(path, schema, use_dictionary=repeating)
@@ -109,7 +109,7 @@ def _has_few_values(kind: pa.DataType) -> bool:
 
 
 def _plain_array(name: str, leaf: Any, types: _Types) -> NDArray[Any]:
-    """A leaf as numbers, or as objects that are all text, all bytes or all 1-D arrays."""
+    """Convert a leaf to an array of numbers, or of objects: all text, all bytes or all arrays."""
     dtype = getattr(leaf, "dtype", None)
     if np.ma.isMaskedArray(leaf) and leaf.mask.any():
         raise _cannot_hold(name, "masked values", "fill them")
@@ -130,7 +130,7 @@ def _plain_array(name: str, leaf: Any, types: _Types) -> NDArray[Any]:
         if kind == pa.bool_():
             raise _cannot_hold(label, "booleans with missing values", "convert them to floats")
         try:
-            array = array.cast(pa.float64())  # as they open from Parquet
+            array = array.cast(pa.float64())  # the type that Parquet would give them
         except pa.ArrowInvalid:
             raise _cannot_hold(label, "large integers with missing values", "fill it in") from None
     elif pa.types.is_date(kind):
@@ -222,7 +222,7 @@ def _append_sparse(file: h5py.File, name: str, rows: Any, n_rows: int) -> None:
 
 
 def write_npy(path: Path, source: Source, batches: Iterable[Batch], notes: Notes = None) -> None:
-    """The format has no place for the `notes`."""
+    """Write one array. The format has no place for `notes`, so they are ignored."""
     if is_record(source.structure):
         raise ValueError(
             "A .npy file holds one array, but this view has several fields. Save each field, as in "
@@ -234,7 +234,7 @@ def write_npy(path: Path, source: Source, batches: Iterable[Batch], notes: Notes
             values = _npy_array(batch, types)
             if dtype is None:
                 dtype = values.dtype
-                if dtype.kind == "U":  # as wide as the longest text of all
+                if dtype.kind == "U":  # find the width of the longest text
                     widths = {_npy_array(each, types).dtype for _, each in scan(source)}
                     dtype = np.result_type(dtype, *widths)
                 header = np.lib.format.header_data_from_array_1_0(np.empty(0, dtype))
@@ -265,7 +265,7 @@ def reopening(batches: Iterable[Batch], source: Source, suffix: str) -> Iterator
     """Pass the batches on, but refuse a column that `open` would give back in another type."""
     for number, batch in enumerate(batches):
         for name, leaf in () if number else named_leaves(batch):
-            # Arrow lacks some of NumPy's types, but those all open as they were.
+            # Check only objects, since NumPy's own dtypes always reopen unchanged.
             if is_frame(leaf):
                 leaf = leaf.loc[:, [_is_objects(column) for _, column in leaf.items()]]
             elif not (isinstance(leaf, list | pd.Series | np.ndarray) and _is_objects(leaf)):

@@ -1,4 +1,4 @@
-"""A few rows of any batch as numbers, so that two outputs can be compared."""
+"""Converting rows of any batch to numbers, so that two outputs can be compared."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Cells:
         return all(np.array_equal(a.values, b.values, equal_nan=True) for a, b in pairs)
 
     def differs(self, other: Cells, like: Cells) -> bool:
-        """Whether they differ by more than noise, which is judged by how much `like` varies."""
+        """Whether two outputs differ by more than noise, judged by how much `like` varies."""
         for ours, theirs, sample in zip(self.leaves, other.leaves, like.leaves, strict=True):
             if ours.columns != theirs.columns:
                 return True
@@ -59,7 +59,7 @@ class Cells:
 
 
 class _Leaf:
-    """Its `values` are a table of floats, in which text is a hash."""
+    """A leaf as a table of floats, `values`, in which text is replaced by its hash."""
 
     def __init__(self, leaf: Any) -> None:
         self.columns = list(getattr(leaf, "columns", ()))
@@ -93,7 +93,7 @@ def _is_linear(columns: NDArray[np.float64]) -> Any:
 
 
 def _as_number(cell: Any) -> float:
-    if type(cell) in (float, int):  # the commonest, and quicker to tell than any number
+    if type(cell) in (float, int):  # a quick test for the commonest types
         return float(cell)
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
         return np.nan

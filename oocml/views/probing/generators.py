@@ -1,4 +1,4 @@
-"""Setting a function's random generators back, so that extra calls change no seeded result."""
+"""Restoring a function's random generators, so that extra calls change no seeded result."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class GeneratorStates:
             self.shared.append(partial(torch.set_rng_state, torch.get_rng_state()))
 
     def restore(self, *, was_random: bool) -> None:
-        # From another thread, that might undo what the user's own loop has drawn meanwhile.
+        # Off the main thread, restoring the global ones might undo the user's own draws.
         is_main = threading.current_thread() is threading.main_thread()
         for restore in self.own + (self.shared if was_random and is_main else []):
             restore()

@@ -27,9 +27,9 @@ from oocml.views.probing.generators import GeneratorStates
 
 Function = Callable[[Batch], Batch]
 
-_WINDOW_ROWS, _WINDOW_BYTES = 4096, 4 << 20  # of the input that is tried again
-_SAMPLE_ROWS, _SAMPLE_BYTES = 32, 1 << 20  # of the output that is compared
-_SEARCHED_BYTES = 1 << 16  # for an unusual row
+_WINDOW_ROWS, _WINDOW_BYTES = 4096, 4 << 20  # limits on the input that is tried again
+_SAMPLE_ROWS, _SAMPLE_BYTES = 32, 1 << 20  # limits on the output that is compared
+_SEARCHED_BYTES = 1 << 16  # how much output is searched for an unusual row
 _REPEATS = 10  # a function that is random only at times must show it within so many calls
 _LEAST_COUNTED_ROWS = 4
 
@@ -39,7 +39,7 @@ class _IsRandom(Exception):
 
 
 class RowProbe:
-    """Calls a function, and at times tries some of the rows again among other rows.
+    """Calls a function, and at times checks that a row's output does not depend on its batch.
 
     It does so at calls 1, 2, 4, 8 and so on, and when a column first has a missing value.
     """
@@ -67,7 +67,7 @@ class RowProbe:
         self.columns_with_gaps.update(gaps)
         given = take(batch, np.asarray(window))  # a copy, as the function may change its input
         output, states = fn(batch), GeneratorStates(fn)
-        # The function need not take the rows that are tried, nor give what can be compared.
+        # The function may reject the trial rows or give incomparable output; that is no error.
         with suppress(Exception), np.errstate(all="ignore"):
             try:
                 if n_rows(output) == n_rows(batch):
@@ -106,7 +106,7 @@ class RowProbe:
 
 
 def _is_batch(value: Any) -> bool:
-    """In a nested Pipeline, a step may get anything, such as a generator."""
+    """Whether a value is a batch. A step in a nested Pipeline may get anything."""
     return all(getattr(leaf, "shape", ()) or isinstance(leaf, list) for leaf in leaves(value))
 
 
@@ -118,7 +118,7 @@ def _window(batch: Batch, around: int) -> range:
 
 
 def _copy(batch: Batch, rows: Rows, labels: Rows | None = None) -> Batch:
-    """Copies of a row can get the index labels of other rows, since a join needs distinct ones."""
+    """Copy rows, with the index labels of the rows `labels`, since a join needs distinct ones."""
 
     def chosen(leaf: Any) -> Any:
         if not is_pandas(leaf):
@@ -145,7 +145,7 @@ class _Experiment:
     def shows_dependence(self) -> bool:
         if not self._differs_in_small_batches():
             return False
-        self.output = self._call(np.arange(self.n))  # the first may be of more rows
+        self.output = self._call(np.arange(self.n))  # the first output may come from a larger batch
         self._check_repeats(1)
         selections = (*np.reshape(self.lone_rows, (-1, 1)), self.sample)
         tests: list[Callable[[], bool]] = [partial(self._differs_in_place, s) for s in selections]
@@ -158,7 +158,7 @@ class _Experiment:
     def _differs_in_place(self, kept: Rows) -> bool:
         """Whether these rows change when copies of them take the places of all others.
 
-        Rounding, and noise from a fixed seed, go by a row's place and the batch's size, which stay.
+        Positions and the batch size stay the same, so rounding and seeded noise do too.
         """
         places = np.arange(self.n)
         return self._differs(kept, kept.take(kept.searchsorted(places), mode="clip"), places, kept)

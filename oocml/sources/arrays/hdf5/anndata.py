@@ -38,7 +38,7 @@ def open_group(group: Any, as_array: Callable[[Any], Sliced], label: str) -> Sou
 
 
 class Labelled(Derived):
-    """Codes as their labels. A missing one is None among text, and NaN among numbers."""
+    """Stored codes, read as their labels. A missing label is None in text and NaN in numbers."""
 
     def __init__(self, codes: Sliced, labels: Any, label: str) -> None:
         super().__init__(codes)

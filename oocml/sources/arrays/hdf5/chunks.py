@@ -1,4 +1,4 @@
-"""Decoding HDF5's usual filters ourselves: h5py holds one lock for all threads while it does."""
+"""Decoding HDF5's usual filters without h5py, whose global lock would block other threads."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def filters_of(dataset: h5py.Dataset) -> tuple[int, ...]:
 
 
 def is_plain(dataset: h5py.Dataset) -> bool:
-    """Whether the stored bytes of a value are NumPy's own."""
+    """Whether HDF5 stores the values in the same binary form as NumPy."""
     dtype = dataset.dtype
     return bool(dtype.kind in "iufb" and dataset.id.get_type() == h5py.h5t.py_create(dtype, True))
 
@@ -54,15 +54,15 @@ class Chunks:
 
     file: DataFile
     name: str
-    shape: tuple[int, ...]  # of a chunk
+    shape: tuple[int, ...]  # the shape of one chunk
     dtype: np.dtype[Any]
     filters: tuple[int, ...]
     fill_value: Any
-    entries: NDArray[Any]  # in the grid of chunks; of size 0 where none was written
+    entries: NDArray[Any]  # each chunk's offset, size and skipped filters; size 0 if unwritten
 
     @classmethod
     def of(cls, dataset: h5py.Dataset, file: DataFile) -> Chunks | None:
-        """None if only HDF5 itself can be trusted to read them."""
+        """Index the dataset's chunks, or return None if only HDF5 can read them reliably."""
         # With libver="latest", HDF5 lists wrong places if one axis can grow and is not the first.
         if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
             return None

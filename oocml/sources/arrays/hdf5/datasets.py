@@ -46,12 +46,12 @@ class Hdf5(Catalog):
 
     @cached_property
     def _contents(self) -> tuple[list[str], bool]:
-        """The arrays' names, and whether anndata wrote them. Each opening costs a download."""
+        """The arrays' names, and whether anndata wrote them. It is cached to save downloads."""
         found: list[str] = []
 
         def note(name: str, node: Any) -> None:
             self._refuse_pandas(node)
-            is_part = bool(found) and name.startswith(f"{found[-1]}/")  # of a sparse matrix, say
+            is_part = bool(found) and name.startswith(f"{found[-1]}/")  # such as a matrix's indptr
             is_array = isinstance(node, h5py.Dataset) or encoding_of(node)
             is_internal = name.startswith("#") or "/__categories/" in name  # MATLAB's, anndata's
             if is_array and not is_part and not is_internal:
@@ -94,7 +94,7 @@ class Hdf5(Catalog):
             return _unpacked(stored, node) if self.mask_and_scale else stored
 
     def _open(self, dataset: h5py.Dataset) -> Sliced:
-        # Behind an external link it is another file.
+        # An external link may have led to another file.
         is_local = self.file.is_local
         return _by_path(dataset, LocalFile.at(dataset.file.filename) if is_local else self.file)
 
@@ -112,7 +112,7 @@ class Hdf5(Catalog):
 
 
 def from_dataset(dataset: h5py.Dataset) -> Source:
-    """A dataset that the user holds open. One in a read-only file on disk is read by its path."""
+    """Make a source of an open dataset. If its file is read-only, it is read by its path."""
     file = dataset.file
     is_as_opened = "MATLAB_class" not in dataset.attrs and not dataset.external
     if file.mode == "r" and _is_at_its_path(file) and dataset.name and is_as_opened:
@@ -121,7 +121,7 @@ def from_dataset(dataset: h5py.Dataset) -> Source:
 
 
 def _is_at_its_path(file: h5py.File) -> bool:
-    """Whether its path still leads to it. It may be replaced, or the working directory changed."""
+    """Whether the file's path still leads to it, despite any replacement or change of directory."""
     if file.driver not in ("sec2", "windows"):
         return False
     try:
@@ -139,7 +139,7 @@ def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
         offset is not None
         and not _is_being_written(dataset)
         and is_plain(dataset)
-        and dataset.id.get_storage_size() == dataset.nbytes  # not so if it was never written
+        and dataset.id.get_storage_size() == dataset.nbytes  # false if it was never written
     )
     if is_raw:
         file.check_holds(offset + dataset.nbytes)
@@ -147,7 +147,7 @@ def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
         return FortranArray(file, offset, dataset.shape[::-1], dataset.dtype, label)
     if is_matlab:
         return MatlabDataset(dataset, file, label)
-    if is_raw:  # outside HDF5's global lock
+    if is_raw:  # read without h5py, and so without its global lock
         return RawArray(file, offset, dataset.shape, dataset.dtype, label)
     if dataset.is_virtual:
         return VirtualDataset(dataset, file, label)
@@ -156,7 +156,7 @@ def _by_path(dataset: h5py.Dataset, file: DataFile) -> Sliced:
 
 
 def _is_being_written(dataset: h5py.Dataset) -> bool:
-    """If this process has the file open for writing, only HDF5 knows its newest values."""
+    """Whether this process has the file open for writing, so only HDF5 has its newest values."""
     return bool(dataset.file.mode != "r")
 
 
@@ -230,7 +230,7 @@ class _Dataset(Indexed):
             with super().opened() as fill:
                 yield fill
             return
-        with self._dataset() as dataset:  # the long arrays of a sparse matrix, without a copy
+        with self._dataset() as dataset:  # read the long arrays of a sparse matrix without a copy
             yield lambda start, out: dataset.read_direct(out, np.s_[start : start + len(out)])
 
     def __repr__(self) -> str:
@@ -247,7 +247,7 @@ class FileDataset(_Dataset):
 
     @property
     def store(self) -> Store | None:
-        """An unflushed write changes no file, so nothing would tell that a copy is stale."""
+        """A dataset being written gets no copy, since an unflushed write would not be noticed."""
         return None if self.is_being_written else super().store
 
     @property
@@ -256,13 +256,13 @@ class FileDataset(_Dataset):
 
     @contextmanager
     def _dataset(self) -> Iterator[h5py.Dataset]:
-        _load_filters(self.filters, self.label)  # this may be another process
+        _load_filters(self.filters, self.label)  # a worker process may not have loaded them yet
         with open_hdf5(self.file) as root:
             yield root[self.name]
 
 
 class MatlabDataset(FileDataset):
-    """MATLAB stores a matrix with its axes reversed."""
+    """A MATLAB matrix, which is stored with its axes reversed."""
 
     def __init__(self, dataset: h5py.Dataset, file: DataFile, label: str) -> None:
         super().__init__(dataset, file, label)
@@ -273,7 +273,7 @@ class MatlabDataset(FileDataset):
 
 
 class ChunkedDataset(FileDataset):
-    """A dataset whose chunks we read and decode ourselves."""
+    """A dataset whose chunks are decoded without h5py, so that threads can work in parallel."""
 
     is_parallel = True
 
@@ -296,7 +296,7 @@ class ChunkedDataset(FileDataset):
 
 
 class VirtualDataset(FileDataset):
-    """We open the sources before HDF5 does, a few at a time, so that a failure is an error."""
+    """A virtual dataset. Its sources are opened first, since HDF5 would hide a failure."""
 
     def __init__(self, dataset: h5py.Dataset, file: DataFile, label: str) -> None:
         super().__init__(dataset, file, label)

@@ -16,7 +16,7 @@ from oocml.sources.filesystem.files import DataFile, is_fault_of_file
 
 
 class _GcPause:
-    """Automatic garbage collection is off while any thread is inside.
+    """A context manager that turns automatic garbage collection off while any thread is in it.
 
     h5py holds its global lock while it waits for fsspec's I/O thread. If a collection began in
     that thread and freed any h5py object, it would wait for the lock, and both would hang.
@@ -37,7 +37,7 @@ class _GcPause:
             self.depth -= 1
             if self.was_enabled and not self.depth:
                 gc.enable()
-        if self.was_enabled and self.depth:  # reads that overlap may keep it off for a whole pass
+        if self.was_enabled and self.depth:  # overlapping reads may keep it off for a whole pass
             gc.collect(1)
 
 
@@ -50,7 +50,7 @@ def open_hdf5(file: DataFile) -> Iterator[h5py.File]:
         where: Any = str(file)
         if not file.is_local:
             stack.enter_context(_gc_pause)
-            file.start(1)  # once this is answered, no earlier collection is under way
+            file.start(1)  # wait for any collection that has begun in the I/O thread
             where = stack.enter_context(buffered(file, 64 << 10))
         try:
             yield stack.enter_context(_with_any_locking(where))
@@ -65,7 +65,7 @@ def open_hdf5(file: DataFile) -> Iterator[h5py.File]:
 
 
 def flushed(file: DataFile) -> DataFile:
-    """The version with what this process has written, which a read might flush at any time."""
+    """Flush this process's writes now, so no read changes the file, and return its version."""
     if file.is_local:
         with suppress(OSError), _with_any_locking(str(file)) as root:  # open_hdf5 explains errors
             if root.mode != "r":
@@ -77,7 +77,7 @@ def flushed(file: DataFile) -> DataFile:
 
 
 def _with_any_locking(where: Any) -> h5py.File:
-    """A file that this process has open already opens only with the same `locking`."""
+    """Open a file with each `locking` in turn, since it must match that of any open handle."""
     # Each read takes a chunk once, so a chunk cache would only add a copy.
     opener = partial(h5py.File, where, "r", rdcc_nbytes=0)
     for locking in (None, False, True):

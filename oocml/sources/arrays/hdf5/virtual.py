@@ -20,7 +20,7 @@ class SourceFile(NamedTuple):
     start: int
     stop: int
     file: LocalFile
-    working_directory: Path | None  # if HDF5 finds the file from there alone
+    working_directory: Path | None  # set if the file is found only relative to this directory
 
     def check_found(self) -> None:
         if self.working_directory not in (None, Path.cwd()):
@@ -58,7 +58,7 @@ def _rows(selection: h5py.h5s.SpaceID, n_rows: int) -> tuple[int, int]:
 
 
 def check_descriptors(label: str) -> None:
-    """HDF5 keeps sources open, so if it ran out of descriptors there is still none to spare."""
+    """Raise if no file descriptor is free, since HDF5 may then have silently skipped a source."""
     try:
         os.close(os.open(os.devnull, os.O_RDONLY))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What the text cells of a column allow, over the whole table; and their values."""
+"""Finding which types a column's text cells allow, and converting the cells to one."""
 
 from __future__ import annotations
 
@@ -13,22 +13,22 @@ import pyarrow.compute as pc
 from oocml.sources.tables.density import Density
 from oocml.sources.tables.text import dates, numbers
 
-# Among numbers, dates and truth values. Among text, they are text.
-# Not an Arrow array: Arrow's first allocation reserves 1 GB, which `ulimit -d` would count.
+# These mean a missing value among numbers, dates and truth values, but not among text. They are no
+# Arrow array, whose first allocation reserves 1 GB that `ulimit -d` would count.
 _MISSING = (
     *("", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "null", "none", "nil", "<na>"),
     *("missing", "#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "\\n"),
     *("?", ".", "..", "-", "--", "–", "—"),
 )
-WIDTHS = {f"{n} digits": n for n in range(2, 33)}  # each is the fact that all are that long
+WIDTHS = {f"{n} digits": n for n in range(2, 33)}  # facts: all values have n digits
 _ALL = numbers.FACTS | dates.FACTS | {"truth", *WIDTHS}
 FEW_WORDS = 3
 _MANY_VALUES = 10
-_SAMPLE_CELLS = 256  # of a block, among which different words and values are counted
+_SAMPLE_CELLS = 256  # the cells of a block in which distinct words and values are counted
 
 
 def _present(cells: pa.Array) -> pa.Array:
-    """Trimmed, with a null for each spelling of a missing value."""
+    """Trim the cells, and replace each spelling of a missing value with a null."""
     cells = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING)), None, cells)
 
@@ -44,22 +44,22 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """What some cells of a column allow."""
+    """What some cells of a column show about its type and its size."""
 
-    facts: frozenset[str] = _ALL  # true of each that is not missing
+    facts: frozenset[str] = _ALL  # those that hold for every cell that is not missing
     n_present: int = 0
     n_numbers: int = 0
     has_missing: bool = False
     nbytes: int = 0
-    sample: Cell | None = None  # one whose reading may be in doubt
-    word: Cell | None = None  # the first that is unlike its numbers or dates
+    sample: Cell | None = None  # a cell whose reading may be in doubt, for messages
+    word: Cell | None = None  # the first cell that is unlike the column's numbers or dates
     markers: frozenset[str] = frozenset()  # its spellings of a missing value, such as NA
     density: Density = field(default_factory=Density)
     n_dates: int = 0
-    words: frozenset[str] = frozenset()  # some different ones; more than FEW_WORDS if it has them
+    words: frozenset[str] = frozenset()  # distinct words, collected until there are over FEW_WORDS
     is_varied: bool = False  # it has many different numbers or dates
-    against: Mapping[str, Cell] = field(default_factory=dict)  # one that rules a reading out
-    sums: Mapping[str, numbers.Sum] = field(default_factory=dict)  # by the mark before decimals
+    against: Mapping[str, Cell] = field(default_factory=dict)  # a counterexample to each fact
+    sums: Mapping[str, numbers.Sum] = field(default_factory=dict)  # the sum under each decimal mark
 
     @classmethod
     def of(cls, cells: pa.Array) -> Evidence:
@@ -115,7 +115,7 @@ class Evidence:
         )
 
     def _with_other_cells(self, usable: pa.Array, present: pa.Array) -> Evidence:
-        """Dates, truth values, words, or a mixture of those and numbers."""
+        """Add the evidence of dates, truth values, words, or a mixture of those and numbers."""
         n, facts = len(present), dates.facts(present)
         found = replace(self, facts=frozenset(facts), n_present=n)
         if facts:
@@ -142,7 +142,7 @@ class Evidence:
         )
 
     def then(self, later: Evidence, n_before: int = 0, file: str = "") -> Evidence:
-        """Join in the evidence of later cells, which follow `n_before` rows of a file."""
+        """Merge in the evidence of later cells, which follow `n_before` rows of `file`."""
 
         def placed(cell: Cell) -> Cell:
             return Cell(cell.text, cell.row + n_before, cell.file or file)

@@ -18,7 +18,7 @@ _ORDERS = {True: "day first", False: "month first"}
 
 
 def _proven(columns: Iterable[Evidence], options: Mapping[Any, str]) -> set[Any]:
-    """The options for which some column allows that one alone."""
+    """The options that some column proves, by allowing that one and no other."""
     allowed = [[key for key, fact in options.items() if fact in each.facts] for each in columns]
     return {keys[0] for keys in allowed if len(keys) == 1}
 
@@ -38,7 +38,7 @@ class Conventions:
     proven_orders: set[bool] = field(default_factory=set)
 
     def decide(self, name: str, seen: Evidence, dtype: Any = None) -> tuple[Column, str]:
-        """The column, and how `convert` reads its cells."""
+        """Choose the column's type, and the way in which `convert` reads its cells."""
         column = Column(
             pa.large_string(), seen.has_missing, nbytes=seen.nbytes, density=seen.density
         )
@@ -120,7 +120,7 @@ def _arrow(name: str, dtype: Any, seen: Evidence) -> pa.DataType:
 
 
 class FileGroups:
-    """The cells of a table's files, joined where the files prove the same conventions."""
+    """The evidence of a table's files, merged for files that prove the same conventions."""
 
     def __init__(self) -> None:
         self.seen: dict[tuple[Any, ...], dict[str, Evidence]] = {}

@@ -38,11 +38,11 @@ _HEAD_BYTES = 128 << 10
 
 
 class _Observed(NamedTuple):
-    """What a block holds."""
+    """What the survey found in one block of a file."""
 
     n_rows: int
     seen: list[Evidence]
-    first: pa.RecordBatch  # its first row, and its last few
+    first: pa.RecordBatch  # its first row; `last` has its last few
     last: pa.RecordBatch
     header: int | None  # a row that repeats the header, from 0
 
@@ -88,7 +88,7 @@ class Csv(TextParser):
 
     @property
     def hidden(self) -> Collection[str]:
-        """The index that pandas or R wrote first, and the nothing after a last separator."""
+        """The unnamed columns that are an index from pandas or R, or that are wholly empty."""
         unnamed = [name for name in self.names if name.startswith("Unnamed: ")]
         return [
             name for name in unnamed if name == "Unnamed: 0" or name in self.survey.notes["empty"]
@@ -105,7 +105,7 @@ class Csv(TextParser):
     def _cells(self, number: int, block: Block, numbers: Mapping[str, pa.DataType]) -> Arrays:
         """The block's cells as text, with a null for an empty one. Blank rows are left out.
 
-        The columns in `numbers` come in their types, if all are written as programs write them.
+        The columns in `numbers` are parsed to their types instead, if they all parse plainly.
         """
         dialect, ragged = self._dialect(number), []
 
@@ -185,7 +185,7 @@ class Csv(TextParser):
         """Add one file's rows to the survey."""
         names, file = self._dialect(number).names, str(self.files[number])
         n_rows, seen = 0, [Evidence()] * len(names)
-        ends: list[pa.RecordBatch] = []  # its first row, and the last rows of its last blocks
+        ends: list[pa.RecordBatch] = []  # the file's first row, and the ends of its last two blocks
         with closing(self._blocks(number)) as blocks:
             for block in in_threads(partial(self._observe, number), blocks):
                 pairs = zip(seen, block.seen, strict=True)
@@ -247,7 +247,7 @@ class Csv(TextParser):
 
 
 def _spelt_as(known: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
-    """These names, with those that differ from a known one only in case spelt like it."""
+    """Respell each name that differs from a known one only in case."""
     given, expected = set(names), set(known)
     lacking = {name.casefold(): name for name in known if name not in given}
     return tuple(name if name in expected else lacking.pop(name.casefold(), name) for name in names)
@@ -271,14 +271,14 @@ def _header_row(cells: Arrays) -> int | None:
 
 
 def _trimmed(cells: pa.Array, missing: Collection[str] = ()) -> pa.Array:
-    """Without the spaces around each cell, and with a null for one that is empty or `missing`."""
+    """Trim the cells, and replace each that is empty or in `missing` with a null."""
     cells = pc.utf8_trim_whitespace(cells)
     is_missing = pc.is_in(cells, pa.array(["", *map(str.strip, missing)]))
     return pc.if_else(is_missing, None, cells) if is_missing.true_count else cells
 
 
 def _blank_rows(columns: list[pa.Array]) -> pa.Array | None:
-    """Which rows have nothing but spaces in their cells, if any has."""
+    """A mask of the rows whose cells hold only spaces, or None if there is no such row."""
     is_blank = True
     for column in columns:
         is_text = column.type == pa.string()

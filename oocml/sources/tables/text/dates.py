@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from oocml.sources.tables.text.numbers import all_match
 
-# What may be true of every value of a column. "one date" is: whichever comes first.
+# The facts that may hold for a column. "one date" means that both orders give the same dates.
 FACTS = frozenset({"day first", "month first", "one date", "zoned", "local", "microseconds"})
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -29,7 +29,7 @@ _ISO = r"^\d{4}-\d\d-\d\d"
 
 
 def _days(dates: pa.Array, day_first: bool) -> NDArray[Any]:
-    """NaT for a date that does not exist when read this way."""
+    """Parse dates in one order of day and month. A date that is invalid in it becomes NaT."""
     distinct = dates.dictionary_encode()
     text = pd.Series(distinct.dictionary.to_pylist(), dtype=object).str.lower()
     is_dotted = text.str.fullmatch(r"\d\d?\.\d\d?\.\d+")  # nobody writes these with the month first
@@ -44,7 +44,7 @@ def _days(dates: pa.Array, day_first: bool) -> NDArray[Any]:
 
 
 def facts(cells: pa.Array) -> set[str]:
-    """What is true of all these cells, which are trimmed and of which none is missing."""
+    """The facts that hold for all these cells, which must be trimmed and not missing."""
     if all_match(cells[:4], _ISO):
         for zone, fact in ((None, "local"), ("UTC", "zoned")):
             with suppress(pa.ArrowInvalid):
@@ -68,7 +68,7 @@ def facts(cells: pa.Array) -> set[str]:
 
 
 def fitting(cells: pa.Array) -> dict[str, pa.Array]:
-    """Which cells each fact is true of. All of them match the pattern or are missing."""
+    """A mask of the cells that satisfy each fact. Cells must match `PATTERN` or be missing."""
     matched = pc.extract_regex(cells.fill_null("2000-01-01"), PATTERN)
     is_missing = cells.is_null().to_numpy(zero_copy_only=False)
     has_zone = pc.binary_length(matched.field("zone")).to_numpy() > 0

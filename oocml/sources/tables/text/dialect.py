@@ -16,7 +16,7 @@ from oocml.sources.filesystem.files import DataFile
 from oocml.sources.tables.columns import check_width
 from oocml.sources.tables.text.lines import Block, last_line_end
 
-_SEPARATORS = "\t;|,"  # of two that fit equally well, the first is less likely to be in a value
+_SEPARATORS = "\t;|,"  # ties go to the earlier one, which is less likely to occur in a value
 _SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 50
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
@@ -26,17 +26,17 @@ _DATE = re.compile(r"\d{1,4}[-/]\d\d?[-/]\d{1,4}\b.*")
 @dataclass(frozen=True)
 class Dialect:
     sep: str
-    escape: str | None  # comes before a quote inside quotes, where that is not doubled
+    escape: str | None  # the character before a quote inside quotes, if quotes are not doubled
     has_quotes: bool
-    is_spaced: bool  # spaces around a field are no part of it
-    skip_lines: int = 0  # of the title and the header
+    is_spaced: bool  # whether spaces around a field are padding
+    skip_lines: int = 0  # the lines of the title and the header
     names: tuple[str, ...] = ()
 
     @cached_property
     def _patterns(self) -> tuple[re.Pattern[bytes], ...]:
-        """Whole records; the start of one; and a quoted field with the spaces around it.
+        """Patterns for whole records, an unfinished record, and a quoted field with its padding.
 
-        Arrow's parser takes any quoting, and joins rows without a word where a quote is missing.
+        They check the quoting, since Arrow silently joins rows where a quote is missing.
         """
         sep, pad = re.escape(self.sep), " *+" * self.is_spaced
         escape = re.escape(self.escape or "")
@@ -81,7 +81,7 @@ class _Row(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """The cells up to the last that holds something."""
+        """The number of cells up to and including the last that is not empty."""
         return max(number + 1 for number, cell in enumerate(self.cells) if cell)
 
 
@@ -95,7 +95,7 @@ def _rows(text: str, sep: str, escape: str | None, has_quotes: bool) -> list[_Ro
         quoting=csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE,
     )
     rows: list[_Row] = []
-    with suppress(csv.Error):  # at a very long cell
+    with suppress(csv.Error):  # a very long cell ends the sample
         while len(rows) < _SAMPLE_ROWS and (cells := next(parsed, None)) is not None:
             if any(cells := [cell.strip() for cell in cells]):
                 rows.append(_Row(cells, parsed.line_num))
@@ -116,7 +116,7 @@ def is_value(cell: str) -> bool:
 
 
 def _heads_numbers(row: _Row, body: list[_Row]) -> bool:
-    """Whether it has a word above a column of numbers or dates, as only a header would."""
+    """Whether the row has a word above a column of numbers or dates, as only a header would."""
     for number, cell in enumerate(row.cells[:200]):
         is_missing = cell.casefold() in ("", "na", "nan", "null", "n/a", "?")
         if not is_missing and not is_value(cell):
@@ -127,7 +127,7 @@ def _heads_numbers(row: _Row, body: list[_Row]) -> bool:
 
 
 def _first_of_table(rows: list[_Row], width: int) -> int:
-    """The number of the first row under any title."""
+    """The index of the table's first row, after any title rows."""
     reach = max((row.reach for row in rows[1:] if len(row.cells) == width), default=width)
     for number, row in enumerate(rows[:_MOST_TITLE_ROWS] if width > 1 else ()):
         is_lone = row.reach == 1 and (len(row.cells) != width or not is_value(row.cells[0]))
@@ -151,7 +151,7 @@ def _is_header(file: DataFile, row: _Row, body: list[_Row], wanted: Collection[s
     words = {cell.casefold() for cell in row.cells if not is_value(cell)}
     if not values or not body or words & set(wanted) or _heads_numbers(row, body):
         return True
-    if len(values) > 1 and values == list(map(str, range(len(values)))):  # as pandas numbers them
+    if len(values) > 1 and values == list(map(str, range(len(values)))):  # pandas' default names
         return True
     if len(set(values)) < len(values) or any("." in cell or "," in cell for cell in values):
         return False
@@ -174,7 +174,7 @@ def _names(cells: list[str], width: int) -> tuple[str, ...]:
 
 
 def _quoting(data: bytes, sep: str, is_spaced: bool) -> tuple[str | None, bool]:
-    """The escape character, and whether quotes have a meaning: whichever the text obeys."""
+    """Find the escape character, and whether quotes are special, from what the text obeys."""
     end = Dialect(sep, None, True, is_spaced).whole_records(data)
     if b'\\"' in data and Dialect(sep, "\\", True, is_spaced).whole_records(data) > end:
         return "\\", True
@@ -194,7 +194,7 @@ def sniff(
     escape: str | None = None,
     quoted: bool | None = None,
 ) -> Dialect:
-    """`head` is the text after `skip_rows` lines; `wanted` are names that the user expects."""
+    """Find the dialect of `head`, the text after `skip_rows`. `wanted` has expected names."""
     text, skipped = head.decode(), skip_rows or 0
     if hint := re.match(r'"?sep=(.)"?[ \t,;]*(\r\n?|\n)', text):  # a line for Excel
         text, skipped, sep = text[hint.end() :], skipped + 1, sep or hint[1]
@@ -221,7 +221,7 @@ def sniff(
     if header is None:
         header = _is_header(file, first, body, wanted)
     if header:
-        # Separators at the end of the header or of every row stand before nothing.
+        # Trailing separators, in the header or in every row, add no column.
         ends_empty = all(row.reach <= len(first.cells) for row in body)
         is_alike = first.reach <= width and (width <= len(first.cells) or ends_empty)
         names = _names(first.cells[:width], width) if is_alike else _names(first.cells, 0)

@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 from oocml.sources.tables.text.cells import FEW_WORDS, Evidence
 
-_MOST = 0.75  # the share of a column's cells that makes the others look like mistakes
+_MOST = 0.75  # if this share of the cells are numbers or dates, the rest look like mistakes
 
 
 def doubt(name: str, seen: Evidence, markers_in_use: Collection[str]) -> str | None:
-    """Why the user must settle this column of text, if anything speaks against text.
+    """The message that refuses a text column if it looks like a mistake, or else None.
 
     `markers_in_use` are the words for a missing value among the table's numbers and dates.
     """
@@ -40,7 +40,7 @@ def doubt(name: str, seen: Evidence, markers_in_use: Collection[str]) -> str | N
 
 
 def _mostly(seen: Evidence) -> str | None:
-    """Many different values beside a word or two count too, however often those occur."""
+    """"numbers" or "dates" if most cells are such, or if only a few words occur among many."""
     has_few_words = seen.is_varied and 0 < len(seen.words) <= FEW_WORDS
     kind, count = max(("numbers", seen.n_numbers), ("dates", seen.n_dates), key=lambda k: k[1])
     return kind if count and (count >= _MOST * seen.n_present or has_few_words) else None

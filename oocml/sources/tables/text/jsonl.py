@@ -1,4 +1,4 @@
-"""JSON Lines files. Arrow parses a block; where it refuses, Python's parser finds out why."""
+"""JSON Lines files. Arrow parses each block, and Python's parser takes those that it refuses."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ from oocml.sources.tables.text.parser import Arrays, TextParser
 from oocml.sources.threads import in_threads
 
 MOST_DEPTH = 32
-_MOST_CELLS_A_BYTE = 20  # rows times distinct keys, against the size of the text
+_MOST_CELLS_A_BYTE = 20  # a limit on rows times distinct keys, for each byte of text
 _STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*"')
 _NO_OBJECT = re.compile(rb"\n[ \t]*+[^{\s]")
-# How pandas and web services put a table into one object; and any object that might hold one.
+# Patterns for a table that pandas or a web service put in one object, and for a possible one.
 _TABLE = re.compile(
     rb'\A\s*\{\s*"[^"]*":\s*\{\s*"\d+":|"(data|records|rows|results)":\s*\[\s*[\[{]'
 )
@@ -43,7 +43,7 @@ _CONVERT = (
 
 
 def _check_not_document(file: DataFile, text: bytes, is_whole: bool, is_alone: bool) -> None:
-    """`text` is the start of a file, or all of it. A document on one line would be one row."""
+    """Refuse a JSON document, which might be read as one row. `text` is the start of the file."""
     text, hint = text.strip(), ""
     if text.startswith(b"["):
         what = "a JSON array"
@@ -68,7 +68,7 @@ def _check_not_document(file: DataFile, text: bytes, is_whole: bool, is_alone: b
 
 
 def _check_limits(file: DataFile, block: Block) -> None:
-    """Arrow's parser would run out of stack or of memory."""
+    """Refuse a block on which Arrow's parser would run out of stack or memory."""
     sample = block.data[: 128 << 10]
     keys = set(re.findall(rb'[{,] *+"([^"]*+)" *+:', sample))
     if len(keys) * lines.count_lines(sample) > _MOST_CELLS_A_BYTE * (128 << 10):
@@ -92,7 +92,7 @@ def _has_crowded_line(data: bytes) -> bool:
 
 
 def _as_written(kind: pa.DataType) -> pa.DataType:
-    """Arrow takes strings for timestamps where it can, block by block."""
+    """Turn timestamp types back into strings, since Arrow guesses them block by block."""
     if pa.types.is_timestamp(kind):
         return pa.string()
     if pa.types.is_struct(kind):
@@ -166,7 +166,7 @@ def _is_scalar(kind: pa.DataType) -> bool:
 
 
 def _evidence(array: pa.Array) -> Evidence:
-    """As if the values were cells of text, which is how they are read if types are mixed."""
+    """Describe values as if they were text cells, which is how mixed types are read."""
     if array.type == pa.null():
         return Evidence(has_missing=True)
     if not is_number(array.type):
@@ -264,7 +264,7 @@ class JsonLines(TextParser):
         found, _ = self._columns(self.files[number], block)
         for name in found.keys() & columns.keys():
             if name not in self.survey.notes["how"]:
-                if found[name].type == pa.string():  # only spellings of a missing value
+                if found[name].type == pa.string():  # it holds only spellings of a missing value
                     found[name] = pa.nulls(len(found[name]))
             elif not is_number(found[name].type) or columns[name].type == pa.large_string():
                 found[name] = found[name].cast(pa.string())
@@ -276,7 +276,7 @@ def _are_numbers(seen: Evidence) -> bool:
 
 
 def _is_text(quoted: Evidence) -> bool:
-    """Whether strings that might be converted are words, or ids that a number would round."""
+    """Whether quoted values stay text: blanks, truth words, or ids that a number would round."""
     if not quoted.n_present:
         return bool(quoted.nbytes)
     return "truth" in quoted.facts or ("whole." in quoted.facts and "small" not in quoted.facts)
@@ -291,7 +291,7 @@ def _mixed_types(name: str, seen: Evidence) -> str:
 
 
 def _respelt_keys(columns: Mapping[str, Evidence], n_rows: int) -> dict[str, str]:
-    """The problems of keys that differ only in case, and that may never be in one row."""
+    """Messages that refuse keys which differ only in case and may never share a row."""
     problems, first_spelling = {}, dict[str, str]()
     for name, seen in columns.items():
         other = first_spelling.setdefault(name.strip().casefold(), name)
@@ -304,12 +304,12 @@ def _respelt_keys(columns: Mapping[str, Evidence], n_rows: int) -> dict[str, str
 
 
 class _Seen:
-    """What is known of each column from some rows: as lists or objects, and as single values."""
+    """What some rows show of each column: `nested` for lists and objects, `cells` for scalars."""
 
     def __init__(self) -> None:
         self.nested = Survey()
         self.cells: dict[str, Evidence] = {}
-        self.typed: set[str] = set()  # those with a number or a truth value outside quotes
+        self.typed: set[str] = set()  # the columns with an unquoted number or truth value
         self.where = ""
 
     @classmethod

@@ -40,7 +40,7 @@ def last_line_end(block: Block, is_last: bool) -> int:
 
 
 def block_bytes(n_columns: int) -> int:
-    """Small, since parsing holds dozens of copies; but each column of a block costs a call."""
+    """A block is small, since parsing holds dozens of copies, but grows for a wide table."""
     return min(16 << 20, max(512 << 10, 40_000 * n_columns))
 
 
@@ -53,7 +53,7 @@ def blocks(
     size: int,
     if_too_long: str = "Look there for a quote that is never closed.",
 ) -> Generator[Block, None, None]:
-    """`cut` says where the last whole record of some text ends."""
+    """Yield a file's text in blocks. `cut` finds the end of the last whole record in a block."""
     rest, line = b"", 1
     with closing(_pieces(file, encoding, size)) as pieces:
         waiting, n_waiting = [], 0
@@ -84,10 +84,10 @@ def blocks(
 def _pieces(
     file: DataFile, encoding: str | None, size: int
 ) -> Generator[tuple[bytes, bool], None, None]:
-    """The text, and whether it ends here. No piece ends between a CR and its LF."""
+    """Yield pieces of UTF-8, each with whether it is the last. None splits a CR from its LF."""
     with decompressed(file) as stream:
         raw, is_first, line, carried = stream.read(size), True, 1, b""
-        # Despite its module, this tells the forms of Unicode apart in any text.
+        # json.detect_encoding tells UTF-8, UTF-16 and UTF-32 apart in any text, not only JSON.
         encoding = codecs.lookup(encoding or json.detect_encoding(raw)).name.removesuffix("-sig")
         decoder = codecs.getincrementaldecoder(encoding)()
         while raw:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from oocml.sources.tables.columns import EXACT_IN_FLOAT
 
-# What may be true of every value of a column. A mark is the one before the decimals.
-CURRENCIES = frozenset("$€£¥₹")  # each is the fact that no other occurs
+# The facts that may hold for a column. The "." or "," in a fact is the decimal mark.
+CURRENCIES = frozenset("$€£¥₹")  # each is the fact that no other currency sign occurs
 FACTS = CURRENCIES | {"real.", "real,", "whole.", "whole,", "unpadded", "small", "int64"}
 _SPACES = " '’\u00a0\u202f\u2009"
 _FORMATTED = r"^[-+−(]*[$€£¥₹０-９]|^[-+−(\d.,][\d.,\pZ]*[-%)$€£¥₹]+$"
@@ -57,7 +57,7 @@ def all_match(cells: pa.Array, pattern: str) -> bool:
 
 
 def unformatted(cells: pa.Array) -> pa.Array:
-    """Without what a spreadsheet's formats add: $5, 5%, and (5.00) or 5.00- for a debt."""
+    """Remove spreadsheet formats, as in $5 and 5%, and turn (5.00) or 5.00- into -5.00."""
     if not pc.any(pc.match_substring_regex(cells, _FORMATTED)).as_py():
         return cells
     cells = pc.utf8_normalize(cells, "NFKD")
@@ -76,7 +76,7 @@ def currency_facts(cells: pa.Array) -> frozenset[str]:
 
 
 def plain_values(cells: pa.Array) -> NDArray[np.float64] | None:
-    """The values of cells as programs write them, found quickly; None for any others."""
+    """Parse cells quickly if all are plain numbers, as programs write them; else return None."""
     try:
         float(cells[0].as_py())  # a cast is slow to fail
         return np.asarray(pc.call_function("cast", [cells], _TO_FLOAT).to_numpy())
@@ -85,7 +85,7 @@ def plain_values(cells: pa.Array) -> NDArray[np.float64] | None:
 
 
 def plain_facts(cells: pa.Array, values: NDArray[np.float64]) -> set[str] | None:
-    """The facts of cells with these `plain_values`, unless they need a closer look."""
+    """The facts that hold for cells with these `plain_values`, or None if that is unclear."""
     _, offsets, data = cells.buffers()
     edges = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
     text = np.frombuffer(data, np.uint8)
@@ -118,7 +118,7 @@ def _range_facts(cells: pa.Array, mark: str) -> set[str]:
 
 
 def facts(cells: pa.Array) -> set[str]:
-    """What is true of all these cells, which are trimmed and of which none is missing."""
+    """The facts that hold for all these cells, which must be trimmed and not missing."""
     found = {
         f"{kind}{mark}"
         for mark in ".,"

@@ -77,7 +77,7 @@ class TextParser(Surveyed):
 
     @property
     def trained(self) -> TrainingTypes:
-        """What a fitted model expects. It is among the options, which name a cache's entry."""
+        """The types that a fitted model expects. They are options, so they are in a cache's key."""
         return TrainingTypes(**self.options.get("trained", {}))
 
     @property
@@ -97,7 +97,7 @@ class TextParser(Surveyed):
         )
 
     def like(self, trained: TrainingTypes) -> Self:
-        """A parser of these files for a model; this one, if it reads them as the model expects."""
+        """A parser that reads these files as a model expects. It is this one if nothing differs."""
         own = self.as_read()
         types = own.types | {
             name: kind for name, kind in trained.types.items() if name in own.types
@@ -113,7 +113,7 @@ class TextParser(Surveyed):
         return parser
 
     def _encoding(self, number: int) -> str | None:
-        """A view that an earlier release pickled keeps the encodings that were found then."""
+        """One file's encoding. A view pickled by an earlier release keeps the one found then."""
         found = self.survey.notes.get("encodings") if self.has_header() else None
         return (found and found[number]) or self.options.get("encoding")
 
@@ -143,7 +143,7 @@ class TextParser(Surveyed):
         groups: FileGroups,
         text: Collection[str] = (),
     ) -> None:
-        """Give these columns of text cells their types. Those in `text` have nothing else."""
+        """Choose the types of these columns of text cells. Those named in `text` stay text."""
         trained, notes = self.trained, survey.notes
         dtypes = dict.fromkeys(text, "str") | self._dtypes(list({**survey.columns, **seen}))
         known = {name: "str" for name, kind in trained.types.items() if family(kind) == TEXT}
@@ -187,7 +187,7 @@ class TextParser(Surveyed):
 
     @abstractmethod
     def _blocks(self, number: int) -> Generator[Block, None, None]:
-        """The whole records of one file."""
+        """Yield one file's text in blocks of whole records."""
 
     @abstractmethod
     def _values(self, number: int, block: Block, columns: Mapping[str, Column]) -> Arrays:
@@ -201,7 +201,7 @@ class TextParser(Surveyed):
             yield from (in_threads if spool else map)(partial(self._typed, unit, columns), blocks)
 
     def _typed(self, unit: Unit, columns: Mapping[str, Column], block: Block) -> pa.RecordBatch:
-        """Those of a block's columns that are wanted; or any one, to tell the number of rows."""
+        """Convert a block's wanted columns. If it has none, keep any one for the row count."""
         found = self._values(unit.file, block, columns)
         typed, hows = {}, self._hows(unit.file)
         for name, column in columns.items():

@@ -1,4 +1,4 @@
-"""Two stray quotes in one column, which make one cell of all the rows between them."""
+"""Detecting two stray quotes in one column, which join all rows between them into one cell."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def cell_of_rows(columns: Sequence[pa.Array], sep: str) -> str | None:
 
 
 def _are_data(rows: list[list[str]], sep: str) -> bool:
-    """An address has a comma or two on each line by chance, and code starts lines with tabs."""
+    """Whether these lines are rows, and not an address with commas or code with tabs."""
     has_values = any(all(map(is_value, cells)) for cells in zip(*rows, strict=True))
     n_seps = len(rows) * (len(rows[0]) - 1)
     if sep == "\t":

@@ -30,7 +30,7 @@ def total_row(
 
 
 def _sums_up(rows: Sequence[Row], seen: Sequence[Evidence]) -> bool:
-    """Whether the first of these rows holds the sums of all that are not among them."""
+    """Whether the first of these rows holds the column sums of all rows that are not given."""
     has_label = any(cell and _LABEL.match(cell) for cell in rows[0])
     chances, n_unequal = [], 0
     for cells, evidence in zip(zip(*rows, strict=True), seen, strict=True):

@@ -21,7 +21,7 @@ _WITHOUT_VALUES = {
 
 
 def type_name(column: Column) -> str | None:
-    """A name above, or the dtype that batches of numbers have. None for lists and the like."""
+    """One of this module's type names, or a numeric column's dtype. It is None for other types."""
     kind = column.type
     if kind == pa.large_string():
         return TEXT if column.categories is None else CATEGORIES
@@ -35,7 +35,7 @@ def type_name(column: Column) -> str | None:
 
 
 def family(name: str | None) -> str | None:
-    """Types of one family are the same to a model."""
+    """The family of a type name. A model can take any type of the family that it was fitted on."""
     if name in (None, TEXT, DATES, ZONED_DATES):
         return name
     return TEXT if name == CATEGORIES else NUMBERS
@@ -43,16 +43,16 @@ def family(name: str | None) -> str | None:
 
 @dataclass
 class TrainingTypes:
-    """Plain values, so that a pickled model holds no file and a cache's key can hold them."""
+    """How a model's training text was read, as plain values that pickle and fit in a cache key."""
 
     types: dict[str, str] = field(default_factory=dict)  # as `type_name` gives them
     digits: dict[str, int] = field(default_factory=dict)  # the width of codes with leading zeros
-    dayfirst: dict[str, bool] = field(default_factory=dict)  # where that made a difference
+    dayfirst: dict[str, bool] = field(default_factory=dict)  # for columns where the order mattered
     decimal: str | None = None
     na_values: list[str] = field(default_factory=list)
 
     def decide(self, name: str, seen: Evidence, conventions: Conventions) -> tuple[Column, str]:
-        """Decide as `Conventions.decide` does, by the training data unless the new cells differ."""
+        """Choose a column's type to match the training data, or raise if its cells cannot."""
         trained = self.types.get(name)
         if family(trained) == TEXT:
             how = f"{self.digits[name]} digits" if name in self.digits else "text"
