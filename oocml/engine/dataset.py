@@ -37,7 +37,7 @@ from oocml.views.selection import Index, select
 
 
 class Dataset:
-    """A loader, and the fields that were `given` apart from it, which win over its own."""
+    """A loader and the fields that were `given` apart from it, which override its own."""
 
     header: Batch = None  # all of X's columns, without rows, if only some of them are read
     _full: Dataset | None = None
@@ -75,7 +75,7 @@ class Dataset:
 
     @cached_property
     def n_outputs(self) -> int:
-        """The values of y in a row; 0 if there is no y."""
+        """The number of values of y in a row, or 0 if there is no y."""
         return math.prod(size or 1 for size in self.field("y").spec.shape) if "y" in self else 0
 
     @cached_property
@@ -111,7 +111,7 @@ class Dataset:
             vars(self).pop(name, None)
 
     def with_target(self, convert: Callable[[Any], Any]) -> Dataset:
-        """The same data with a function of y for its y."""
+        """The same data, with `convert` applied to y."""
         data = copy.copy(self)
         data.given = {**self.given, "y": Mapped(self.field("y"), convert)}
         for name in ("population", "n_outputs"):
@@ -123,11 +123,11 @@ class Dataset:
         return Dataset(loader, {name: select(source, index) for name, source in self.given.items()})
 
     def source(self, fields: Collection[str]) -> Source:
-        """A source that reads these fields, for `unpack`."""
+        """A source that reads these fields, in batches that `unpack` takes apart."""
         sources = {name: self.given[name] for name in fields if name in self.given}
         labels = vars(self.population).get("labels")
         if "y" in fields and labels and self.field("y").spec == as_source(labels.values).spec:
-            sources["y"] = Mapped(as_source(labels.codes), labels.values.take)  # read already
+            sources["y"] = Mapped(as_source(labels.codes), labels.values.take)  # y was read before
         inside = [name for name in fields if name not in sources]
         if self.loader.collate_fn is not None:
             sources[""] = Uncollated(self.in_loader)
@@ -157,7 +157,7 @@ class Dataset:
         return with_lazy_rows(buffer, X, self.text_types)
 
     def _collate(self, observations: list[Any]) -> Batch:
-        """The user's batch, checked: fields given apart, and results, are matched by position."""
+        """Call the user's `collate_fn`, and check that it keeps the rows and their order."""
         assert self.loader.collate_fn is not None
         batch = self.loader.collate_fn(observations)
         if type(batch) is list and self.keys:  # as torch's own collate returns tuples
@@ -178,7 +178,7 @@ class Dataset:
 
 
 def _find_roles(source: Source) -> dict[str, Hashable]:
-    """The key of each role in the source's batches; none if a batch is X itself."""
+    """The key of each role in the source's batches. It is empty if a batch is X itself."""
     structure = source.structure
     if not is_record(structure):
         return {}

@@ -15,7 +15,7 @@ _LEAST_REPEATS = 4
 
 
 class Coded(NamedTuple):
-    values: pd.Index  # the distinct ones
+    values: pd.Index  # the distinct values
     codes: NDArray[Any]  # -1 for a missing value
 
 
@@ -45,7 +45,7 @@ def with_text(frame: pd.DataFrame, text_types: Mapping[Hashable, Any]) -> pd.Dat
 
 
 def distinct_values(X: Any) -> tuple[pd.DataFrame, NDArray[np.intp]] | None:
-    """A short frame of each column's distinct texts and each cell's row in it, if they repeat."""
+    """If texts repeat, return a short frame of the distinct ones, and each cell's row in it."""
     if not isinstance(X, pd.DataFrame) or not all(
         isinstance(d, pd.StringDtype | pd.CategoricalDtype) for d in X.dtypes
     ):
@@ -60,7 +60,7 @@ def distinct_values(X: Any) -> tuple[pd.DataFrame, NDArray[np.intp]] | None:
 
 
 class FrameColumns:
-    """Each column is converted when it is first used, once for all folds and steps."""
+    """A frame's columns, each converted on first use and then shared by all folds and steps."""
 
     def __init__(
         self, frame: pd.DataFrame, text_types: Mapping[Hashable, Any] | None = None

@@ -31,7 +31,7 @@ class Threads(Enum):
     """How many threads may work while a step is in use."""
 
     ANY = auto()
-    ONE_AT_A_TIME = auto()  # in this step, while other work goes on beside it
+    ONE_AT_A_TIME = auto()  # only one thread is in this step, but other work goes on
     ONE_FOR_THE_PASS = auto()
 
 
@@ -65,7 +65,7 @@ class Step(Shared):
     reads_X = True  # otherwise it makes a new X from y or from the rows' numbers
     # The scan measures these two.
     seconds: float = 0.0
-    row_bytes: float | None = None  # of its output
+    row_bytes: float | None = None  # the size of a row of its output
 
     def __call__(self, X: Batch) -> Batch:
         raise NotImplementedError
@@ -109,9 +109,9 @@ class Request:
     rows: RowSet
     steps: tuple[Step, ...] = ()
     fields: frozenset[str] = frozenset({"X"})
-    epoch: int = 0  # which shuffle, in training
+    epoch: int = 0  # chooses the shuffle, in training
     stop: int | None = None  # end the pass after this many rows
-    comes_again: bool = field(default=False, compare=False)  # if so, its steps' output is cached
+    comes_again: bool = field(default=False, compare=False)  # if true, its steps' output is cached
 
     @property
     def fields_to_read(self) -> frozenset[str]:

@@ -28,7 +28,7 @@ class GroupResources(ExitStack):
         return found
 
     def close(self) -> None:
-        self.made.clear()  # before the folders that they use
+        self.made.clear()  # free these before the folders that they use
         super().close()
 
 

@@ -41,7 +41,7 @@ class Accumulator(Reader, Generic[S]):
     """The reader that gathers one statistic. `make` creates an empty statistic."""
 
     is_thread_safe = True  # several of its statistics can be filled at once
-    next_shard = 0  # `statistic` and `seen` hold those before it, so a pass can resume from there
+    next_shard = 0  # `statistic` and `seen` cover the earlier shards, so a pass can resume here
     _open: tuple[int, S, int] | None = None  # a shard's number, and its statistic and rows so far
 
     def __init__(self, make: partial[S], request: Request | None) -> None:

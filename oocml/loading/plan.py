@@ -189,7 +189,7 @@ class Plan:
         return self.block_rows > 1 and self.n > self.capacity
 
     def spread(self, strata: Strata) -> Rows:
-        """Give poorly mixed classes stripes of their own. Returns those that stay poorly mixed."""
+        """Give poorly mixed classes stripes of their own, and return any that stay poorly mixed."""
         stored = replace(strata, codes_of=lambda at: strata.codes_of(lookup(self._stored, at)))
         equal = Stripes(
             np.minimum(self._equal_stripes() * self.block_rows, self.n), self._counts()[1]

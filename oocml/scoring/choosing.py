@@ -93,7 +93,7 @@ def _has_binary_outputs(classes: Any) -> bool:
 
 
 def _skips_rows(metric: BoundMetric) -> bool:
-    """Whether rows without a defined value are left out, so that batches lose their weights."""
+    """Whether rows without a defined value are left out, so a batch's weight is unknown."""
     fallback = metric.option("zero_division", 0)
     return isinstance(fallback, float) and bool(np.isnan(fallback))
 

@@ -29,7 +29,7 @@ def score_contingency(
     table = sparse.csr_matrix((counts, places))
     if metric.name in ("rand_score", "adjusted_rand_score", "fowlkes_mallows_score"):
         return _from_pairs_of_rows(metric.name, table)
-    if 1 in table.shape:  # scikit-learn has a convention for each; sizes play no part in it
+    if 1 in table.shape:  # scikit-learn has conventions for this case, which ignore sizes
         return metric.unsigned(true, predicted)
     shared = mutual_info_score(None, None, contingency=table)
     entropies = [stats.entropy(np.ravel(table.sum(axis=axis))) for axis in (1, 0)]

@@ -31,7 +31,7 @@ class LazyModel:
         self._estimator, self._stream, self._memory = estimator, stream, memory
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # so that isinstance sees the real model
+    def __class__(self) -> type:  # lets isinstance see the real model
         return type(self._estimator)
 
     def __getattr__(self, name: str) -> Any:

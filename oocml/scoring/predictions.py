@@ -77,7 +77,7 @@ class Predictions:
     def __init__(self, n: int, folder: Path | None = None) -> None:
         self.n, self.folder = n, folder
         self.columns: dict[str, _Column] = {}
-        self.labels: list[Any] | None = None  # of the classes that its columns stand for
+        self.labels: list[Any] | None = None  # the classes that its columns stand for
         self.n_written = 0
         self.lock = threading.Lock()
 
@@ -86,7 +86,7 @@ class Predictions:
         named = (
             {f"{NAME}_{n}": r for n, r in enumerate(response)} if per_output else {NAME: response}
         )
-        if fold is not None:  # from 1, so that an untouched row reads as no fold
+        if fold is not None:  # count from 1, so that an untouched row reads as no fold
             named["fold"] = np.full(len(rows), fold + 1, np.int32)
         with self.lock:
             self.n_written += len(rows)
@@ -112,7 +112,7 @@ class Predictions:
         }
 
     def in_memory(self) -> Any:
-        """What the model's method would have returned."""
+        """The predictions, in the form in which the model's method would have returned them."""
         found = self._decode({name: column.array for name, column in self.columns.items()})
         found.pop("fold", None)
         return found[NAME] if NAME in found else list(found.values())

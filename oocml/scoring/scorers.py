@@ -183,7 +183,7 @@ def needs_all_rows(model: Any) -> bool:
 
 
 def responds(estimator: Any, method: str) -> bool:
-    """Whether it has a method, or is a search whose candidates will give it one."""
+    """Whether the estimator has a method, or is a search whose candidates will give it one."""
     model = last_step(estimator)
     if getattr(model, "final_estimator", model) is None:  # stacking, whose default is made in fit
         model = LogisticRegression() if is_classifier(model) else RidgeCV()

@@ -58,7 +58,7 @@ class Tallies(Statistic):
         self.methods = {key: method for key, (method, _) in kinds.items()}
         self.by_key: dict[Hashable, Tally] = {key: make() for key, (_, make) in kinds.items()}
         self.errors: dict[Hashable, Exception] = {}
-        self.total = 0.0  # of the model's own score, if that `is_summed` over rows
+        self.total = 0.0  # the sum of the model's own score, if that `is_summed` over rows
         self.uses_scratch = any(tally.uses_scratch for tally in self.by_key.values())
 
     def working_bytes(self, few_rows: FoldBatch) -> float:
@@ -82,7 +82,7 @@ class Tallies(Statistic):
 
 
 class Scoring(Accumulator[Tallies], Puller):
-    """When it is done, `scores` holds a number for each scorer, or the error that it raised."""
+    """Scores a model. When done, `scores` holds each scorer's number, or the error it raised."""
 
     def __init__(self, fitted: Fitted, rows: RowSet, scorers: Scorers) -> None:
         self.fitted, self.rows, self.is_thread_safe = fitted, rows, not fitted.writes_to_input

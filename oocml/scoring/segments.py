@@ -77,7 +77,7 @@ def metrics_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict
 
 
 def _score(metric: BoundMetric, piece: Batch, scorers: Scorers) -> float:
-    """NaN where the metric is not defined, as ROC AUC is not for one class."""
+    """Score one segment. It is NaN if the metric is undefined, as ROC AUC is for one class."""
     n = len(piece["rows"])
     tally = choose_tally(metric, scorers.n_outputs, Span(n), scorers.scratch)[1]()
     weights = {"sample_weight": piece["weights"]} if "weights" in piece else {}

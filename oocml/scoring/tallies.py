@@ -273,7 +273,7 @@ class Spread(Tally):
 
 
 class Whole(Tally):
-    """Every prediction. Those that were merged wait in scratch until the fold is scored."""
+    """Keeps every prediction. Merged ones wait in scratch until the fold is scored."""
 
     uses_scratch = True
 

@@ -49,7 +49,7 @@ class _Bins(np.ndarray[Any, Any]):
 
 
 class BinnedFit:
-    """Runs a model's `fit`. `once` caches work for like models; `after_round` may stop training."""
+    """Runs a model's `fit`. `once` shares the bins among models; `after_round` may stop it."""
 
     def __init__(
         self,

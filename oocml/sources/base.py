@@ -54,7 +54,7 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, rows: Rows) -> Batch:
-        """Read these rows into a new batch. They may come in any order and may repeat."""
+        """Read a new batch. The rows are in range, but may come in any order and may repeat."""
 
     @property
     @abstractmethod
@@ -108,8 +108,8 @@ class Source(ABC):
     def with_columns(self, names: Sequence[Hashable]) -> Source:
         """The same rows and chunks, in DataFrames that hold at least these columns.
 
-        Where it can, it reads, stages and counts no others. In a record, this applies to X.
-        A source that can do so reads no other columns. In a record, this applies to X."""
+        A source that can do so reads no other columns. In a record, this applies to X.
+        """
         return self
 
     def with_codes(self) -> Source:
@@ -184,7 +184,7 @@ EPOCH: ContextVar[int] = ContextVar("epoch", default=0)  # the epoch being read,
 
 
 def read_noting_rows(source: Source, rows: Rows, epoch: int = 0) -> Batch:
-    """Read rows, and add a note to any error that names the rows and the source."""
+    """Read rows. Any error gets a note that names the rows and the source."""
     outer = EPOCH.set(epoch)
     try:
         return source.read(rows)

@@ -1,7 +1,7 @@
 """Reusing the memory of a freed buffer for the next read.
 
-The system must clear fresh memory first, which takes half as long again as the read.
-The system must clear fresh memory first, which adds half to the time of a read."""
+The system must clear fresh memory first, which adds half to the time of a read.
+"""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ from oocml.splitting.subsets import Within
 def rows_in(clock: Clock, periods: Sequence[tuple[Any, Any, bool]]) -> list[RowSet]:
     """For each period (start, stop, is_whole), the rows whose first target lies in it.
 
-    With `is_whole`, all of their targets must. The start, which may be None, is excluded.
+    With `is_whole`, all of their targets must. It excludes start (which may be None), not stop.
     """
     found = [_Members(len(clock.source)) for _ in periods]
     for rows, first, last in clock:

@@ -1,4 +1,4 @@
-"""How each column goes with the target: sums by class, and correlations."""
+"""How each column is associated with the target: sums by class, and correlations."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ class ClassSums(ColumnStatistic):
     """Each column's sum by class. Plain sums are exact for counts, so equal columns still tie."""
 
     n_rows = 0
-    counts: Any = 0  # of each class's rows
+    counts: Any = 0  # the number of rows of each class
     sums: Any = 0.0  # classes × columns
     totals: Any = 0.0
     squares: Any = 0.0
     least = 0.0
 
     def __init__(self, classes: tuple[Any, ...] | None) -> None:
-        """Without `classes`, y has a column of 0 and 1 for each."""
+        """If `classes` is None, y has a column of 0 and 1 for each class."""
         super().__init__(Accepts(nan=False))
         self.classes = classes
 

@@ -48,7 +48,7 @@ class CategoryTargets(Statistic):
     def __init__(self, n_slots: int, classes: tuple[Any, ...], origin: float) -> None:
         self.n_slots, self.classes, self.origin = n_slots, classes, origin
         self.noted: list[tuple[NDArray[Any], NDArray[Any]]] = []
-        self.sums: Any = 0.0  # a row for the counts, then for the sums, then for the squares
+        self.sums: Any = 0.0  # rows of counts, then of sums, then of squares
 
     def add(self, batch: FoldBatch) -> None:
         assert batch.y is not None

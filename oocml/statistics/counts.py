@@ -61,7 +61,7 @@ class _Categories:
             self.join()
 
     def join(self) -> tuple[Batch, NDArray[Any]]:
-        """Each value once, and its count."""
+        """Merge the pieces, and return each distinct value with its count."""
         if len(self.values) > 1:
             codes = _codes(values := concat(self.values))
             counts = np.bincount(codes, np.concatenate(self.counts)).astype(np.int64)

@@ -95,7 +95,7 @@ class QRFactor(Statistic):
     def __init__(self, coding: TargetCoding) -> None:
         self.coding, self.n_rows, self.weight = coding, 0, 0.0
         self.origin: Any = 0.0
-        self.mean: Any = 0.0  # less the origin
+        self.mean: Any = 0.0  # relative to the origin
         self.root: Floats = np.zeros((0, 0))
 
     def add(self, batch: FoldBatch) -> None:

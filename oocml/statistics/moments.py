@@ -16,7 +16,7 @@ class Moments(ColumnStatistic):
     """The count, mean and variance of each column, in double precision. An empty one has zeros."""
 
     checks_itself = True
-    count: Any = 0  # of its values, or their weight
+    count: Any = 0  # the number of values, or their total weight
     mean: Any = 0.0
     squares: Any = 0.0  # the sum of squared deviations from the mean
 
@@ -73,7 +73,7 @@ def _sum(values: NDArray[Any], weights: NDArray[Any] | None) -> Any:
 
 
 class Covariance(Moments):
-    """Its `squares` are a matrix, of the products of every two columns' deviations."""
+    """Moments whose `squares` are a matrix: the products of every two columns' deviations."""
 
     checks_itself = False
 

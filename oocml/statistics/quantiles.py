@@ -2,7 +2,7 @@
 
 A pass counts the values on either side of two pivots and keeps an evenly thinned sketch of those
 between. If none was thinned out, the answer is among them; otherwise the sketch gives closer
-pivots. So one pass does for data that fits, and two for nearly all that does not.
+pivots. So one pass suffices for data that fits, and two for nearly all that does not.
 """
 
 from __future__ import annotations
@@ -30,11 +30,11 @@ class _Window:
 
     def __init__(self, low: float, high: float) -> None:
         self.pivots = np.array([low, high])
-        self.below: Any = 0  # values under each pivot
-        self.up_to: Any = 0  # and those equal to it
+        self.below: Any = 0  # the number of values below each pivot
+        self.up_to: Any = 0  # the number of values up to and including each pivot
         self.kept: list[NDArray[Any]] = [np.empty(0, np.float32)]
         self.size, self.stride, self.n_batches = 0, 1, 0
-        self.skip = 1  # only one in so many values was looked at
+        self.skip = 1  # only one in `skip` values was looked at
 
     def fill(self, ordered: NDArray[Any]) -> Self:
         self.below = ordered.searchsorted(self.pivots)
@@ -42,14 +42,14 @@ class _Window:
         return self._keeping(ordered[self.up_to[0] : self.below[1]])
 
     def sample(self, values: NDArray[Any], n_present: int, skip: int) -> Self:
-        """As `fill` between infinite pivots, from some of the values, to save sorting all."""
+        """Fill a window with infinite pivots from a sample of the values, to save sorting all."""
         self.below = self.up_to = np.array([0, n_present])
         self.stride = self.skip = skip
         ordered = np.sort(values[::skip])
         return self._keeping(ordered[: ordered.searchsorted(np.inf)])
 
     def select(self, values: NDArray[Any]) -> Self:
-        """As `fill`, for values in any order of which few lie between the pivots."""
+        """Fill the window from unsorted values, of which few lie between the pivots."""
         under, up_to = values < self.pivots[:, None], values <= self.pivots[:, None]
         self.below, self.up_to = (np.array([*map(np.count_nonzero, m)]) for m in (under, up_to))
         return self._keeping(np.sort(values.compress(under[1] > up_to[0])))
@@ -86,8 +86,8 @@ class _Rank:
     """The search for the value at one place in a sorted column."""
 
     place: int
-    bounds: tuple[float, float] = (-np.inf, np.inf)  # it surely lies between these
-    pivots: tuple[float, float] = (-np.inf, np.inf)  # it probably lies between these
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # the value surely lies between these
+    pivots: tuple[float, float] = (-np.inf, np.inf)  # the value probably lies between these
     value: float | None = None
 
     def narrow(self, window: _Window) -> None:
@@ -128,7 +128,7 @@ class Sketches(ColumnStatistic):
         self.allowance, self.pivots, self.n_rows = allowance, pivots, n_rows
         self.windows: dict[tuple[int, float, float], _Window] = {}
         # A sparse matrix's zeros are only counted. They lie right after its negative values.
-        self.counts: Any = 0  # of each column's values, negative values and unstored zeros
+        self.counts: Any = 0  # each column's numbers of values, negative values and unstored zeros
 
     def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
         wanted = defaultdict(list)
@@ -182,7 +182,7 @@ class Quantiles:
         self.pivots: Pivots | None = None
 
     def narrow(self, sketches: Sketches) -> NDArray[np.float64] | None:
-        """A row for each level and a column for each of X's; None if that takes another pass."""
+        """The quantiles, as levels × columns, or None if they need another pass."""
         if self.pivots is None:
             self.count, self.negative, self.zeros = sketches.counts
         places = self.levels[:, None] * (self.count - 1)

@@ -13,7 +13,7 @@ from oocml.splitting.subsets import random_keys
 
 
 class Sample(Statistic):
-    """As many rows as the allowance holds, with these fields beside X."""
+    """A uniform sample of as many rows as the allowance holds, with these fields beside X."""
 
     def __init__(self, seed: int, allowance: int, fields: frozenset[str]) -> None:
         self.seed, self.allowance, self.fields = seed, allowance, fields

@@ -18,11 +18,11 @@ _BLOCK_ROWS = 1024  # few enough for their float64 copy to stay in the processor
 
 
 class Scatter(NamedTuple):
-    """The origin is a row, so a constant column has no scatter and a large mean loses no digits."""
+    """A batch's scatter about one of its rows, `origin`, so that a large mean loses no digits."""
 
     weight: Any
     origin: Floats
-    mean: Floats  # less the origin
+    mean: Floats  # relative to the origin
     squares: Floats
 
 

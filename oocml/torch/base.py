@@ -30,16 +30,16 @@ from oocml.torch.network import Network, Snapshot, is_one_cycle
 from oocml.torch.objectives import Objective
 
 _ROUTED = ("module__", "loss__", "optimizer__", "scheduler__")
-_LATER_OPTIONS = ("class_weight", "max_grad_norm")  # which pickles of the first release lack
+_LATER_OPTIONS = ("class_weight", "max_grad_norm")  # pickles of the first release lack these
 _AUTO_STEP = 128
-_STEPS_A_CALL = 64  # in `fit`, which so holds no shuffled copy of all of X
+_STEPS_A_CALL = 64  # lets `fit` shuffle without a copy of all of X
 
 
 class TorchEstimator(Neural, BaseEstimator):
     _state: Network | Snapshot | None = None
     _fold = 0  # picks from a list of devices
     _joined: tuple[Any, torch.device] | None = None  # `device`, and what it meant to the caller
-    _n_steps: int | None = None  # in all of training, where that is known
+    _n_steps: int | None = None  # the steps in all of training, if that is known
     class_weight: Any = None
     max_grad_norm: float | None = None
 
@@ -145,7 +145,7 @@ class TorchEstimator(Neural, BaseEstimator):
 
     @property
     def _device(self) -> torch.device:
-        """The current CUDA device differs between threads, so a scan's choice is kept."""
+        """The device to use. A scan's choice is kept, as the current one differs by thread."""
         if self._joined and self._joined[0] == self.device and is_available(self._joined[1]):
             return self._joined[1]
         devices = self._devices()
@@ -230,7 +230,7 @@ class TorchEstimator(Neural, BaseEstimator):
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        """Autograd and threads as this model needs them, whatever the caller has set."""
+        """Set autograd and threads as this model needs them, whatever the caller has set."""
         with ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
@@ -291,7 +291,7 @@ class TorchEstimator(Neural, BaseEstimator):
         network = self._network
         with self._working(), advice_on_memory(network.device, self._step_rows):
             output = network.respond(self._inputs(X), self._step_rows).numpy()
-        if np.isnan(output).any():  # which would pass for the first class
+        if np.isnan(output).any():  # NaN would otherwise predict the first class
             raise FloatingPointError(
                 "The module's output is not a number, so its training has diverged. Lower lr, or "
                 "scale X and y."
@@ -315,7 +315,7 @@ class TorchEstimator(Neural, BaseEstimator):
 
     @property
     def device_(self) -> torch.device:
-        """Where the module is."""
+        """The device that the module is on."""
         return self._network.device
 
     @property

@@ -32,7 +32,7 @@ from oocml.torch.memory import advice_on_memory
 class Inputs:
     """X, checked and on a device, in the types it was stored in. Several models may share it."""
 
-    values: Batch  # of tensors; sparse matrices stay on the host, to be made dense step by step
+    values: Batch  # tensors; sparse matrices stay on the host, to be made dense step by step
     columns: list[str] | None
     device: torch.device
 
@@ -77,7 +77,7 @@ def _send_dense(values: Batch, device: torch.device) -> Batch:
 
 
 def gather(X: Any) -> Batch:
-    """X as tensors and CSR matrices, where it is."""
+    """Convert X to tensors and CSR matrices, without moving it to another device."""
     values = _as_numbers(X) if is_sparse(X) else map_leaves(_as_numbers, X)  # DOK is a dict
     lengths = {leaf.shape[0] if leaf.ndim else 0 for leaf in leaves(values)}
     if len(lengths) != 1 or 0 in lengths:
@@ -131,7 +131,7 @@ class ToDevice(Step):
     row_bytes = 0.0  # it needs no trial on a few rows
 
     def __post_init__(self) -> None:
-        is_mps = self.device.type == "mps"  # which crashes when two threads use it
+        is_mps = self.device.type == "mps"  # MPS crashes when two threads use it
         self.threads = Threads.ONE_FOR_THE_PASS if is_mps else Threads.ONE_AT_A_TIME
 
     def __call__(self, X: Batch) -> Inputs:

@@ -102,7 +102,7 @@ class Network:
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
-        """Made after the first forward pass, since some need the shapes of lazy parameters."""
+        """The optimizer. It is made after the first forward pass, which shapes lazy parameters."""
         optimizer = self.settings.make_optimizer(self.parts.parameters())
         make_scheduler = self.settings.make_scheduler
         self.scheduler = make_scheduler(optimizer) if make_scheduler else None
@@ -134,7 +134,7 @@ class Network:
     def learn(
         self, X: Inputs, target: Tensor, weights: Tensor | None, size: int, augment: Any
     ) -> None:
-        """Take the rows in order, in steps of `size`."""
+        """Train on the rows in order, in steps of `size` rows."""
         losses = MeanLoss()
         self.full_step = self.full_step or min(size, len(X))
         self.parts.train()
@@ -280,7 +280,7 @@ def _half_precision(amp: bool | str, device: torch.device) -> torch.dtype | None
 
 
 def _takes_y(augment: Any) -> bool:
-    """Whether it needs a second argument."""
+    """Whether `augment` needs y as a second argument."""
     function = augment.forward if isinstance(augment, nn.Module) else augment
     try:
         inspect.signature(function).bind(None)
@@ -292,7 +292,7 @@ def _takes_y(augment: Any) -> bool:
 
 
 def _has_ended(scheduler: Any) -> bool:
-    """Batches that were cut to save memory add steps, for which the last rate then holds."""
+    """Whether a one-cycle schedule is over. Batches cut to save memory can add extra steps."""
     return (
         isinstance(scheduler, lr_scheduler.OneCycleLR)
         and scheduler.last_epoch >= scheduler.total_steps
@@ -320,7 +320,7 @@ def _check_amp_on_mps(half: torch.dtype, device: torch.device) -> None:
 
 
 def _room_to_compile() -> AbstractContextManager[Any]:
-    """torch counts the shapes of all modules of a class together, and stops compiling at a few."""
+    """Raise torch's limit on compiled shapes, which all modules of one class share."""
     config, needed = torch._dynamo.config, _SHAPES_A_MODEL * _n_compiled
     limits = ("cache_size_limit", "accumulated_cache_size_limit")
     patch: AbstractContextManager[Any] = config.patch(

@@ -22,7 +22,7 @@ class Objective(nn.Module):
         self.loss = loss() if isinstance(loss, type) else copy.deepcopy(loss)
 
     def shaped(self, output: Tensor) -> Tensor:
-        """The output in the shape that the loss and predictions take. Raises if it has none."""
+        """Reshape the output for the loss and for predictions, or raise if it does not fit."""
         raise NotImplementedError
 
     def usual_loss(self, output: Tensor) -> Callable[..., Tensor]:
@@ -116,7 +116,7 @@ class Values(Objective):
         return output.reshape(len(output), *self.shape)
 
     def takes_any_shape(self) -> bool:
-        """A loss of the user's own may take a mean and a variance, say. torch's would broadcast."""
+        """Whether the loss is the user's own, which may take, say, a mean and a variance."""
         loss = getattr(self.loss, "func", self.loss)
         return loss is not None and not str(getattr(loss, "__module__", "")).startswith("torch.")
 

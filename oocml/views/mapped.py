@@ -79,7 +79,7 @@ class Mapped(Derived):
 
     @cached_property
     def _probe(self) -> RowProbe | None:
-        """The check that `fn` treats each row alone. oocml's own functions are not checked here."""
+        """The probe for `fn`. oocml's own functions get none, and a fitted step brings its own."""
         fn = self.fn.func if isinstance(self.fn, partial) else self.fn
         is_ours = str(getattr(fn, "__module__", "")).startswith("oocml.")
         return None if is_ours else RowProbe(self.name)

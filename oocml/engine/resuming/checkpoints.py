@@ -31,23 +31,23 @@ VERSION = 3
 LAYOUT = 4  # raise it when a learner's attributes change, so that unfinished fits start again
 INTERVAL_SECONDS = 60.0
 _MODE = 0o600  # learners hold rows, such as samples, which others may have no right to read
-_MOST_SAVING = 0.1  # of the time within a pass
+_MOST_SAVING = 0.1  # the largest share of a pass's time that saving may take
 
 
 class Resumable(Protocol):
     def results(self) -> tuple[Any, Any]:
-        """What is finished: plain values, and objects."""
+        """The finished results, as a pair of plain values and objects."""
 
     def restore(self, scores: Any, objects: Any) -> None: ...
 
 
 class Checkpoint:
-    version = VERSION  # of what is there
+    version = VERSION  # the version of the saved file
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser().absolute()
         self.path = self.folder / "state"
-        self.saved: dict[str, Any] | None = None  # the fingerprint of what is there
+        self.saved: dict[str, Any] | None = None  # the fingerprint of the saved run
         self._due = 0.0
 
     def __enter__(self) -> Self:
@@ -121,7 +121,7 @@ class Checkpoint:
                     finished = read_version_1(file)
                 else:
                     finished = json.loads(file.readline()), snapshots.load(file, [])
-                    with suppress(KeyError):  # a class that is gone
+                    with suppress(KeyError):  # a saved class no longer exists
                         if self.layout == LAYOUT:
                             return snapshots.load(file, known)
             except (EOFError, json.JSONDecodeError, pickle.UnpicklingError) as error:

@@ -91,7 +91,7 @@ class _ByteCounter:
 
 
 def size_of(value: Any) -> int:
-    """About the memory that a model takes, found without a copy of its arrays."""
+    """Estimate a model's memory from the length of its pickle, without copying its arrays."""
     counter = _ByteCounter()
     with contextlib.suppress(Exception):  # what cannot be pickled counts as far as it got
         cloudpickle.dump(value, counter, pickle.HIGHEST_PROTOCOL)

@@ -1,6 +1,6 @@
 """Keeping the output of steps for later passes over the same rows: in memory, or in scratch.
 
-Only output that would be the same to the last bit is kept, so the choice may go by the clock.
+Only output that would be the same to the last bit is kept, so the choice may depend on timing.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from oocml.views.mapped import Mapped
 
 Key: TypeAlias = tuple[RowSet, tuple[Step, ...]]
 
-_SECONDS_A_BYTE = 5e-10  # to get output back from scratch
+_SECONDS_A_BYTE = 5e-10  # the cost of reading output back from scratch
 _SECONDS_A_SHUFFLED_ROW = 1e-6
 _MOST_HELD_BYTES = 8 << 30  # so that 32 bits number the entries of sparse rows
 _MOST_SHUFFLED_BYTES = 2 << 30  # rows in random order must stay in the system's page cache
@@ -82,7 +82,7 @@ class OutputCache:
         return sum(size for size, store in held if store and bool(store.folder) == in_scratch)
 
     def keep_for(self, wanted: Iterable[Key]) -> None:
-        """Between passes: free what is not whole, and what no waiting reader asks for."""
+        """Between passes, free incomplete recordings and those that no waiting reader needs."""
         needed = set()
         for rows, steps in wanted:
             keys = [(rows, steps[:length]) for length in range(len(steps), 0, -1)]

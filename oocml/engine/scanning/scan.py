@@ -55,7 +55,7 @@ def plan_for(data: Dataset, training: Sequence[RowSet]) -> Plan:
 class Scan:
     """Runs learners to their end."""
 
-    shard: int | None = None  # on a worker: the only one that a pass reads
+    shard: int | None = None  # on a worker, the only shard that a pass reads
 
     def __init__(self, data: Dataset, plan: Plan, *, n_threads: int, progress: Progress) -> None:
         self.data, self.plan = data, plan
@@ -110,7 +110,7 @@ class Scan:
     def serve(
         self, readers: Sequence[Reader], between_buffers: Callable[[], None] = lambda: None
     ) -> None:
-        """One pass, for readers of one stage and epoch."""
+        """Run one pass for readers of one stage and epoch."""
         if readers[0].asked.stage is Stage.PULL:
             self._serve_pullers(readers, between_buffers)
             return

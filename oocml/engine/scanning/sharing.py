@@ -17,7 +17,7 @@ from oocml.sources.row_size import bytes_per_row
 
 
 class SharedOutput:
-    """A step's output for the rows of one buffer. Where that fails, each fold makes its own."""
+    """A step's output for one buffer, shared by all folds. If it fails, each makes its own."""
 
     def __init__(self, step: Step, before: SharedOutput | None) -> None:
         self.step, self.before = step, before

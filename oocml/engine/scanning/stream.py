@@ -33,7 +33,7 @@ Consumers: TypeAlias = Mapping[Reader, Consumer]  # what takes a batch for each 
 class Buffer:
     load: Load
     values: Batch
-    lazy: Batch  # the same, with an X whose rows are not copied when they are taken
+    lazy: Batch  # the same values, with an X whose rows are not copied when they are taken
 
     @cached_property
     def is_array(self) -> bool:
@@ -106,7 +106,7 @@ class Stream:
                 return
 
     def _cuts(self, load: Load, share: range, n_batches: int) -> Iterator[Rows]:
-        """The positions of the share, cut where batches end, at most so many batches at once."""
+        """Cut the share's positions where batches end, into at most `n_batches` at a time."""
         size, batcher = self.batcher.batch_size, self.batcher
         waiting = np.arange(0)
         for positions in self._positions(load, share):

@@ -28,7 +28,7 @@ def settle_torch() -> None:
 
 
 class _LibraryLimit:
-    """One thread for BLAS and OpenMP. BLAS has one limit for the whole process, so that lasts until
+    """Limits BLAS and OpenMP to one thread. BLAS's limit is process-wide, so it lasts until
     the last of several overlapping runs ends.
     """
 
@@ -64,7 +64,7 @@ single_threaded_libraries = _LibraryLimit()
 
 @contextmanager
 def openmp_threads(libraries: ThreadpoolController, count: int) -> Iterator[None]:
-    """Let OpenMP use so many threads, in calls from this thread alone."""
+    """Let OpenMP use `count` threads, in calls from this thread alone."""
     with single_threaded_libraries.changing(libraries):
         limit = libraries.select(user_api="openmp").limit(limits=count)
     try:
@@ -149,7 +149,7 @@ class ThreadPool:
                 self._unfinished -= 1
             elif not calls:
                 self._ready.append(partial(self._advance, job))
-            else:  # first in line, so that few batches are in hand at once
+            else:  # queue these first, so that few batches are held at once
                 left = [len(calls)]
                 self._ready.extendleft(partial(self._finish, call, left, job) for call in calls)
             self._changed.notify_all()

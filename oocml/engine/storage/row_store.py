@@ -17,7 +17,7 @@ from oocml.sources.staging.scratch import ScratchFile
 
 
 def form_of(X: Batch) -> tuple[Any, ...] | None:
-    """All that must be equal in the batches of one store; None if none can hold this one."""
+    """The properties that all batches of one store must share, or None if X cannot be stored."""
     if is_sparse(X) and X.format == "csr":
         return type(X), X.shape[1:], X.dtype, X.indices.dtype
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
@@ -35,7 +35,7 @@ class RowStore:
             ScratchFile(folder, 0 if folder else math.inf) for _ in range(4)
         )
         self._lock = threading.Lock()
-        for rows in blocks(n):  # written out, since a map would crash on a full disk
+        for rows in blocks(n):  # write it all now, since a map would crash on a full disk
             self._places.append_array(rows)
         self._starts.append_array(np.zeros(1, np.int64))
 

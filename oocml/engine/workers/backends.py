@@ -18,7 +18,7 @@ from joblib.parallel import get_active_backend
 
 from oocml.sources.staging.scratch import Scratch, guarded, scratch_folder, temporary_folder
 
-_INLINE_BYTES = 32 << 10  # too few to be worth a file
+_INLINE_BYTES = 32 << 10  # a smaller argument is not worth a file
 
 
 class Workers:
@@ -39,7 +39,7 @@ class Workers:
         return context
 
     def send(self, data: bytes) -> Any:
-        """An argument for many tasks. joblib gives local workers a mapped file by its name."""
+        """Make an argument for many tasks. joblib passes a mapped file to local workers by name."""
         if len(data) <= _INLINE_BYTES:
             return data
         with guarded(folder := scratch_folder(self.scratch)), ExitStack() as stack:
@@ -50,7 +50,7 @@ class Workers:
     def submit(
         self, place: int, function: Callable[..., bytes], arguments: Sequence[Any]
     ) -> Callable[[], bytes]:
-        """Returns a function that waits for the result. Tasks of one `place` prefer one worker."""
+        """Return a function that waits for the task. Tasks of one `place` prefer one worker."""
         result: list[bytes] = []
         self._waiting.append((delayed(function)(*arguments), result))
         return partial(self._result, result)
@@ -68,7 +68,7 @@ class Workers:
 
 
 class DaskWorkers(Workers):
-    """Dask can be told which worker a task prefers, and keeps a result there until it is needed."""
+    """Dask's workers. A task can prefer a worker, which keeps the result until it is needed."""
 
     tasks_ahead = 2
 
@@ -84,7 +84,7 @@ class DaskWorkers(Workers):
         self.count = len(self.addresses) or self.count
 
     def send(self, data: bytes) -> Any:
-        """Unlike scattered data, a task's result can be made again if its worker dies."""
+        """Send the data as a task, since scattered data is lost if its worker dies."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.submit(bytes, data, pure=False, **self.backend.submit_kwargs)
@@ -110,7 +110,7 @@ class DaskWorkers(Workers):
 
 
 def configured_workers(n_jobs: int | None, scratch: Scratch) -> Workers | None:
-    """None unless the caller has configured a back end that has processes."""
+    """The workers of the caller's configured back end, or None if it has no processes."""
     backend, configured = get_active_backend(prefer="threads")
     if getattr(backend, "uses_threads", False):
         return None

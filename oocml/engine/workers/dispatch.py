@@ -73,7 +73,7 @@ class DispatchedScan(Scan):
         self.workers, self.row_sets = workers, row_sets
         self.pause_after: float | None = None
         self._setting: _Sent | None = None
-        self._steps: list[_Sent] = []  # those of the last pass
+        self._steps: list[_Sent] = []  # the steps that were sent for this pass
         self._last_steps: list[_Sent] = []
 
     def run(self, learner: Learner, checkpoint: Checkpoint | None = None) -> None:
@@ -161,7 +161,7 @@ class DispatchedScan(Scan):
         # A statistic's arguments are known here, so they need not come back with it.
         makers = [reader.make for reader in readers if isinstance(reader, Accumulator)]
         shared = [a for m in makers for a in m.args if hasattr(a, "__dict__") and not callable(a)]
-        # Nor must classes come back, since cloudpickle would replace the methods of a script's.
+        # Classes must not come back either, since cloudpickle would replace a script's methods.
         snapshots.dump(readers, file := io.BytesIO(), shared, adding=(RowSet, Shared, type))
         setting = self._setting = self._setting or self._send_setting()
         lasting = [o for o in shared if isinstance(o, RowSet | Step) and not setting.has([o])]
@@ -190,7 +190,7 @@ class DispatchedScan(Scan):
 
 
 def _receive(result: Callable[[], bytes], shared: list[Any], _arguments: Any) -> Reply:
-    """The arguments are only held, since they must last as long as the task."""
+    """Load a task's reply. `_arguments` is passed only to keep it alive as long as the task."""
     try:
         reply: Reply = snapshots.load(io.BytesIO(result()), shared)
     except WorkerFailure as failure:
@@ -205,7 +205,7 @@ def _receive(result: Callable[[], bytes], shared: list[Any], _arguments: Any) ->
 def _deal(readers: Sequence[_Reader], n_groups: int) -> list[list[_Reader]]:
     """Equal groups, in which readers of the same rows and steps stay together where they can.
 
-    Statistics that take a batch in one call always do, since that call decides their rounding.
+    Statistics that take a batch in one call are never parted, since it decides their rounding.
     """
     alike: dict[Hashable, dict[Hashable, dict[Hashable, list[_Reader]]]] = {}
     for reader in readers:

@@ -32,18 +32,18 @@ from oocml.pickling import pickled_error
 from oocml.warning_filters import caught_warnings
 
 _IDLE_SECONDS = 120
-_MOST_STARTING = 0.1  # of the time of a pass that pauses for checkpoints
+_MOST_STARTING = 0.1  # the largest share of a pass's time that restarting after pauses may take
 
 
 class Setting(NamedTuple):
     data: Dataset
     plan: Plan
-    config: dict[str, Any]  # scikit-learn's
-    filters: Sequence[Any]  # the caller's for warnings, if any of them raises
+    config: dict[str, Any]  # scikit-learn's configuration
+    filters: Sequence[Any]  # the caller's warning filters, if any of them raises
 
 
 class Assignment(NamedTuple):
-    names: Sequence[str]  # of the three lists
+    names: Sequence[str]  # identify the three lists of objects
     shard: int | None = None
     pause_after: float | None = None  # seconds
 
@@ -64,7 +64,7 @@ class ShardResult(NamedTuple):
 
 
 class WorkerFailure(Exception):
-    """Carries an error home, whatever its class: back ends lose those that do not unpickle."""
+    """Carries any error back as bytes, since back ends lose errors that do not unpickle."""
 
 
 def steps_in(shared: Sequence[Any]) -> list[Step]:
@@ -157,7 +157,7 @@ class _Pause(Exception):
 
 
 def _serve_group(scan: Scan, readers: Sequence[Reader], pause_after: float | None) -> bool:
-    """Whether the pass has ended. If not, the readers go on from where they are in a later task."""
+    """Serve a pass and return whether it ended. If not, a later task resumes the readers."""
     with suppress(_Pause):
         if pause_after is None or readers[0].asked.stage is Stage.PULL:
             scan.serve(readers)

@@ -24,7 +24,7 @@ class HttpDisk(RemoteDisk):
             return None
         if info.get("mimetype") != "text/html":
             return "file"
-        # Some servers label any text as HTML, but only a folder's URL ends in a slash.
+        # Some servers label any text as HTML, but only a folder's URL leads to a final slash.
         final = urlsplit(info.get("url", path))
         is_index = not final.query and (final.path or "/").endswith("/")
         return "directory" if is_index or self._zarr_metadata(path) else "file"

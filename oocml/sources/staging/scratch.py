@@ -73,7 +73,7 @@ def is_full(error: OSError) -> bool:
 
 @contextmanager
 def guarded(folder: Path, option: str = "scratch") -> Iterator[None]:
-    """Make an error in writing to a folder name it, and the option that chooses another."""
+    """Reword errors from writing, to name the folder and the option that chooses another."""
     try:
         yield
     except OSError as error:

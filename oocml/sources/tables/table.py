@@ -156,7 +156,7 @@ class Table(Store):
                 n_rows += len(batch)
                 if n_rows > unit.n_rows:
                     break
-                is_ready = batch.schema == schema or (spool and not len(batch))  # a mere pause
+                is_ready = batch.schema == schema or (spool and not len(batch))  # as in a pause
                 yield batch if is_ready else self._conform(batch, schema, unit.file)
             if n_rows != unit.n_rows:
                 raise file.corrupt(f"it gave {n_rows:,} rows where {unit.n_rows:,} were counted")

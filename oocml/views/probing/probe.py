@@ -118,7 +118,7 @@ def _window(batch: Batch, around: int) -> range:
 
 
 def _copy(batch: Batch, rows: Rows, labels: Rows | None = None) -> Batch:
-    """Copy rows, with the index labels of the rows `labels`, since a join needs distinct ones."""
+    """Copy rows, optionally with other rows' index labels, since a join needs distinct ones."""
 
     def chosen(leaf: Any) -> Any:
         if not is_pandas(leaf):

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from oocml.sources.tables.density import Density
 from oocml.sources.tables.text import dates, numbers
 
-# These mean a missing value among numbers, dates and truth values, but not among text. They are no
-# Arrow array, whose first allocation reserves 1 GB that `ulimit -d` would count.
+# These mean a missing value among numbers, dates and truth values, but not among text. An Arrow
+# array here would reserve 1 GB at import, which `ulimit -d` counts.
 _MISSING = (
     *("", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "null", "none", "nil", "<na>"),
     *("missing", "#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "\\n"),

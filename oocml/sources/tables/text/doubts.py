@@ -40,7 +40,7 @@ def doubt(name: str, seen: Evidence, markers_in_use: Collection[str]) -> str | N
 
 
 def _mostly(seen: Evidence) -> str | None:
-    """"numbers" or "dates" if most cells are such, or if only a few words occur among many."""
+    """The kind, numbers or dates, that most cells have or that all but a few words have."""
     has_few_words = seen.is_varied and 0 < len(seen.words) <= FEW_WORDS
     kind, count = max(("numbers", seen.n_numbers), ("dates", seen.n_dates), key=lambda k: k[1])
     return kind if count and (count >= _MOST * seen.n_present or has_few_words) else None
