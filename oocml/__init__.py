@@ -91,17 +91,17 @@ _ON_FIRST_USE = (
     "learners.registered",
     "learners.checking",
     "learners.transformers.channels",
-    "evaluation.comparing",
-    "evaluation.cross_validation",
-    "evaluation.explaining",
-    "evaluation.incremental",
+    "evaluation.functions.comparing",
+    "evaluation.functions.cross_validation",
+    "evaluation.functions.explaining",
+    "evaluation.estimators.incremental",
     "evaluation.inspection.partial_dependence",
     "evaluation.inspection.permutation",
-    "evaluation.learning_curves",
-    "evaluation.out_of_fold",
+    "evaluation.functions.learning_curves",
+    "evaluation.functions.out_of_fold",
     "evaluation.search.exhaustive",
     "evaluation.search.halving",
-    "evaluation.subsampled",
+    "evaluation.estimators.subsampled",
 )
 
 
@@ -116,7 +116,7 @@ def _on_first_use(name: str) -> Any:
     raise AttributeError(f"module 'oocml' has no attribute {name!r}")
 
 
-if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+if not TYPE_CHECKING:  # else a type checker would accept any misspelt name
     __getattr__ = _on_first_use
 
 
