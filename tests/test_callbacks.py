@@ -154,6 +154,7 @@ def test_what_is_no_list_of_callbacks_is_refused(callbacks):
         oocml.cross_validate_ooc(SGDClassifier(), *blobs(100), callbacks=callbacks)
 
 
+@pytest.mark.slow
 def test_torch_weights_are_the_same_for_callbacks_in_every_order(tmp_path):
     torch = pytest.importorskip("torch")
 

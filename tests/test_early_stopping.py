@@ -27,6 +27,7 @@ TARGETS = {
 LIGHT, EXTREME = {"n_estimators": 2, "verbose": -1}, {"n_estimators": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

@@ -49,6 +49,7 @@ def test_callbacks_are_told_what_they_were():
     assert isinstance(oocml.callbacks.State, type)
 
 
+@pytest.mark.slow
 def test_the_run_options_keep_their_names_and_defaults():
     """The signatures hide these behind `**`."""
     defaults = {"epochs": "auto", "random_state": 0, "n_jobs": -1, "callbacks": None}

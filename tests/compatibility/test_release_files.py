@@ -88,6 +88,7 @@ def fresh_search(name, folder):
     return cases.search(name).fit(cases.search_data(name, folder))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning", "ignore:.*sample")
 @each_stored("finished")
 def test_a_checkpoint_resumes_and_keeps_its_finished_folds(
@@ -122,6 +123,7 @@ def test_a_checkpoint_resumes_and_keeps_its_finished_folds(
         assert search.passes_ == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", ["unfinished", "finished"])
 @each_stored("runs")
 def test_the_checkpoint_of_another_run_resumes(release, name, stop, folder, answers):
@@ -130,6 +132,7 @@ def test_the_checkpoint_of_another_run_resumes(release, name, stop, folder, answ
     assert_allclose(found, answers["runs"][name], atol=1e-8)
 
 
+@pytest.mark.slow
 @each_stored("views")
 def test_a_pickled_view_gives_its_rows(release, name, folder, answers):
     needs(release, *LIBRARIES_OF_VIEWS.get(name, []), exactly=name == "zarr")
@@ -146,6 +149,7 @@ def test_a_pickled_splitter_gives_its_folds(name, folder, answers):
     assert cases.folds(splitter) == answers["splitters"][name]
 
 
+@pytest.mark.slow
 @each_stored("models")
 def test_a_pickled_model_predicts_and_can_be_fitted_again(release, name, folder, answers):
     needs(release, "scipy", "torch" if name.startswith("torch") else "sklearn")

@@ -15,6 +15,7 @@ PANDAS_2 = pd.__version__.startswith("2.")
 job = cache(cases.job)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("release", "name"), of_each_release("jobs"))
 def test_a_seeded_run_gives_the_released_scores(release, name):
     if (IS_1_8 and name in ("weights and groups", "histogram")) or (

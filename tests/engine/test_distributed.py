@@ -111,6 +111,7 @@ class KillsItsWorkerOnce(Callback):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
 def test_a_search_on_dask_survives_a_killed_worker(client, loader, tmp_path):
     grid = {"sgdclassifier": [*(SGDClassifier(alpha=a) for a in (1e-3, 1e-2, 1e-1)), Failing()]}
@@ -125,6 +126,7 @@ def test_a_search_on_dask_survives_a_killed_worker(client, loader, tmp_path):
     assert search.cv_results_["error"][3] == "Odd: 1 and 2"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not Path("/proc/self/cwd").exists(), reason="needs a path that differs by process"
 )
@@ -138,6 +140,7 @@ def test_a_path_that_a_worker_cannot_see_is_named_with_the_worker(client, tmp_pa
         oocml.GridSearchCV(make_pipeline(SGDClassifier()), {}).fit(data)
 
 
+@pytest.mark.slow
 def test_parquet_with_a_column_transformer_on_dask(client, tmp_path):
     mixed_table.write_orders(path := tmp_path / "orders.parquet", 4000)
     loader = mixed_table.loader(path, "2MB", 200)
@@ -172,6 +175,7 @@ def noting_reads(loader, folder, kill_at=None):
     return oocml.DataLoader((X, loader.data["y"]), 200, memory="400kB")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [Ridge(), LogisticRegression()], ids=repr)
 def test_each_dask_worker_reads_its_own_shards_in_every_pass(client, loader, tmp_path, model):
     client.wait_for_workers(2)
@@ -185,6 +189,7 @@ def test_each_dask_worker_reads_its_own_shards_in_every_pass(client, loader, tmp
     assert 2000 < len(first) < 4000
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_a_shard_changes_nothing(client, loader, tmp_path):
     loader = noting_reads(loader, tmp_path, kill_at=3000)
     fit = oocml.Incremental(make_pipeline(StandardScaler(), LogisticRegression()))
@@ -195,6 +200,7 @@ def test_a_worker_killed_in_a_shard_changes_nothing(client, loader, tmp_path):
     assert_array_equal(np.load(path), wanted)
 
 
+@pytest.mark.slow
 def test_a_fit_within_a_dask_task_does_not_wait_for_its_own_thread(client, loader):
     def run():
         return cross_val_score(oocml.Incremental(Ridge()), loader, loader.data["y"], cv=2, n_jobs=2)
@@ -205,6 +211,7 @@ def test_a_fit_within_a_dask_task_does_not_wait_for_its_own_thread(client, loade
         assert_array_equal(run(), wanted)
 
 
+@pytest.mark.slow
 def test_data_in_memory_reaches_loky_as_one_file(tmp_path):
     loader = oocml.DataLoader(blobs(20_000), memory="400kB", scratch=tmp_path)
     model = make_pipeline(FunctionTransformer(np.tanh), LogisticRegression())

@@ -51,6 +51,7 @@ def coefficients(data, *steps):
     return np.hstack([each[-1].coef_ for each in result["estimator"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("X", "steps"),
     [
@@ -79,6 +80,7 @@ def test_rows_are_transformed_once_for_each_fold_in_memory_or_scratch(
         np.testing.assert_array_equal(each, expected)
 
 
+@pytest.mark.slow
 def test_the_users_own_code_runs_in_every_epoch(monkeypatch):
     transformed = counting(monkeypatch, TfidfTransformer)
     mapped = oocml.ObsView({"X": TEXTS, "y": y}).map(lambda texts: texts, on="X")

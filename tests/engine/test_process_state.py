@@ -40,6 +40,7 @@ def test_threads_that_overlap_catch_their_own_warnings_alone():
     assert [str(each.message) for each in shown] == ["shown"]
 
 
+@pytest.mark.slow
 def test_warnings_work_after_a_dask_worker_with_four_threads():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
     with Client(processes=False, protocol="tcp://", n_workers=1, threads_per_worker=4, **options):

@@ -56,6 +56,7 @@ def merged(make, X, weights, cuts):
 cuts = st.sets(st.integers(1, 199), min_size=1, max_size=8)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 100), cuts, st.booleans())
 def test_merged_statistics_equal_numpys(seed, cuts, is_sparse):
     rng = np.random.default_rng(seed)

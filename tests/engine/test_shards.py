@@ -184,6 +184,7 @@ def search_results(accelerate, shuffle):
 local_search_results = cache(search_results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 3, 40])
 @pytest.mark.parametrize("shuffle", [None, False])
 def test_any_number_of_workers_gives_one_search(on_workers, accelerate, count, shuffle):
@@ -210,6 +211,7 @@ def test_a_model_too_wide_for_its_matrices_comes_back_fitted(on_workers, steps):
     assert_allclose(found, cross_val_score(model, X, y, cv=3), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_modes_that_spill_on_a_worker_are_merged(on_workers):
     X = np.random.default_rng(0).integers(10**9, size=(60_000, 3)).astype(float)
     X[::9000], X[1] = 7, np.nan
@@ -218,6 +220,7 @@ def test_modes_that_spill_on_a_worker_are_merged(on_workers):
     assert imputer.fit(oocml.DataLoader(X, memory="1MB")).estimator_.statistics_.tolist() == [7] * 3
 
 
+@pytest.mark.slow
 def test_the_data_and_the_steps_are_sent_once_and_few_summaries_wait(on_workers):
     X, y = blobs(40_000)
     wide = FunctionTransformer(np.dot, kw_args={"b": np.random.default_rng(0).random((8, 8))})
@@ -244,6 +247,7 @@ def test_a_candidate_that_fails_in_one_shard_fails_alone(on_workers):
     assert "row 2000" in search.cv_results_["error"][1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resumed_on_workers", [True, False])
 @pytest.mark.parametrize("model", [RidgeClassifier(), scaled_sgd()[-1]], ids=["shards", "epochs"])
 @pytest.mark.usefixtures("save_after_every_buffer")
@@ -325,6 +329,7 @@ def scores_by(name, model, n, **options):
     return oocml.cross_val_score_ooc(model, loader, cv=cv, **roles, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPLITTERS)
 @pytest.mark.parametrize(
     "model", [RidgeClassifier(class_weight="balanced"), scaled_sgd()], ids=["exact", "epochs"]

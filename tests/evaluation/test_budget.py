@@ -39,6 +39,7 @@ def _forget():
     LARGEST.clear()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_an_automatic_batch_is_cut_for_a_step_that_widens_it(drop_last):
     loader = oocml.DataLoader(numbered(9000), memory=MEMORY, drop_last=drop_last, shuffle=False)

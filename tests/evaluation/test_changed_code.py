@@ -76,6 +76,7 @@ def run(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_change_is_refused_by_name(run):
     run()
     for old, new, name in [

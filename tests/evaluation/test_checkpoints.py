@@ -90,6 +90,7 @@ def die_and_resume(path):
     assert_equal(pickle.loads(Path("killed/result").read_bytes())[0], wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a fork that is safe")
 def test_killed_at_twenty_points_it_resumes_to_the_same_result(path, tmp_path):
     program = f"from {__name__} import *; die_and_resume({str(path)!r})"
@@ -119,6 +120,7 @@ print(search.passes_)
 """
 
 
+@pytest.mark.slow
 def test_a_script_with_its_own_classes_and_no_seed_resumes_after_ctrl_c(tmp_path):
     env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
     first, second = (
@@ -139,6 +141,7 @@ def test_a_finished_search_is_not_run_again(path, tmp_path):
     assert second.passes_ == 0
 
 
+@pytest.mark.slow
 def test_changes_are_refused_by_name_and_nothing_is_overwritten(path, tmp_path):
     search = make_search(tmp_path / "saved").fit(loader := make_loader(path))
     before = (tmp_path / "saved/state").read_bytes()
@@ -187,6 +190,7 @@ def test_two_runs_cannot_share_a_folder(path, tmp_path):
         make_search(tmp_path).fit(make_loader(path))
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint_good(path, tmp_path, monkeypatch):
     dump, saves = snapshots.dump, []
 
@@ -204,6 +208,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_good(path, tmp_path, monkeypatch
     assert search.passes_ < whole.passes_
 
 
+@pytest.mark.slow
 def test_foreign_newer_and_cut_files_are_refused(path, tmp_path):
     search = make_search(tmp_path).fit(make_loader(path))
     header, body = (tmp_path / "state").read_bytes().split(b"\n", 1)
@@ -218,6 +223,7 @@ def test_foreign_newer_and_cut_files_are_refused(path, tmp_path):
             search.fit(make_loader(path))
 
 
+@pytest.mark.slow
 def test_a_new_history_gets_every_record_of_a_resumed_search(path, tmp_path, interrupt_after_save):
     def records(folder):
         history = oocml.callbacks.History(every=2)
@@ -230,6 +236,7 @@ def test_a_new_history_gets_every_record_of_a_resumed_search(path, tmp_path, int
     assert records(tmp_path / "saved").equals(wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["rename", "removal", "layout"])
 def test_a_change_to_the_learners_loses_no_finished_fold(
     change, path, tmp_path, monkeypatch, request, interrupt_after_save

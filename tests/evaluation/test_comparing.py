@@ -17,6 +17,7 @@ from tests.doubles import Recording, blobs
 X, y = blobs(1200, 3)
 
 
+@pytest.mark.slow
 def test_a_comparison_has_each_models_own_result_from_shared_passes():
     lasts = [LogisticRegression(), RidgeClassifier(), Discriminant(), GaussianNB(), BernoulliNB()]
     models = {type(last).__name__: make_pipeline(StandardScaler(), last) for last in lasts}

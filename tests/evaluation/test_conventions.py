@@ -64,6 +64,7 @@ def test_a_splitter_that_yields_fewer_folds_than_it_declares(search):
         search(GaussianNB(), GRID, cv=Short(3)).fit(X, y)
 
 
+@pytest.mark.slow
 @both
 def test_methods_follow_the_estimator_and_then_the_best_one(search):
     each = search(SGDClassifier(loss="hinge", random_state=0), {"loss": ["log_loss"]}, cv=2)

@@ -44,6 +44,7 @@ def folds_of(result):
     return zip(result["estimator"], *result["indices"].values(), strict=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     batch_size=st.integers(20, 90),
@@ -114,6 +115,7 @@ def test_memory_is_bounded():
     assert peak < 4e6 + 4 * 60_000
 
 
+@pytest.mark.slow
 def test_batches_that_cannot_fit_are_refused_with_a_size_that_can():
     X, y = blobs(3000)
     wide = make_pipeline(FunctionTransformer(lambda X: np.tile(X, 100)), SGDClassifier())
@@ -240,6 +242,7 @@ def test_naive_bayes_takes_one_pass_and_equals_scikit_learn():
         np.testing.assert_allclose(ours[key], theirs[key])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "scoring", "least"),
     [
@@ -279,6 +282,7 @@ def test_several_outputs_and_no_target():
     assert cross_val_score_ooc(MiniBatchKMeans(2), X, epochs=1).max() < 0
 
 
+@pytest.mark.slow
 def test_text_sparse_and_frames():
     X, y = blobs(400)
     texts = [f"word{label} filler{i % 7}" for i, label in enumerate(y)]

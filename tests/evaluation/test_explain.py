@@ -84,6 +84,7 @@ def test_well_conditioned_least_squares_takes_its_usual_passes(model, scoring, p
     assert told.passes == result.passes == passes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "X", "options", "cause"),
     [

@@ -20,6 +20,7 @@ from tests.doubles import Failing, Recording, Witness, blobs, numbered, our_thre
 KEEP = {"return_estimator": True, "return_indices": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error_score", ["raise", np.nan])
 def test_a_read_error_always_raises_and_leaves_the_loader_usable(error_score):
     X, y = blobs(5000)
@@ -68,6 +69,7 @@ def test_an_interrupt_leaves_no_thread():
     assert our_threads() == []
 
 
+@pytest.mark.slow
 def test_nan_that_a_model_rejects_is_named_by_row():
     X, y = blobs(500)
     X[[123, 124, 400], 2] = np.nan

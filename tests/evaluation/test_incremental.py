@@ -37,6 +37,7 @@ def test_the_transformer_check_passes_on_arrays_and_a_memmap_stays_lazy(tmp_path
     assert_allclose(Incremental(StandardScaler()).fit_transform(X).load(), scale(X))
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [Incremental(each, epochs=5) for each in (SGDClassifier(), SGDRegressor(), StandardScaler())],
     expected_failed_checks=lambda _: DEPARTURES,
@@ -61,6 +62,7 @@ def test_fitting_equals_a_hand_written_loop():
     assert not hasattr(clone(model), "estimator_")
 
 
+@pytest.mark.slow
 def test_scikit_learns_own_tools_slice_a_loader_without_loading_it():
     X, y = blobs(6000)
     loader = oocml.DataLoader((source := Recording(X), y), memory="400kB")
@@ -101,6 +103,7 @@ def test_inside_a_run_it_keeps_its_epochs():
     assert result["estimator"][0].estimator_[-1].t_ == 2 * 2400 + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [None, "p.npy", "p.h5", "p.parquet"])
 def test_predictions_come_in_the_views_order(name, tmp_path):
     order = np.random.default_rng(0).permutation(5000)
@@ -125,6 +128,7 @@ def read(result):
     return table["prediction"].to_numpy(), table.get("fold")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["predict", "predict_proba", "predict_log_proba"])
 @pytest.mark.parametrize("outputs", [1, 2])
 def test_out_of_fold_predictions_equal_scikit_learns(method, outputs):
@@ -139,6 +143,7 @@ def test_out_of_fold_predictions_equal_scikit_learns(method, outputs):
     (assert_array_equal if method == "predict" else assert_allclose)(found, wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [None, "p.h5", "p.parquet"])
 def test_untested_rows_are_missing(name, tmp_path):
     X, y = numbered(10)

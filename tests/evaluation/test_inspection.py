@@ -28,6 +28,7 @@ COLUMNS = (StandardScaler(), ["age", "noise"]), (OneHotEncoder(), ["town"])
 MODEL = make_pipeline(make_column_transformer(*COLUMNS), LogisticRegression()).fit(TABLE, Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [None, False])
 def test_importances_on_a_file_sorted_by_the_important_column(shuffle, tmp_path):
     TABLE.assign(y=Y).to_parquet(tmp_path / "a.parquet", row_group_size=500)
@@ -42,6 +43,7 @@ def test_importances_on_a_file_sorted_by_the_important_column(shuffle, tmp_path)
     assert (loader.shuffle, loader.batch_size) == (shuffle, 1)
 
 
+@pytest.mark.slow
 def test_importances_take_one_pass_and_one_seed():
     X, y = blobs(N, 12)
     model, source = oocml.Incremental(Ridge()).fit(X, y), Recording(X)

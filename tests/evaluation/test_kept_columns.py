@@ -25,6 +25,7 @@ def path(request, tmp_path):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drop", [None, ["id"]])
 @pytest.mark.parametrize("suffix", [None, ".csv", ".parquet", ".h5"])
 def test_kept_columns_stand_beside_their_predictions(path, drop, suffix):

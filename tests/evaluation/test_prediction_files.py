@@ -53,6 +53,7 @@ def test_out_never_replaces_the_input_however_it_is_named(tmp_path, model):
     pd.testing.assert_frame_equal(pd.read_parquet(path), table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_out_replaces_predictions_alone(tmp_path, model, suffix):
     path = tmp_path / f"t{suffix}"
@@ -112,6 +113,7 @@ WRITTEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [None, ".csv", ".parquet"])
 @pytest.mark.parametrize("dropped", [True, False])
 def test_kept_cells_of_a_csv_stay_as_they_were_written(tmp_path, model, suffix, dropped):
@@ -149,6 +151,7 @@ def test_text_that_is_a_number_is_written_as_it_is(tmp_path):
         assert set(found["prediction"]) == {"+1", "-1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "values"),
     [

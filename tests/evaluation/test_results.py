@@ -69,6 +69,7 @@ def test_a_searchs_summary_and_plots_show_its_scores():
         search.plot("smoothing")
 
 
+@pytest.mark.slow
 def test_curves():
     loader, history = oocml.DataLoader(blobs(1800), 100), History(every=2)
     space = {
@@ -107,5 +108,6 @@ for extra, use in {
 """
 
 
+@pytest.mark.slow
 def test_each_missing_extra_is_named(tmp_path):
     subprocess.run([sys.executable, "-c", MISSING], cwd=tmp_path, check=True)

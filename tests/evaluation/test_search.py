@@ -32,6 +32,7 @@ def small_loader(n=3000, **options):
     return oocml.DataLoader(blobs(n, sort=True), 100, memory="400kB", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scoring", "refit"),
     [(None, True), (["f1", "roc_auc"], "f1"), (["f1", "roc_auc"], False), ("f1", lambda _: 2)],
@@ -66,6 +67,7 @@ def test_results_and_attributes_equal_scikit_learns(scoring, refit):
             ours.predict(X)
 
 
+@pytest.mark.slow
 def test_a_candidate_scores_as_in_its_own_run_and_the_refit_is_its_own_fit():
     loader, model = small_loader(), scaled_sgd()
     search = oocml.GridSearchCV(model, {ALPHA: [1e-4, 1e-2, 1]}, cv=3, epochs=2).fit(loader)
@@ -78,6 +80,7 @@ def test_a_candidate_scores_as_in_its_own_run_and_the_refit_is_its_own_fit():
     assert_array_equal(search.best_estimator_[-1].coef_, best.estimator_[-1].coef_)
 
 
+@pytest.mark.slow
 def test_fifty_candidates_read_and_transform_as_often_as_one():
     def cost(n_candidates):
         X, y = blobs()
@@ -118,6 +121,7 @@ class Fragile(SGDClassifier):
         return super().partial_fit(X, y, classes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [oocml.GridSearchCV, oocml.HalvingGridSearchCV])
 def test_failures_are_recorded_and_the_rest_go_on(kind):
     models = [
@@ -167,6 +171,7 @@ def test_what_cannot_work_is_refused_before_reading(grid, options, message):
     assert not source.reads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [oocml.GridSearchCV, oocml.HalvingGridSearchCV])
 def test_models_that_crowd_memory_run_in_groups_with_the_same_result(kind, monkeypatch):
     class Large(SGDClassifier):
@@ -182,6 +187,7 @@ def test_models_that_crowd_memory_run_in_groups_with_the_same_result(kind, monke
     assert grouped.passes_ >= together.passes_ + 4
 
 
+@pytest.mark.slow
 def test_survivors_keep_training_and_end_as_in_a_full_run():
     X, y = blobs(5400, sort=True)
     loader = oocml.DataLoader((source := Recording(X), y), 100, memory="400kB")
@@ -197,6 +203,7 @@ def test_survivors_keep_training_and_end_as_in_a_full_run():
     assert_array_equal(fold_scores(halving)[12], fold_scores(full)[results["candidate"][12]])
 
 
+@pytest.mark.slow
 def test_brackets_share_passes():
     X, y = blobs(1800)
     loader = oocml.DataLoader((X, y), 100)
@@ -250,6 +257,7 @@ def test_an_inner_search_never_sees_the_outer_test_rows():
     assert seen == [set(range(50, 100))] * 2 + [set(range(50))] * 2
 
 
+@pytest.mark.slow
 def test_scikit_learns_halving_arguments():
     options = {"cv": 2, "epochs": 1, "min_resources": 300, "refit": False}
     search = oocml.HalvingGridSearchCV(SGDClassifier(), {"alpha": np.logspace(-4, 0, 9)}, **options)

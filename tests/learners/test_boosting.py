@@ -49,6 +49,7 @@ def fit(model, X, y, memory="200kB", **params):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "weighted"),
     [
@@ -73,6 +74,7 @@ def test_histogram_boosting_equals_its_fit(model, weighted):
     assert_array_equal(ours.validation_score_, model.validation_score_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weighted", [False, True])
 def test_histogram_boosting_draws_the_same_sample_for_its_bins(weighted, tmp_path):
     X, y = blobs(300_000, 5, dtype=np.float32)
@@ -133,6 +135,7 @@ def test_lightgbm_takes_categorical_feature():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["frame", "numbers", "sparse"])
 @pytest.mark.parametrize(("memory", "atol"), [("10MB", 1e-6), ("40kB", 0.02)])
 def test_xgboost_equals_its_fit_if_the_matrix_fits(form, memory, atol):
@@ -144,6 +147,7 @@ def test_xgboost_equals_its_fit_if_the_matrix_fits(form, memory, atol):
     assert np.abs(difference).mean() < atol
 
 
+@pytest.mark.slow
 @each_library
 def test_candidates_that_bin_alike_share_their_passes(model, rounds):
     X, y = blobs(3000)
@@ -160,6 +164,7 @@ def test_candidates_that_bin_alike_share_their_passes(model, rounds):
     assert "bytes for each training row" in str(oocml.explain(model, loader))
 
 
+@pytest.mark.slow
 @each_library
 def test_candidates_that_bin_otherwise_get_their_own_matrix(model, rounds):
     X, y = blobs(2000)
@@ -182,6 +187,7 @@ def test_bins_come_from_the_training_rows_alone(model, rounds):
     assert_array_equal(*(each.predict_proba(X) for each in models))
 
 
+@pytest.mark.slow
 @each_library
 def test_halving_takes_rounds_as_its_resource(model, rounds):
     X, y = blobs(1500)
@@ -205,6 +211,7 @@ def test_halving_takes_rounds_as_its_resource(model, rounds):
     assert band.n_resources_ == [3, 9]
 
 
+@pytest.mark.slow
 @each_library
 @pytest.mark.parametrize("scoring", ["neg_log_loss", lambda model, X, y: model.score(X, y)])
 def test_early_stopping_keeps_the_best_round(model, rounds, scoring):
@@ -232,6 +239,7 @@ def test_scratch_is_checked_before_the_first_pass(model, rounds, tmp_path, set_f
     assert X.rows_read <= 1000
 
 
+@pytest.mark.slow
 @each_library
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
 def test_an_error_leaves_nothing_in_scratch(model, rounds, error, tmp_path):

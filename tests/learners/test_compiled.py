@@ -113,6 +113,7 @@ def train_both_ways(models, n_classes, dtype, container, weighted, seed, width):
         assert_same_model(mine, theirs, 1e-11 if dtype is np.float64 else 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("kind", [SGDClassifier, SGDRegressor, Perceptron])
@@ -125,6 +126,7 @@ def test_the_kernel_follows_partial_fit(
     train_both_ways(models, n_classes, dtype, container, weighted, seed, width)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [SGDClassifier, SGDRegressor])
 def test_every_loss_with_every_penalty_and_rate(kind):
     models = [
@@ -173,6 +175,7 @@ RUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_gives_the_ordinary_models_and_scores(name, own_rows):
     model, data = RUNS[name]
@@ -198,6 +201,7 @@ def coefs(result):
     return [last_step(each).coef_ for each in result["estimator"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"n_jobs": 1}, {"n_jobs": 3}, {"callbacks": [Watching()]}])
 def test_threads_and_callbacks_change_no_bit(options):
     model, data = scaled_sgd(penalty="elasticnet"), (X2.astype(np.float32), Y2)
@@ -233,6 +237,7 @@ def as_grid(candidates):
     return [{f"sgdclassifier__{k}": [v] for k, v in each.items()} for each in candidates]
 
 
+@pytest.mark.slow
 def test_a_candidate_among_others_equals_itself_alone():
     alone = [search(as_grid([each]))[0] for each in CANDIDATES]
     assert_array_equal(search(as_grid(CANDIDATES)), alone)
@@ -260,6 +265,7 @@ def test_a_resumed_search_gives_the_same_bits(tmp_path, interrupt_after_save):
     assert_array_equal(search(grid, checkpoint=tmp_path), search(grid))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("model", [SGDClassifier(), scaled_sgd(loss="hinge"), SGDRegressor()])
 @pytest.mark.parametrize("row", [10, 5990])
@@ -314,6 +320,7 @@ class Subclass(SGDClassifier):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -329,6 +336,7 @@ def test_what_is_not_covered_takes_the_ordinary_path(model):
     assert_array_equal(coefs(fast), coefs(plain))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "width", "accelerate", "expected"),
     [
@@ -382,11 +390,13 @@ assert gc.isenabled() and not gc.get_freeze_count()
 """
 
 
+@pytest.mark.slow
 def test_compiled_code_is_cached_and_loaded_only_when_needed():
     run(SGDClassifier(), (X2, Y2), True)
     subprocess.run([sys.executable, "-c", SECOND_PROCESS], check=True)
 
 
+@pytest.mark.slow
 def test_workers_and_pauses_change_no_bit():
     model, data = scaled_sgd(), (X2.astype(np.float32), Y2)
     with joblib.parallel_config("loky", n_jobs=2):

@@ -37,6 +37,7 @@ def in_batches(*data, size=100, **options):
     return oocml.DataLoader(data, batch_size=size, random_state=0, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "data"),
     [
@@ -55,6 +56,7 @@ def test_a_model_that_converges_slowly_gets_as_far_as_in_memory(model, data):
     assert streamed.score(*data) == pytest.approx(own.score(*data), abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -125,6 +127,7 @@ def test_the_members_of_a_wrapper_follow_their_rule(early_stopping):
         assert streamed.epochs_ == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [pd.DataFrame, sparse.csr_array])
 @pytest.mark.parametrize("model", [SGDRegressor(), mlp(tol=0.05)], ids=repr)
 def test_the_container_of_the_rows_does_not_change_the_end(model, form):
@@ -160,6 +163,7 @@ def test_both_paths_stop_at_the_same_epoch():
     np.testing.assert_allclose(fast.estimator_[-1].coef_, plain.estimator_[-1].coef_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [SGDRegressor(), mlp(tol=0.02)], ids=repr)
 def test_halving_ends_with_the_model_that_a_plain_run_gives(model):
     grid, loader = {"alpha": [1e-4, 1e-2, 1.0, 10.0]}, in_batches(X, y, size=70)
@@ -201,6 +205,7 @@ RULES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", RULES, ids=lambda model: type(model).__name__)
 @pytest.mark.usefixtures("save_after_every_buffer")
 def test_a_resumed_fit_and_one_on_workers_end_where_a_plain_one_does(model, tmp_path, monkeypatch):

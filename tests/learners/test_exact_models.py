@@ -131,6 +131,7 @@ CLASS_WEIGHTS = one_of(None, "balanced", {1: 3.0})
 LABELS = one_of([1, 2], [5, 1, 3])
 
 
+@pytest.mark.slow
 @given(
     model=st.one_of(
         st.builds(LinearRegression, positive=st.booleans(), **INTERCEPT),
@@ -146,6 +147,7 @@ def test_regressors(model, shape, container, before, weighted):
     check_against_memory(model, *regression(shape), container, before, weighted)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     model=st.builds(RidgeClassifier, one_of(1.0, 500.0), class_weight=CLASS_WEIGHTS, **INTERCEPT)
@@ -158,6 +160,7 @@ def test_ridge_classifiers(model, labels, container, before, weighted):
     check_against_memory(model, *classification(labels), container, before, weighted)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     model=st.builds(
@@ -172,6 +175,7 @@ def test_discriminant_analysis(model, labels, container, before):
     check_against_memory(model, *classification(labels), container, before)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     model=st.builds(
@@ -194,6 +198,7 @@ def test_ridge_cv(model, shape, container, before, weighted):
 PATHS = {"alphas": one_of(8, [0.01, 1.0, 0.1]), "eps": one_of(1e-3, 0.1), "cv": INNER_FOLDS}
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     model=st.builds(LassoCV, **PATHS, **DESCENT)
@@ -205,6 +210,7 @@ def test_coordinate_descent_cv(model, container, before, weighted):
     check_against_memory(model, *regression(), container, before, weighted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "data"),
     [
@@ -229,6 +235,7 @@ def test_a_stochastic_solver_gives_its_optimum(solver):
     assert found.solver == solver
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
     ("model", "data"),
@@ -266,6 +273,7 @@ def fitted(model, X, y):
     return oocml.Incremental(model).fit(oocml.DataLoader((X, y), 100, memory=MEMORY)).estimator_
 
 
+@pytest.mark.slow
 @every_kind
 def test_collinear_and_constant_columns(model):
     X, y = data_for(model)
@@ -275,6 +283,7 @@ def test_collinear_and_constant_columns(model):
     assert_allclose(found.intercept_, expected.intercept_, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("solver", ["auto", "svd"])
 def test_a_ridge_without_a_penalty_on_collinear_columns_is_least_squares(solver, fit_intercept):
@@ -286,6 +295,7 @@ def test_a_ridge_without_a_penalty_on_collinear_columns_is_least_squares(solver,
     assert_allclose(found.predict(X), expected.predict(X), atol=1e-8)
 
 
+@pytest.mark.slow
 @every_kind
 def test_a_mean_of_1e9_costs_no_digits(model):
     X, y = data_for(model)
@@ -294,6 +304,7 @@ def test_a_mean_of_1e9_costs_no_digits(model):
     assert_allclose(fitted(model, moved, y).coef_, clone(model).fit(X, y).coef_, atol=1e-11)
 
 
+@pytest.mark.slow
 @every_kind
 def test_float32_gives_float32_and_the_answer_of_float64(model):
     X, y = data_for(model)
@@ -310,6 +321,7 @@ def test_a_scalers_mean_is_rounded_to_float32_as_it_is_for_predictions():
 
 
 # Inner folds follow the order of the rows.
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [m for m in EVERY_KIND if not getattr(m, "cv", None)], ids=repr)
 def test_sorted_and_shuffled_rows_give_one_model(model):
     X, y = data_for(model)
@@ -317,6 +329,7 @@ def test_sorted_and_shuffled_rows_give_one_model(model):
     assert_same_model(fitted(model, X[order], y[order]), fitted(model, X, y), 1e-10)
 
 
+@pytest.mark.slow
 @every_kind
 def test_a_folds_test_rows_change_nothing_in_its_model(model):
     X, y = data_for(model)

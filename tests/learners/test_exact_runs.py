@@ -42,6 +42,7 @@ def loader_of(X=X, y=y, batch_size=100):
     return oocml.DataLoader((X, y), batch_size, memory=MEMORY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize(
     ("model", "reads"), [(Ridge(), 1), (LassoCV(alphas=5), 1), (RidgeCV(cv=3), 1), (RidgeCV(), 2)]
@@ -90,6 +91,7 @@ def test_weights_as_fit_parameters_reach_their_own_steps_and_no_score():
         assert_allclose(found, model_selection.cross_val_score(model, X, y, **options), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_steps_that_each_fold_fits_for_itself():
     steps = (RobustScaler(), PCA(4), StandardScaler().set_output(transform="pandas"))
     model = make_pipeline(*steps, LassoCV(alphas=5, cv=3))
@@ -137,6 +139,7 @@ def test_few_rows_too_wide_for_the_matrices_are_fitted_in_memory():
     assert_allclose(found, model_selection.cross_val_score(model, wide, y[:30], cv=3), atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [Ridge(10, tol=1e-10), RidgeClassifier(10, tol=1e-10)])
 def test_many_rows_too_wide_for_the_matrices_are_fitted_without_them(model):
     wide = sparse.random_array((N, 5000), density=0.004, format="csr", rng=0)
@@ -163,6 +166,7 @@ def test_a_mixed_table_whose_one_hot_columns_are_collinear():
     assert_allclose(found, model_selection.cross_val_predict(model, table, y, cv=3), atol=1e-8)
 
 
+@pytest.mark.slow
 def test_nested_cross_validation():
     loader = loader_of(batch_size=30)
     found = oocml.cross_val_score_ooc(oocml.GridSearchCV(MODEL, GRID, cv=3), loader, cv=3)
@@ -193,6 +197,7 @@ def test_discriminant_analysis_as_a_step():
     assert_array_equal(found, model_selection.cross_val_predict(model, X, y))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("save_after_every_buffer")
 def test_a_search_resumes_after_an_interruption_at_each_of_its_first_saves(
     tmp_path, interrupt_after_save

@@ -43,6 +43,7 @@ def timestamps():
     return np.c_[start, end], end - start + rng.normal(size=N)
 
 
+@pytest.mark.slow
 @given(
     digits=st.just(10) | st.floats(0, 10),
     width=st.integers(2, 7),
@@ -74,6 +75,7 @@ def test_least_squares_has_the_digits_that_it_has_in_memory(
     assert_allclose(found.coef_, expected.coef_, rtol=0, atol=tolerance * scale)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "by_svd"),
     [

@@ -84,6 +84,7 @@ def test_every_estimator_runs_or_is_refused_before_a_long_pass(model):
         assert np.isfinite(outcome).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -134,6 +135,7 @@ def test_samplers_equal_imbalanced_learn_and_take_no_weights():
         oocml.Incremental(make_pipeline(SMOTE(), SVC())).fit(X, y)
 
 
+@pytest.mark.slow
 def test_rows_need_fit_only_after_the_earlier_steps():
     X, y = blobs(2000, 200)
     loader, model = (
@@ -158,6 +160,7 @@ def test_a_mixed_table_is_refused_before_its_encoder_is_fitted():
     assert sum(calls) < 2000
 
 
+@pytest.mark.slow
 def test_each_remedy_of_a_refusal_works():
     X, y = blobs(4000)
 
@@ -185,6 +188,7 @@ def test_each_remedy_of_a_refusal_works():
     assert score(sampled, memory=remedy(sampled, r"raise memory to (.*?B)")) > 0.7
 
 
+@pytest.mark.slow
 def test_a_search_goes_on_without_a_candidate_that_is_too_large():
     grid = {"svc": [SVC(), LogisticRegression()]}
     with pytest.warns(UserWarning, match="must fit in memory|non-finite"):
@@ -194,6 +198,7 @@ def test_a_search_goes_on_without_a_candidate_that_is_too_large():
     assert search.best_index_ == 1
 
 
+@pytest.mark.slow
 def test_a_transformer_is_sampled_only_if_its_rows_do_not_fit():
     model = make_pipeline(QuantileTransformer(n_quantiles=5), LogisticRegression())
     small = oocml.DataLoader(blobs(4000), memory="200kB")
@@ -221,6 +226,7 @@ def test_a_precomputed_kernel_is_refused():
         oocml.cross_validate_ooc(SVC(kernel="precomputed"), X @ X.T, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "form"),
     [
@@ -290,6 +296,7 @@ def test_a_fitted_model_holds_no_subsampled():
     assert model[0].transformers[0][1] is sampled
 
 
+@pytest.mark.slow
 def test_a_sample_is_stratified_seeded_and_from_the_training_rows():
     X, y = np.arange(20_000.0)[:, None], np.r_[[2] * 3, [1] * 1997, [0] * 18_000]
     model, cv = (

@@ -62,6 +62,7 @@ def test_hashed_text_needs_no_matrix(model):
     assert_allclose(ours.coef_, model.fit(texts, labels.astype(int))[-1].coef_, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_halving_fits_on_growing_subsets_beside_a_model_that_pauses():
     model = Pipeline([("scale", StandardScaler()), ("model", LogisticRegression())])
     grid = [{"model__C": np.logspace(-9, 0, 8)}, {"model": [SGDClassifier(alpha=1e4)]}]

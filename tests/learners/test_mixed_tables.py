@@ -100,6 +100,7 @@ BRANCHES = st.one_of(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Found unknown categories")
 @settings(max_examples=60)
 @given(
@@ -201,6 +202,7 @@ def test_dropped_columns_are_not_read_and_the_model_is_the_one_in_memory(stored,
         np.testing.assert_allclose(mine[0].transform(X), theirs[0].transform(X), atol=1e-5)
 
 
+@pytest.mark.slow
 @with_text_dtype
 def test_a_search_reads_the_columns_of_all_its_candidates(stored):
     X, y, view, decoded = stored
@@ -213,6 +215,7 @@ def test_a_search_reads_the_columns_of_all_its_candidates(stored):
     np.testing.assert_array_equal(np.asarray(ours.predict(view)), expected.predict(X))
 
 
+@pytest.mark.slow
 def test_a_remainder_or_a_scorer_of_ones_own_gets_every_column(stored):
     X, y, view, _ = stored
 
@@ -229,6 +232,7 @@ def test_a_remainder_or_a_scorer_of_ones_own_gets_every_column(stored):
         np.testing.assert_allclose(ours, expected)
 
 
+@pytest.mark.slow
 def test_a_frame_in_memory_and_a_slice_of_a_loader_are_narrowed_alike(stored):
     X, y, view, _ = stored
     model, rows = make_pipeline(everyday(), GaussianNB()), np.arange(0, 900, 2)
@@ -238,6 +242,7 @@ def test_a_frame_in_memory_and_a_slice_of_a_loader_are_narrowed_alike(stored):
         np.testing.assert_allclose(ours, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_bytes", [2 << 20, 60], ids=["all coded", "too many texts"])
 def test_text_that_is_staged_as_codes_reaches_every_step_as_text(most_bytes, tmp_path, monkeypatch):
     monkeypatch.setattr(levels, "_MOST_BYTES", most_bytes)

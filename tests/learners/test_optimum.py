@@ -140,6 +140,7 @@ def logistic_models(draw):
     return model, 2 if solver == "liblinear" else draw(st.integers(2, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:l1_ratio parameter is only used")
 @settings(max_examples=20)
 @given(logistic_models(), seeds, forms, flags, scalers)
@@ -148,6 +149,7 @@ def test_logistic_regression(model_and_classes, seed, form, weighted, scaler):
     check(model, FORMS[form](X), labels(X, n_classes), weighted=weighted, scaler=scaler)
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     st.builds(
@@ -166,6 +168,7 @@ def test_linear_svc(model, n_classes, seed, form, weighted, scaler):
     check(model, FORMS[form](X), labels(X, n_classes), weighted=weighted, scaler=scaler)
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     st.sampled_from(
@@ -212,6 +215,7 @@ EXTREME_MODELS = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.sampled_from(EXTREME_MODELS),
@@ -260,6 +264,7 @@ def test_without_a_matrix(model, n_classes):
     check(model, X, labels(X, n_classes) if n_classes else amounts(X), times=1, slack=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_too_many_classes_for_a_matrix(l1_ratio):
     X = table(0, width=30)
@@ -297,6 +302,7 @@ def test_wide_least_squares(wide_least_squares, model, shape, is_sparse):
     assert np.all(np.abs(getattr(ours, "dual_gap_", 0)) < 1e-3)
 
 
+@pytest.mark.slow
 def test_of_many_exact_fits_the_shortest_is_taken(wide_least_squares):
     X, y = table(0, n=40, width=300), np.sin(np.arange(40))
     for form in (np.asarray, sparse.csr_matrix):
@@ -341,6 +347,7 @@ def test_logistic_regression_cv(options, n_classes):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not IS_BEFORE_1_10, reason="scikit-learn 1.10 has no penalty")
 @pytest.mark.filterwarnings("ignore:.*penalty", "ignore:.*l1_ratio")
 @pytest.mark.parametrize(
@@ -368,6 +375,7 @@ def test_max_iter_caps_the_passes():
         assert streamed(LogisticRegression(max_iter=2), X, labels(X)).n_iter_.tolist() == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["float64", "float32", "sparse"])
 @pytest.mark.parametrize("C", [1, np.inf])
 def test_collinear_and_constant_columns(C, form):
@@ -381,6 +389,7 @@ def test_collinear_and_constant_columns(C, form):
         assert ours.coef_ == pytest.approx(theirs.coef_, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["float64", "sparse", "wide"])
 @pytest.mark.parametrize("model", [LogisticRegression(), PoissonRegressor(alpha=0.01)], ids=repr)
 def test_a_column_far_from_zero_loses_no_accuracy(model, form):
@@ -401,6 +410,7 @@ def test_a_scaler_is_taken_in_the_precision_that_it_works_in():
     check(LogisticRegression(), (X + 3e6).astype(np.float32), labels(X), scaler=StandardScaler())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("C", [1, 1e4])
 def test_rare_levels_and_classes_cost_few_passes(C):
     rng = np.random.default_rng(0)
@@ -412,6 +422,7 @@ def test_rare_levels_and_classes_cost_few_passes(C):
     assert check(model, X, y, slack=1e-6)[0].n_iter_ <= 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_separable_classes_end_with_a_warning(n_classes):
     X = table(0, width=3)
@@ -420,6 +431,7 @@ def test_separable_classes_end_with_a_warning(n_classes):
         assert streamed(LogisticRegression(C=np.inf), X, y, times=1).score(X, y) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "field", "value", "message"),
     [

@@ -49,6 +49,7 @@ def test_cross_validation_gives_the_scores_in_memory():
     assert ours == pytest.approx(theirs, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_candidates", [1, 8])
 def test_the_features_are_read_at_most_eight_times(n_candidates):
     features = Recording(table(0, n=40_000, width=20).astype(np.float32))
@@ -68,6 +69,7 @@ def test_sorted_and_shuffled_rows_give_one_model():
     assert in_order[-1].coef_ == pytest.approx(shuffled[-1].coef_, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", [X, words(0)], ids=["dense", "wide"])
 def test_a_fold_knows_nothing_of_its_test_rows(features):
     def first_model(features, classes):
@@ -98,6 +100,7 @@ def test_threads_and_worker_processes_change_nothing():
         assert scores(n_jobs=2) == pytest.approx(alone, abs=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [3, 4])
 def test_a_class_that_a_fold_lacks_gets_no_probability(n_classes):
     classes = np.where(np.arange(len(X)) < 50, "a", np.array([*"bcd"])[labels(X, n_classes - 1)])
@@ -110,6 +113,7 @@ def test_a_class_that_a_fold_lacks_gets_no_probability(n_classes):
     assert ours[:500] == pytest.approx(np.insert(theirs, 0, 0, axis=1), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("save_after_every_buffer")
 def test_a_search_resumes_from_its_checkpoint(tmp_path):
     class Interrupted(Failing):
@@ -131,6 +135,7 @@ def test_a_search_resumes_from_its_checkpoint(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_candidates_wait_when_their_solvers_do_not_fit_together(monkeypatch):
     def run():
         features = Recording(X)
@@ -145,6 +150,7 @@ def test_candidates_wait_when_their_solvers_do_not_fit_together(monkeypatch):
     assert more_rows > rows_read
 
 
+@pytest.mark.slow
 def test_nested_cross_validation():
     loader = oocml.ObsView((X, y))
     ours = oocml.cross_val_score_ooc(
@@ -168,6 +174,7 @@ def test_a_learning_curve_ends_at_the_cross_validated_score():
     assert curve[2][-1] == pytest.approx(theirs, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize(
     "model",

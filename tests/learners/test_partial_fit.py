@@ -96,6 +96,7 @@ def own_fit(name, seed):
     return seeded(model, seed).fit(X[rows], None if y is None else y[rows])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore:Class PassiveAggressive")
 @pytest.mark.parametrize("budget", BUDGETS)

@@ -94,6 +94,7 @@ COMPOSITES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMPOSITES)
 def test_composites_equal_the_fit_in_memory(name):
     X, _ = mixed()
@@ -223,6 +224,7 @@ class Keeper(TransformerMixin, BaseEstimator):
         return X
 
 
+@pytest.mark.slow
 def test_a_sample_is_uniform_seeded_and_sized_by_the_budget():
     def samples(batch_size, **run):
         loader = oocml.DataLoader(numbered(40_000), batch_size, memory="900kB")
@@ -298,6 +300,7 @@ def test_a_registered_fit_sees_each_training_row_once():
     assert [m[0].rows_ for m in result["estimator"]] == [[*range(50, 100)], [*range(50)]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 4, None])
 def test_xgboost_scores_as_in_memory_and_cleans_up(classes, tmp_path):
     X, y = blobs(6000, classes=classes or 5, sort=bool(classes), dtype=np.float32)

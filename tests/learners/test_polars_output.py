@@ -54,6 +54,7 @@ def encoded():
     return columns((OneHotEncoder(sparse_output=False), ["city"]))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("steps", "X"),

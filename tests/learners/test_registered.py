@@ -92,6 +92,7 @@ class Unweighted(Products):
         super().update(X, y, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -176,6 +177,7 @@ def test_two_passes_and_the_weights_of_an_earlier_step(merges, run_script):
     assert "about 4 passes" in repr(explained)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["loky", "dask"])
 def test_classes_of_a_script_give_the_same_bits_on_two_workers(backend, run_script):
     script = run_script(CLASSES)

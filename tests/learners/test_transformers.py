@@ -80,6 +80,7 @@ def words(seed, gap=0, n=60):
     return table.mask(rng.random(table.shape) < gap)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scaler",
     [
@@ -113,6 +114,7 @@ def test_a_column_that_is_all_missing_in_one_batch(accelerate, scaler, blank):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["mean", "median", "most_frequent", "constant"])
 @given(seeds, batch_sizes, gaps, containers, st.booleans(), st.booleans(), st.booleans())
 def test_imputer(
@@ -130,6 +132,7 @@ def test_imputer(
     assert_same_fit(imputer, X, batch_size, seed, "statistics_", accelerate=accelerate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["most_frequent", "constant"])
 @given(seeds, batch_sizes, gaps, st.sampled_from([np.nan, pd.NA]))
 def test_imputer_on_text(accelerate, strategy, seed, batch_size, gap, marker):
@@ -145,6 +148,7 @@ def test_imputing_over_two_parts(accelerate, strategy, wanted):
     assert streamed(SimpleImputer(strategy=strategy), data, 2, accelerate).statistics_ == [wanted]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "encoder",
     [
@@ -176,6 +180,7 @@ def test_given_categories_are_counted_and_checked():
         streamed(pre.OneHotEncoder(categories=[["a"]]), X, 4)
 
 
+@pytest.mark.slow
 @given(seeds, batch_sizes, containers, st.integers(2, 3))
 def test_polynomial_features(accelerate, seed, batch_size, container, degree):
     assert_same_fit(
@@ -187,6 +192,7 @@ def test_polynomial_features(accelerate, seed, batch_size, container, degree):
     )
 
 
+@pytest.mark.slow
 @given(seeds, batch_sizes, containers, st.sampled_from([0, 0.8]), st.booleans())
 def test_variance_threshold(accelerate, seed, batch_size, container, threshold, gap):
     X = numbers(seed, gap / 10)
@@ -201,6 +207,7 @@ def test_variance_threshold(accelerate, seed, batch_size, container, threshold, 
     )
 
 
+@pytest.mark.slow
 @given(seeds, batch_sizes, containers, st.sampled_from([None, 2, 0.99]), st.booleans())
 def test_pca(accelerate, seed, batch_size, container, n_components, whiten):
     X = container(numbers(seed)[:, [0, 1, 2, 4]])
@@ -215,6 +222,7 @@ def documents(seed, n=30):
     return [" ".join(f"Word{k}" for k in rng.geometric(0.08, rng.integers(9))) for _ in range(n)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vectorizer", [text.CountVectorizer, text.TfidfVectorizer])
 @given(
     seeds,
@@ -236,6 +244,7 @@ def test_vectorizers(vectorizer, seed, batch_size, options):
     assert_same_fit(vectorizer(**options), documents(seed), batch_size, seed)
 
 
+@pytest.mark.slow
 @given(seeds, batch_sizes, st.booleans(), st.booleans())
 def test_tfidf_transformer(accelerate, seed, batch_size, smooth, dense):
     X = text.CountVectorizer().fit_transform(documents(seed))
@@ -259,6 +268,7 @@ def test_a_median_of_many_times_the_budget_takes_two_passes(accelerate):
     assert X.rows_read == 2 * len(X.array)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Found unknown")
 @pytest.mark.parametrize("imputer", [None, SimpleImputer(strategy="most_frequent")])
 @given(

@@ -79,6 +79,7 @@ def with_new_parameter(kind, monkeypatch):
     monkeypatch.setattr(kind, "fit", negated_fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "way", "attribute"),
     [

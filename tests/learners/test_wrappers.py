@@ -177,6 +177,7 @@ def test_temperature_scaling_does_not_depend_on_the_labels_values():
     assert ours.predict(X).tolist() == (5 * theirs.predict(X) + 3).tolist()
 
 
+@pytest.mark.slow
 @each_case
 def test_it_equals_scikit_learn(model, X, target):
     y, result = TARGETS[target], fit_once(model, X, target)
@@ -189,6 +190,7 @@ def test_it_equals_scikit_learn(model, X, target):
     assert set(result.steps["fit"]) <= {"exact", "frozen", "in memory", "binned"}
 
 
+@pytest.mark.slow
 @each_case
 def test_nothing_fitted_has_seen_the_test_rows(model, X, target):
     y, other = TARGETS[target], np.r_[:3000, [17] * 1000]
@@ -229,6 +231,7 @@ def test_inner_folds_share_passes_with_the_outer_ones():
     assert source.rows_read < 4.1 * N  # and the first rows of each fold
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "last", [LogisticRegression(), ensemble.HistGradientBoostingClassifier(max_iter=5)]
 )
@@ -275,6 +278,7 @@ def test_a_label_that_no_training_row_has():
     assert not ours.predict_proba(X)[:, -1].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "member",
     [

@@ -26,6 +26,7 @@ def test_batches_in_order(container):
     assert all(departure(loader.spec, spec_of(batch)) is None for batch in batches)
 
 
+@pytest.mark.slow
 def test_order_never_depends_on_workers(container):
     orders = [
         all_ids(DataLoader(container, 4, shuffle=True, num_workers=workers, memory="20kB"))
@@ -170,6 +171,7 @@ def test_changing_a_batch_does_not_change_the_data():
     assert data.tolist() == list(range(10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_a_position_is_restored_at_every_batch(shuffle, drop_last):

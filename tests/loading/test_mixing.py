@@ -86,6 +86,7 @@ def test_data_that_mixes_well_keeps_the_loaders_order(y, model):
     assert np.array_equal(order_of_training(y, model), np.concatenate([X[:, 0] for X, _ in loader]))
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 900), min_size=2, max_size=60), st.booleans())
 def test_every_row_is_trained_on_once_in_any_view(sizes, backwards):
     y = np.arange(len(sizes)).repeat(sizes)
@@ -126,6 +127,7 @@ def score(model, X, y, memory, batch_size, seed=0, **options):
     return oocml.cross_val_score_ooc(model, loader, epochs=1, accelerate=False, **options).mean()
 
 
+@pytest.mark.slow
 def test_rare_positives_at_the_end_score_as_after_a_full_shuffle():
     y = np.arange(400_000) >= 399_600
     X = np.random.default_rng(0).normal(size=(len(y), 10)) + 1.2 * y[:, None]
@@ -137,6 +139,7 @@ def test_rare_positives_at_the_end_score_as_after_a_full_shuffle():
     assert min(small) > min(full) - np.ptp(full)
 
 
+@pytest.mark.slow
 def test_a_thousand_sorted_classes_score_as_after_a_full_shuffle():
     rng, y = np.random.default_rng(0), np.arange(100_000) // 100
     X = (rng.normal(size=(1000, 16))[y] + 0.6 * rng.normal(size=(len(y), 16))).astype(np.float32)

@@ -38,6 +38,7 @@ def assert_nothing_is_left():
     ] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "worker_kind"), KINDS[1:])
 def test_every_kind_of_worker_gives_the_same_batches(workers, worker_kind):
     view = oocml.ObsView(items(lambda row: print("noise") or row)).map(lambda batch: batch + 0)
@@ -47,6 +48,7 @@ def test_every_kind_of_worker_gives_the_same_batches(workers, worker_kind):
     assert_nothing_is_left()
 
 
+@pytest.mark.slow
 def test_processes_read_every_container_after_the_parent_did(tmp_path):
     everything = {name: make(tmp_path) for name, (make, _) in MATRIX.items()}
     serial = all_ids(DataLoader(everything, 8, shuffle=True, num_workers=0))
@@ -62,6 +64,7 @@ def test_processes_read_windows():
     np.testing.assert_array_equal(batch.X, windows.load().X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "worker_kind"), KINDS[:4])
 def test_a_readers_error_arrives_with_its_type_frame_and_rows(workers, worker_kind):
     class AwkwardError(Exception):
@@ -92,6 +95,7 @@ class Unpicklable(Exception):
         self.lock = threading.Lock()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "kind"),
     [
@@ -124,6 +128,7 @@ def test_a_worker_that_dies():
     assert_nothing_is_left()
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_while_it_replies():
     def read(row):
         def send_half(pipe, message):
@@ -140,6 +145,7 @@ def test_a_worker_that_is_killed_while_it_replies():
     assert_nothing_is_left()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("worker_kind", ["thread", "process"])
 def test_break_and_interrupt_leave_nothing(worker_kind):
     loader = DataLoader(items(int), 5, num_workers=2, worker_kind=worker_kind)
@@ -159,6 +165,7 @@ def test_break_and_interrupt_leave_nothing(worker_kind):
     assert all_ids(loader) == IDS.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("worker_kind", ["thread", "process"])
 def test_read_ahead_is_bounded(worker_kind, tmp_path):
     data = items(lambda row: (tmp_path / str(row)).touch() or row, 10_000)
@@ -190,6 +197,7 @@ for batch in oocml.DataLoader(Stuck(), 10, num_workers=2, worker_kind="process")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signal", [9, 2])
 def test_no_orphan_when_the_parent_is_killed_or_interrupted(signal):
     command = [sys.executable, "-c", SCRIPT]
@@ -209,6 +217,7 @@ def test_importing_oocml_imports_nothing_heavy():
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
+@pytest.mark.slow
 def test_importing_allocates_nothing_in_arrow():
     """Arrow's first allocation reserves 1 GB, so a run on HDF5 failed under `ulimit -d`."""
     check = (

@@ -25,6 +25,7 @@ PAGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::FutureWarning", "error::DeprecationWarning")
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
@@ -56,12 +57,14 @@ def test_the_demo(capsys):
     assert "peak memory" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path(fashion_mnist.FOLDER).exists(), reason="needs dataset-fashion-mnist")
 def test_sorted_fashion_mnist_is_learnt():
     with fashion_mnist.sorted_by_label() as data:
         assert fashion_mnist.accuracy(data) >= 0.805
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("example", "n_rows"), [(mixed_table, 150_000), (boosted_trees, 60_000)])
 def test_pipelines_score_as_in_memory(example, n_rows, monkeypatch):
     if example is mixed_table:  # the peer need not converge for long to be a fair yardstick
@@ -82,6 +85,7 @@ assert np.concatenate(batches).tolist() == [0, -1, -4, -9, -16, -25]
 """
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_in_a_kernel_and_shows_progress(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     monkeypatch.delenv("MPLBACKEND", raising=False)
@@ -96,6 +100,7 @@ def test_the_notebook_runs_in_a_kernel_and_shows_progress(tmp_path, monkeypatch)
     assert sum("image/png" in each for each in shown) == 5
 
 
+@pytest.mark.slow
 def test_the_notebook_of_the_whole_job(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     monkeypatch.delenv("MPLBACKEND", raising=False)
@@ -110,6 +115,7 @@ def test_the_notebook_of_the_whole_job(tmp_path, monkeypatch):
     assert scored["id"].equals(new["id"])
 
 
+@pytest.mark.slow
 def test_the_forecasts_beat_the_naive_one(tmp_path):
     pytest.importorskip("torch")
     from examples import forecasting

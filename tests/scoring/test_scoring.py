@@ -182,6 +182,7 @@ def test_a_model_that_predicts_its_training_mean():
     assert -scores == pytest.approx([0.5, 0.75, 0.5, 0.75, 0.5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("y", "expected"), [([3.0, 3, 3], 1), ([0.1, 0.1, 0.1], 0), ([3.0], np.nan)]
 )

@@ -226,6 +226,7 @@ def test_bad_input(tmp_path):
         oocml.open(tmp_path / "objects.npy")
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(["<f4", ">f8", "u1", ">i2", "?"]),
     st.tuples(st.integers(1, 40), st.integers(1, 4), st.integers(1, 3)),
@@ -285,6 +286,7 @@ def test_a_corrupt_chunk_is_named(tmp_path, filters):
         oocml.open(path).load()
 
 
+@pytest.mark.slow
 def test_plugin_filters_are_loaded_in_a_worker_too(tmp_path):
     path = write_hdf5(tmp_path / "a.h5", {"chunks": (8, 3), **hdf5plugin.Zstd()}, X=TABLE)
     (batch,) = oocml.DataLoader(oocml.open(path), worker_kind="process")

@@ -77,6 +77,7 @@ def test_batches_are_frames_with_the_types_of_the_whole_table(library):
     assert_frame_equal(narrow.read(np.arange(N)), expected[["a", "text"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", TABLES)
 def test_scores_are_those_in_memory(library):
     expected = cross_val_score(GaussianNB(), NUMBERS[["a"]], NUMBERS["label"])

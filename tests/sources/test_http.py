@@ -90,6 +90,7 @@ def test_files_that_differ_in_their_query_alone(server, tmp_path, form):
     assert "id=" not in str([view, *leaves, leaves[0].origin])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder_status", [200, 403, 404])
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_zarr_store(server, tmp_path, version, folder_status):

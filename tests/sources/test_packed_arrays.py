@@ -80,6 +80,7 @@ def test_the_categories_of_old_anndata_files(tmp_path):
         assert y.tolist() == ["T", None, "B"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
 def test_a_chunk_that_does_not_fit_in_memory_is_named(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:

@@ -32,6 +32,7 @@ def plain(value):
     return None if pd.isna(value) else value
 
 
+@pytest.mark.slow
 @each("parquet/*.parquet")
 def test_parquet(path, tmp_path):
     table = pq.read_table(path, coerce_int96_timestamp_unit="us")

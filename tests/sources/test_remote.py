@@ -96,6 +96,7 @@ def scores(path, **options):
     return oocml.cross_validate_ooc(scaled_sgd(), loader, cv=2, epochs=1)["test_score"].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_lost_replies_change_nothing(server, folder, name):
     faults = [None] * 30
@@ -125,6 +126,7 @@ def test_a_glob_and_a_change(server):
         oocml.open("s3://bucket/nowhere.csv", storage_options=server.options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.parquet", "z.h5", "a.zarr", "a.csv.gz"])
 @pytest.mark.parametrize(
     ("fault", "kind"), [("500 Oops", ConnectionError), ("403 No", PermissionError)]
@@ -176,6 +178,7 @@ def test_credentials_in_a_url_are_left_out(server):
     assert remote.without_credentials("sftp://me:p@ss@host/a") == "sftp://host/a"
 
 
+@pytest.mark.slow
 def test_a_checkpoint_holds_no_credential(server, tmp_path):
     view = oocml.open("s3://bucket/a.parquet", y="y", storage_options=server.options)
     grid = {"sgdclassifier__alpha": [0.1, 0.01]}

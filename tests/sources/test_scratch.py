@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from sklearn.naive_bayes import GaussianNB
 
 import oocml
@@ -27,6 +28,7 @@ oocml.Incremental(xgboost.XGBClassifier()).fit(loader)
 """
 
 
+@pytest.mark.slow
 def test_the_next_run_removes_what_a_killed_one_left(tmp_path):
     scratch, out = tmp_path / "scratch", tmp_path / "out"
     mine = [scratch / "oocml-notes" / "lock", out / ".p.npy.0123abcd.part"]

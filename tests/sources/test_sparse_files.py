@@ -59,6 +59,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_any_rows_come_as_they_were_written(name, tmp_path, monkeypatch):
     monkeypatch.setattr(csr, "_ENTRIES_A_READ", 100)
@@ -75,6 +76,7 @@ def test_any_rows_come_as_they_were_written(name, tmp_path, monkeypatch):
         assert_array_equal(batch.toarray(), DENSE[rows])
 
 
+@pytest.mark.slow
 def test_an_h5ad_file_gives_layers_and_labels_and_scores_as_in_memory(tmp_path):
     path = write_h5ad(tmp_path / "a.h5ad")
     view = oocml.open(path, X="layers/double", y="obs/kind", groups="obs/donor")

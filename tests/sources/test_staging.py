@@ -74,6 +74,7 @@ def first_column(batches):
     return np.concatenate([np.asarray(batch)[:, 0] for batch in batches]).astype(int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", COARSE)
 def test_large_chunks_are_staged_and_mix_well(tmp_path, place, monkeypatch, kind):
     monkeypatch.setattr(sliced, "_HELD_BYTES", 100_000)
@@ -93,6 +94,7 @@ def test_large_chunks_are_staged_and_mix_well(tmp_path, place, monkeypatch, kind
     assert not copies_in(place)
 
 
+@pytest.mark.slow
 def test_a_sorted_giant_row_group_scores_as_if_shuffled(tmp_path):
     X, y = blobs(N, 50, sort=True)
     frame = pd.DataFrame(X).rename(columns=str).assign(y=y)
@@ -113,6 +115,7 @@ def trained_on(view, place):
     return [np.concatenate(model.batches_).tolist() for model in result["estimator"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["no room", "disk fills up", "copy is deleted"])
 def test_chunks_are_decoded_once_and_batches_never_depend_on_it(
     tmp_path, place, monkeypatch, trouble, set_free_disk
@@ -207,6 +210,7 @@ def test_a_cache_serves_the_next_run_unless_it_is_stale_or_damaged(tmp_path, mon
     assert run(dtype=str).to_dict("list") == {"c0": ["5"]}
 
 
+@pytest.mark.slow
 def test_leftovers_of_a_killed_run_are_cleared_and_no_others(tmp_path, place):
     path = csv_file(tmp_path)
     code = (
@@ -228,6 +232,7 @@ def read_in_worker(pickled, place):
     return first_column([pickle.loads(pickled)[::1000].load()]).tolist(), copies_in(place)
 
 
+@pytest.mark.slow
 def test_a_worker_borrows_a_copy_or_makes_one_of_its_own_once(tmp_path, place):
     view = oocml.open(parquet_file(tmp_path), scratch=place)
     origin = json.dumps(view._source.origin)

@@ -162,6 +162,7 @@ def test_paths_that_cannot_be_opened(tmp_path):
             oocml.open(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.parquet", "a.feather", "a.csv.gz", "a.csv.zip", "a.npz"])
 def test_damage_anywhere_gives_rows_or_an_error_that_names_the_file(tmp_path, name):
     frame, path = pd.DataFrame({"a": range(40), "b": "x"}), tmp_path / name

@@ -111,6 +111,7 @@ def test_cells(read, cells, options, expected):
     assert read(text, **options)["a"] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -152,6 +153,7 @@ def test_text_that_is_not_unicode_needs_its_encoding(read, name, word, encoding)
         read(text.encode(encoding), name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("word", ["€5", "東京", "x😀", "xy😀😀"], ids=ascii)
 @pytest.mark.parametrize("n_rows", [1, 30_000])
@@ -204,6 +206,7 @@ def test_what_comes_after_two_megabytes_counts(tmp_path):
 CELLS = st.text('ab,;"\n\r é', max_size=6).map(lambda text: f"x{text}x")
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(CELLS, st.integers(-99, 2**60), CELLS), min_size=1, max_size=12),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),

@@ -40,6 +40,7 @@ def fitted(data):
     return pickle.loads(pickle.dumps(oocml.Incremental(FunctionTransformer()).fit(data)))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("trained", "options", "new", "expected"),
@@ -84,6 +85,7 @@ def test_the_training_data_may_have_any_format(opened, before, after):
     assert plain(model.transform(opened([10001], after)).load())["a"] == ["10001"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trained", "new", "suffix", "message"),
     [
@@ -154,6 +156,7 @@ def zip_model(how, train):
     return model.fit(train)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["incremental", "search", "nested", "nested search"])
 def test_zip_codes_and_labels_without_a_leading_zero(tmp_path, how):
     (tmp_path / "train.csv").write_text("zip,y\n" + "02134,01\n10001,10\n94110,20\n" * 40)

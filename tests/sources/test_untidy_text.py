@@ -114,6 +114,7 @@ TOTALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("blocks")
 @pytest.mark.parametrize("case", TOTALS)
 def test_a_row_of_totals_is_refused(read, case):
@@ -179,6 +180,7 @@ def test_columns_of_parquet_files_that_differ_in_case(tmp_path):
     assert oocml.concat(renamed).load()["age"].tolist() == [1, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("blocks")
 @pytest.mark.parametrize("sep", "\t,")
 @pytest.mark.parametrize("last", [13, 40])

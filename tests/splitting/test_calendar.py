@@ -23,6 +23,7 @@ def where(mask):
     return np.flatnonzero(mask).tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     zone=ZONES,
@@ -56,6 +57,7 @@ def test_folds_are_those_of_a_pandas_loop(zone, start, rows, unit, counts):
     assert folds_of(times, test_size=spans[0], gap=spans[1], max_train_size=spans[2]) == expected
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     zone=ZONES,

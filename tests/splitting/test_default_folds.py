@@ -39,6 +39,7 @@ ROLES = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @ROLES
 def test_every_entry_point_takes_a_number_for_those_folds(role, folds):
     expected = sk.cross_val_score(NEAREST, X, Y, cv=folds)
@@ -120,6 +121,7 @@ def test_holdout_takes_the_latest_rows():
         Holdout(stratify=True).split(data, Y > 0)
 
 
+@pytest.mark.slow
 @ROLES
 @pytest.mark.parametrize("model", [LassoCV(), sk.GridSearchCV(NEAREST, {"n_neighbors": [1, 30]})])
 def test_an_estimators_own_folds(model, role, folds):
@@ -155,6 +157,7 @@ def test_target_encodings_come_from_earlier_rows_or_other_groups(role, folds):
     assert_allclose(ours[0].encodings_[0], TargetEncoder().fit(category, Y).encodings_[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", [{"time": TIME}, {"groups": GROUPS}])
 def test_a_share_as_cv_is_a_holdout(role):
     y = np.sin(3 * Y) > 0
@@ -183,6 +186,7 @@ def test_windows_that_overlap_the_training_windows_are_not_scored():
     assert_allclose(pickle.loads(pickle.dumps(model)).score(test), model.score(test))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["pandas", "dask.dataframe"])
 def test_an_index_serves_as_the_time(library):
     module = pytest.importorskip(library)

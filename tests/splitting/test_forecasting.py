@@ -47,6 +47,7 @@ def windows_of(table, size=4, horizon=2):
     )
 
 
+@pytest.mark.slow
 @given(
     st.integers(0, 99),
     st.lists(st.integers(1, 90), min_size=1, max_size=4),
@@ -85,6 +86,7 @@ def test_regular_times_in_any_order_give_the_folds_of_time_series_split(options)
         assert [sorted(times[side]) for side in ours] == [side.tolist() for side in theirs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_the_time_role_of_a_file_serves_scikit_learn_too(suffix, tmp_path):
     table = stations(order="mixed").drop(columns="station").assign(y=lambda t: np.sin(t["hour"]))

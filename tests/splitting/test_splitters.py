@@ -22,6 +22,7 @@ def labels(n, seed):
     return np.sort(y) if seed % 2 else y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["KFold", "StratifiedKFold"])
 @given(n=st.integers(30, 300) | st.just(70_000), k=st.integers(2, 7), seed=st.none() | seeds)
 def test_k_folds_equal_scikit_learns(name, n, k, seed):
@@ -130,6 +131,7 @@ def indices(model, *data, **options):
     return listed(zip(*result["indices"].values(), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cv",
     [

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -60,6 +61,7 @@ def forecast_sales(checkpoint=None, fatal_save=None, encoder=None):
     )
 
 
+@pytest.mark.slow
 def test_calibrated_trees_by_the_clock_from_polars_resume_after_a_kill(tmp_path):
     wanted = forecast_sales()
     code = f"from {__name__} import *; forecast_sales({str(tmp_path)!r}, 20)"
@@ -70,6 +72,7 @@ def test_calibrated_trees_by_the_clock_from_polars_resume_after_a_kill(tmp_path)
     assert 0 < resumed.passes < wanted.passes
 
 
+@pytest.mark.slow
 def test_calibrated_trees_by_the_clock_score_as_in_memory():
     wanted = forecast_sales(encoder=OrdinalEncoder())
     table = visits().to_pandas().sort_values("day", kind="stable")

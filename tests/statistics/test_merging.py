@@ -85,6 +85,7 @@ def assert_same_attributes(ours, theirs, tolerance=1e-9):
             assert_allclose(getattr(ours, name), expected, tolerance, 1e-20, err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("container", CONTAINERS)
 @pytest.mark.parametrize("cv", SPLITTERS, ids=lambda cv: type(cv).__name__)
 def test_standard_scaler(container, cv):

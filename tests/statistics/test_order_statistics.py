@@ -14,6 +14,7 @@ from oocml.statistics.quantiles import Quantiles, Sketches
 from tests.learners.test_transformers import numbers
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @given(st.integers(0, 10**6), st.sampled_from([5, 200, 3000]), st.booleans(), st.booleans())
 def test_quantiles_are_exact_when_little_is_kept(seed, batch_size, in_order, as_sparse):

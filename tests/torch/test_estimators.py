@@ -108,6 +108,7 @@ RESUMABLE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:.*lr_scheduler")
 @pytest.mark.parametrize("options", RESUMABLE)
 @settings(max_examples=4)
@@ -399,6 +400,7 @@ DEPARTURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", [TorchClassifier, TorchRegressor])
 def test_scikit_learns_checks(kind, request):
@@ -409,6 +411,7 @@ def test_scikit_learns_checks(kind, request):
     check_estimator(model, expected_failed_checks=excused)
 
 
+@pytest.mark.slow
 def test_torch_is_imported_only_on_first_use():
     code = """
 import sys, oocml

@@ -56,6 +56,7 @@ def together(models, share=None, X=X):
     return fits, lambda fit: run.execute(fit, plan.reads)
 
 
+@pytest.mark.slow
 def test_each_fold_equals_a_hand_written_loop(tmp_path):
     names = np.array([b"ant", b"bee", b"cow"])[y]
     data = oocml.open(write_hdf5(tmp_path / "d.h5", X=X, y=names), X="X", y="y")
@@ -92,6 +93,7 @@ class NoisyGradients(nn.Linear):
         return output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -136,6 +138,7 @@ def test_backward_passes_of_folds_run_at_the_same_time():
     assert not meeting.broken
 
 
+@pytest.mark.slow
 def test_candidates_share_one_copy_and_do_not_disturb_each_other(monkeypatch):
     changes = [{}, {"batch_size": 64}, {"module__dropout": 0.6}, {"compile": {"backend": "eager"}}]
     candidates = [clone(MODEL).set_params(**change) for change in changes]
@@ -147,6 +150,7 @@ def test_candidates_share_one_copy_and_do_not_disturb_each_other(monkeypatch):
     assert sum(copies) == 2 * len(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [MODEL, net()])
 @pytest.mark.parametrize("rows", [128, 600, 600 + 192])
 def test_a_paused_and_pickled_trainer_goes_on_alike(model, rows):
@@ -161,6 +165,7 @@ def test_a_paused_and_pickled_trainer_goes_on_alike(model, rows):
     assert_same_weights(paused.estimator.module_, steady.estimator.module_)
 
 
+@pytest.mark.slow
 def test_folds_are_spread_over_a_list_of_devices():
     spread = clone(MODEL).set_params(device=["cpu:0", "cpu:1"])
     result = trained(spread)
@@ -208,6 +213,7 @@ def test_the_weights_of_the_data_reach_the_loss():
     assert set(fitted.predict(X)) == {1, 2}
 
 
+@pytest.mark.slow
 def test_logging_inside_the_loss():
     log = []
 
@@ -222,11 +228,13 @@ def test_logging_inside_the_loss():
     assert_same_weights(logged["estimator"][0].module_, trained(MODEL)["estimator"][0].module_)
 
 
+@pytest.mark.slow
 def test_a_callable_scorer_gets_a_model_that_streams():
     result = trained(MODEL, scoring=lambda model, X, y: np.mean(model.predict(X) == y))
     np.testing.assert_allclose(result["test_score"], trained(MODEL)["test_score"])
 
 
+@pytest.mark.slow
 def test_the_other_entry_points():
     names = pd.Series(["ant", "bee", "cow"])[y]
     loader = DataLoader((pd.DataFrame(X).add_prefix("x"), names), 64)
@@ -241,6 +249,7 @@ def test_the_other_entry_points():
     assert whole.feature_names_in_[0] == "x0"
 
 
+@pytest.mark.slow
 def test_a_small_network_learns_fashion_mnist_sorted_by_label(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     if not Path(import_module("fashion_mnist").FOLDER).exists():
@@ -312,6 +321,7 @@ def test_skorch_makes_one_pass_a_batch_and_holds_no_rows_out(capsys):
     assert (fitted.train_split.cv, fitted.verbose, capsys.readouterr().out) == (5, 1, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "target", "module"),
     [

@@ -71,6 +71,7 @@ def test_mixup_with_one_logit_and_options_for_a_function():
     assert_array_equal(by_function.predict(X), by_instance.predict(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("class_weight", ["balanced", {"a": 5}])
 @pytest.mark.parametrize(
     "wrap", [lambda model: model, lambda model: oocml.Incremental(model, epochs=2)]
@@ -100,6 +101,7 @@ def normed():
     return nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(4, 5)), nn.Linear(5, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", [normed, normed()], ids=["function", "instance"])
 def test_a_parametrized_module_is_pickled_and_goes_on(module, tmp_path):
     model = TorchClassifier(module, **CPU).partial_fit(X, y, [0, 1, 2])
@@ -163,6 +165,7 @@ def test_mps_gets_one_thread_and_a_clear_word_on_amp(monkeypatch):
             network._gradient_scaler(torch.float16, torch.device("mps"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "last",
     [

@@ -22,6 +22,7 @@ def forecaster(hidden=8):
     return nn.Sequential(nn.Flatten(), nn.Linear(12, hidden), nn.Dropout(0.2), nn.Linear(hidden, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("save_after_every_buffer")
 def test_windows_with_torch_in_a_resumed_search(tmp_path, monkeypatch):
     np.save(tmp_path / "series.npy", np.sin(np.arange(3000) / 7)[:, None])
@@ -50,6 +51,7 @@ def test_windows_with_torch_in_a_resumed_search(tmp_path, monkeypatch):
     assert search.passes_ < passes
 
 
+@pytest.mark.slow
 def test_a_nested_halving_search_on_processes():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 4)).astype(np.float32)

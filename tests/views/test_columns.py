@@ -108,6 +108,7 @@ def mapped(folder):
     return parquet(folder).map(lambda frame: frame.copy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [*TABLES, mapped])
 def test_roles_by_name_leave_x(make, tmp_path):
     X, cv = FRAME[["a", "b"]], GroupKFold(3)
@@ -120,6 +121,7 @@ def test_roles_by_name_leave_x(make, tmp_path):
         assert found.tolist() == expected.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [parquet, csv, lambda _: FRAME])
 @pytest.mark.parametrize("is_search", [False, True])
 def test_a_model_fitted_by_names_leaves_them_out_of_new_tables(make, is_search, tmp_path):

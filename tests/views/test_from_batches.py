@@ -51,6 +51,7 @@ def test_any_fields():
     assert batch["y"].tolist() == batch["table"]["n"].astype(str).tolist() == list("9876543210")
 
 
+@pytest.mark.slow
 def test_the_rows_last_as_long_as_a_view_of_them(tmp_path):
     view = oocml.from_batches([np.arange(5), np.arange(5, 9)], scratch=tmp_path)
     (batch,) = oocml.DataLoader(view, worker_kind="process")

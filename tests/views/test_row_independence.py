@@ -97,6 +97,7 @@ def read_in_pieces(view):
     return [view[start : start + 50].load() for start in range(0, N, 50)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOOKING)
 def test_a_step_or_a_map_that_looks_at_other_rows_is_refused(name):
     with pytest.raises(ValueError, match=REFUSAL):
@@ -107,6 +108,7 @@ def test_a_step_or_a_map_that_looks_at_other_rows_is_refused(name):
             read_in_pieces(view)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ALONE)
 def test_one_that_treats_each_row_alone_passes(name):

@@ -143,6 +143,7 @@ def test_a_column_opens_as_it_was_or_is_refused(tmp_path, name, suffix):
     assert found[name].dtype.kind == frame[name].dtype.kind
 
 
+@pytest.mark.slow
 def test_categories_keep_their_order_through_batches_and_a_shuffle(tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "_HELD_BYTES", 200_000)
     kinds = pd.Categorical(np.where(np.arange(N) < N - 2, "b", "a"), ["unused", "b", "a"])

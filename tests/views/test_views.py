@@ -21,6 +21,7 @@ def indexers(n):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(data=st.data())
 def test_slicing_follows_numpy_and_keeps_the_spec(container, data):

@@ -14,6 +14,7 @@ from tests.containers import TABLE, fields
 from tests.doubles import Recording, TrainingMean, Witness
 
 
+@pytest.mark.slow
 @given(st.integers(1, 9), st.integers(1, 12), st.integers(0, 3), st.booleans())
 def test_windows_equal_a_hand_written_loop(size, stride, horizon, shuffle):
     rows = np.arange(1200).reshape(600, 2)[::-1]
@@ -123,6 +124,7 @@ def splits(view, cv, **options):
 ROWS = np.arange(2000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "view",
     [
