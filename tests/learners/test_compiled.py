@@ -257,11 +257,12 @@ def test_an_overflow_fails_its_own_candidate_alone():
 
 
 @pytest.mark.usefixtures("save_after_every_buffer")
-def test_a_resumed_search_gives_the_same_bits(tmp_path, interrupt_after_save):
+def test_a_resumed_search_gives_the_same_bits(tmp_path, interrupt_after_save, monkeypatch):
     grid = as_grid(CANDIDATES[:3])
     for _ in range(5):  # each goes a buffer further, into the training
         with interrupt_after_save(1), pytest.raises(KeyboardInterrupt):
             search(grid, checkpoint=tmp_path)
+    monkeypatch.undo()  # the rest needs no saves
     assert_array_equal(search(grid, checkpoint=tmp_path), search(grid))
 
 
