@@ -70,7 +70,9 @@ class Clock:
             if self._shortest_step >= _SHORTEST_MONTH:  # then a row stands for its whole month
                 time = self.end_of_period(time, pd.offsets.MonthBegin())
         moment = self.scale.moment(time)
-        if isinstance(self.scale.zone, datetime.timezone) and self._shortest_step >= _SHORTEST_DAY:
+        zone = self.scale.zone
+        is_fixed = isinstance(zone, datetime.timezone) or str(zone) == "UTC"
+        if is_fixed and self._shortest_step >= _SHORTEST_DAY:
             moment += _HOUR  # in UTC, daylight saving moves the midnights of daily rows
         # A period ends one tick before midnight, so step back from that midnight instead.
         return self.scale.number(moment + self.scale.tick - count * span - self.scale.tick)

@@ -118,13 +118,13 @@ class Selected(Derived):
         return self.base.place_of(lookup(self.index, rows))
 
     def only(self, wanted: Collection[Hashable]) -> Source:
-        return Selected(self.base.only(wanted), self.index)
+        return type(self)(self.base.only(wanted), self.index)
 
     def with_codes(self) -> Source:
-        return Selected(self.base.with_codes(), self.index)
+        return type(self)(self.base.with_codes(), self.index)
 
     def with_columns(self, names: Sequence[Hashable]) -> Source:
-        return Selected(self.base.with_columns(names), self.index)
+        return type(self)(self.base.with_columns(names), self.index)
 
     def behind(self, rows: Rows) -> Iterator[Link]:
         yield Link(self.base, lookup(self.index, rows), lambda flags: flags)

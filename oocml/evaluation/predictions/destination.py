@@ -201,7 +201,9 @@ def _check_holds_predictions(path: Path) -> None:
         found = f"cannot be read ({error})"
     else:
         last = [name for name in names if name != "fold"][-1:]
-        if not names or (last and _is_prediction(last[0])):
+        # Names such as "prediction_yes" are written only in sets, one for each class.
+        is_lone = sum(map(_is_prediction, names)) == 1
+        if not names or (last == [NAME] or (last and _is_prediction(last[0]) and not is_lone)):
             return
         found = f"holds {abridge([repr(name) for name in names], 5)}"
     raise ValueError(

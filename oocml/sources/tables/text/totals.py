@@ -14,6 +14,7 @@ from oocml.sources.tables.text.cells import Evidence, convert
 FOOTER_ROWS = 4  # a mean or a note may follow the total
 _LABEL = re.compile(r"(?i)\W*(grand |sub)?(totals?|sums?)\b")
 _RARE = 1e-3  # without a label, sums must be this unlikely to agree by chance
+_UNLIKELY = 0.05  # with a label, if most columns disagree
 
 Row = Sequence[str | None]
 
@@ -41,7 +42,8 @@ def _sums_up(rows: Sequence[Row], seen: Sequence[Evidence]) -> bool:
             if not has_label and n_unequal > max(len(chances), 20):
                 return False  # a wide table need not be compared to its end
     if has_label:
-        return bool(chances)
+        # A name such as "Total Recall" and one small number may match by chance.
+        return bool(chances) and (len(chances) >= n_unequal or math.prod(chances) < _UNLIKELY)
     return len(chances) > n_unequal and math.prod(chances) < _RARE
 
 
