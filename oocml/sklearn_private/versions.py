@@ -42,6 +42,8 @@ LINEAR_REGRESSION_HAS_CUTOFF = not IS_1_8
 DISCRIMINANT_ROWS_LOST_PER_CLASS = int(IS_1_8)
 # From 1.9 on, a forest draws rows in proportion to their weights, and no longer weights the drawn.
 FORESTS_DRAW_BY_WEIGHT = not IS_1_8
+# From 1.10 on, `LogisticRegressionCV` weights the scores of its folds by `class_weight` too.
+CLASS_WEIGHTS_COUNT_IN_SCORES = not IS_BEFORE_1_10
 # The responses that `CalibratedClassifierCV` can calibrate, with the one that it prefers first.
 CALIBRATED_RESPONSES = (
     ("decision_function", "predict_proba")

@@ -5,23 +5,47 @@ from __future__ import annotations
 import inspect
 import numbers
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import get_scorer, make_scorer
 
-from oocml.engine.learner import Learner, Stage
+from oocml.engine.batch import FoldBatch
+from oocml.engine.learner import Learner, Stage, TargetStep
 from oocml.learners.base import Fit, FitContext, PerRow, PlanContext
 from oocml.learners.models.optimum.classifiers import Logistic
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.plan import FitPlan, Way
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.sklearn_private import scorer_parts
-from oocml.sklearn_private.versions import LogisticGrid, intercept_scaling, logistic_regression
+from oocml.sklearn_private.versions import (
+    CLASS_WEIGHTS_COUNT_IN_SCORES,
+    LogisticGrid,
+    intercept_scaling,
+    logistic_regression,
+)
 
 _SHARED_OPTIONS = ("class_weight", "dual", "fit_intercept", "max_iter", "solver", "tol")
 _SHARED_ATTRIBUTES = {"classes_", "feature_names_in_", "n_features_in_", "solver_"}
+
+
+def _weights_scores(estimator: Any) -> bool:
+    return CLASS_WEIGHTS_COUNT_IN_SCORES and estimator.class_weight is not None
+
+
+@dataclass(unsafe_hash=True)
+class _ClassWeighting(TargetStep):
+    """Multiplies the weight of each row by that of its class."""
+
+    classes: tuple[Any, ...]
+    weights: tuple[float, ...]
+
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        assert batch.y is not None
+        weights = np.array(self.weights)[np.searchsorted(self.classes, batch.y.ravel())]
+        weights = weights if batch.weights is None else weights * batch.weights
+        return replace(batch, fields={**batch.fields, "sample_weight": weights})
 
 
 class LogisticPath(Fit):
@@ -45,6 +69,9 @@ class LogisticPath(Fit):
     @classmethod
     def suits(cls, estimator: Any) -> bool:
         """Decline a scaled intercept, which scikit-learn scales in the folds but not the refit."""
+        scoring = estimator.scoring
+        if _weights_scores(estimator) and callable(scoring) and scorer_parts(scoring) is None:
+            return False  # such a scorer reads the weights of the data itself
         return bool(estimator.solver != "liblinear" or intercept_scaling(estimator) == 1)
 
     @classmethod
@@ -74,9 +101,11 @@ class LogisticPath(Fit):
             return self._all_fits
         if not self.scorings:
             scorers = Scorers.of(self.context.fold.run.data, self._scorer())
-            pairs = zip(self.paths, self.tests, strict=True)
+            weighting = (self.weighting,) if _weights_scores(self.estimator) else ()
             self.scorings = [
-                Scoring(f.fitted(), rows, scorers) for path, rows in pairs for f in path
+                Scoring(replace(fitted, steps=(*fitted.steps, *weighting)), rows, scorers)
+                for path, rows in zip(self.paths, self.tests, strict=True)
+                for fitted in (fit.fitted() for fit in path)
             ]
             return self.scorings
         self._set_attributes()
@@ -86,8 +115,9 @@ class LogisticPath(Fit):
         """Every inner fold takes the class weights of all the rows, as in scikit-learn."""
         whole = self.refits[0]
         assert whole.first_pass is not None
+        weights = whole.class_weights(whole.first_pass.result.totals).tolist()
+        self.weighting = _ClassWeighting(whole.classes, tuple(weights))
         if self.estimator.class_weight == "balanced":
-            weights = whole.class_weights(whole.first_pass.result.totals).tolist()
             for fit in self._all_fits:
                 fit.estimator.class_weight = dict(zip(whole.classes, weights, strict=True))
 
