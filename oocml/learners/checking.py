@@ -168,13 +168,19 @@ def _compare_values(name: str, ours: Any, own: Any, tolerance: float) -> None:
         raise _Differs(f"{name} has the shape {ours.shape} instead of {own.shape}.")
     if n_missing := np.sum(pd.isna(ours) != pd.isna(own)):
         raise _Differs(f"{name} differs in whether {n_missing} of {own.size} values are missing.")
-    size, present = own.size, np.asarray(pd.notna(own))
-    ours, own = ours[present], own[present]
-    differs = ours != own
+    ours, own, by_column = np.atleast_1d(ours), np.atleast_1d(own), name == "transform"
+    present = np.asarray(pd.notna(own))
+    differs = np.zeros(own.shape, bool)
+    differs[present] = ours[present] != own[present]
     if own.dtype.kind == "f" and ours.dtype.kind in "biuf":
         # Values that are all near zero, such as the mean of centred rows, are only rounding error.
-        allowed = tolerance * np.abs(own[np.isfinite(own)]).max(initial=tolerance)
-        if (largest := np.abs(ours[differs] - own[differs]).max(initial=0)) > allowed:
-            raise _Differs(f"{name} differs by up to {largest:.3g}, and {allowed:.3g} is allowed.")
-    elif differs.sum() > tolerance * size:
-        raise _Differs(f"{name} differs in {differs.sum()} of {size} values.")
+        sizes = np.where(np.isfinite(own), np.abs(own), 0)
+        allowed = tolerance * sizes.max(0 if by_column else None, initial=tolerance)
+        errors, allowed = np.abs(ours[differs] - own[differs]), (allowed + 0 * sizes)[differs]
+        if (errors > allowed).any():
+            worst = np.argmax(errors - allowed)
+            raise _Differs(
+                f"{name} differs by up to {errors[worst]:.3g}, and {allowed[worst]:.3g} is allowed."
+            )
+    elif differs.sum() > tolerance * own.size:
+        raise _Differs(f"{name} differs in {differs.sum()} of {own.size} values.")

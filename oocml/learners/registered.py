@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
+from sklearn.base import clone
+
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Stage
 from oocml.engine.statistic import Statistic
-from oocml.learners.base import Fit, Gathering, PerRow, PlanContext, Summarizing
+from oocml.learners.base import Fit, FitContext, Gathering, PerRow, PlanContext, Summarizing
 from oocml.learners.estimators import ByValue, with_nested
 from oocml.learners.plan import FitPlan
 from oocml.learners.registry import BY_CLASS
+from oocml.learners.transformers.sampled import are_alike, has_own_fit_transform
 from oocml.sources.batches import duplicate
+from oocml.warning_filters import caught_warnings
 
 _Class = TypeVar("_Class", bound=type)
+_TRIED_ROWS = slice(64)
 
 
 def register_streaming_fit(transformer_class: type) -> Callable[[_Class], _Class]:
@@ -107,13 +113,21 @@ def registered_fits(estimator: Any) -> list[type[Registered]]:
 class _UserState:
     """An object of the user's class and the estimator that it sets, which are copied together."""
 
-    def __init__(self, fit: Registered, params: Mapping[str, Any]) -> None:
+    def __init__(self, fit: Registered, params: Mapping[str, Any], last: bool) -> None:
         self.estimator, self.own = fit.estimator, fit.fit_class(fit.estimator)
         self.takes_weights, self.has_next_pass = fit.takes_weights, fit.has_next_pass
         self.weights_field = getattr(params.get("sample_weight"), "field", None)
+        may_cross_fit = not last and has_own_fit_transform(fit.estimator)
+        self.unfitted = clone(fit.estimator) if may_cross_fit else None
 
     def update(self, batch: FoldBatch) -> None:
         """Hand the user's code a copy of the batch, since other fits read it too."""
+        if self.unfitted is not None and _cross_fits(self.unfitted, batch.take(_TRIED_ROWS)):
+            raise TypeError(
+                f"{type(self.estimator).__name__}.fit_transform uses y to give the training rows "
+                "other values than transform does. A registered fit cannot repeat that, so the "
+                "model would learn from leaked targets. Leave this transformer unregistered."
+            )
         weights = {"sample_weight": batch.floats(self.weights_field)} if self.takes_weights else {}
         self.own.update(duplicate(batch.X), None if batch.y is None else batch.y.copy(), **weights)
 
@@ -124,6 +138,17 @@ class _UserState:
         self.own.finish()
         self.own = None
         return False
+
+
+def _cross_fits(unfitted: Any, batch: FoldBatch) -> bool:
+    """Whether `fit_transform` differs from `transform` on these rows, and depends on their y."""
+    with suppress(Exception), caught_warnings():  # it need not take so few rows
+        if batch.y is not None:
+            output = (fitted := clone(unfitted)).fit_transform(duplicate(batch.X), batch.y.copy())
+            if not are_alike(output, fitted.transform(duplicate(batch.X)), 1e-5):
+                other = clone(unfitted).fit_transform(duplicate(batch.X), batch.y[::-1].copy())
+                return not are_alike(output, other, 1e-5)
+    return False
 
 
 class _UserStatistic(Statistic):
@@ -146,7 +171,7 @@ class _UserStatistic(Statistic):
 
 class _Merged(Registered, Summarizing):
     def statistic(self) -> partial[Any]:
-        return self._starting_from(_UserState(self, self.context.params))
+        return self._starting_from(_UserState(self, self.context.params, self.context.last))
 
     def finish(self, statistic: _UserStatistic) -> partial[Any] | None:
         state = deepcopy(statistic.state)  # other fits may share the statistic
@@ -162,9 +187,9 @@ class _Merged(Registered, Summarizing):
 
 
 class _Sequential(Registered, Gathering):
-    def begin(self) -> None:
-        super().begin()
-        self.state = _UserState(self, self.params)
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.state = _UserState(self, context.params, context.last)
 
     def consume(self, batch: FoldBatch) -> None:
         self.state.update(batch)
