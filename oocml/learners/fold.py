@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -207,14 +208,28 @@ class TrainingFold:
     def positions(self, cv: Any, *, stratify: bool, purge: bool = True) -> list[Fold]:
         """The inner folds of `cv`, as positions among this fold's rows."""
         data = self.run.data.subset(self.rows.indices())
-        return draw_folds(
-            cv,
-            data.in_loader,
-            self._population(data),
+        draw = partial(
+            draw_folds,
+            source=data.in_loader,
+            population=self._population(data),
             stratify=stratify and self.targets.n_outputs == 1,
             purge=purge,
             seed=self.run.seed,
         )
+        if not (is_number(cv) and self.has_groups_or_time):
+            return draw(cv)
+        # The training rows may have fewer groups or times than the model asks folds.
+        for count in range(5 if cv is None else cv, 2, -1):
+            with suppress(ValueError):
+                return draw(count)
+        try:
+            return draw(min(2, 5 if cv is None else cv))
+        except ValueError as error:
+            error.add_note(
+                f"These are a model's inner folds, drawn from {self.rows.size:,} training rows. "
+                "To ignore their groups and time, give that model cv=KFold()."
+            )
+            raise
 
     def _split(self, cv: Any, stratify: bool, purge: bool) -> list[tuple[TrainingFold, RowSet]]:
         folds = self.positions(cv, stratify=stratify, purge=purge)

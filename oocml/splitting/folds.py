@@ -62,7 +62,7 @@ def goes_by_clock(cv: Any, population: Population, folds: list[Fold]) -> bool | 
     """True if these folds split by time, False if by groups or a count, and None otherwise."""
     if population.follows_clock() if is_number(cv) else _follows_clock(cv, population):
         return True
-    if is_number(cv) or _takes_groups(cv):
+    if is_number(cv) or takes_groups(cv):
         return False
     return (len(folds) > 1 and purging.runs_forward(folds)) or None
 
@@ -71,7 +71,7 @@ def _follows_clock(cv: Any, population: Population) -> bool:
     return isinstance(cv, Splitter) and cv._follows_clock(population)
 
 
-def _takes_groups(cv: Any) -> bool:
+def takes_groups(cv: Any) -> bool:
     return hasattr(cv, "get_metadata_routing") and bool(
         cv.get_metadata_routing().consumes("split", ["groups"])
     )
@@ -126,7 +126,7 @@ def _as_splitter(cv: Any, population: Population, stratify: bool, seed: int) -> 
 
 
 def _foreign_pairs(cv: Any, source: Source, population: Population) -> Iterable[Any]:
-    if _takes_groups(cv):
+    if takes_groups(cv):
         population = population.grouped()
     y, ids = (
         None if field is None else to_numpy(load(field, np.arange(population.n)))

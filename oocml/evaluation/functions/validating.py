@@ -21,6 +21,7 @@ from oocml.evaluation.running.trial import (
     report_failures,
     score_array,
 )
+from oocml.learners.models.callbacks import hand_back
 from oocml.learners.plan import FitPlan
 from oocml.learners.registry import accelerates
 from oocml.scoring.scoring import Scorers
@@ -76,12 +77,14 @@ def validate(
             Trial(estimator, c, f.test, options) for c, f in zip(plan.contexts, folds, strict=True)
         ]
     trials, passes = execute(run, plan, trials, {**vars(output), "by": segments is not None})
-    run.hand_back(estimators[0], [trial.callbacks for trial in trials])
+    by_model = [trials[first : first + len(folds)] for first in range(0, len(trials), len(folds))]
+    for estimator, own_trials in zip(estimators, by_model, strict=True):
+        run.hand_back(estimator, [trial.callbacks for trial in own_trials])
+    hand_back(run.settings.callbacks, [trial.callbacks for trial in trials])  # these see all models
     report_failures([trial.result for trial in trials], output.error_score)
 
     names, results = metric_names([trial.result for trial in trials]), []
-    for number, own in enumerate(metrics):
-        own_trials = trials[number * len(folds) : (number + 1) * len(folds)]
+    for own, own_trials in zip(metrics, by_model, strict=True):
         results.append(result := _result(run, own_trials, folds, names, output, passes))
         if segments and (kept := [t.responses for t in own_trials if t.result.error is None]):
             result.segments = segments.score(kept, own, scorers)

@@ -16,23 +16,44 @@ from sklearn.pipeline import Pipeline
 from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes, Puller
 from oocml.learners.base import Fit, FitContext, PlanContext, params_of
-from oocml.learners.estimators import is_sampler, replacing, writes_to_input
+from oocml.learners.estimators import is_native, is_sampler, replacing, writes_to_input
+from oocml.learners.fold import TrainingFold
 from oocml.learners.in_memory.remedies import too_large
 from oocml.learners.in_memory.tables import load_table
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
+from oocml.learners.steps.rowwise import runs_no_user_code, with_probes
 from oocml.scoring.scorers import takes
-from oocml.sources.batches import Batch, duplicate
-from oocml.splitting.folds import is_number
+from oocml.sources.batches import Batch, duplicate, take
+from oocml.splitting.folds import is_number, takes_groups
 from oocml.splitting.rowsets import Fold
+from oocml.splitting.splitters import Splitter
+
+_PROBED_ROWS = slice(256)
 
 
-def _has_number_of_folds(estimator: Any) -> bool:
-    """In scikit-learn, `cv=None` means five folds, except in ridge models and chains."""
-    if (cv := vars(estimator).get("cv", "absent")) is None:
-        is_sklearns = type(estimator).__module__.startswith("sklearn.")
-        return is_sklearns and not re.search("Ridge|Chain", type(estimator).__name__)
-    return is_number(cv)
+def _inner_splits(model: Any, fold: TrainingFold) -> Sequence[Fold]:
+    """The folds of the model's `cv`, if they need groups or times that its `fit` cannot see."""
+    if "cv" not in vars(model) or not fold.has_groups_or_time:
+        return ()
+    cv, name = model.cv, type(model).__name__
+    # In scikit-learn, `cv=None` means five folds, except in ridge models and chains.
+    if cv is None and (not is_native(model) or re.search("Ridge|Chain", name)):
+        return ()
+    if "Chain" in name and fold.walks_forward(cv):  # it needs a prediction for every row
+        return ()
+    if is_number(cv) or isinstance(cv, Splitter) or takes_groups(cv):
+        return fold.positions(cv, stratify=is_classifier(model))
+    return ()
+
+
+def _check_steps(model: Any, X: Batch) -> None:
+    """Refuse a Pipeline with a step that looks at other rows, since it will predict in batches."""
+    pipeline = getattr(model, "best_estimator_", model)
+    if type(pipeline) is Pipeline and len(pipeline) > 1 and not runs_no_user_code(pipeline[:-1]):
+        X = duplicate(take(X, _PROBED_ROWS))
+        for _, step in pipeline.steps[:-1]:
+            X = X if step in (None, "passthrough") else with_probes(step).transform(X)
 
 
 def check_fit_params(model: Any, params: Mapping[str, Any]) -> None:
@@ -56,11 +77,13 @@ class InMemoryFit(Puller, Fit):
     def __init__(self, estimator: Any, context: FitContext) -> None:
         Fit.__init__(self, estimator, context)
         self.params, self.memory = context.params, context.fold.run.budget.memory
-        if _has_number_of_folds(estimator) and context.fold.has_groups_or_time:
-            self.inner_splits = context.fold.positions(
-                estimator.cv, stratify=is_classifier(estimator)
-            )
+        self.inner_splits = _inner_splits(self.model_of(estimator), context.fold)
         self.ask(Request(Stage.PULL, context.fold.rows, self.before.training, context.fields))
+
+    @staticmethod
+    def model_of(estimator: Any) -> Any:
+        """The estimator whose own `fit` is called."""
+        return estimator
 
     @classmethod
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
@@ -104,4 +127,6 @@ class InMemoryFit(Puller, Fit):
         folds = {"cv": pairs} if pairs else {}
         # The estimator's own n_jobs runs on threads, whatever the back end of the run.
         with parallel_config(backend="threading"), replacing(estimator, **folds):
-            return getattr(estimator, method)(table["X"], *y, **params)
+            result = getattr(estimator, method)(table["X"], *y, **params)
+        _check_steps(estimator, table["X"])
+        return result

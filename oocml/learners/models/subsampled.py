@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 
@@ -15,13 +16,14 @@ from oocml.engine.pulling import Passes
 from oocml.learners.base import FitContext, PlanContext
 from oocml.learners.estimators import with_nested
 from oocml.learners.in_memory.fit import InMemoryFit, check_fit_params
-from oocml.learners.in_memory.tables import load_table
+from oocml.learners.in_memory.tables import load_table, places_of
 from oocml.learners.parameters import is_from_library
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import check_parameters
 from oocml.sources.row_size import bytes_per_row
+from oocml.splitting.rowsets import Fold, RowSet, from_indices
 from oocml.splitting.subsets import random_subsets, stratified_subset
 
 _MEASURED_ROWS = 256
@@ -38,6 +40,10 @@ class OnSample(InMemoryFit):
         self.seed = draw_seed(estimator.random_state)
         is_stratified = is_classifier(estimator) and fold.targets.n_outputs == 1
         self.labels = fold.run.data.population.labels if is_stratified else None
+
+    @staticmethod
+    def model_of(estimator: Any) -> Any:
+        return estimator.estimator
 
     @classmethod
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
@@ -67,12 +73,19 @@ class OnSample(InMemoryFit):
 
     def pull(self, passes: Passes) -> None:
         wrapper = self.estimator
-        table, wrapper.n_rows_ = passes.resources.once("table", lambda: self._sample(passes))
+        table, rows = passes.resources.once("table", lambda: self._sample(passes))
+        wrapper.n_rows_ = rows.size
+        if self.inner_splits:  # they number all training rows, and must number those of the sample
+            places = places_of(rows.indices(), self.asked.rows.indices())
+            self.inner_splits = [
+                Fold(*(from_indices(rows.size, np.flatnonzero(side.has(places))) for side in fold))
+                for fold in self.inner_splits
+            ]
         self.fit_table(model := clone(wrapper.estimator), table)
         wrapper.estimator_ = model
         self.ask(None)
 
-    def _sample(self, passes: Passes) -> tuple[dict[str, Any], int]:
+    def _sample(self, passes: Passes) -> tuple[dict[str, Any], RowSet]:
         rows = self.asked.rows
         size = Size.of(passes.head(self.asked), rows.size)
         if size.rows_vary:  # the first rows may be the shortest
@@ -87,7 +100,7 @@ class OnSample(InMemoryFit):
             rows = stratified_subset(rows, count, codes, n_classes, self.seed)
         else:
             (rows,) = random_subsets(rows, [count], self.seed)
-        return load_table(passes, replace(self.asked, rows=rows)), rows.size
+        return load_table(passes, replace(self.asked, rows=rows)), rows
 
 
 def without_subsampled(fitted: Any) -> Any:

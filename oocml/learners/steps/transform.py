@@ -47,6 +47,7 @@ class Transform(Step):
     """Applies a transformer by the direct path if there is one, and else by its `transform`."""
 
     moments: Moments | None = None  # the moments of its training output, if its fit found them
+    fold_number: tuple[int, ...] = ()  # the moments do not hold for the inner folds of this fold
     n_calls = 0  # kept because version 2 checkpoints have it in a view's fingerprint
 
     def __init__(self, transformer: Any) -> None:

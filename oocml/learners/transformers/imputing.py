@@ -122,7 +122,7 @@ class _Gaps(Statistic):
     def merge(self, other: Self) -> None:
         if other.example is not None:
             self._update(other.n_missing, other.example)
-        self.names, self.container = other.names, other.container
+            self.names, self.container = other.names, other.container
         self.n_unstored = self.n_unstored + other.n_unstored
         if self.values is not None:
             self.values.merge(other.values)
@@ -182,7 +182,7 @@ class Imputing(Summarizing):
     @cached_property
     def step(self) -> Step:
         step = Transform(self.estimator)
-        step.moments = self.moments
+        step.moments, step.fold_number = self.moments, self.context.fold.number
         return step
 
     def finish(self, found: _Gaps) -> partial[_Gaps] | None:

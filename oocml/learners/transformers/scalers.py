@@ -85,8 +85,9 @@ class Scaling(Summarizing):
                 self.estimator = scaler
                 return ()
         moments = done.result if isinstance(done, SharedMoments) else None
-        if not moments and self.before.training:
-            moments = getattr(self.before.training[-1], "moments", None)
+        last = self.before.training[-1] if self.before.training else None
+        if isinstance(last, Transform) and last.fold_number == self.context.fold.number:
+            moments = moments or last.moments
         if moments and isinstance(self.estimator, StandardScaler) and not self.context.params:
             _set_standard_scaler(self.estimator, moments)
             return ()

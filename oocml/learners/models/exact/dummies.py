@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Learner
+from oocml.engine.learner import Learner, TargetStep
 from oocml.engine.statistic import Statistic
 from oocml.learners.base import Fit, FitContext, PlanContext, weights_field
 from oocml.learners.models.exact.checks import check_weight
@@ -55,7 +55,8 @@ class Baseline(Fit):
         self.classes = context.fold.targets.per_output if is_classifier(estimator) else None
         make = partial(TargetSums, weights_field(estimator, context.params), self.classes)
         fields = context.fields - {"X"}
-        self.summary = replace(context, before=Steps()).summarize(make, fields, in_parts=False)
+        on_y = Steps().then(*(s for s in context.before.training if isinstance(s, TargetStep)))
+        self.summary = replace(context, before=on_y).summarize(make, fields, in_parts=False)
         self.peek = Peek(None, context)
         self.waiting = [self.peek, self.summary]
 
