@@ -6,12 +6,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as Discriminant
 from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier, SGDClassifier
 from sklearn.naive_bayes import BernoulliNB, GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import oocml
+from oocml.callbacks import History
 from tests.doubles import Recording, blobs
 
 X, y = blobs(1200, 3)
@@ -48,3 +49,14 @@ def test_a_comparison_ranks_by_paired_differences():
     assert result.segments["test_roc_auc"].columns.tolist() == list(models)
     with pytest.raises(ValueError, match="all be classifiers"):
         oocml.compare_ooc({"a": Ridge(), "b": GaussianNB()}, X, y)
+
+
+def test_each_compared_model_fills_its_own_callbacks():
+    own, shared = [History(every=1), History(every=1)], History(every=1)
+    models = {
+        f"{n} epochs": oocml.Incremental(SGDClassifier(), epochs=n, callbacks=[history])
+        for n, history in zip((1, 3), own, strict=True)
+    }
+    rows = np.random.default_rng(0).normal(size=(60, 2))
+    oocml.compare_ooc(models, rows, rows[:, 0] > 0, cv=2, callbacks=[shared])
+    assert [len(each.records_) for each in (*own, shared)] == [4, 12, 16]

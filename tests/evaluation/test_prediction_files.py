@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -199,3 +200,11 @@ def test_each_output_gets_a_column_for_a_class_that_a_fold_lacks(tmp_path, metho
         assert_allclose(ours, theirs)
     names = ["0_0", "0_1", "1_5", "1_6", "1_7"]
     assert list(pd.read_csv(path)) == [*(f"prediction_{name}" for name in names), "fold"]
+
+
+def test_a_table_that_ends_in_a_prediction_date_is_not_replaced(tmp_path):
+    (path := tmp_path / "events.csv").write_text(text := "id,prediction_date\n1,2024-01-01\n")
+    model = oocml.Incremental(Ridge()).fit(np.eye(3), np.arange(3.0))
+    with pytest.raises(ValueError, match="prediction_date"):
+        model.predict(np.eye(3), out=path)
+    assert path.read_text() == text

@@ -4,8 +4,9 @@ import errno
 import tempfile
 
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.linear_model import SGDClassifier, SGDRegressor
+from sklearn.linear_model import RidgeClassifier, SGDClassifier, SGDRegressor
 from sklearn.metrics import confusion_matrix, f1_score, make_scorer, mean_squared_error
 from sklearn.multioutput import MultiOutputRegressor
 
@@ -84,3 +85,12 @@ def test_classes_that_leave_out_a_label(X):
         oocml.Incremental(SGDClassifier()).fit(X, y, classes=[1, 2])
     with pytest.raises(ValueError, match="sgdclassifier__classes should include"):
         oocml.Incremental(scaled_sgd()).fit(X, y, sgdclassifier__classes=[1, 2])
+
+
+def test_the_fields_of_an_oversampled_view_are_refused_too():
+    frame = pd.DataFrame({"a": np.arange(40.0), "w": 1.0})
+    view = oocml.oversample((frame, np.arange(40) < 10))
+    with pytest.raises(ValueError, match="oversampled"):
+        oocml.cross_validate_ooc(RidgeClassifier(), view["X"], view["y"])
+    with pytest.raises(ValueError, match="oversampled"):
+        oocml.cross_validate_ooc(RidgeClassifier(), view, params={"sample_weight": "w"})

@@ -184,3 +184,28 @@ def test_an_estimator_that_is_not_streamed_does_not_pass(estimator):
 def test_too_few_rows_are_refused():
     with pytest.raises(ValueError, match="at least 20 rows; got 5"):
         oocml.check_streaming_fit(linear_model.Ridge(), X[:5], y[:5])
+
+
+def test_a_wrong_column_is_found_beside_one_of_timestamps():
+    class Centre(TransformerMixin, BaseEstimator):
+        def fit(self, X, y=None):
+            self.mean_ = X.mean(axis=0)
+            return self
+
+        def transform(self, X):
+            return X - self.mean_
+
+    @oocml.register_streaming_fit(Centre)
+    class FirstColumnAlone:
+        def __init__(self, centre):
+            self.centre, self.seen = centre, []
+
+        def update(self, X, y):
+            self.seen += X[:, 0].tolist()
+
+        def finish(self):
+            self.centre.mean_ = np.array([np.mean(self.seen), 0])
+
+    rows = np.random.default_rng(0).normal([1.7e9, 5], [1e8, 1], size=(50, 2))
+    with pytest.raises(AssertionError, match="transform differs by up to 5"):
+        oocml.check_streaming_fit(Centre(), rows)

@@ -13,7 +13,7 @@ import pytest
 from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
 from sklearn.ensemble import VotingClassifier
@@ -226,3 +226,31 @@ def test_a_checkpoint_resumes_a_scripts_class_unless_it_changed(run_script, tmp_
     with pytest.raises(ValueError, match="the function NearestCentroidFit.merge"):
         run_script(code.replace("+= sums", "-= sums"))
     assert_array_equal(run_script(code)["model"].estimator_[-1].centroids_, wanted)
+
+
+def test_a_transformer_that_cross_fits_on_y_is_refused():
+    class MeanOfOthers(TransformerMixin, BaseEstimator):
+        def fit(self, X, y):
+            self.mean_ = y.mean()
+            return self
+
+        def transform(self, X):
+            return np.full((len(X), 1), self.mean_)
+
+        def fit_transform(self, X, y=None):
+            return (self.fit(X, y).mean_ * len(y) - y[:, None]) / (len(y) - 1)
+
+    @oocml.register_streaming_fit(MeanOfOthers)
+    class Mean:
+        def __init__(self, encoder):
+            self.encoder, self.seen = encoder, []
+
+        def update(self, X, y):
+            self.seen += y.tolist()
+
+        def finish(self):
+            self.encoder.mean_ = np.mean(self.seen)
+
+    rows = np.random.default_rng(0).normal(size=(50, 2))
+    with pytest.raises(TypeError, match="leaked targets"):
+        oocml.Incremental(make_pipeline(MeanOfOthers(), Ridge())).fit(rows, rows[:, 0])

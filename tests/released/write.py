@@ -1,4 +1,4 @@
-"""Has the newest release write the files that tests/test_release_*.py open.
+"""Has the newest release write the files that tests/compatibility/test_release_*.py open.
 
 Add its commit to `RELEASES`, and run this from a checkout of it, so that its oocml is imported:
 

@@ -247,3 +247,9 @@ def test_other_formats_are_named(read, tmp_path):
     for start, name in {**starts, b"\xe9\x81\0\x01\x02": "a format that"}.items():
         with pytest.raises(ValueError, match=name):
             read(start, "data")
+
+
+def test_a_title_that_starts_with_total_is_no_row_of_totals(tmp_path):
+    rows = ["Alien,1979,8.5,1", "Heat,1995,8.3,0", "Jaws,1975,8.1,1", "Total Recall,1990,7.5,2"]
+    (path := tmp_path / "films.csv").write_text("\n".join(["title,year,rating,oscars", *rows]))
+    assert oocml.open(path, y="oscars")["y"].load().tolist() == [1, 0, 1, 2]

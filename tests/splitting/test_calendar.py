@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import oocml
 from oocml import WalkForward, sliding_window
 
 pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning", "error::FutureWarning")
@@ -132,3 +133,10 @@ MONTHS = pd.date_range("2000", periods=24, freq="MS")
 def test_forms_of_times(times):
     assert folds_of(times, 1, test_size="1QS") == [[[*range(21)], [21, 22, 23]]]
     assert len(sliding_window(np.arange(24), 3, time=times)) == 22
+
+
+def test_a_week_of_zoned_midnights_in_a_text_file_has_seven_days(tmp_path):
+    days = pd.date_range(end="2024-04-03", periods=120, tz="Europe/Oslo")
+    pd.DataFrame({"day": days, "x": 1.0}).to_csv(path := tmp_path / "days.csv", index=False)
+    folds = oocml.WalkForward(3, test_size="7D").split(oocml.open(path, time="day"))
+    assert [len(test) for _, test in folds] == [7, 7, 7]

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import NMF
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, scale
 
@@ -197,3 +197,14 @@ def test_the_extra_calls_change_no_seeded_draws():
     found, same = random.random(), random.Random(0)
     assert_array_equal(kept, [value for value in Y if same.random() < 0.5])
     assert found == same.random()
+
+
+@pytest.mark.parametrize(
+    "wrap", [oocml.Subsampled, lambda model: GridSearchCV(model, {"ridge__alpha": [1]}, cv=2)]
+)
+def test_a_step_is_checked_in_a_pipeline_that_gets_its_own_fit(wrap):
+    steps = np.random.default_rng(0).normal(size=400)
+    differences = FunctionTransformer(lambda X: np.diff(X, axis=0, prepend=X[:1]))
+    model = wrap(make_pipeline(differences, Ridge()))
+    with pytest.raises(ValueError, match="other rows"):
+        oocml.cross_val_score_ooc(model, steps.cumsum()[:, None], steps, cv=2)
