@@ -148,9 +148,10 @@ def test_target_encodings_come_from_earlier_rows_or_other_groups(role, folds):
     category = (ids // 3 % 11)[:, None]
     model = make_pipeline(TargetEncoder(), LinearRegression())
     ours = Incremental(model).fit(category, Y, **role).estimator_
-    encoded = np.full((600, 1), Y[TIME < 5].mean())
+    encoded = np.full((600, 1), Y[TIME < 1].mean())
     if "time" in role:  # the first fold's training rows are split again
         folds = folds + [(t > TIME, (t <= TIME) & (t + 3 > TIME)) for t in range(5, 20, 3)]
+        folds += [(t > TIME, t == TIME) for t in range(1, 5)]  # five times give four folds
     for train, test in folds:
         encoded[test] = TargetEncoder().fit(category[train], Y[train]).transform(category[test])
     assert_allclose(ours[1].coef_, LinearRegression().fit(encoded, Y).coef_)
