@@ -41,14 +41,19 @@ def pad_collate(observations: Sequence[Any], *, value: float = 0) -> Batch:
         raise ValueError(f"Sequences to pad must have the same number of axes; got {axes}.")
     shape = (len(arrays), *map(max, zip(*(array.shape for array in arrays), strict=True)))
     if is_tensor(first):
-        padded = sys.modules["torch"].full(shape, value, dtype=first.dtype, device=first.device)
+        torch = sys.modules["torch"]
+        dtype = first.dtype if float(value).is_integer() else torch.result_type(first, value)
+        padded = torch.full(shape, value, dtype=dtype, device=first.device)
     else:
         # An empty list has no dtype of its own, and must not turn integers into floats.
         dtype = np.result_type(
             *({array.dtype for array in arrays if array.size} or {arrays[0].dtype})
         )
-        holds = dtype.kind not in "biu" or float(value).is_integer()
-        padded = np.full(shape, value, dtype if holds else float)
+        if dtype.kind in "biu" and not float(value).is_integer():
+            dtype = np.dtype(float)
+        elif dtype.kind in "biu" and np.array(int(value)).astype(dtype) != value:
+            dtype = np.result_type(dtype, np.min_scalar_type(int(value)))
+        padded = np.full(shape, value, dtype)
     for row, array in enumerate(arrays):
         padded[(row, *map(slice, array.shape))] = array
     return padded

@@ -270,3 +270,11 @@ def test_a_buffer_is_reused_only_when_no_view_of_it_is_left():
     assert second.ctypes.data != address
     del view
     assert read([0]).ctypes.data == address
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
+@pytest.mark.parametrize("value", [0, -1, 0.5, 300])
+def test_padding_keeps_its_value_in_any_type(dtype, value):
+    padded = oocml.pad_collate([np.ones(2, dtype), np.ones(1, dtype)], value=value)
+    assert padded.tolist() == [[1, 1], [1, value]]
+    assert value or padded.dtype == dtype
