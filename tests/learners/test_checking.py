@@ -43,6 +43,7 @@ FRAME, LABELS = pd.DataFrame(X).add_prefix("x"), pd.Series(np.array(["a", "bb", 
     ],
     ids=lambda each: "" if isinstance(each, tuple) else type(each).__name__,
 )
+@pytest.mark.slow
 def test_oocmls_own_fits_pass(estimator, data):
     assert oocml.check_streaming_fit(estimator, *data) is None
 

@@ -213,6 +213,7 @@ def test_a_search_resumes_after_an_interruption_at_each_of_its_first_saves(
     assert_array_equal(*(each.cv_results_["mean_test_score"] for each in (found, expected)))
 
 
+@pytest.mark.slow
 def test_loky_gives_the_local_scores(tmp_path):
     data = oocml.open(write_hdf5(tmp_path / "data.h5", X=X, y=y), X="X", y="y")
     loader = oocml.DataLoader(data, 100, memory=MEMORY)

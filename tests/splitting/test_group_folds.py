@@ -29,6 +29,7 @@ def drawn(cv, y, groups):
     shuffle=st.booleans(),
     dtype=st.sampled_from([int, float, str]),
 )
+@pytest.mark.slow
 def test_folds_are_scikit_learns(splitter, seed, n_splits, n_classes, largest, shuffle, dtype):
     rng = np.random.default_rng(seed)
     n_groups = rng.integers(40, 80)
