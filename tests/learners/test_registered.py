@@ -110,7 +110,8 @@ def test_a_classifier_on_a_frame_with_sorted_text_labels(model, run_script):
     data, options = (frame, labels.reset_index(drop=True)), {"cv": 3, "scoring": "neg_log_loss"}
     wanted = model_selection.cross_val_score(model, *data, **options)
     run_script(CLASSES)
-    result = oocml.cross_validate_ooc(model, small_loader(*data), **options)
+    loader = oocml.DataLoader(data, batch_size=40, memory="60kB")  # pandas 2 holds text as objects
+    result = oocml.cross_validate_ooc(model, loader, **options)
     assert_allclose(result["test_score"], wanted, 1e-5)
     assert set(result.steps["fit"]) == {"exact"}
 
