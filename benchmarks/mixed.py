@@ -18,30 +18,61 @@ from benchmarks import compiled, data
 from benchmarks.harness import Measured, compare, measure, target
 from oocml import cross_val_score_ooc
 
-NUMBERS = [f"amount {number}" for number in range(7)]
-LEVELS = {"channel": 3, "region": 20, "product": 100}
+NUMBERS = ["month", "hour", "distance", "duration"]
+LEVELS = {"warehouse": 3, "carrier": 16, "city": 104}
 SHUFFLED = {"cv": StratifiedKFold(3, shuffle=True, random_state=0), "scoring": "roc_auc"}
 PEER = "scikit-learn in memory"
 
 
 def orders(n_rows: int, levels: dict[str, int] = LEVELS, *, unused: bool = False) -> Path:
+    """Deliveries in the order of time, and whether they were late. `unused` adds a dozen columns.
+
+    The table is as awkward as a real one. Levels are very uneven, and the rarest city has 8 rows.
+    Carriers keep to a few cities each, so levels are nearly collinear. The city all but settles
+    the distance, and the duration correlates with that at 0.99.
+    """
+
     def write(path: Path) -> None:
-        rng = np.random.default_rng(0)
-        numbers = rng.normal(size=(n_rows, len(NUMBERS)))
-        odds = numbers @ rng.normal(scale=0.5, size=len(NUMBERS)) + rng.logistic(size=n_rows)
-        table = pd.DataFrame(numbers * np.logspace(0, 3, len(NUMBERS)), columns=NUMBERS)
-        table = table.mask(rng.random(table.shape) < 0.05)
+        rng, (*others, last) = np.random.default_rng(0), levels
+        n_cities = levels[last]
+        city = rng.choice(n_cities - 1, n_rows, p=_uneven(n_cities - 1))
+        city[rng.integers(n_rows, size=8)] = n_cities - 1
+        codes = {last: city}
+        for name in others:
+            usual = rng.choice(levels[name], (n_cities, 5), p=_uneven(levels[name]))
+            usual[-levels[name] :] = np.arange(levels[name])[:, None]
+            codes[name] = usual[city, rng.choice(5, n_rows, p=_uneven(5))]
+        distance = rng.lognormal(6.6, 0.7, n_cities)[city].round() + rng.integers(20, size=n_rows)
+        delay = rng.standard_t(6, n_rows) * np.sqrt(distance / distance.mean())
+        table = pd.DataFrame(
+            {
+                "month": 1 + 12 * np.arange(n_rows) // n_rows,
+                "hour": rng.triangular(5, 8, 24, n_rows).astype(int),
+                "distance": distance,
+                "duration": (18 + distance / 8 + 9 * delay).round(),
+            }
+        )
+        odds = 0.1 * table["hour"] + 0.5 * delay + 0.3 * np.cos(table["month"]) - 2.7
+        table["duration"] = table["duration"].mask(rng.random(n_rows) < 0.002)
         for name, size in levels.items():
-            codes = rng.integers(size, size=n_rows)
-            table[name] = pd.array([f"{name} {code}" for code in range(size)], "str").take(codes)
-            odds += rng.normal(size=size)[codes]
-        for number in range(3 * unused):
+            names = pd.array([f"{name} {code}" for code in range(size)], "str")
+            table[name] = names.take(codes[name])
+            odds += rng.normal(scale=0.4, size=size)[codes[name]]
+        table["y"] = odds + rng.logistic(size=n_rows) > 0
+        for number in range(4 * unused):
             table[f"id {number}"] = ids = rng.integers(2**40, size=n_rows)
             table[f"key {number}"] = pd.Series(ids).astype("str")
             table[f"time {number}"] = pd.to_datetime(ids, unit="ms")
-        table.assign(y=odds > 0).to_parquet(path, index=False)
+        table.to_parquet(path, index=False)
 
-    return data.cached(f"mixed-{n_rows}-{max(levels.values())}-{unused}.parquet", write)
+    return data.cached(f"deliveries-{n_rows}-{max(levels.values())}-{unused}.parquet", write)
+
+
+def _uneven(n_levels: int) -> np.ndarray:
+    """Shares that fall ever faster, until the last is a small fraction of the first."""
+    ranks = np.arange(n_levels) / n_levels
+    shares = np.exp(-3 * ranks) * (1 - ranks) ** 1.3
+    return shares / shares.sum()
 
 
 def reviews(n_rows: int) -> Path:
@@ -94,14 +125,14 @@ def main(n_rows: int = 2_600_000) -> None:
     for name, last in {"SGD": one_epoch, "LogisticRegression": LogisticRegression}.items():
         seconds = []
         for unused in (False, True):
-            title = f"{name} on {n_rows:,} mixed rows{', with nine unused columns' * unused}"
+            title = f"{name} on {n_rows:,} mixed rows{', with a dozen unused columns' * unused}"
             job = table_model(last()), orders(n_rows, unused=unused), None, SHUFFLED
             peer, own = run(title, *job, memory="64MB")
             target("against scikit-learn", peer.seconds / own.seconds, least=3)
             seconds.append(own.seconds)
         target("time with the unused columns against without", seconds[1] / seconds[0], most=1.15)
     words = make_pipeline(CountVectorizer(), TfidfTransformer(), SGDClassifier())
-    many = {"product": 60_000}
+    many = {"city": 60_000}
     jobs = {
         "One-hot of 60,000 levels": (
             table_model(one_epoch(), many),
