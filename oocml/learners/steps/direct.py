@@ -10,8 +10,8 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, TypeAlias
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,10 +22,16 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
 from oocml.engine.batch import Lazy, LazyFrame
-from oocml.learners.steps.encoding import NotCovered, Ones, ValueLookup, impute_text
+from oocml.learners.steps.encoding import (
+    Block,
+    NotCovered,
+    Ones,
+    ValueLookup,
+    impute_text,
+    n_entries,
+)
 from oocml.sources.batches import Batch, duplicate, is_sparse, take, to_numpy
 
-_Block: TypeAlias = NDArray[Any] | Ones
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder)
 _TRIED_ROWS = 2  # a row may grow to megabytes
 
@@ -34,8 +40,8 @@ class Direct:
     """A stand-in for a fitted transformer, which takes the direct path where it can."""
 
     tag = "_Tabulated"
-    path: _DirectPath | None = None  # None if the transformer has none, or until it was tried
-    is_tried = False
+    path: _DirectPath | None = None  # None if the transformer has none, or until it was checked
+    is_checked = False
 
     def __init__(self, transformer: Any) -> None:
         self.transformer = transformer
@@ -56,16 +62,24 @@ class Direct:
         """The output by the direct path, or None if scikit-learn must transform this X."""
         with suppress(NotCovered):
             if (path := self.checked_path(X)) is not None:
-                return path(X)
+                return path.join(path.blocks(X))
         return None
 
     def checked_path(self, X: Batch | Lazy) -> _DirectPath | None:
-        """The direct path, if any. On first use scikit-learn checks the names and types of X."""
-        if not self.is_tried:
+        """The direct path, if any. On first use scikit-learn checks the names and types of X.
+
+        Rows that the path does not cover decide nothing, so that all workers choose alike.
+        """
+        if not self.is_checked and (path := self._unchecked_path) is not None:
             with suppress(NotCovered):
-                self.path = _DirectPath(self.transformer, X)
-            self.is_tried = True
+                self.path, self.is_checked = path if path.passes_check(X) else None, True
         return self.path
+
+    @cached_property
+    def _unchecked_path(self) -> _DirectPath | None:
+        with suppress(NotCovered):
+            return _DirectPath(self.transformer)
+        return None
 
 
 def steps_of(transformer: Any) -> list[Any]:
@@ -88,7 +102,7 @@ def _keeps_columns(step: Any) -> bool:
 class _DirectPath:
     """NumPy code for each branch, used only if it gives scikit-learn's output on the first rows."""
 
-    def __init__(self, transformer: Any, X: Batch | Lazy) -> None:
+    def __init__(self, transformer: Any) -> None:
         members = [transformer]
         if type(transformer) is ColumnTransformer and not transformer.transformer_weights:
             spans = transformer.output_indices_
@@ -98,34 +112,41 @@ class _DirectPath:
                 raise NotCovered
             transformer = copy.copy(transformer)
             transformer.n_jobs = None
-        self.branches = [_branch(each) for each in members]
+        self.transformer, self.branches = transformer, [_branch(each) for each in members]
+
+    def passes_check(self, X: Batch | Lazy) -> bool:
         first = slice(_TRIED_ROWS)
-        few_rows = X.take(first).make() if isinstance(X, Lazy) else take(X, first)
-        own = transformer.transform(duplicate(few_rows))
+        few_rows = X.take(first) if isinstance(X, Lazy) else take(X, first)
+        try:
+            blocks = self.blocks(few_rows)
+        except Exception:  # scikit-learn has its own errors, such as for a missing column
+            raise NotCovered from None
+        own = self.transformer.transform(duplicate(_made(few_rows)))
         own = own.tocsr() if is_sparse(own) else own
         if not (type(own) is np.ndarray or is_sparse(own)) or own.dtype.kind not in "iufO":
-            raise NotCovered
+            return False
         self.container, self.dtype, self.width = type(own), own.dtype, own.shape[1]
-        ours, may_be_nan = self(few_rows), own.dtype.kind == "f"
-        if ours.dtype != own.dtype or not np.array_equal(to_numpy(ours), to_numpy(own), may_be_nan):
-            raise NotCovered
+        ours, may_be_nan = self.join(blocks), own.dtype.kind == "f"
+        return ours.dtype == own.dtype and np.array_equal(to_numpy(ours), to_numpy(own), may_be_nan)
 
-    def __call__(self, X: Batch | Lazy) -> Batch:
-        X = LazyFrame.of(X) or (X.make() if isinstance(X, Lazy) else X)
-        blocks = [branch(X) for branch in self.branches]
+    def blocks(self, X: Batch | Lazy) -> list[Block]:
+        X = LazyFrame.of(X) or _made(X)
+        return [branch(X) for branch in self.branches]
+
+    def join(self, blocks: Sequence[Block]) -> Batch:
         return self._dense(blocks) if self.container is np.ndarray else self._sparse(blocks)
 
-    def _dense(self, blocks: Sequence[_Block]) -> NDArray[Any]:
+    def _dense(self, blocks: Sequence[Block]) -> NDArray[Any]:
         arrays = [each.toarray(self.dtype) if isinstance(each, Ones) else each for each in blocks]
         return arrays[0] if len(arrays) == 1 else np.hstack(arrays)
 
-    def _sparse(self, blocks: Sequence[_Block]) -> Batch:
+    def _sparse(self, blocks: Sequence[Block]) -> Batch:
         """Join blocks as CSR, with an entry for each number and encoded column, less the zeros."""
-        shapes = [each.columns.shape if isinstance(each, Ones) else each.shape for each in blocks]
-        n, n_slots = shapes[0][0], sum(width for _, width in shapes)
+        first, sizes = blocks[0], [*map(n_entries, blocks)]
+        n, n_slots = len(first.columns if isinstance(first, Ones) else first), sum(sizes)
         data, indices = np.empty((n, n_slots), self.dtype), np.empty((n, n_slots), np.int32)
         slot = column = 0
-        for block, (_, size) in zip(blocks, shapes, strict=True):
+        for block, size in zip(blocks, sizes, strict=True):
             own = slice(slot, slot := slot + size)
             if isinstance(block, Ones):
                 data[:, own], indices[:, own] = block.columns >= 0, block.columns + column
@@ -138,7 +159,11 @@ class _DirectPath:
         return matrix
 
 
-def _branch(transformer: Any) -> Callable[[Any], _Block]:
+def _made(X: Batch | Lazy) -> Batch:
+    return X.make() if isinstance(X, Lazy) else X
+
+
+def _branch(transformer: Any) -> Callable[[Any], Block]:
     steps = steps_of(transformer)
     if not steps or any(type(step) is SimpleImputer and not _fills_nan(step) for step in steps):
         raise NotCovered

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import OneHotEncoder
 
 from oocml.engine.batch import LazyFrame
+from oocml.sources.batches import Rows
 
 
 class NotCovered(Exception):
@@ -22,13 +23,28 @@ class Ones(NamedTuple):
     """One-hot rows: for each encoded column, the output column that is 1, or -1 if none is."""
 
     columns: NDArray[np.int32]
-    width: int
+    edges: NDArray[np.int64]  # where each encoded column's output columns start
+
+    @property
+    def width(self) -> int:
+        return int(self.edges[-1])
+
+    def take(self, rows: Rows | slice) -> Ones:
+        return Ones(self.columns[rows], self.edges)
 
     def toarray(self, dtype: Any) -> NDArray[Any]:
         array = np.zeros((len(self.columns), self.width), dtype)
         rows, slots = np.nonzero(self.columns >= 0)
         array[rows, self.columns[rows, slots]] = 1
         return array
+
+
+Block: TypeAlias = NDArray[Any] | Ones  # the output of one branch
+
+
+def n_entries(block: Block) -> int:
+    """The most entries that a row of the block has set."""
+    return int((block.columns if isinstance(block, Ones) else block).shape[1])
 
 
 class ValueLookup:
@@ -86,14 +102,15 @@ class ValueLookup:
     def _places(self, number: int, values: pd.Index) -> NDArray[Any]:
         """Each value's position among the categories, or -1. It is kept for the next batch."""
         last = self.last_places.get(number)
-        if last is None or last[0] is not values:
+        if last is None or not (last[0] is values or last[0].identical(values)):
             known, is_whole = self.known[number], values.dtype.kind == "i"
             if is_whole != (known.dtype.kind == "i") or (is_whole and self.imputers):
                 raise NotCovered
-            last = self.last_places[number] = values, np.append(known.get_indexer(values), -1)
+            last = values, np.append(known.get_indexer(values), -1)
+        self.last_places[number] = values, last[1]
         return last[1]
 
-    def __call__(self, X: Any) -> NDArray[Any] | Ones:
+    def __call__(self, X: Any) -> Block:
         if not isinstance(X, LazyFrame):
             raise NotCovered
         found = np.empty((len(X.positions), len(self.names)), self.outputs.dtype, order="F")
@@ -108,7 +125,7 @@ class ValueLookup:
                     if len(rows):
                         value = None if codes[rows[0]] < 0 else coded.values[codes[rows[0]]]
                         found[rows, number] = self._other(number, value)
-        return found if self.edges is None else Ones(found, int(self.edges[-1]))
+        return found if self.edges is None else Ones(found, self.edges)
 
 
 def impute_text(imputer: Any, names: Sequence[Hashable], X: Any) -> NDArray[Any]:
