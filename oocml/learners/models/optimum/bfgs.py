@@ -21,8 +21,8 @@ class BFGS:
 
     matrix: Array
 
-    def __init__(self, penalty: Penalty, rounding: float, scales: Array) -> None:
-        self.penalty, self.rounding, self.scales, self.radius = penalty, rounding, scales, 1.0
+    def __init__(self, penalty: Penalty, rounding: float, scales: Array, radius: float) -> None:
+        self.penalty, self.rounding, self.scales, self.radius = penalty, rounding, scales, radius
 
     def set_hessian(self, hessian: list[Array], point: Array) -> None:
         (self.matrix,) = hessian

@@ -14,8 +14,9 @@ from oocml.learners.models.optimum import hessians
 from oocml.learners.models.optimum.hessians import HessianForm
 from oocml.learners.models.optimum.losses import Array, Loss, Multinomial
 from oocml.learners.models.optimum.matrix import DesignMatrix
+from oocml.learners.models.optimum.storage import storage_of
 from oocml.learners.models.optimum.targets import Target
-from oocml.statistics.importance import draw, rarity
+from oocml.statistics.importance import draw
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Query:
     used: Array | None  # for wide sparse X: whether `coef` has each column
     places: Array | None  # for wide sparse X: where in `coef` each column that is in use stands
     centred: Array  # for wide sparse X: the columns whose centre is not zero
+    is_far: bool  # whether some column lies far from zero, for its spread
     dtype: np.dtype[Any]  # of the products
     form: HessianForm | None  # of the Hessian, if one is wanted
     rate: float  # the share of the rows that the Hessian is estimated from
@@ -38,13 +40,13 @@ class Query:
     @cached_property
     def group(self) -> Hashable:
         """A key that is equal for queries that can be evaluated together."""
-        return self.loss, self.weights, self.dtype, self.centred.tobytes()
+        return self.loss, self.weights, self.dtype, self.is_far, self.centred.tobytes()
 
 
 class Evaluator:
     def __init__(self, batch: FoldBatch, like: Query) -> None:
         assert batch.y is not None
-        self.X = DesignMatrix(batch.X, like.dtype, like.centred)
+        self.X = DesignMatrix(storage_of(batch), like.dtype, like.centred, like.is_far)
         self.rows, self.y, self.weights = batch.rows, batch.y, batch.floats(like.weights)
         self.encoded: dict[Target, tuple[Array, Array | None]] = {}
 
@@ -113,20 +115,20 @@ class Evaluator:
 
     @cached_property
     def _rarities(self) -> Array:
-        return np.nan_to_num(rarity(self.X.X))
+        return np.nan_to_num(self.X.X.rarity())
 
     def _hessian(self, query: Query, raw: Array, centre: Array) -> list[Array]:
         y, weights = self._encode(query.target)
-        weights = np.ones(len(self.y)) if weights is None else weights
-        curvature = query.loss.curvature(raw, y)
+        weights = np.ones(len(self.y), self.X.dtype) if weights is None else weights
+        X, curvature = self.X, query.loss.curvature(raw, y) * weights
         if query.form is HessianForm.DIAGONAL:
-            return [self.X.sandwich_diagonal(curvature * weights, centre)]
-        rows, trace = np.arange(len(weights)), curvature.sum(axis=0) * weights
-        if query.rate < 1 and trace.any():
+            return X.sandwich_diagonal(curvature, centre)
+        if query.rate < 1 and (trace := curvature.sum(axis=0, dtype=float)).any():
             rows, counts = draw(self.rows, query.rate, trace / trace.mean(), self._rarities, seed=0)
-            raw, curvature, weights = raw[:, rows], curvature[:, rows], weights[rows] * counts
+            X, raw, weights = X.take(rows), raw[:, rows], weights[rows] * counts
+            curvature = curvature[:, rows] * counts
         if not isinstance(query.loss, Multinomial):
-            return [self.X.sandwich(curvature[0] * weights, centre, rows)]
-        coupling = query.loss.probabilities(raw) * np.sqrt(weights)
-        form = hessians.full if query.form is HessianForm.FULL else hessians.kronecker
-        return form(self.X, centre, rows, curvature * weights, coupling)
+            return [X.sandwich(curvature[0], centre)]
+        if query.form is HessianForm.BY_CLASS:
+            return hessians.by_class(X, centre, curvature)
+        return hessians.full(X, centre, curvature, query.loss.probabilities(raw) * np.sqrt(weights))

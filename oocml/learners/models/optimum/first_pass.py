@@ -14,11 +14,11 @@ from sklearn.utils import assert_all_finite
 from oocml.engine.batch import FoldBatch
 from oocml.engine.statistic import Statistic
 from oocml.learners.models.optimum.losses import Array
-from oocml.learners.models.optimum.matrix import as_matrix, is_wide
 from oocml.learners.models.optimum.sample import WeightedSample
+from oocml.learners.models.optimum.storage import Storage, storage_of
 from oocml.sources.base import describe_rows
-from oocml.sources.batches import Batch, take
-from oocml.statistics.importance import draw, rarity
+from oocml.sources.batches import Batch
+from oocml.statistics.importance import draw
 
 _MOST_ROWS = 20_000
 _LEAST_ROWS = 32
@@ -63,14 +63,15 @@ class FirstPass(Statistic):
 
     @classmethod
     def consume_group(cls, members: Sequence[Self], batch: FoldBatch) -> list[Callable[[], None]]:
-        X = as_matrix(batch.X)
+        X = storage_of(batch)
         with np.errstate(over="ignore", invalid="ignore"):
-            rarities = rarity(X)
-        if not np.isfinite(rarities).all():
-            assert_all_finite(X, input_name="X")
+            # The sample of wide X gives only the columns' means, so it needs no rare rows.
+            rarities = np.zeros(len(batch.rows)) if X.is_wide else X.rarity()
+        if X.is_wide or not np.isfinite(rarities).all():
+            assert_all_finite(X.values, input_name="X")
         return [partial(member._add, batch, X, np.nan_to_num(rarities)) for member in members]
 
-    def _add(self, batch: FoldBatch, X: Any, rarities: Array) -> None:
+    def _add(self, batch: FoldBatch, X: Storage, rarities: Array) -> None:
         options, y, weights = self.options, self._checked_y(batch), self._checked_weights(batch)
         importance = (1 + weights / (weights.mean() or 1)) / 2
         if options.classes:
@@ -80,15 +81,16 @@ class FirstPass(Statistic):
         else:
             self.totals += weights.sum()
         if self.example is None:
-            self.example = take(batch.X, np.arange(1))
-            self.used = np.zeros(X.shape[1], bool) if is_wide(X) else None
+            self.example = batch.take(np.arange(1)).X
+            self.used = np.zeros(X.shape[1], bool) if X.is_wide else None
         if self.used is not None:
-            self.used[X.indices] = True
-        row_bytes = (12 * X.nnz if sparse.issparse(X) else X.nbytes) / len(y) + y[:1].nbytes + 16
+            self.used[X.values.indices] = True
+        row_bytes = X.row_bytes + y[:1].nbytes + 16
         size = min(_MOST_ROWS, max(_LEAST_ROWS, options.max_bytes / row_bytes))
         kept, counts = draw(batch.rows, size / options.n_rows, importance, rarities, options.seed)
+        features = X.take(kept).matrix()
         self.pieces.append(
-            WeightedSample(batch.rows[kept], X[kept], y[kept], weights[kept] * counts)
+            WeightedSample(batch.rows[kept], features, y[kept], weights[kept] * counts)
         )
 
     def _checked_y(self, batch: FoldBatch) -> Array:

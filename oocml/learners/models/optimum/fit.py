@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.utils.validation import validate_data
 
 from oocml.engine.learner import Learner, Stage
@@ -22,13 +23,16 @@ from oocml.learners.models.optimum.derivatives import Derivatives
 from oocml.learners.models.optimum.first_pass import FirstPass, FirstPassOptions
 from oocml.learners.models.optimum.hessians import HessianForm
 from oocml.learners.models.optimum.losses import Array
-from oocml.learners.models.optimum.matrix import as_matrix
 from oocml.learners.models.optimum.objective import ConvexObjective, TrainingData
 from oocml.learners.models.optimum.problem import Problem
+from oocml.learners.models.optimum.storage import WIDEST_MATRIX, as_matrix
 from oocml.learners.plan import FitPlan, Way
+from oocml.learners.steps.codes import keeping_codes
+from oocml.learners.steps.tables import leading_to
 from oocml.warning_filters import caught_warnings
 
 _USUAL_PASSES = 5
+_SCALERS = (MaxAbsScaler, MinMaxScaler, StandardScaler)
 _LEAST_MATRIX_BYTES = 1 << 19
 _SMALL_SUMS = 1 << 17  # sums with at most this many numbers can be held for each part of a fold
 
@@ -39,11 +43,13 @@ class Optimum(Fit):
     way = Way.OPTIMUM
     can_pause = False
     takes_several_targets: ClassVar[bool] = False
+    scaling: Fit | None = None
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
         fold, self.weights = context.fold, weights_field(estimator, context.params)
         before, self.scaler = context.before.without_scaler()
+        before = keeping_codes(before, WIDEST_MATRIX)
         self.context = replace(context, before=before)
         if not self.takes_several_targets:
             fold.targets.check_one_output(type(estimator).__name__, "Fit a model for each.")
@@ -65,6 +71,11 @@ class Optimum(Fit):
         weights_field(estimator, context.params)
         passes = [Stage.STATISTICS] * _USUAL_PASSES
         return FitPlan(estimator, cls.way, passes, "how fast the solver converges")
+
+    def after(self, scaling: Fit) -> Optimum:
+        """Put a scaler between the steps and the model. It is fitted during the first pass."""
+        self.scaling, self.waiting = scaling, [scaling, *self.waiting]
+        return self
 
     def first_pass_options(self) -> FirstPassOptions:
         fold = self.context.fold
@@ -125,6 +136,12 @@ class Optimum(Fit):
         fold.learners.pop(self.first_pass_key, None)
         if not first_pass.totals.any():
             raise ValueError("Every training row has a sample_weight of 0. Give some a weight.")
+        if self.scaling is not None:
+            steps = self.scaling.steps
+            self.before, (_, self.scaler) = (
+                leading_to(self.estimator, steps),
+                steps.without_scaler(),
+            )
         offset, scale = (self.scaler and self.scaler.affine()) or (0.0, 1.0)
         max_bytes = max(_LEAST_MATRIX_BYTES, fold.run.budget.memory // 16)
         # The scaler will subtract its offset in the precision of X.
@@ -159,6 +176,12 @@ class Optimum(Fit):
             for category in (ConvergenceWarning, RuntimeWarning):
                 warnings.simplefilter("ignore", category)
             model.fit(sparse.csr_matrix(X) if sparse.issparse(example) else X, y)
+
+
+def shares_first_pass(kind: type[Fit], scaler: Any) -> bool:
+    """Whether this kind of fit can start before the step that precedes it has been fitted."""
+    is_affine = type(scaler) in _SCALERS and not getattr(scaler, "clip", False)
+    return is_affine and issubclass(kind, Optimum)
 
 
 def like(template: Any, values: Any) -> Any:

@@ -5,55 +5,90 @@ from __future__ import annotations
 from collections import deque
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import cho_solve
 
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.penalty import Penalty
+from oocml.learners.models.optimum.quadratic import cholesky
 
 
 class Diagonal:
-    def __init__(self, diagonal: Array, l2: Array) -> None:
-        total = diagonal + l2
+    """Approximates the Hessian by its diagonal, once the columns are centred by curvature."""
+
+    def __init__(self, diagonal: Array, by_intercept: Array, l2: Array) -> None:
+        total, intercept = diagonal + l2, diagonal[:, -1:] + l2[-1]
+        self.means = by_intercept[:, :-1] / np.where(intercept > 0, intercept, 1)
+        total[:, :-1] -= np.minimum(by_intercept[:, :-1] * self.means, 0.999 * diagonal[:, :-1])
         self.inverse = 1 / np.where(total > 0, total, total.max() or 1)
 
     def solve(self, values: Array) -> Array:
-        solution: Array = self.inverse * values
+        solution = values.copy()
+        solution[:, :-1] -= values[:, -1:] * self.means
+        solution *= self.inverse
+        solution[:, -1] -= np.einsum("ij,ij->i", solution[:, :-1], self.means)
         return solution
 
 
-class Kronecker:
-    """Approximates the Hessian as if all rows had the same class-by-class one, up to a factor."""
+class ByClass:
+    """Approximates the Hessian by a block for each class: `curvature (S + m mᵀ) + l2`.
 
-    def __init__(self, by_feature: Array, by_class: Array, l2: Array) -> None:
-        strengths, self.classes = eigh(by_class / np.trace(by_class))
-        strengths[0] = strengths[-1]  # the loss ignores what is added to all classes alike
-        diagonal = by_feature.diagonal() * (1 + 1e-5) + l2
-        np.fill_diagonal(by_feature, np.where(diagonal > 0, diagonal, 1))
-        penalised, self.features = eigh(np.diag(l2), by_feature, overwrite_b=True)
-        self.eigenvalues = np.outer(strengths.clip(1e-9), (1 - penalised).clip(0)) + penalised
+    m is the mean of the rows that the class is unsure of, and S is their scatter about it, taken
+    to be the same for all classes. `damping` adds that multiple of its diagonal to S.
+    """
+
+    def __init__(self, hessian: list[Array], penalty: Penalty, damping: float) -> None:
+        products, sums, curvatures = hessian
+        self.is_centred, largest = penalty.is_smooth, curvatures.max() or 1
+        self.curvatures = np.maximum(curvatures, 1e-9 * largest)
+        self.means = sums[:, :-1] * (sums[:, -1:] > 0) / self.curvatures  # 0 without an intercept
+        scatter = products[:-1, :-1] - self.means.T @ (self.curvatures * self.means)
+        margin = damping * scatter.diagonal().clip(0) + 1e-5 * products.diagonal()[:-1]
+        # Classes of about equal curvature share a factor: one for each power of 8, and at most 3.
+        ranks = np.minimum(np.log2(largest / self.curvatures[:, 0]) / 3, 2).round()
+        self.factors = []
+        for rank in np.unique(ranks):
+            diagonal = margin + penalty.l2 * self.curvatures.sum() * 8**rank / largest
+            factor = cholesky(scatter + np.diag(np.where(diagonal > 0, diagonal, 1)))
+            self.factors.append((ranks == rank, factor.astype(np.float32)))
 
     def solve(self, values: Array) -> Array:
-        rotated = self.classes.T @ values @ self.features
-        solution: Array = self.classes @ (rotated / self.eigenvalues) @ self.features.T
-        return solution
+        solution = self._centred(values) / self.curvatures
+        slopes = solution[:, :-1]
+        slopes -= solution[:, -1:] * self.means
+        for classes, factor in self.factors:
+            own = slopes[classes].astype(factor.dtype).T
+            slopes[classes] = cho_solve((factor, False), own, check_finite=False).T
+        slopes *= self.curvatures.sum()
+        solution[:, -1] -= np.einsum("ij,ij->i", slopes, self.means)
+        return self._centred(solution)
+
+    def _centred(self, values: Array) -> Array:
+        """The loss ignores what is added to all classes alike, and an L2 penalty wants it 0."""
+        return values - values.mean(axis=0) if self.is_centred else values
 
 
 class LBFGS:
-    preconditioner: Diagonal | Kronecker
+    """`damping` is for the first Hessian of several classes, and fades with each later one.
 
-    def __init__(self, penalty: Penalty, n_pairs: int) -> None:
-        self.penalty = penalty
+    With few rows for each coefficient, undamped steps fit the noise in directions of little
+    variance, and it takes tens of passes to undo that.
+    """
+
+    preconditioner: Diagonal | ByClass
+
+    def __init__(self, penalty: Penalty, n_pairs: int, damping: float) -> None:
+        self.penalty, self.damping = penalty, damping
         self.pairs: deque[tuple[Array, Array]] = deque(maxlen=n_pairs)
 
     def set_hessian(self, hessian: list[Array], point: Array) -> None:
-        l2 = self.penalty.l2_weights(point)
         if len(hessian) == 2:
-            self.preconditioner = Kronecker(hessian[0], hessian[1], l2)
+            self.preconditioner = Diagonal(hessian[0], hessian[1], self.penalty.l2_weights(point))
         else:
-            self.preconditioner = Diagonal(hessian[0], l2)
+            self.preconditioner = ByClass(hessian, self.penalty, self.damping)
+            self.damping /= 5
 
     def is_stale(self, n_passes: int, contraction: float) -> bool:
-        return n_passes.bit_count() == 1  # the curvature changes most in the first steps
+        return (n_passes + 1).bit_count() == 1  # the curvature changes most in the first steps
 
     def update(self, step: Array, change: Array) -> None:
         # The pairs only steer the steps, so single precision costs the result no accuracy.
@@ -80,14 +115,14 @@ class LBFGS:
 
         pairs = [(step.ravel()[places], change.ravel()[places]) for step, change in self.pairs]
         history = [(s, y, product) for s, y in pairs if (product := float(s @ y)) > 0]
-        solution, factors = values.ravel()[places].copy(), []
+        solution, factors = values.ravel()[places].astype(np.float32), []
         for step, change, product in reversed(history):
             factors.append(step @ solution / product)
             solution -= factors[-1] * change
-        solution = precondition(solution)
+        solution = precondition(solution).astype(np.float32)
         if history:
             _, change, product = history[-1]
-            solution *= product / (change @ precondition(change))
+            solution *= product / float(change @ precondition(change))
         for step, change, product in history:
             solution += (factors.pop() - change @ solution / product) * step
         return spread(solution)

@@ -16,6 +16,9 @@ from oocml.learners.models.optimum.solver import Fallback, Solver, Stopping
 from oocml.learners.models.optimum.start import SampleProblem
 
 _HESSIAN_ROWS = 100  # rows sampled for each row of the Hessian; each new Hessian doubles it
+_NEWTON_STEPS = 2  # where the Hessian is cheap; after these, it hardly changes
+_WIDE_RADIUS = 4  # for a start whose rare levels are well fitted, and so will not leap
+_DAMPING, _MOST_DAMPING = 1.4, 10  # the first is multiplied by the coefficients for each row
 _VECTORS = 14  # the vectors that a problem and its statistics hold, beside the curvature
 
 
@@ -26,26 +29,33 @@ class Problem:
         self.objective, self.coordinates = objective, Coordinates(objective, data)
         form, (n_outputs, width) = self.coordinates.form, self.coordinates.shape
         size = n_outputs * width
-        side = {HessianForm.FULL: size, HessianForm.KRONECKER: width, HessianForm.DIAGONAL: 0}[form]
+        side = {HessianForm.FULL: size, HessianForm.BY_CLASS: width, HessianForm.DIAGONAL: 0}[form]
         n_pairs = (
             0 if form is HessianForm.FULL else int(np.clip(data.max_bytes / (8 * size), 5, 30))
         )
-        self.hessian_rate = _HESSIAN_ROWS * side / data.first_pass.options.n_rows
+        is_cheap, n_rows = self.coordinates.has_cheap_hessian, data.first_pass.options.n_rows
+        self.hessian_rate = 1 if is_cheap else _HESSIAN_ROWS * side / n_rows
         self.nbytes = 8 * (2 * side**2 + (_VECTORS + n_pairs) * size)
 
         on_sample = SampleProblem(self.coordinates, data.first_pass.sample)
-        model = on_sample.bfgs() if form is HessianForm.FULL else LBFGS(objective.penalty, n_pairs)
-        if on_sample.is_worth_solving():
+        if form is not HessianForm.FULL:
+            steps = LBFGS(objective.penalty, n_pairs, min(_MOST_DAMPING, _DAMPING * size / n_rows))
+            self.solver = self._solver(on_sample.constant, steps, None)
+        elif not on_sample.is_worth_solving():
+            self.solver = self._solver(on_sample.constant, on_sample.bfgs(), None)
+        else:
+            model = on_sample.bfgs(_WIDE_RADIUS if is_cheap else 1)
             self.solver = self._solver(on_sample.minimum(), model, on_sample.fallback)
             # A small sample's Hessian is not used, since a poor one would cost further passes.
-            if n_outputs > 1 or len(data.first_pass.sample.y) >= _HESSIAN_ROWS / 2 * side:
+            is_large = len(data.first_pass.sample.y) >= _HESSIAN_ROWS / 2 * side
+            if not is_cheap and (n_outputs > 1 or is_large):
                 self.solver.set_hessian(on_sample.hessian(self.solver.point))
-        else:
-            self.solver = self._solver(on_sample.constant, model, None)
 
     def query(self) -> Query:
-        point, with_hessian = self.solver.point, self.solver.wants_hessian
-        return self.coordinates.query(point, with_hessian=with_hessian, rate=self.hessian_rate)
+        solver, coordinates = self.solver, self.coordinates
+        is_newton = coordinates.has_cheap_hessian and solver.n_passes < _NEWTON_STEPS
+        with_hessian = is_newton or solver.wants_hessian
+        return coordinates.query(solver.point, with_hessian=with_hessian, rate=self.hessian_rate)
 
     def tell(self, sums: Derivatives) -> None:
         loss, gradient, hessian = self.coordinates.derivatives(sums, self.objective.total_weight)
@@ -58,6 +68,8 @@ class Problem:
 
     def _solver(self, start: Array, model: BFGS | LBFGS, fallback: Fallback | None) -> Solver:
         objective = self.objective
+        # Many classes are often separable, and further passes would refine a loss of almost 0.
+        is_lenient = self.coordinates.form is HessianForm.BY_CLASS and not objective.penalty.is_zero
         stopping = Stopping(
             objective.tol,
             gap=objective.tol**2 * (1 if objective.is_relative else 100),
@@ -65,5 +77,6 @@ class Problem:
             rounding=self.coordinates.rounding,
             means=self.coordinates.means,
             is_relative=objective.is_relative,
+            least_share=0.3 if is_lenient else 1e-3,
         )
         return Solver(start, model, stopping, fallback)

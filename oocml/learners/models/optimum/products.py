@@ -13,7 +13,7 @@ _FEW_VECTORS = 4
 # OpenBLAS first copies the operands of a product with more multiplications than this. With few
 # vectors the copy takes longer than the arithmetic, so X is multiplied in blocks below that size.
 _SMALL_PRODUCT = 1_000_000
-_LEAST_BLOCK = 128
+_LEAST_BLOCK, _MOST_VECTORS = 128, 12
 
 
 def product(X: Any, vectors: Array) -> Array:
@@ -22,7 +22,7 @@ def product(X: Any, vectors: Array) -> Array:
         is_few = len(vectors) <= _FEW_VECTORS  # SciPy is quicker with those one by one
         return np.array([X @ each for each in vectors]) if is_few else (X @ vectors.T).T
     block = _SMALL_PRODUCT // (len(vectors) * min(X.shape))
-    if len(vectors) == 1 or block < _LEAST_BLOCK:
+    if not 1 < len(vectors) <= _MOST_VECTORS or block < _LEAST_BLOCK:
         whole: Array = vectors @ X.T
         return whole
     return (_by_rows if X.shape[0] >= X.shape[1] else _by_columns)(X, vectors, block)

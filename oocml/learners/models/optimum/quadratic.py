@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy import linalg
 
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.penalty import Penalty, project
@@ -53,13 +53,19 @@ def _search(
 
 
 def _solve(hessian: Array, values: Array, free: Array) -> Array:
-    solution, margin = np.zeros(values.shape), 1e-12
-    matrix = hessian if free.all() else hessian[np.ix_(free.ravel(), free.ravel())]
-    while free.any():
+    solution = np.zeros(values.shape)
+    if free.any():
+        matrix = hessian if free.all() else hessian[np.ix_(free.ravel(), free.ravel())]
+        solution[free] = linalg.cho_solve((cholesky(matrix), False), values[free])
+    return solution
+
+
+def cholesky(matrix: Array) -> Array:
+    """The upper factor. If rounding has made the matrix indefinite, its diagonal is raised."""
+    margin = 1e-12
+    while True:
         try:
-            solution[free] = cho_solve(cho_factor(matrix), values[free])
-            break
-        except LinAlgError:  # rounding has made it indefinite
+            return np.asarray(linalg.cholesky(matrix))
+        except linalg.LinAlgError:
             matrix = matrix + np.diag(np.abs(matrix.diagonal()) * margin + np.finfo(float).tiny)
             margin *= 10
-    return solution

@@ -22,6 +22,7 @@ class Stopping:
     rounding: float  # the relative error of a loss
     means: Array | float = 0.0  # the columns' means; `tol` is for the uncentred gradient
     is_relative: bool = False  # `tol` is a share of the first gradient
+    least_share: float = 1e-3  # for `gap`, the objective counts as at least this share of the first
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class Solver:
 
     def _is_near_minimum(self) -> bool:
         """Check the expected gain too, since rare or small columns hardly show in the gradient."""
-        size = max(abs(self.best.value), 1e-3 * abs(self.first_value))
+        size = max(abs(self.best.value), self.stopping.least_share * abs(self.first_value))
         return self.decrement <= self.stopping.gap * size and self._meets_tol()
 
     def _check_limits(self) -> None:

@@ -35,12 +35,12 @@ class SampleProblem:
         # One extreme row outside the sample can make the loss at the sample's minimum overflow.
         self.fallback = Fallback(self.constant, loss + abs(loss) + 1)
 
-    def bfgs(self) -> BFGS:
+    def bfgs(self, radius: float = 1) -> BFGS:
         coordinates, (_, variance, deviation) = self.coordinates, self.sample.moments
         # The usual size of a column's deviations; for a rare level that is 1, not its spread.
         sizes = np.divide(variance, deviation, out=np.ones(len(variance)), where=deviation > 0)
         scales = np.append(sizes, 1) * np.abs(coordinates.units) / coordinates.objective.loss.reach
-        return BFGS(coordinates.objective.penalty, coordinates.rounding, scales)
+        return BFGS(coordinates.objective.penalty, coordinates.rounding, scales, radius)
 
     def is_worth_solving(self, every: int = 1) -> bool:
         n_rows = int(np.count_nonzero(self.weights[::every]))
@@ -77,7 +77,11 @@ class SampleProblem:
         # A weak prior keeps a sample that is separable, or nearly, from sending the start far off.
         variances = np.append(self.sample.moments.variance, 0) * coordinates.units**2
         prior = variances * self.curvature * error / 2
-        stopping = Stopping(np.inf, error / 4, _MOST_STEPS, coordinates.rounding)
+        # Rare levels count for little in the objective, but each that is far off costs passes.
+        is_newton = coordinates.has_cheap_hessian and every == 1
+        stopping = Stopping(
+            np.inf, error / (1000 if is_newton else 4), _MOST_STEPS, coordinates.rounding
+        )
         solver = Solver(start, model, stopping, None if start is self.constant else self.fallback)
         has_hessian = start is not self.constant
         while not solver.done:
@@ -85,6 +89,7 @@ class SampleProblem:
             point = solver.point
             has_hessian &= point is not self.constant
             solver.wants_hessian &= not has_hessian or solver.n_passes >= _FEW_STEPS
+            solver.wants_hessian |= is_newton
             loss, gradient, hessian = self._derivatives(point, sample, every, solver.wants_hessian)
             if hessian:
                 hessian[0][np.diag_indices(point.size)] += np.tile(prior, len(point))
