@@ -6,6 +6,7 @@ Every job has a scaler first, five folds and a fresh process. Peers are timed wi
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -108,13 +109,29 @@ def logistic(path: Path) -> None:
     peers = either_way("newton-cholesky", newton, path, "y")
     peers["lbfgs, n_jobs=-1"] = measure(validate_in_memory, LogisticRegression(), path, "y", -1)
     own = median(validate, LogisticRegression(), path, "y")
-    report("LogisticRegression", peers, own, 6)
+    report("LogisticRegression", peers, own, 12)
     report_floor(own, path, 4, 4)
     along_path = LogisticRegressionCV(Cs=CS, solver="newton-cholesky", refit=False, n_jobs=-1)
     peers = {"LogisticRegressionCV": measure(fit_in_memory, along_path, path, "y")}
     own = median(search, LogisticRegression(), {"logisticregression__C": CS}, path, "y")
-    report("8 values of C", peers, own, 15)
+    report("8 values of C", peers, own, 25)
     report_floor(own, path, 4, 32)
+
+
+def embeddings(in_memory: bool, n_jobs: int | None = None) -> float:
+    """Three penalties for 100 nearly separable classes, on 8,000 × 384 correlated columns."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(100, size=8000)
+    factors = rng.normal(size=(100, 32))[y] + rng.normal(size=(len(y), 32))
+    X = factors @ rng.normal(size=(32, 384)) / 32**0.5 + 0.3 * rng.normal(size=(len(y), 384))
+    kind = partial(model_selection.GridSearchCV, n_jobs=n_jobs) if in_memory else GridSearchCV
+    grid = kind(LogisticRegression(max_iter=1000), {"C": [0.1, 1, 10]}, cv=3, refit=False)
+    return grid.fit(X.astype(np.float32), y).best_score_
+
+
+def many_classes() -> None:
+    peers = {f"scikit-learn, n_jobs={n}": measure(embeddings, True, n) for n in (1, -1)}
+    report("3 values of C for 100 classes", peers, median(embeddings, False), 1)
 
 
 def images(in_memory: bool) -> float:
@@ -156,4 +173,5 @@ def beside(n_rows: int) -> None:
 def main(n_rows: int = 2_000_000) -> None:
     ridge(path := data.correlated(n_rows))
     logistic(path)
+    many_classes()
     beside(n_rows)

@@ -1,14 +1,18 @@
 """Tables of numbers and text, against scikit-learn in memory with its one read included."""
 
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -112,25 +116,73 @@ def streamed(model: Any, path: Path, X: str | None, options: Any, memory: str) -
     return cross_val_score_ooc(model, loader, epochs=epochs, **options).mean()
 
 
-def run(title: str, *job: Any, memory: str = "512MB") -> tuple[Measured, Measured]:
+def with_glum(path: Path) -> tuple[float, float]:
+    """The same objective and folds, on categories. Returns the seconds and the AUC."""
+    from glum import GeneralizedLinearRegressor
+
+    began, scores = time.perf_counter(), []
+    table = pd.read_parquet(path, read_dictionary=list(LEVELS))
+    y = table.pop("y").to_numpy(float)
+    for train, test in SHUFFLED["cv"].split(table, y):
+        numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+        X, X_test = table.iloc[train].copy(), table.iloc[test].copy()
+        X[NUMBERS], X_test[NUMBERS] = (
+            numbers.fit_transform(X[NUMBERS]),
+            numbers.transform(X_test[NUMBERS]),
+        )
+        model = GeneralizedLinearRegressor(family="binomial", alpha=1 / len(train), l1_ratio=0)
+        scores.append(roc_auc_score(y[test], model.fit(X, y[train]).predict(X_test)))
+    return time.perf_counter() - began, np.mean(scores)
+
+
+def fastest_peer(*job: Any) -> Measured:
     """The peer's folds run one after another or on both cores, whichever is faster."""
-    peer = min((measure(in_memory, *job, n) for n in (None, -1)), key=lambda each: each.seconds)
+    return min((measure(in_memory, *job, n) for n in (None, -1)), key=lambda each: each.seconds)
+
+
+def run(title: str, *job: Any, memory: str = "512MB") -> tuple[Measured, Measured]:
+    peer = fastest_peer(*job)
     runs = [measure(compiled.imported, streamed, *job, memory) for _ in range(3)]
     own = sorted(runs, key=lambda each: each.seconds)[1]
     compare(title, {PEER: peer, "oocml": own}, PEER)
     return peer, own
 
 
+def logistic(path: Path) -> Measured:
+    job = path, None, SHUFFLED
+    peer = fastest_peer(table_model(LogisticRegression(solver="newton-cholesky")), *job)
+    glum = measure(with_glum, path)
+    glum = glum._replace(seconds=glum.value[0], value=glum.value[1])
+    runs = [measure(streamed, table_model(LogisticRegression()), *job, "64MB") for _ in range(3)]
+    own = sorted(runs, key=lambda each: each.seconds)[1]
+    results = {PEER: peer, "glum in memory": glum, "oocml": own}
+    compare(f"LogisticRegression on {path.name}", results, PEER)
+    target("against scikit-learn", peer.seconds / own.seconds, least=3)
+    target("against glum", glum.seconds / own.seconds, least=1)
+    return own
+
+
+def ten_times(path: Path, once: Measured) -> None:
+    def write(longer: Path) -> None:
+        table = pq.read_table(path)
+        pq.write_table(pa.concat_tables([table] * 10), longer)
+
+    longer = data.cached(f"10x-{path.name}", write)
+    own = measure(streamed, table_model(LogisticRegression()), longer, None, SHUFFLED, "64MB")
+    compare("Ten times the rows", {"once": once, "ten times": own}, "once")
+    target("time for each row against before", own.seconds / once.seconds / 10, most=1)
+
+
 def main(n_rows: int = 2_600_000) -> None:
-    for name, last in {"SGD": one_epoch, "LogisticRegression": LogisticRegression}.items():
-        seconds = []
-        for unused in (False, True):
-            title = f"{name} on {n_rows:,} mixed rows{', with a dozen unused columns' * unused}"
-            job = table_model(last()), orders(n_rows, unused=unused), None, SHUFFLED
-            peer, own = run(title, *job, memory="64MB")
-            target("against scikit-learn", peer.seconds / own.seconds, least=3)
-            seconds.append(own.seconds)
-        target("time with the unused columns against without", seconds[1] / seconds[0], most=1.15)
+    ten_times(path := orders(n_rows), logistic(path))
+    seconds = []
+    for unused in (False, True):
+        title = f"SGD on {n_rows:,} mixed rows{', with a dozen unused columns' * unused}"
+        job = table_model(one_epoch()), orders(n_rows, unused=unused), None, SHUFFLED
+        peer, own = run(title, *job, memory="64MB")
+        target("against scikit-learn", peer.seconds / own.seconds, least=3)
+        seconds.append(own.seconds)
+    target("time with the unused columns against without", seconds[1] / seconds[0], most=1.15)
     words = make_pipeline(CountVectorizer(), TfidfTransformer(), SGDClassifier())
     many = {"city": 60_000}
     jobs = {
