@@ -1,7 +1,8 @@
-"""Where the classes that a release pickled are now, so that its pickles still load.
+"""An import hook that keeps pickles loading when the package is rearranged.
 
-To move or rename one, add a row. Its key is the old address, and stays as it is when the class
-moves again. An old name must not be given to something else in the same module.
+It hands each module to `stored`, so that new pickles do not depend on the layout. Those of the
+releases 9944892 and 5c49ed6 name classes by their modules, so `MOVED` says where they are now. A
+key is the old address, and an old name must not be given to something else in the same module.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
+
+from oocml.stored import register_classes
 
 # "module": "module" is for a file that is gone; each file of a folder needs its own row.
 # "module:name": "module:name" is for one name, and wins over the row of its module.
@@ -69,30 +72,37 @@ def _find(module: str, name: str) -> Any:
     raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
-class _Loader(Loader):
+def _had_pickled_names(module: str) -> bool:
+    """A folder that is gone counts too, since it must import for the sake of its old files."""
+    return any(f"{old}.".startswith((f"{module}.", f"{module}:")) for old in MOVED)
+
+
+class _ModuleLoader(Loader):
     """Adds the old names to a module, which is empty if its file is gone."""
 
     def __init__(self, real: Any) -> None:
         self.real = real
 
     def exec_module(self, module: Any) -> None:
-        module.__getattr__ = partial(_find, module.__name__)
+        if _had_pickled_names(module.__name__):
+            module.__getattr__ = partial(_find, module.__name__)
         if self.real is not None:
             module.__loader__ = module.__spec__.loader = self.real  # tracebacks ask it for source
             self.real.exec_module(module)
+            register_classes(module)
 
 
 class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        # A folder that is gone must still import, for the sake of the files that were in it.
-        if not name.startswith("oocml.") or not any(
-            f"{old}.".startswith((f"{name}.", f"{name}:")) for old in MOVED
-        ):
+        if not name.startswith("oocml."):
             return None
-        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
-        spec.loader = _Loader(spec.loader)
+        spec = PathFinder.find_spec(name, path)
+        if spec is None and _had_pickled_names(name):
+            spec = ModuleSpec(name, None, is_package=True)
+        if spec is not None:
+            spec.loader = _ModuleLoader(spec.loader)
         return spec
 
 

@@ -1,6 +1,7 @@
 """Names for oocml's own classes and functions that outlast a move to another module.
 
-A tag is the class's own name. A class that is renamed keeps its old one in an attribute `tag`.
+A tag is the class's own name, which no other class in the package has. A class that is renamed
+keeps its old one in an attribute `tag`.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ import numpy as np
 
 from oocml.sources.base import Derived
 from oocml.sources.batches import Batch, Rows, is_record, is_tensor, keys, rebuild
+from oocml.stored import stored_function
 
 
 class Uncollated(Derived):
@@ -19,6 +20,7 @@ class Uncollated(Derived):
         return self.base.items(rows)
 
 
+@stored_function
 def pad_collate(observations: Sequence[Any], *, value: float = 0) -> Batch:
     """A `collate_fn` that pads ragged sequences at their ends, to the longest in the batch.
 
@@ -57,3 +59,6 @@ def pad_collate(observations: Sequence[Any], *, value: float = 0) -> Batch:
     for row, array in enumerate(arrays):
         padded[(row, *map(slice, array.shape))] = array
     return padded
+
+
+__test__ = {"pad_collate": pad_collate}  # doctest would take it for another module's function

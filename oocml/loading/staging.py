@@ -17,7 +17,7 @@ from oocml.sources.staging.store import Store
 _BRIEF_BYTES = 64 << 20  # a worker thread cannot be interrupted, so it decodes no more at once
 
 
-class Settings(Protocol):
+class ReadSettings(Protocol):
     """The options of a loader that staging follows."""
 
     scratch: Scratch
@@ -32,7 +32,7 @@ def use_scratch(source: Source, scratch: Scratch) -> None:
 
 
 def stage(
-    loader: Settings,
+    loader: ReadSettings,
     source: Source,
     plan: Plan,
     held: set[Copy],

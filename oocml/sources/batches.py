@@ -36,7 +36,7 @@ def is_polars(value: Any) -> bool:
 
 
 def is_sparse(value: Any) -> bool:
-    return isinstance(_container_of(type(value)), _Sparse)
+    return isinstance(_container_of(type(value)), _SparseMatrix)
 
 
 def is_tensor(value: Any) -> bool:
@@ -285,7 +285,7 @@ class _Polars(_Container):
         return int(value.estimated_size())
 
 
-class _Sparse(_Container):
+class _SparseMatrix(_Container):
     def take(self, batch: Batch, rows: Rows | slice) -> Batch:
         batch = batch if batch.format == "csr" else batch.tocsr()
         if not (isinstance(rows, slice) and rows.step in (None, 1) and batch.ndim == 2):
@@ -329,7 +329,7 @@ class _Tensor(_Container):
 # Each container's module, and its classes there. Sparse is before record: a DOK matrix is a dict.
 _CONTAINERS = {
     _Array: ("numpy", "ndarray"),
-    _Sparse: ("scipy.sparse", "sparray", "spmatrix"),
+    _SparseMatrix: ("scipy.sparse", "sparray", "spmatrix"),
     _Record: ("builtins", "tuple", "dict"),
     _Pandas: ("pandas", "DataFrame", "Series"),
     _Polars: ("polars", "DataFrame"),

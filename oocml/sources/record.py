@@ -11,10 +11,12 @@ from typing import Any
 from oocml.sources.base import Layout, Places, Source
 from oocml.sources.batches import Batch, Rows, keys, map_leaves, names, rebuild, with_field
 from oocml.sources.spec import Spec, abridge, find_key
+from oocml.stored import stored_function
 
 ROLES = ("X", "y", "sample_weight", "groups", "time")
 
 
+@stored_function
 def named(values: Mapping[str, Any]) -> Batch:
     """A named tuple of these roles, which pickles although its class is made on demand."""
     return _named_class(tuple(values))(*values.values())

@@ -20,7 +20,7 @@ def rows_in(clock: Clock, periods: Sequence[tuple[Any, Any, bool]]) -> list[RowS
 
     With `is_whole`, all of their targets must. It excludes start (which may be None), not stop.
     """
-    found = [_Members(len(clock.source)) for _ in periods]
+    found = [_PeriodMembers(len(clock.source)) for _ in periods]
     for rows, first, last in clock:
         for members, (start, stop, is_whole) in zip(found, periods, strict=True):
             members.add(
@@ -29,7 +29,7 @@ def rows_in(clock: Clock, periods: Sequence[tuple[Any, Any, bool]]) -> list[RowS
     return [members.finish() for members in found]
 
 
-class _Members:
+class _PeriodMembers:
     """Collects a set from increasing rows. In time order it is a span, and takes no memory."""
 
     def __init__(self, n: int) -> None:

@@ -18,6 +18,7 @@ from oocml.sources.batches import Batch, is_record, to_numpy
 from oocml.sources.containers import as_source
 from oocml.sources.record import ROLES
 from oocml.sources.spec import Spec, key_of
+from oocml.stored import stored_function
 from oocml.views.columns import columns_of
 from oocml.views.mapped import Mapped, RandomlyMapped, pick
 from oocml.views.probing.probe import RowProbe
@@ -223,6 +224,7 @@ def check_converts(view: ObsView, what: str) -> None:
         )
 
 
+@stored_function
 def flatten(batch: Batch) -> Batch:
     if not hasattr(batch, "shape"):
         raise TypeError(

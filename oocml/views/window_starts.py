@@ -14,6 +14,7 @@ from oocml.sources.base import Mask, Source, describe_rows, expand, scan
 from oocml.sources.batches import Rows, is_record
 from oocml.sources.containers import as_source
 from oocml.sources.spec import key_of
+from oocml.stored import stored_function
 from oocml.views.labels import read_labels
 from oocml.views.mapped import Mapped, pick
 from oocml.views.selection import select
@@ -84,6 +85,7 @@ def _values_of(source: Source, given: Any, name: str) -> Source | None:
     return values
 
 
+@stored_function
 def _drop_column(name: Any, frame: Any) -> Any:
     return frame.drop(columns=[name])
 

@@ -26,6 +26,11 @@ from oocml.views.mapped import Mapped
 from oocml.views.selection import Selected
 
 DEEPEST = 40
+_HOMES_IN_VERSION_1 = {
+    "_drop_column": "oocml.views.windows",
+    "flatten": "oocml.views.view",
+    "pad_collate": "oocml.loading.collation",
+}
 _LIBRARIES = {
     "builtins",
     "numpy",
@@ -87,6 +92,8 @@ def parts_of(value: Any, version: int) -> Any:
     if isinstance(value, FunctionType):
         if version > 1 and str(value.__module__).startswith("oocml."):
             return [tag_of(value)]
+        if value.__module__ == "oocml.stored":
+            return [_HOMES_IN_VERSION_1.get(value.__name__), value.__name__]
         if _is_from_library(value):
             return [value.__module__, value.__qualname__]
         closed = [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]

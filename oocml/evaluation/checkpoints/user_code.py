@@ -21,6 +21,7 @@ from oocml.evaluation.checkpoints.fingerprints import DEEPEST, digest, is_plain,
 from oocml.loading.loader import DataLoader
 from oocml.sources.batches import is_pandas
 from oocml.sources.containers import as_source
+from oocml.stored import reduce_by_tag
 from oocml.views.view import ObsView
 
 FIRST_VERSION = 3  # the first checkpoint version that has these fingerprints
@@ -87,7 +88,7 @@ class _Walk:
             value, "__dict__", ()
         ):
             return [value.__wrapped__]  # a cache or a compiler around a function
-        if reduce := copyreg.dispatch_table.get(type(value)):
+        if (reduce := copyreg.dispatch_table.get(type(value))) and reduce is not reduce_by_tag:
             return reduce(value)
         index = value.index.to_numpy() if is_pandas(value) else None
         return [type(value), index, *parts_of(value, FIRST_VERSION)]

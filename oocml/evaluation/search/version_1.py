@@ -25,7 +25,7 @@ _KEPT = (
 )
 
 
-class _Record:
+class _Attributes:
     kind = ""
 
     def __new__(cls, *_: Any) -> Any:
@@ -35,20 +35,20 @@ class _Record:
         pass
 
 
-class _Loader(snapshots.Loader):
+class _Version1Loader(snapshots.Loader):
     def find_class(self, module: str, name: str) -> Any:
         is_internal = module.startswith(tuple(f"oocml.{package}." for package in _INTERNAL))
         if is_internal and not f"{module}.{name}".startswith(_KEPT):
-            return type(name, (_Record,), {"kind": name})
+            return type(name, (_Attributes,), {"kind": name})
         return super().find_class(module, name)
 
     def persistent_load(self, key: Any) -> Any:
-        return _Record() if isinstance(key, int) else super().persistent_load(key)
+        return _Attributes() if isinstance(key, int) else super().persistent_load(key)
 
 
 def read(file: IO[bytes]) -> tuple[list[Any], Any]:
     """Read a version 1 checkpoint as the values that `SearchLearner.results` gives."""
-    search, scores = _Loader(file, []).load(), []
+    search, scores = _Version1Loader(file, []).load(), []
     callbacks = list(search.callbacks)
 
     def note(candidate: int, fold: int, share: Any, outcome: Any) -> None:
