@@ -5,8 +5,9 @@ PIP_FLAGS ?= -c constraints.txt
 
 .PHONY: test quick lint demo bench docs newest oldest
 
-# OpenMP's idle threads spin by default, which starves the other test processes.
+# OpenMP's and OpenBLAS's idle threads spin by default, which starves the other test processes.
 test quick newest: export OMP_WAIT_POLICY = passive
+test quick newest: export OPENBLAS_THREAD_TIMEOUT = 4
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal

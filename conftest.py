@@ -1,5 +1,6 @@
 """The names and the empty folder that docstring examples run with."""
 
+import gc
 from importlib.util import find_spec
 
 import h5py
@@ -32,6 +33,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare each later garbage collection the walk through all the imported libraries."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
+from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
@@ -29,6 +30,12 @@ def tag_of(value: type | FunctionType) -> str:
 
 def by_tag() -> dict[str, Any]:
     """The classes and functions of the loaded modules, by tag. A tag that two share is left out."""
+    return _by_tag(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _by_tag(n_modules: int) -> dict[str, Any]:
+    """The search is repeated only after an import, since every save of a checkpoint needs it."""
     found = defaultdict(set)
     for name, module in list(sys.modules.items()):
         if name.startswith(tuple(f"oocml.{package}" for package in _TAGGED)):
