@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ import pandas as pd
 
 from oocml.engine.batch import FoldBatch, with_lazy_rows
 from oocml.engine.frames import with_text
+from oocml.engine.metadata import Metadata, requests_of, route
 from oocml.loading.collation import Uncollated
 from oocml.loading.loader import DataLoader, given_batch_size, with_data, with_only_columns
 from oocml.sources.base import Source, load
@@ -37,12 +39,17 @@ from oocml.views.selection import Index, select
 
 
 class Dataset:
-    """A loader and the fields that were `given` apart from it, which override its own."""
+    """A loader and the fields that were `given` apart from it, which override its own.
+
+    Its `metadata` is that of the call, and the roles other than X and y.
+    """
 
     header: Batch = None  # all of X's columns, without rows, if only some of them are read
     _full: Dataset | None = None
 
-    def __init__(self, loader: DataLoader, given: Mapping[str, Any]) -> None:
+    def __init__(
+        self, loader: DataLoader, given: Mapping[str, Any], metadata: Metadata | None = None
+    ) -> None:
         if given_batch_size(loader) is None:
             raise ValueError("Models take batches, but the loader has batch_size=None. Set one.")
         if not loader.n_obs:
@@ -56,6 +63,8 @@ class Dataset:
                     f"All fields must have the same length, but X has {self.n:,} rows and {name} "
                     f"has {len(source):,}. Give {name} one row for each observation."
                 )
+        roles = Metadata({role: role for role in ROLES[2:] if role in self})
+        self.metadata = roles | (metadata or Metadata())
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "population"}
@@ -92,6 +101,19 @@ class Dataset:
         y, groups, time = (self.field(n) if n in self else None for n in ("y", "groups", "time"))
         return Population(self.n, y, groups, time, self.in_loader)
 
+    def population_for(self, cv: Any) -> Population:
+        """The population, with the groups that this splitter requests under another name."""
+        routes = route(list(self.metadata), {}, requests_of(cv, "split"), weighted=False)
+        groups = routes.pop("groups", "groups")
+        if routes or groups in self.metadata.constants:
+            raise ValueError(
+                f"A splitter gets only groups, with a value for each row, but {cv!r:.60} requests "
+                f"{', '.join(routes.values()) or groups}. Pass the folds as pairs of indices."
+            )
+        if groups == "groups":
+            return self.population
+        return replace(self.population, groups=self.field(groups))
+
     @cached_property
     def whole(self) -> Source:
         """All fields together. Passes are planned for these, whichever learners take part."""
@@ -112,15 +134,19 @@ class Dataset:
 
     def with_target(self, convert: Callable[[Any], Any]) -> Dataset:
         """The same data, with `convert` applied to y."""
+        return self.with_y(Mapped(self.field("y"), convert))
+
+    def with_y(self, y: Source) -> Dataset:
         data = copy.copy(self)
-        data.given = {**self.given, "y": Mapped(self.field("y"), convert)}
+        data.given = {**self.given, "y": y}
         for name in ("population", "n_outputs"):
             vars(data).pop(name, None)
         return data
 
     def subset(self, index: Index) -> Dataset:
         loader = with_data(self.loader, select(self.in_loader, index))
-        return Dataset(loader, {name: select(source, index) for name, source in self.given.items()})
+        given = {name: select(source, index) for name, source in self.given.items()}
+        return Dataset(loader, given, self.metadata)
 
     def source(self, fields: Collection[str]) -> Source:
         """A source that reads these fields, in batches that `unpack` takes apart."""

@@ -9,11 +9,14 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 from oocml.engine.learner import Learner, Reader, Request, Shared, Sharing, Stage, Step, TargetStep
+from oocml.engine.metadata import WEIGHTS, Metadata
 from oocml.engine.statistic import S, Summary
 from oocml.learners.compiled.choice import is_large
 from oocml.learners.estimators import ByValue
 from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.plan import FitPlan, Way
+from oocml.learners.routing import fit_routes
+from oocml.learners.routing import takes_weights as takes_weights
 from oocml.learners.sizes import Size
 from oocml.learners.steps.transform import Steps, Transform, as_fitted
 from oocml.scoring.fitted import Fitted
@@ -88,6 +91,7 @@ class FitContext:
     callbacks: tuple[Any, ...] = ()  # these are called before the run's
     first_epoch: int = 0  # the epoch whose shuffle an already trained model continues with
     in_last_step: bool = True  # a model inside a transformer gets no weights and no callbacks
+    metadata: Metadata = field(default_factory=Metadata)  # of this, a fit takes what it asks for
 
     @property
     def fields(self) -> frozenset[str]:
@@ -97,12 +101,14 @@ class FitContext:
     def fit(self, estimator: Any) -> Fit:
         """Make the fit for this estimator. Equal transformers on a fold share one fit."""
         kind: type[Fit] = self.fold.run.choose(estimator, self.last)
+        is_weighted = self.fold.weighted and self.last and self.in_last_step
+        params = _own_params(estimator, kind, self, weighted=is_weighted)
+        metadata = self.metadata if kind.way.has_members else Metadata()
+        context = replace(self, params=params, metadata=metadata)
         if self.last:
-            is_weighted = self.fold.weighted and self.in_last_step
-            params = _with_weights(self.params, kind, estimator) if is_weighted else self.params
-            return kind(estimator, replace(self, params=params))
-        key = self.before, self.epochs, ByValue.of((estimator, self.params)).digest
-        return self.fold.shared(key, kind, estimator, replace(self, share=None, memory=None))
+            return kind(estimator, context)
+        key = self.before, self.epochs, ByValue.of((estimator, params, metadata)).digest
+        return self.fold.shared(key, kind, estimator, replace(context, share=None, memory=None))
 
     def with_target(self, step: TargetStep) -> FitContext:
         return replace(self, fold=self.fold.with_target(step), before=self.before.then(step))
@@ -145,6 +151,7 @@ class PlanContext:
     sizes: Mapping[str, Size] = field(default_factory=dict)  # of each step's input, by its path
     last: bool = True
     path: str = ""
+    metadata: Metadata = field(default_factory=Metadata)
 
     @property
     def size(self) -> Size | None:
@@ -153,8 +160,7 @@ class PlanContext:
     def plan(self, estimator: Any) -> FitPlan:
         kind = self.choose(estimator, self.last)
         check_parameters(estimator)
-        is_weighted = self.weighted and self.last
-        params = _with_weights(self.params, kind, estimator) if is_weighted else self.params
+        params = _own_params(estimator, kind, self, weighted=self.weighted and self.last)
         plan = kind.plan(estimator, replace(self, params=params))
         return replace(plan, path=self.path, can_pause=kind.can_pause)
 
@@ -165,20 +171,16 @@ class PlanContext:
         return replace(self, params=params, weighted=weighted, last=last, path=path).plan(estimator)
 
 
-def _with_weights(params: Mapping[str, Any], kind: type[Fit], last: Any) -> Mapping[str, Any]:
-    """Add the data's weights to the last step's fit parameters, unless its members do that."""
-    if kind.way.has_members or kind.way is Way.FROZEN or not takes_weights(last):
-        return params
-    return {"sample_weight": PerRow("sample_weight"), **params}
-
-
-def takes_weights(last: Any) -> bool:
-    """Whether the data's weights go to this last step. A transformer may do without them."""
-    return (
-        hasattr(last, "predict")
-        or not hasattr(last, "transform")
-        or takes(last.fit, "sample_weight")
-    )
+def _own_params(
+    estimator: Any, kind: type[Fit], context: FitContext | PlanContext, *, weighted: bool
+) -> Mapping[str, Any]:
+    """The fit parameters, with the metadata that the estimator gets unless its members take it."""
+    if kind.way.has_members:
+        return context.params
+    offered = Metadata({WEIGHTS: WEIGHTS} if weighted else {}) | context.metadata
+    own = offered.along(fit_routes(estimator, kind.way, list(offered), is_last=weighted))
+    per_row = {name: PerRow(field) for name, field in own.fields.items()}
+    return {**per_row, **own.constants, **context.params}
 
 
 class StepReport(NamedTuple):

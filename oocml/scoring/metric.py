@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,22 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import make_scorer
 from sklearn.utils import Tags
 
+from oocml.engine.batch import FoldBatch
+from oocml.engine.metadata import WEIGHTS
 from oocml.sklearn_private import ScorerParts
+from oocml.sources.batches import Batch
+
+METADATA = "__metadata"  # the field of a tally's batch that holds the metric's further arguments
+
+
+def as_scored(batch: FoldBatch, response: Batch, fields: Mapping[str, str] | None) -> FoldBatch:
+    """The batch that a tally takes, for a metric with these `fields` for its parameters."""
+    if fields is None:
+        return batch.with_features(response)
+    arguments = {name: batch.fields[field] for name, field in fields.items()}
+    own = {"y": batch.fields.get("y"), WEIGHTS: arguments.pop(WEIGHTS, None)}
+    own |= {METADATA: arguments} if arguments else {}
+    return FoldBatch(batch.rows, response, batch.y, own, batch.cut_from)
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,8 @@ class BoundMetric:
     method: str
     tags: Tags
     classes: Any
+    # The field that each parameter reads. None stands for the data's weights alone, if it has any.
+    fields: Mapping[str, str] | None = None
 
     @property
     def name(self) -> str | None:
@@ -39,9 +56,10 @@ class BoundMetric:
             scorer=self.scorer._replace(metric=function or self.scorer.metric, options=options),
         )
 
-    def unsigned(self, y: Any, response: Any, weights: Any = None) -> float:
+    def unsigned(self, y: Any, response: Any, weights: Any = None, metadata: Any = None) -> float:
         """The metric's value, which is not negated for a loss as a scorer's would be."""
-        scorer = make_scorer(self.scorer.metric, response_method=self.method, **self.scorer.options)
+        options = {**self.scorer.options, **(metadata or {})}
+        scorer = make_scorer(self.scorer.metric, response_method=self.method, **options)
         extra = {} if weights is None else {"sample_weight": weights}
         value: float = scorer(_StoredPredictions(self, response), None, y, **extra)
         return value

@@ -18,14 +18,22 @@ from oocml.splitting.rowsets import RowSet
 
 
 class Responses(Statistic):
-    """A dict for each batch, with "rows", each method, and any "y" and "weights" that were read."""
+    """A dict for each batch, with "rows", each method, and any "y" and "weights" that were read.
+
+    Under "fields", it has a dict of the further fields that were asked for, if any.
+    """
 
     uses_scratch = True
 
     def __init__(
-        self, fitted: Fitted, methods: Collection[str], weights: str | None, scratch: Scratch
+        self,
+        fitted: Fitted,
+        methods: Collection[str],
+        weights: str | None,
+        scratch: Scratch,
+        fields: Collection[str] = (),
     ) -> None:
-        self.fitted, self.methods, self.weights = fitted, methods, weights
+        self.fitted, self.methods, self.weights, self.fields = fitted, methods, weights, fields
         self.added: list[dict[str, Any]] = []
         self.merged = Spill(scratch)
 
@@ -34,6 +42,8 @@ class Responses(Statistic):
 
     def add(self, batch: FoldBatch) -> None:
         found = {"rows": batch.rows, "y": batch.y, **self.fitted.responses(self.methods, batch.X)}
+        if self.fields:
+            found["fields"] = {name: batch.fields[name] for name in self.fields}
         self.added.append(found | ({"weights": batch.floats(self.weights)} if self.weights else {}))
 
     def merge(self, other: Self) -> None:
@@ -67,10 +77,11 @@ class KeptResponses(ResponseReader):
         rows: RowSet,
         weights: str | None,
         scratch: Scratch,
+        fields: Collection[str] = (),
     ) -> None:
         self.methods = methods
-        fields = ["X", "y", *([weights] if weights else [])]
-        super().__init__(partial(Responses, fitted, methods, weights, scratch), rows, fields)
+        make = partial(Responses, fitted, methods, weights, scratch, sorted(fields))
+        super().__init__(make, rows, ["X", "y", *([weights] if weights else []), *fields])
 
     def end_pass(self) -> None:
         self.kept, self.statistic = self.statistic.merged, self.make()

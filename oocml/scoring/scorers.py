@@ -26,6 +26,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from oocml.engine.metadata import Metadata
 from oocml.scoring.metric import BoundMetric
 from oocml.sklearn_private import ScorerParts, scorer_parts
 
@@ -140,15 +141,19 @@ def _get(scorer: Any) -> Any:
     return scorer
 
 
-def resolve(scorer: Any, estimator: Any) -> Any:
-    """The scorer in the form in which it can be streamed for this estimator."""
+def default_scorer(scorer: Any, estimator: Any) -> Any:
+    """The scorer, or in place of a search's `score` method the scorer that the search has."""
     for layer in layers(estimator):
         if isinstance(scorer, OwnScore) and isinstance(layer, Wrapper):
-            if not (isinstance(layer._own_scorer, OwnScore) or scorer_parts(layer._own_scorer)):
-                return scorer  # a callable, which must get the model as that layer would give it
             scorer = layer._own_scorer
-    if not isinstance(scorer, OwnScore):
-        return scorer_parts(scorer) or scorer
+    return scorer
+
+
+def resolve(scorer: Any, estimator: Any) -> Any:
+    """The scorer in the form in which it can be streamed for this estimator."""
+    if not isinstance(found := default_scorer(scorer, estimator), OwnScore):
+        # A search's own callable is reached through its `score`, which gives it the right model.
+        return scorer_parts(found) or scorer
     model = last_step(estimator)
     if type(model).__name__ == "FrozenEstimator":
         model = model.estimator
@@ -200,7 +205,9 @@ def first_method(estimator: Any, methods: Sequence[str]) -> str:
     )
 
 
-def bind_metric(scorer: ScorerParts, estimator: Any, classes: Any) -> BoundMetric:
+def bind_metric(
+    scorer: ScorerParts, estimator: Any, classes: Any, metadata: Metadata | None = None
+) -> BoundMetric:
     method = next((name for name in scorer.methods if responds(estimator, name)), None)
     if method is None:
         model = last_step(estimator)
@@ -209,7 +216,10 @@ def bind_metric(scorer: ScorerParts, estimator: Any, classes: Any) -> BoundMetri
             f"The scorer needs {' or '.join(scorer.methods)}, which this {type(model).__name__} "
             f"lacks. Choose another scorer, or a model that has it{hint}."
         )
-    return BoundMetric(scorer, method, get_tags(estimator), classes)
+    if metadata is None:
+        return BoundMetric(scorer, method, get_tags(estimator), classes)
+    scorer = scorer._replace(options={**scorer.options, **metadata.constants})
+    return BoundMetric(scorer, method, get_tags(estimator), classes, metadata.fields)
 
 
 def takes(function: Any, name: str) -> bool:

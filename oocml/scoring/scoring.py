@@ -14,6 +14,7 @@ import numpy as np
 from oocml.engine.batch import FoldBatch
 from oocml.engine.dataset import Dataset
 from oocml.engine.learner import Request, Shared, Stage, TargetStep
+from oocml.engine.metadata import WEIGHTS, Metadata
 from oocml.engine.pulling import Passes, Puller
 from oocml.engine.scanning.errors import is_fatal, with_rows
 from oocml.engine.statistic import Accumulator, Statistic
@@ -21,9 +22,10 @@ from oocml.loading.loader import with_data
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.fitted import Fitted, Responding
 from oocml.scoring.lazy_model import LazyModel
-from oocml.scoring.metric import BoundMetric
+from oocml.scoring.metric import BoundMetric, as_scored
 from oocml.scoring.predictions import Predicting, Predictions
-from oocml.scoring.scorers import SummedScore, bind_metric, name_scorers, resolve
+from oocml.scoring.routing import scorer_routes
+from oocml.scoring.scorers import OwnScore, SummedScore, bind_metric, name_scorers, resolve
 from oocml.scoring.tallies import Spread, Tally
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import load
@@ -41,22 +43,35 @@ class Scorers(Shared):
     fields: frozenset[str]
     n_outputs: int
     scratch: Any
+    offered: Metadata
 
     @classmethod
     def of(cls, data: Dataset, scoring: Any) -> Scorers:
         fields = frozenset(name for name in ROLES[:3] if name in data)
-        return cls(name_scorers(scoring), fields, data.n_outputs, data.loader.scratch)
+        scorers = name_scorers(scoring)
+        return cls(scorers, fields, data.n_outputs, data.loader.scratch, data.metadata)
+
+    def metadata(self, name: str, estimator: Any) -> Metadata | None:
+        """What this scorer gets; None if that is the data's weights alone, if it has any."""
+        routes = scorer_routes(self.by_name[name], estimator, list(self.offered))
+        is_usual = routes == ({WEIGHTS: WEIGHTS} if WEIGHTS in self.fields else {})
+        return None if is_usual else self.offered.along(routes)
+
+    def metadata_fields(self, estimator: Any) -> frozenset[str]:
+        routed = (self.metadata(name, estimator) for name in self.by_name)
+        return frozenset(field for each in routed if each for field in each.fields.values())
 
 
 class Tallies(Statistic):
-    """One model's tallies: for each key, the method that it is given and how to make it."""
+    """One model's tallies: for each key, the method and fields that it gets and how to make it."""
 
     def __init__(
-        self, fitted: Fitted, kinds: Mapping[Hashable, tuple[str, Any]], is_summed: bool
+        self, fitted: Fitted, kinds: Mapping[Hashable, tuple[str, Any, Any]], is_summed: bool
     ) -> None:
         self.fitted, self.is_summed = fitted, is_summed
-        self.methods = {key: method for key, (method, _) in kinds.items()}
-        self.by_key: dict[Hashable, Tally] = {key: make() for key, (_, make) in kinds.items()}
+        self.methods = {key: method for key, (method, _, _) in kinds.items()}
+        self.fields = {key: fields for key, (_, fields, _) in kinds.items()}
+        self.by_key: dict[Hashable, Tally] = {key: make() for key, (_, _, make) in kinds.items()}
         self.errors: dict[Hashable, Exception] = {}
         self.total = 0.0  # the sum of the model's own score, if that `is_summed` over rows
         self.uses_scratch = any(tally.uses_scratch for tally in self.by_key.values())
@@ -68,7 +83,7 @@ class Tallies(Statistic):
         responses = self.fitted.responses(dict.fromkeys(self.methods.values()), batch.X)
         for key, tally in self.by_key.items():
             try:
-                tally.add(batch.with_features(responses[self.methods[key]]))
+                tally.add(as_scored(batch, responses[self.methods[key]], self.fields[key]))
             except ValueError as error:
                 self.errors.setdefault(key, with_rows(error, batch))
         if self.is_summed:
@@ -89,27 +104,29 @@ class Scoring(Accumulator[Tallies], Puller):
         self.scores: dict[str, Any] = dict.fromkeys(scorers.by_name)
         self.metrics: dict[str, tuple[Hashable, BoundMetric]] = {}
         self.summed: list[str] = []
-        self.called: dict[str, Callable[..., Any]] = {}
-        kinds: dict[Hashable, tuple[str, Any]] = {}
+        self.called: dict[str, tuple[Callable[..., Any], Metadata | None]] = {}
+        kinds: dict[Hashable, tuple[str, Any, Any]] = {}
         classes = getattr(fitted.estimator, "classes_", None)
         for name, scorer in scorers.by_name.items():
             form = resolve(scorer, fitted.estimator)
-            if isinstance(form, SummedScore):
+            metadata = scorers.metadata(name, fitted.estimator)
+            if isinstance(form, SummedScore) and metadata is None:
                 self.summed.append(name)
             elif not isinstance(form, ScorerParts):
-                self.called[name] = form
+                self.called[name] = form if callable(form) else OwnScore(), metadata
             else:
                 try:
-                    metric = bind_metric(form, fitted.estimator, classes)
+                    metric = bind_metric(form, fitted.estimator, classes, metadata)
                 except ValueError as error:
                     self.scores[name] = error
                     continue
                 shared, make = choose_tally(metric, scorers.n_outputs, rows, scorers.scratch)
                 # Keys must compare by value, since tallies come back from workers as copies.
-                key = shared or ("scorer", name)
-                kinds[key], self.metrics[name] = (metric.method, make), (key, metric)
+                key = shared if shared and metadata is None else ("scorer", name)
+                kinds[key], self.metrics[name] = (metric.method, metric.fields, make), (key, metric)
         stage = Stage.SCORING if kinds or self.summed else Stage.PULL
-        request = Request(stage, rows, fitted.steps, scorers.fields)
+        fields = scorers.fields | scorers.metadata_fields(fitted.estimator)
+        request = Request(stage, rows, fitted.steps, fields)
         super().__init__(partial(Tallies, fitted, kinds, bool(self.summed)), request)
         if list(kinds) == ["spread"] and not self.summed and rows in fitted.error_moments:
             spread = self.statistic.by_key["spread"] = Spread()
@@ -125,16 +142,15 @@ class Scoring(Accumulator[Tallies], Puller):
         self.ask(Request(Stage.PULL, self.rows) if self.called else None)
 
     def pull(self, passes: Passes) -> None:
-        data = passes.data.subset(self.rows.indices())
+        data = passes.data.subset(indices := self.rows.indices())
         X = ObsView(data.field("X"))
         for step in self.fitted.before:
             X = X.map(step)
-        y, weights = (_in_memory(data, name) for name in ("y", "sample_weight"))
+        y = _in_memory(data, "y")
         for step in self.fitted.steps:
             if isinstance(step, TargetStep):  # within a meta-estimator
-                y = step.convert_y(y)
+                y = step.apply(FoldBatch(indices, None, y, {})).y
         arguments = (X,) if y is None else (X, y)
-        extra = {} if weights is None else {"sample_weight": weights}
 
         def stream(estimator: Any, respond: Callable[[Any, Batch], Any], view: ObsView) -> Any:
             if estimator is self.fitted.estimator and view is X:  # so that each step is measured
@@ -147,7 +163,10 @@ class Scoring(Accumulator[Tallies], Puller):
             return predictions.in_memory()
 
         model = LazyModel(self.fitted.estimator, stream, passes.plan.budget.memory)
-        for name, scorer in self.called.items():
+        for name, (scorer, metadata) in self.called.items():
+            given = data.metadata.along({WEIGHTS: WEIGHTS}) if metadata is None else metadata
+            extra = {to: _in_memory(data, field) for to, field in given.fields.items()}
+            extra |= given.constants
             self.scores[name] = _attempt(name, partial(_call, scorer, model, arguments, extra))
         self.ask(None)
 

@@ -12,7 +12,7 @@ import pandas as pd
 from oocml.engine.batch import FoldBatch
 from oocml.engine.storage.spill import Spill
 from oocml.scoring.choosing import choose_tally
-from oocml.scoring.metric import BoundMetric
+from oocml.scoring.metric import BoundMetric, as_scored
 from oocml.scoring.scorers import bind_metric, resolve
 from oocml.scoring.scoring import Scorers
 from oocml.sklearn_private import ScorerParts
@@ -73,7 +73,10 @@ def metrics_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict
                 f"Segments are scored from one array of predictions, which the scorer {name!r} "
                 "does not take. Use a name or make_scorer for scoring, or leave by out."
             )
-    return {name: bind_metric(form, estimator, classes) for name, form in forms.items()}
+    return {
+        name: bind_metric(form, estimator, classes, scorers.metadata(name, estimator))
+        for name, form in forms.items()
+    }
 
 
 def _score(metric: BoundMetric, piece: Batch, scorers: Scorers) -> float:
@@ -82,6 +85,7 @@ def _score(metric: BoundMetric, piece: Batch, scorers: Scorers) -> float:
     tally = choose_tally(metric, scorers.n_outputs, Span(n), scorers.scratch)[1]()
     weights = {"sample_weight": piece["weights"]} if "weights" in piece else {}
     with suppress(ValueError), caught_warnings():
-        tally.add(FoldBatch(np.arange(n), piece[metric.method], piece["y"], weights))
+        batch = FoldBatch(np.arange(n), None, piece["y"], weights | piece.get("fields", {}))
+        tally.add(as_scored(batch, piece[metric.method], metric.fields))
         return metric.scorer.sign * float(tally.score(metric))
     return np.nan

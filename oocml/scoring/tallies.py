@@ -17,7 +17,7 @@ from oocml.engine.batch import FoldBatch
 from oocml.engine.statistic import Statistic
 from oocml.engine.storage.spill import Spill
 from oocml.scoring.clustering import score_contingency
-from oocml.scoring.metric import BoundMetric
+from oocml.scoring.metric import METADATA, BoundMetric
 from oocml.sources.batches import concat, is_increasing, is_pandas, take, to_numpy
 from oocml.splitting.rowsets import RowSet
 from oocml.statistics.moments import Moments
@@ -285,7 +285,8 @@ class Whole(Tally):
     def add(self, batch: FoldBatch) -> None:
         stored = batch.fields.get("y")
         y = stored if is_pandas(stored) else batch.y
-        self.added.append((batch.rows, y, batch.X, batch.weights))
+        metadata = [batch.fields[METADATA]] if METADATA in batch.fields else []
+        self.added.append((batch.rows, y, batch.X, batch.weights, *metadata))
 
     def merge(self, other: Self) -> None:
         self.spill.join(other.spill)

@@ -116,6 +116,10 @@ class Source(ABC):
         """The same rows, whose columns of text may come as categories where that is quicker."""
         return self
 
+    def rearranging(self, replace: Callable[[Source], Source]) -> Source | None:
+        """If this only picks or joins rows, the same rows of what `replace` gives for a child."""
+        return None
+
     def place_of(self, rows: Rows) -> Places:
         """Where each row is stored: the number of its chunk, plus how far into the chunk it is."""
         return rows / self.layout.chunk_rows

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from oocml.sources.base import Derived, Source
 from oocml.sources.batches import Batch, Rows, is_record, settle, with_field
-from oocml.sources.record import ROLES
 from oocml.sources.spec import Spec, spec_of
-from oocml.sources.tables.roles import find_name
 from oocml.views.mapped import pick, role_key
 
 
@@ -26,24 +23,6 @@ def columns_of(source: Source) -> tuple[Hashable, ...]:
     """The names of X's columns; none unless it is a DataFrame."""
     spec = features(source)[0].spec
     return () if is_record(spec) else spec.columns or ()
-
-
-def split_named(source: Source, given: Mapping[str, Any]) -> tuple[Source, dict[str, Any]]:
-    """Return the source without the columns that roles name, and the roles with their sources."""
-    named = {role: name for role, name in given.items() if role in ROLES and isinstance(name, str)}
-    if not named:
-        return source, dict(given)
-    X, columns = features(source)[0], columns_of(source)
-    if not columns:
-        role, name = next(iter(named.items()))
-        raise TypeError(
-            f"{role}={name!r} names a column, so X must be a table; got {X.spec!r}. Pass the "
-            f"values of {role} instead."
-        )
-    known = [name for name in columns if isinstance(name, str)]
-    named = {role: find_name(name, known, role, "X") for role, name in named.items()}
-    fields = {role: pick(X.with_columns([name]), name) for role, name in named.items()}
-    return without(source, named), {**given, **fields}
 
 
 def without(source: Source, named: Mapping[str, str]) -> Source:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -110,6 +110,9 @@ class Concatenated(Source):
             departure(children[0].spec, child.spec) for child in children[1:] if len(child)
         )
         return self if differ else Concatenated(children)
+
+    def rearranging(self, replace: Callable[[Source], Source]) -> Source:
+        return Concatenated([replace(child) for child in self.children])
 
     def behind(self, rows: Rows) -> Iterator[Link]:
         for number, places, within in deal(self.edges, rows):

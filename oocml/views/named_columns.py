@@ -3,15 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 from oocml.sources.base import Source
-from oocml.sources.record import Record
+from oocml.sources.record import ROLES, Record
 from oocml.sources.tables.roles import find_name
 from oocml.sources.tables.table import Table, TableColumns
-from oocml.views.columns import WithoutRoles, columns_of, features
-from oocml.views.concatenation import Concatenated
+from oocml.views.columns import WithoutRoles, columns_of, features, without
 from oocml.views.mapped import Mapped, SelectedField, pick
-from oocml.views.selection import Selected, select
+
+
+def split_named(source: Source, given: Mapping[str, Any]) -> tuple[Source, dict[str, Any]]:
+    """Return the source without the columns that roles name, and the roles with their sources."""
+    named, fields = {}, {}
+    for role, name in given.items():
+        if role in ROLES and isinstance(name, str):
+            proper, fields[role] = named_column(source, name, role)
+            named[role] = str(proper)
+            if proper not in columns_of(source) and _enters_X(proper, source):
+                raise ValueError(
+                    f"A column with a role must leave X, but {proper!r} goes into a map of X. "
+                    f"Open the data with {role}={proper!r}."
+                )
+    return without(source, named), {**given, **fields}
+
+
+def _enters_X(name: Hashable, source: Source) -> bool:
+    leaves = features(source)[0].leaves()
+    stored = (leaf for leaf in leaves if isinstance(leaf, TableColumns) and leaf.role == "X")
+    return any(name in leaf.form.columns for leaf in stored)
 
 
 def named_column(source: Source, name: Hashable, purpose: str) -> tuple[Hashable, Source]:
@@ -23,21 +43,22 @@ def named_column(source: Source, name: Hashable, purpose: str) -> tuple[Hashable
 
 
 def proper_name(source: Source, name: Hashable, purpose: str) -> Hashable:
-    X = features(source)[0]
-    if name in (in_X := columns_of(X)):
+    if name in columns_of(source):
         return name
-    known = [*(each for each in in_X if isinstance(each, str)), *_stored_names(X)]
-    if not known:
+    if not (known := column_names(source)):
         raise TypeError(
-            f"{purpose}={name!r} names a column, so the data must be a table; got {X.spec!r}. "
-            "Open a table, or pass a DataFrame."
+            f"{purpose}={name!r} names a column, so X must be a table; got "
+            f"{features(source)[0].spec!r}. Open a table, or pass a DataFrame."
         )
-    return find_name(name, list(dict.fromkeys(known)), purpose, "The data")
+    return find_name(name, known, purpose, "The data")
 
 
-def _stored_names(X: Source) -> list[str]:
+def column_names(source: Source) -> list[str]:
+    """The columns that can be asked for by name: those of X, then the others of its tables."""
+    X = features(source)[0]
     tables = (leaf.table for leaf in X.walk() if isinstance(leaf, TableColumns))
-    return [name for table in tables for name in (*table.parser.names, *table.partitions)]
+    stored = (name for table in tables for name in (*table.parser.names, *table.partitions))
+    return [name for name in dict.fromkeys([*columns_of(X), *stored]) if isinstance(name, str)]
 
 
 def stored_column(source: Source, name: str, tables: Mapping[Table, Table] | None = None) -> Source:
@@ -53,14 +74,14 @@ def stored_column(source: Source, name: str, tables: Mapping[Table, Table] | Non
     elif isinstance(source, TableColumns):
         table = tables[source.table] if tables else source.table.beside({"X": [name]}, ["X"])
         return pick(TableColumns(table, "X"), name)
-    if isinstance(source, Selected):
-        return select(stored_column(source.base, name, tables), source.index)
-    if isinstance(source, Concatenated):
-        return Concatenated([stored_column(child, name, tables) for child in source.children])
-    if isinstance(source, Mapped | SelectedField | WithoutRoles):
+    if (column := source.rearranging(lambda each: stored_column(each, name, tables))) is not None:
+        return column
+    if isinstance(source, SelectedField):
+        return stored_column(source.whole, name, tables)
+    if isinstance(source, Mapped | WithoutRoles):
         return stored_column(source.base, name, tables)
-    if isinstance(source, Record):
-        return stored_column(features(source)[0], name, tables)
+    if isinstance(source, Record) and (X := features(source)[0]) is not source:
+        return stored_column(X, name, tables)
     raise ValueError(
         f"The column {name!r} is not in X, and cannot be followed through {source!r}. Keep it in "
         "X, where a ColumnTransformer can drop it."

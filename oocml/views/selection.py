@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -125,6 +125,9 @@ class Selected(Derived):
 
     def with_columns(self, names: Sequence[Hashable]) -> Source:
         return type(self)(self.base.with_columns(names), self.index)
+
+    def rearranging(self, replace: Callable[[Source], Source]) -> Source:
+        return select(replace(self.base), self.index)
 
     def behind(self, rows: Rows) -> Iterator[Link]:
         yield Link(self.base, lookup(self.index, rows), lambda flags: flags)

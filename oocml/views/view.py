@@ -14,10 +14,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from oocml.arguments import check_count
 from oocml.sources.base import Source, blocks, load, scan
-from oocml.sources.batches import Batch, is_record, to_numpy
+from oocml.sources.batches import Batch, is_record, names, to_numpy
 from oocml.sources.containers import as_source
 from oocml.sources.record import ROLES
-from oocml.sources.spec import Spec, key_of
+from oocml.sources.spec import Spec, abridge, find_key, key_of
 from oocml.views.columns import columns_of
 from oocml.views.mapped import Mapped, RandomlyMapped, pick
 from oocml.views.probing.probe import RowProbe
@@ -90,15 +90,18 @@ class ObsView:
         >>> ObsView(pd.DataFrame({"age": [31], "city": ["Oslo"]})).columns
         ['age', 'city']
         """
-        if not (names := columns_of(self._source)):
+        if not (columns := columns_of(self._source)):
             # Libraries tell a table by this attribute, so an array must not seem to have it.
             raise AttributeError(
                 f"Only a table has columns, but the data is {self.spec!r}. See view.spec."
             )
-        return list(names)
+        return list(columns)
 
     def __getitem__(self, key: Any) -> Any:
-        """One observation for an integer; a view for a slice, indices, a mask or a field name."""
+        """One observation for an integer; a view for a slice, indices, a mask or a name.
+
+        The name is that of a field or of any column of a table, also one that is not in X.
+        """
         if isinstance(key, str):
             return self._field(key)
         index = parse_index(key, len(self))
@@ -108,9 +111,25 @@ class ObsView:
         return derived_view(select(self._source, index), self)
 
     def _field(self, name: Hashable) -> ObsView:
-        field = ObsView(pick(self._source, key_of(self._source.structure, name)))
+        if (key := find_key(self._source.structure, name)) is None:
+            return self._column(name)
+        field = ObsView(pick(self._source, key))
         field._converts = name in ROLES[1:]
         return field
+
+    def _column(self, name: Hashable) -> ObsView:
+        from oocml.views.named_columns import column_names, named_column  # it imports pyarrow
+
+        source, structure = self._source, self._source.structure
+        if name not in (columns := [*columns_of(source), *column_names(source)]):
+            known = dict.fromkeys([*(names(structure) if is_record(structure) else ()), *columns])
+            has = (
+                f"Choose from: {abridge(list(map(repr, known)))}." if known else "It has no fields."
+            )
+            raise KeyError(f"The data has no field {name!r}. {has}")
+        column = ObsView(named_column(source, name, "the name")[1])
+        column._converts = name not in columns_of(source)  # it is no feature
+        return column
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """Several observations in one read; torch's DataLoader calls this."""
@@ -166,8 +185,8 @@ class ObsView:
     def filter(self, fn: Callable[[Batch], Any], *, on: Hashable = None) -> ObsView:
         """Keep the rows for which `fn` of a batch, or of its field `on`, is true.
 
-        This scans the data now; with `on`, that field alone. As in `map`, `fn` must treat each
-        row alone.
+        `on` may also name any column of a table, even one that has a role or was dropped. This
+        scans the data now; with `on`, that alone. As in `map`, `fn` must treat each row alone.
 
         >>> ObsView(np.arange(6)).filter(lambda batch: batch % 2 == 1).load()
         array([1, 3, 5])

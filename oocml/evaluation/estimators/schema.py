@@ -25,8 +25,9 @@ from oocml.sources.tables.table import TableColumns
 from oocml.sources.tables.text import training_types as names
 from oocml.sources.tables.text.parser import TextParser
 from oocml.sources.tables.text.training_types import TrainingTypes, family, type_name
-from oocml.views.columns import WithoutRoles, columns_of, features, split_named, without
+from oocml.views.columns import WithoutRoles, columns_of, features, without
 from oocml.views.mapped import Mapped, role_key
+from oocml.views.named_columns import split_named
 from oocml.views.rereading import reread
 from oocml.views.view import ObsView
 

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from oocml.evaluation.estimators.schema import Schema
 from oocml.evaluation.predictions.destination import Destination, Out
 from oocml.evaluation.predictions.kept import Keep, kept_columns
+from oocml.evaluation.running.routing import check_taken
 from oocml.evaluation.running.run import Run, RunOptions
 from oocml.learners.steps.transform import Transform, step_by_step
 from oocml.loading.loader import DataLoader, with_data
@@ -133,15 +134,16 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         """Each row's score. The arguments are those of `predict`."""
         return self._respond("score_samples", X, out, keep, escape_formulas)
 
-    def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
+    def _score(self, X: Any, y: Any, sample_weight: Any, **metadata: Any) -> float:
         fitted = self._fitted()
         if self._schema is not None:
             X, y, sample_weight = self._schema.conform_scored(X, y, sample_weight)
-        run = self._run(X, y, None, {"sample_weight": sample_weight}, checkpoint=None)
+        run = self._run(X, y, None, {"sample_weight": sample_weight, **metadata}, checkpoint=None)
         if self._windows is not None:
             self._windows.check(run.given_source)
         scorers = Scorers.of(run.data, self._own_scorer)
         run.review.scorers(fitted.estimator, scorers, None)
+        check_taken(run.params, self._own_scorer, fitted.estimator, run.data.metadata)
         run.apply(scoring := Scoring(fitted, Span(run.data.n), scorers))
         if isinstance(score := scoring.scores["score"], Exception):
             raise score

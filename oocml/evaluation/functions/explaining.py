@@ -173,6 +173,10 @@ def _scores_from_sums(plan: RunPlan, forms: list[Any], run: Run) -> bool:
     is_only_reader = len(model.passes) == len(model.final.passes) > 0
     if not (is_exact_regressor and is_only_reader and fold.partition):
         return False
+    if plan.scorers and any(
+        plan.scorers.metadata(n, model.estimator) is not None for n in plan.scorers.by_name
+    ):
+        return False
     metrics = [bind_metric(f, model.estimator, None) for f in forms if isinstance(f, ScorerParts)]
     tallies = {choose_tally(each, run.targets.n_outputs, fold.rows, None)[0] for each in metrics}
     return len(metrics) == len(forms) and tallies == {"spread"}

@@ -13,8 +13,8 @@ from sklearn.base import is_classifier
 from sklearn.feature_extraction import DictVectorizer, FeatureHasher
 from sklearn.utils import get_tags
 
+from oocml.engine.metadata import WEIGHTS
 from oocml.engine.storage.spill import check_spill
-from oocml.evaluation.running.routing import check_requests
 from oocml.learners.base import PlanContext
 from oocml.learners.plan import FitPlan
 from oocml.learners.registry import choose
@@ -22,12 +22,12 @@ from oocml.learners.targets import Targets
 from oocml.scoring.checks import check_scorer, without_classes
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.metric import BoundMetric
+from oocml.scoring.routing import scorer_routes
 from oocml.scoring.scorers import bind_metric, last_step, resolve
 from oocml.scoring.scoring import Scorers
 from oocml.scoring.tallies import Whole
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.batches import is_record
-from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
 from oocml.splitting.rowsets import RowSet, Span
 
@@ -60,7 +60,10 @@ class Review:
 
     @property
     def context(self) -> PlanContext:
-        return PlanContext(choose, self.epochs, self.params, "sample_weight" in self.targets.data)
+        data = self.targets.data
+        return PlanContext(
+            choose, self.epochs, self.params, WEIGHTS in data, metadata=data.metadata
+        )
 
     def __call__(self, estimator: Any, scorers: Scorers | None = None) -> FitPlan:
         data, model = self.targets.data, last_step(estimator)
@@ -91,8 +94,6 @@ class Review:
                 f"{type(steps[0]).__name__} takes a dict for each row, but a list of dicts is read "
                 "as a field for each key. Pass np.array(dicts, dtype=object) instead."
             )
-        given = [*self.params, *(name for name in ROLES[2:] if name in data)]
-        check_requests(steps, estimator, scorers.by_name.values() if scorers else (), given)
         classes = self.classes_of(estimator)
         self._check_given_classes(classes)
         if scorers:
@@ -103,7 +104,7 @@ class Review:
         return plan
 
     def _check_given_classes(self, found: Any) -> None:
-        for name, given in self.params.items():
+        for name, given in {**self.targets.data.metadata.constants, **self.params}.items():
             if name.rpartition("__")[2] != "classes" or found is None or given is None:
                 continue
             pairs = zip(found, given, strict=False) if isinstance(found, list) else [(found, given)]
@@ -168,9 +169,9 @@ class Review:
                 self.warn(message)
 
     def scorers(self, estimator: Any, scorers: Scorers, classes: Any) -> None:
-        weighted = "sample_weight" in self.targets.data
         n_outputs = self.targets.n_outputs if "y" in self.targets.data else 0
         for name, scorer in scorers.by_name.items():
+            weighted = WEIGHTS in scorer_routes(scorer, estimator, list(scorers.offered))
             check_scorer(
                 name, scorer, estimator, classes=classes, n_outputs=n_outputs, weighted=weighted
             )

@@ -21,10 +21,11 @@ from oocml.engine.resuming.checkpoints import Checkpoint
 from oocml.engine.scanning.scan import Scan, plan_for
 from oocml.engine.workers.backends import configured_workers
 from oocml.engine.workers.dispatch import DispatchedScan
+from oocml.evaluation.running import routing
 from oocml.evaluation.running.narrowing import narrow
 from oocml.evaluation.running.review import Review, WarnOnce
 from oocml.evaluation.running.sizing import sizes_of
-from oocml.learners.base import FitContext, PerRow
+from oocml.learners.base import FitContext
 from oocml.learners.compiled.choice import check_accelerate
 from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.models.callbacks import check_callbacks, hand_back
@@ -39,14 +40,13 @@ from oocml.scoring.scoring import Scorers
 from oocml.sources.containers import as_source
 from oocml.sources.indexes import with_index_as_column
 from oocml.sources.libraries import check_aligned
-from oocml.sources.record import ROLES
 from oocml.sources.spec import abridge
 from oocml.sources.threads import usable_cores
 from oocml.splitting.folds import draw_folds, goes_by_clock
 from oocml.splitting.parts import cut_into_parts
 from oocml.splitting.purging import runs_forward
 from oocml.splitting.rowsets import Fold, RowSet, Span
-from oocml.views.columns import split_named
+from oocml.views.named_columns import split_named
 from oocml.warning_filters import restored_filters
 
 
@@ -126,6 +126,8 @@ class RunPlan:
 class Run:
     """One call's data and options. Each phase is a method, which returns what the next needs."""
 
+    _cv: Any = None
+
     def __init__(
         self,
         X: Any,
@@ -143,7 +145,7 @@ class Run:
         X, (y, groups, time) = with_index_as_column(X, [y, groups, time])
         check_aligned([X, y, groups, time])  # before X is staged
         loader = X if isinstance(X, DataLoader) else DataLoader(X, random_state=self.settings.seed)
-        given, params = _sort_params(params, loader.n_obs)
+        given, self.params = routing.sort_params(params, as_source(loader))
         given.update(
             {k: v for k, v in (("y", y), ("groups", groups), ("time", time)) if v is not None}
         )
@@ -153,7 +155,7 @@ class Run:
         source, given = split_named(as_source(loader), given)
         if source is not as_source(loader):
             loader = with_data(loader, source)
-        self.data = Dataset(loader, given)
+        self.data = Dataset(loader, given, routing.as_metadata(self.params))
         epochs = options.get("epochs", "auto")
         self.epochs = (
             AutoEpochs(self.data.n)
@@ -161,19 +163,18 @@ class Run:
             else check_count("epochs", epochs, also='"auto"')
         )
         self.targets, self.warn = Targets(self.data), WarnOnce()
-        self.review = Review(self.targets, self.epochs, params, self.warn)
+        self.review = Review(self.targets, self.epochs, routing.addressed(self.params), self.warn)
 
     def split(self, cv: Any, estimator: Any, purge: bool) -> Split:
         check_estimator(estimator)
         check_choice("purge", purge, (True, False))
         data, stratify = self.data, is_classifier(estimator) and self.targets.n_outputs == 1
         source, seed = data.in_loader, self.settings.seed
-        folds = draw_folds(cv, source, data.population, stratify=stratify, purge=purge, seed=seed)
+        self._cv, population = cv, data.population_for(cv)
+        folds = draw_folds(cv, source, population, stratify=stratify, purge=purge, seed=seed)
         # One forward fold may be a plain holdout. Several, or `shuffle=False`, mean time order.
         timed = len(folds) > 1 or getattr(cv, "shuffle", None) is False
-        return Split(
-            folds, timed and runs_forward(folds), goes_by_clock(cv, data.population, folds)
-        )
+        return Split(folds, timed and runs_forward(folds), goes_by_clock(cv, population, folds))
 
     def plan(
         self,
@@ -194,6 +195,7 @@ class Run:
         data, settings, final = self.data, self.settings, models[0].final
         training = training or [*enumerate([f.train for f in split.folds] or [Span(data.n)])]
         row_sets, everyone = [rows for _, rows in training], [*models, *candidates]
+        self._route(everyone, scorers)
         if not settings.callbacks:  # a callback may score with any column
             narrow(data, [(each.estimator, scorers) for each in everyone])
         elif final.way in (Way.EXACT, Way.OPTIMUM, Way.IN_MEMORY, Way.SAMPLED):
@@ -228,8 +230,21 @@ class Run:
             TrainingFold(context, rows, (number,), parts=cuts.get(rows, ()), forward=forward)
             for number, rows in training
         )
-        contexts = [FitContext(fold, params=self.review.params) for fold in folds]
+        contexts = [
+            FitContext(fold, params=self.review.params, metadata=data.metadata) for fold in folds
+        ]
         return RunPlan(sized, scorers, split.folds, reads, contexts)
+
+    def _route(self, models: Sequence[FitPlan], scorers: Scorers | None) -> None:
+        """Settle which parameters the models must take, now that all that may take one is known."""
+        offered, own = self.data.metadata, scorers.by_name.values() if scorers else ()
+        taken = routing.taken_by_scorers(models, own, self.settings.callbacks, offered)
+        taken |= routing.taken_by_splitters(models, self._cv)
+        params = routing.fit_parameters(self.params, offered, taken, models)
+        if params.keys() != self.review.params.keys():
+            self.review = replace(self.review, params=params)
+            for model in models:
+                self.review.context.plan(model.estimator)
 
     def _sized(
         self, candidates: Sequence[FitPlan], run: RunContext, n_rows: int, measures_all: bool
@@ -325,19 +340,3 @@ def _for_each_row(name: str, values: Any, n: int) -> Any:
         )
     is_one_weight = name.endswith("sample_weight") and isinstance(values, Real)
     return np.broadcast_to(float(values), n) if is_one_weight else values
-
-
-def _sort_params(params: Mapping[str, Any], n: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Split off the per-row values as fields. In the fit parameters, `PerRow` stands for them."""
-    fields, rest = {}, {}
-    for name, value in params.items():
-        if value is None and name in ROLES:
-            continue
-        shape = getattr(value, "shape", None) or (len(value) if isinstance(value, list) else -1,)
-        if name in ROLES[2:]:
-            fields[name] = list(value) if isinstance(value, tuple) else value
-        elif name.endswith("__sample_weight") or (shape[0] == n and not name.endswith("classes")):
-            fields[name], rest[name] = value, PerRow(name)
-        else:
-            rest[name] = value
-    return fields, rest

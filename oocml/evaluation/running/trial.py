@@ -162,8 +162,9 @@ class Trial(Learner):
         options, fold = self.options, self.context.fold
         weights = "sample_weight" if fold.weighted else None
         fitted = with_all_classes(fitted, options.classes)
+        fields = options.scorers.metadata_fields(fitted.estimator)
         self.responses = KeptResponses(
-            fitted, options.kept_methods, self.test, weights, fold.scratch
+            fitted, options.kept_methods, self.test, weights, fold.scratch, fields
         )
         reader: Learner = self.responses
         return reader

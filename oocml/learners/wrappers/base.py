@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from oocml.engine.learner import Learner, Stage
-from oocml.learners.base import Fit, FitContext, PerRow, PlanContext, StepReport, join_path
+from oocml.learners.base import Fit, FitContext, PlanContext, StepReport, join_path
 from oocml.learners.fold import TrainingFold
 from oocml.learners.plan import FitPlan, Way, side_by_side
 from oocml.learners.steps.targets import ClassNumbers
@@ -82,11 +82,10 @@ class Wrapping(Fit):
             for fold, test in context.fold.split(cv, stratify=stratify)
         ]
 
-    def keep_responses(self, fitted: Fitted, method: str, rows: RowSet) -> KeptResponses:
-        context, given = self.context, self.context.params.get("sample_weight")
-        role = "sample_weight" if context.fold.weighted and context.in_last_step else None
-        weights = given.field if isinstance(given, PerRow) else role
-        return KeptResponses(fitted, [method], rows, weights, context.fold.scratch)
+    def keep_responses(
+        self, fitted: Fitted, method: str, rows: RowSet, fields: Collection[str] = ()
+    ) -> KeptResponses:
+        return KeptResponses(fitted, [method], rows, None, self.context.fold.scratch, fields)
 
     def number_classes(self) -> NDArray[Any]:
         """Give members the classes as numbers from now on, and return the original labels."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self
@@ -19,15 +19,18 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.metaestimators import available_if
 
 from oocml.engine.learner import Learner, Stage
-from oocml.learners.base import Fit, PlanContext
+from oocml.engine.metadata import WEIGHTS, Metadata, Routes
+from oocml.learners.base import Fit, PerRow, PlanContext
 from oocml.learners.estimators import replacing
 from oocml.learners.plan import FitPlan
+from oocml.learners.routing import fit_routes
 from oocml.learners.wrappers.base import Wrapping, check_one_label, is_prefit
 from oocml.scoring.fitted import with_all_classes
+from oocml.scoring.routing import scorer_routes
 from oocml.scoring.scorers import first_method
 from oocml.sklearn_private import scorer_parts
 from oocml.sklearn_private.versions import CALIBRATED_RESPONSES
-from oocml.sources.batches import concat, take
+from oocml.sources.batches import concat, take, to_numpy
 from oocml.splitting.folds import count_folds
 from oocml.splitting.splitters import Holdout
 
@@ -59,6 +62,7 @@ class OnInnerFolds(Wrapping):
     def start(self) -> Sequence[Fit]:
         wrapper = self.estimator
         self.check_target()
+        self.take_metadata()
         ((name, classifier),) = self.members(wrapper).items()
         cv, fold = self.cv_of(wrapper), self.context.fold
         if isinstance(wrapper.cv, float) and fold.has_groups_or_time:
@@ -71,12 +75,31 @@ class OnInnerFolds(Wrapping):
     def check_target(self) -> None:
         check_one_label(self.estimator, self.context.fold)
 
+    def routes(self, offered: Collection[str], *, weighted: bool) -> Routes:
+        """The metadata that the wrapper uses beside the responses."""
+        raise NotImplementedError
+
+    def take_metadata(self) -> None:
+        context, given = self.context, self.context.params.get(WEIGHTS)
+        weights = {WEIGHTS: given.field} if isinstance(given, PerRow) else {}
+        offered = context.metadata | Metadata(weights)
+        routes = self.routes(list(offered), weighted=bool(weights) or context.in_last_step)
+        self.metadata = offered.along(routes)
+
+    def arguments(self, rows: Mapping[str, Any]) -> dict[str, Any]:
+        """The wrapper's metadata for these kept rows, by the names of their parameters."""
+        found = {to: rows["fields"][field] for to, field in self.metadata.fields.items()}
+        if WEIGHTS in found:
+            found[WEIGHTS] = to_numpy(found[WEIGHTS]).astype(np.float64).reshape(-1)
+        return found
+
     def respond(self) -> Sequence[Learner]:
+        fields = set(self.metadata.fields.values())
         method, self.responses = self.response_method(self.estimator), []
         for fit, test in self.inner_fits:
             classes = (self.refit or fit).estimator.classes_
             fitted = with_all_classes(fit.fitted(), classes)
-            self.responses.append(self.keep_responses(fitted, method, test))
+            self.responses.append(self.keep_responses(fitted, method, test, fields))
         return self.responses
 
 
@@ -95,6 +118,14 @@ class Calibrating(OnInnerFolds):
     @classmethod
     def response_method(cls, estimator: Any) -> str:
         return first_method(cls.members(estimator)["estimator"], CALIBRATED_RESPONSES)
+
+    def routes(self, offered: Collection[str], *, weighted: bool) -> Routes:
+        return fit_routes(self.estimator, self.way, offered, is_last=weighted)
+
+    def take_metadata(self) -> None:
+        """As in scikit-learn, the classifier may request the weights that the wrapper gets."""
+        super().take_metadata()
+        self.context = replace(self.context, metadata=self.context.metadata | self.metadata)
 
     def finish(self) -> None:
         wrapper = self.estimator
@@ -122,7 +153,7 @@ class Calibrating(OnInnerFolds):
         echo = _Echo(codes(fit.estimator.classes_), method)
         own = CalibratedClassifierCV(echo, method=wrapper.method, cv=cv, ensemble=True)
         with config_context(enable_metadata_routing=False):
-            own.fit(padded[method], y, padded.get("weights"))
+            own.fit(padded[method], y, **self.arguments(padded))
         (calibrated,) = own.calibrated_classifiers_
         calibrated.estimator, calibrated.classes = fit.estimator, wrapper.classes_
         return calibrated
@@ -180,6 +211,11 @@ class TunedThreshold(OnInnerFolds):
     def check_target(self) -> None:
         _check_binary(self)
 
+    def routes(self, offered: Collection[str], *, weighted: bool) -> Routes:
+        model = self.estimator.estimator
+        scorer = check_scoring(model, self.estimator.scoring)
+        return scorer_routes(scorer, model, offered, weighted=weighted)
+
     def finish(self) -> None:
         """Tune the threshold by the wrapper's own `fit`, on the responses in place of X."""
         wrapper, method = self.estimator, self.response_method(self.estimator)
@@ -187,16 +223,12 @@ class TunedThreshold(OnInnerFolds):
         folds, self.responses = [kept.gather() for kept in self.responses], []
         edges, rows = np.cumsum([0, *(len(fold["y"]) for fold in folds)]), concat(folds)
         cv = [(np.arange(1), np.arange(*span)) for span in pairwise(edges)]
-        scorer, params = check_scoring(model, wrapper.scoring), {}
-        with config_context(enable_metadata_routing="weights" in rows):
-            if "weights" in rows and (parts := scorer_parts(scorer)):
-                scorer = make_scorer(
-                    parts.metric, greater_is_better=parts.sign > 0, **parts.options
-                )
-                scorer, params = (
-                    scorer.set_score_request(sample_weight=True),
-                    {"sample_weight": rows["weights"]},
-                )
+        parts, params = scorer_parts(check_scoring(model, wrapper.scoring)), self.arguments(rows)
+        assert parts is not None
+        options = {**parts.options, **self.metadata.constants}
+        scorer = make_scorer(parts.metric, greater_is_better=parts.sign > 0, **options)
+        with config_context(enable_metadata_routing=True):
+            scorer.set_score_request(**dict.fromkeys(params, True))
             echo = _Echo(model.classes_, method)
             with replacing(wrapper, estimator=echo, cv=cv, scoring=scorer, refit=True, n_jobs=None):
                 wrapper.fit(rows[method], rows["y"].ravel(), **params)
