@@ -48,7 +48,12 @@ def fit_routes(estimator: Any, way: Way, offered: Collection[str], *, is_last: b
     routing = get_routing_for_object(estimator)
     own = route(offered, parameters, requests, weighted=weighted and WEIGHTS in parameters)
     if isinstance(routing, MetadataRouter) and way in (Way.EPOCHS, Way.IN_MEMORY, Way.SAMPLED):
-        return _routes_within(routing, methods[0], offered) | own
+        own = _routes_within(routing, methods[0], offered) | own
+        if way is Way.EPOCHS and (lost := routing.consumes("fit", offered) - {*own.values()}):
+            raise ValueError(
+                f"{type(estimator).__name__} trains by partial_fit, but its model requests "
+                f"{', '.join(sorted(lost))} for fit alone. Call set_partial_fit_request too."
+            )
     return own
 
 
@@ -67,7 +72,7 @@ def _routes_within(router: MetadataRouter, method: str, offered: Collection[str]
 def _refuse_transform_requests(estimator: Any, offered: Collection[str]) -> None:
     for to, name in route(offered, {}, requests_of(estimator, "transform"), weighted=False).items():
         raise ValueError(
-            f"Metadata goes to fits, scorers and splitters, but {estimator!r:.60} requests "
-            f"{name!r} for transform. Let it take that column from X, and call "
+            f"Metadata goes to fits, scorers and splitters, but {type(estimator).__name__} "
+            f"requests {name!r} for transform. Let it take that column from X, and call "
             f"set_transform_request({to}=False)."
         )

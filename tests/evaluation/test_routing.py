@@ -8,10 +8,11 @@ from sklearn import config_context, model_selection
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.ensemble import BaggingRegressor
-from sklearn.linear_model import LassoCV, Ridge, RidgeClassifier, SGDClassifier
+from sklearn.ensemble import BaggingRegressor, RandomForestRegressor
+from sklearn.linear_model import LassoCV, Ridge, RidgeClassifier, SGDClassifier, SGDRegressor
 from sklearn.metrics import fbeta_score, make_scorer, mean_absolute_error, r2_score
 from sklearn.model_selection import GroupKFold, KFold, TunedThresholdClassifierCV
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -117,7 +118,7 @@ def test_it_takes_the_passes_of_a_named_scorer_and_explain_says_so(open_with):
 def test_segments(open_with):
     model, options = RidgeClassifier(), {"params": {"amount": "amount"}, "cv": SHUFFLED}
     result = oocml.cross_validate_ooc(
-        model, open_with("fraud", groups=None), scoring=make_scorer(profit), by="user", **options
+        model, open_with("fraud"), scoring=make_scorer(profit), by="user", **options
     )
     flagged = model_selection.cross_val_predict(model, X, FRAUD, cv=SHUFFLED)
     users = [user == USER for user in range(12)]
@@ -226,6 +227,7 @@ MODELS = {
     "not the target's transformer": lambda: TransformedTargetRegressor(
         weighted(Ridge(alpha=50), "amount"), transformer=weighted(StandardScaler(), True)
     ),
+    "a forest": lambda: weighted(RandomForestRegressor(2, max_depth=2, random_state=0), "amount"),
     "in memory": lambda: weighted(
         BaggingRegressor(weighted(Ridge(), "amount"), 2, bootstrap=False, random_state=0), False
     ),
@@ -246,10 +248,9 @@ def test_requests_for_weights_are_followed(name, routing, open_with):
     params = {"amount": AMOUNT} | ({"sample_weight": W} if "weighted" in scoring else {})
     data = open_with("price", sample_weight="w" if "weighted" in scoring else None)
     ours = oocml.cross_validate_ooc(model, data, scoring=scoring, params={"amount": "amount"}, cv=3)
-    for key, scorer in scoring.items():
-        both = {**scoring, "score": scorer}
-        theirs = model_selection.cross_validate(model, X, PRICE, scoring=both, params=params, cv=3)
-        assert_allclose(ours[f"test_{key}"], theirs["test_score"], rtol=1e-6)
+    theirs = model_selection.cross_validate(model, X, PRICE, scoring=scoring, params=params, cv=3)
+    for key in scoring:
+        assert_allclose(ours[f"test_{key}"], theirs[f"test_{key}"], rtol=1e-6)
 
 
 @pytest.mark.slow
@@ -354,6 +355,7 @@ def test_requests_that_cannot_be_followed_are_refused(routing):
     unweighted = requesting(r2_score, sample_weight=False)
     for model, name, message in [
         (shifting, "amount", "requests 'amount' for transform"),
+        (MultiOutputRegressor(weighted(SGDRegressor(), "amount")), "amount", "for fit alone"),
         (Offset().set_fit_request(amount=False), "amount", "requests amount"),
         (make_pipeline(KNeighborsRegressor()), "sample_weight", "requests sample_weight"),
     ]:

@@ -9,10 +9,11 @@ import numpy as np
 
 from oocml.engine.metadata import WEIGHTS, Metadata, is_routing_enabled, requests_of
 from oocml.learners.base import PerRow
+from oocml.learners.models.callbacks import check_callbacks
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.routing import fit_routes
 from oocml.scoring.routing import scorer_routes
-from oocml.scoring.scorers import name_scorers
+from oocml.scoring.scorers import Wrapper, name_scorers
 from oocml.sources.base import Source
 from oocml.sources.batches import to_numpy
 from oocml.sources.record import ROLES
@@ -86,7 +87,9 @@ def _inner_scorers(model: FitPlan, callbacks: Sequence[Any]) -> Iterator[tuple[A
     for plan in model.walk():
         owners = [*callbacks] if plan is model else []
         if plan.way.has_members or plan.way is Way.OPTIMUM:  # other fits score by their own code
-            owners += [plan.estimator, *(getattr(plan.estimator, "callbacks", None) or ())]
+            owners.append(plan.estimator)
+        if isinstance(plan.estimator, Wrapper) and plan.way.has_members:
+            owners += check_callbacks(plan.estimator.callbacks)
         for scoring in (getattr(owner, "scoring", None) for owner in owners):
             if callable(scoring) or isinstance(scoring, Mapping):
                 yield from ((each, plan.estimator) for each in name_scorers(scoring).values())
@@ -116,9 +119,9 @@ def fit_parameters(
             used.update(fit_routes(each.estimator, each.way, names, is_last=is_last).values())
         if unused := [name for name in names if name not in used]:
             raise TypeError(
-                f"All metadata must be requested, but neither {model.estimator!r:.60} nor a scorer "
-                f"or splitter requests {', '.join(unused)}. Call set_fit_request or "
-                "set_score_request on what needs it, or leave it out."
+                f"All metadata must be requested, but no scorer, splitter or fit in this "
+                f"{type(model.estimator).__name__} requests {', '.join(unused)}. Call "
+                "set_fit_request or set_score_request on what needs it, or leave it out."
             )
     return addressed(params)
 
