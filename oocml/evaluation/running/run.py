@@ -66,6 +66,14 @@ _HINTS = {
 }
 
 
+def check_options(options: Mapping[str, Any]) -> None:
+    for name in options.keys() - RunOptions.__annotations__.keys():
+        near = difflib.get_close_matches(name, RunOptions.__annotations__, n=1)
+        hint = f"Did you mean {near[0]!r}?" if near else _HINTS.get(name, "")
+        hint = hint or f"The options of a run are {', '.join(RunOptions.__annotations__)}."
+        raise TypeError(f"There is no argument {name!r}. {hint}")
+
+
 @dataclass(frozen=True)
 class Settings:
     """The `RunOptions` that need no data, checked and with their defaults."""
@@ -80,11 +88,7 @@ class Settings:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Settings:
-        for name in options.keys() - RunOptions.__annotations__.keys():
-            near = difflib.get_close_matches(name, RunOptions.__annotations__, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else _HINTS.get(name, "")
-            hint = hint or f"The options of a run are {', '.join(RunOptions.__annotations__)}."
-            raise TypeError(f"There is no argument {name!r}. {hint}")
+        check_options(options)
         folder, random_state = options.get("checkpoint"), options.get("random_state", 0)
         if folder is not None and random_state is None:  # reuse the seed that the first run drew
             with Checkpoint(folder) as checkpoint:
