@@ -196,6 +196,7 @@ def test_lightgbm_starts_from_a_column(open_with):
     assert_allclose(ours, theirs)
 
 
+@pytest.mark.slow
 def test_groups_and_constants_reach_a_metric_that_needs_them(open_with):
     def worst_user(y, predicted, groups, power):
         return (pd.Series(abs(y - predicted) ** power).groupby(groups).mean()).max()
@@ -283,6 +284,7 @@ def test_splitters_request_groups_by_an_alias(routing, open_with):
     assert_allclose(ours, in_memory(model, PRICE, cv=outer, params={**params, "user": USER}))
 
 
+@pytest.mark.slow
 def test_an_option_of_a_metric_is_routed(routing):
     options = {"scoring": requesting(fbeta_score, beta=True), "params": {"beta": 3}, "cv": 2}
     ours = oocml.cross_val_score_ooc(RidgeClassifier(), X, FRAUD, **options)
@@ -308,6 +310,7 @@ class Offset(RegressorMixin, BaseEstimator):
         return np.full(len(X), self.mean_)
 
 
+@pytest.mark.slow
 def test_a_fit_that_names_a_scorers_metadata_gets_it_too(open_with):
     scorer = make_scorer(lambda y, predicted, amount: predicted[0])
     model, cv = make_pipeline(StandardScaler(), Offset()), GroupKFold(2)

@@ -19,7 +19,7 @@ TABLE = pd.DataFrame(
 )
 
 
-@pytest.fixture(params=["parquet", "csv"])
+@pytest.fixture(params=["parquet", pytest.param("csv", marks=pytest.mark.slow)])
 def path(request, tmp_path):
     getattr(TABLE, f"to_{request.param}")(path := tmp_path / f"t.{request.param}", index=False)
     return path
@@ -43,6 +43,7 @@ def test_a_column_of_a_frame_among_fields():
     assert view.filter(lambda user: user == 2, on="user")["y"].load().tolist() == [*range(10, 15)]
 
 
+@pytest.mark.slow
 def test_a_role_may_name_a_column_outside_X(path):
     view = oocml.open(path, X=["age"])
     ours = oocml.cross_val_score_ooc(Ridge(), view, y="label", groups="user", cv=2)
@@ -50,6 +51,7 @@ def test_a_role_may_name_a_column_outside_X(path):
     assert_allclose(ours, cross_val_score(Ridge(), TABLE[["age"]], TABLE["label"], **options))
 
 
+@pytest.mark.slow
 def test_a_label_that_a_map_has_hidden_in_X_is_refused(path):
     view = oocml.open(path, drop="country").map(lambda X: X.to_numpy(float))
     with pytest.raises(ValueError, match="'label' goes into a map of X"):
