@@ -193,9 +193,9 @@ class TrainingFold:
             return self._population(self.run.data).follows_clock()
         return isinstance(cv, WalkForward)
 
-    def _population(self, data: Dataset) -> Population:
+    def _population(self, data: Dataset, cv: Any = None) -> Population:
         data.population.by_clock = self.run.by_clock
-        return data.population
+        return data.population_for(cv)
 
     def split(
         self, cv: Any, *, stratify: bool, purge: bool = True
@@ -211,7 +211,7 @@ class TrainingFold:
         draw = partial(
             draw_folds,
             source=data.in_loader,
-            population=self._population(data),
+            population=self._population(data, cv),
             stratify=stratify and self.targets.n_outputs == 1,
             purge=purge,
             seed=self.run.seed,
