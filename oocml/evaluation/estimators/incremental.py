@@ -15,17 +15,19 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from oocml.engine.learner import Learner
+from oocml.engine.metadata import is_routing_enabled
 from oocml.evaluation.checkpoints.resuming import execute
 from oocml.evaluation.estimators.schema import Schema
 from oocml.evaluation.estimators.streaming import Streaming, inner_has
 from oocml.evaluation.reporting.steps import epochs_trained, steps_table
-from oocml.learners.base import Fit, FitContext, PlanContext, StepReport, join_path, takes_weights
+from oocml.learners.base import Fit, FitContext, PlanContext, StepReport, join_path
 from oocml.learners.composite.pipelines import Enclosing
 from oocml.learners.estimators import replacing
 from oocml.learners.models.subsampled import without_subsampled
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.registered import Registered
 from oocml.learners.registry import choose
+from oocml.learners.routing import takes_weights
 from oocml.learners.steps.transform import Steps, step_by_step
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step, layers, takes
@@ -165,7 +167,8 @@ class Incremental(Streaming):
         checkpoint = params.pop("checkpoint", self.checkpoint)
         run = self._run(X, y, None, params, checkpoint=checkpoint)
         model = run.review(self.estimator)
-        if params.get("sample_weight") is not None and not takes_weights(last_step(self)):
+        is_for_last_step = params.get("sample_weight") is not None and not is_routing_enabled()
+        if is_for_last_step and not takes_weights(last_step(self)):
             raise ValueError(
                 f"{last_step(self.estimator)!r:.60} takes no sample_weight. Leave it out."
             )
