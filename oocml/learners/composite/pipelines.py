@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from sklearn.pipeline import Pipeline
 
@@ -16,6 +16,7 @@ from oocml.learners.compiled.choice import is_large, load_numba_for
 from oocml.learners.estimators import ByValue, has_own_fit, is_sampler
 from oocml.learners.models.callbacks import check_callbacks
 from oocml.learners.models.exact.scaler import MomentsFromProducts, gives_moments
+from oocml.learners.models.optimum.fit import Optimum, shares_first_pass
 from oocml.learners.plan import FitPlan, Way, in_sequence
 from oocml.learners.routing import requests_weights
 from oocml.learners.steps.tables import leading_to
@@ -137,6 +138,8 @@ class Chain(Composite):
             elif on_large_data and imputer_gives_moments(first.estimator, second.estimator):
                 depends_on = "whether a column has no values"
                 members[number + 1] = replace(second, passes=(), depends_on=depends_on)
+            elif context.last and shares_first_pass(kind, first.estimator):
+                members[number] = replace(members[number], passes=())
         return FitPlan(estimator, cls.way, in_sequence(members), members=members)
 
     @property
@@ -147,7 +150,8 @@ class Chain(Composite):
         if self.unstarted:
             name, step, last = self.unstarted.pop(0)
             scaling = self._start_scaler_of_least_squares(name, step)
-            return [scaling or self.start_member(name, step, self.steps, last=last)]
+            fit = scaling or self.start_member(name, step, self.steps, last=last)
+            return [self._start_solver_beside(fit) or fit]
         fitted = self.fitted_steps()
         self.estimator.steps = [
             (name, fitted.get(name, step)) for name, step in self.estimator.steps
@@ -173,6 +177,17 @@ class Chain(Composite):
         moments = MomentsFromProducts(products, fold.rows, step)
         self.fits[name] = fold.shared(key, Scaling, step, context, moments)
         return self.fits[name]
+
+    def _start_solver_beside(self, scaling: Fit) -> Fit | None:
+        """Start the model if its first pass can be that of the scaler before it; else None."""
+        if len(self.unstarted) != 1 or scaling.before.without_scaler()[1]:
+            return None
+        (name, model, last), choose = self.unstarted[0], self.context.fold.run.choose
+        if not (last and shares_first_pass(choose(model, last), scaling.estimator)):
+            return None
+        self.unstarted = []
+        solver = cast(Optimum, self.start_member(name, model, scaling.before, last=True))
+        return solver.after(scaling)
 
     @property
     def steps(self) -> Steps:
