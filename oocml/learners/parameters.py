@@ -56,11 +56,13 @@ UNDERSTOOD = {
     "RidgeClassifierCV": "alphas class_weight fit_intercept",
     # Optimum models.
     "GammaRegressor": _GLM,
+    "HuberRegressor": f"{_SOLVER} alpha epsilon",
     "LinearSVC": f"{_SOLVER} C class_weight dual intercept_scaling penalty",
     "LogisticRegression": f"{_LOGISTIC} C alpha l1_ratio",
     "LogisticRegressionCV": f"""{_LOGISTIC} Cs alphas cv l1_ratios refit scoring
         use_legacy_attributes""",
     "PoissonRegressor": _GLM,
+    "QuantileRegressor": "alpha fit_intercept quantile solver",
     "TweedieRegressor": f"{_GLM} link power",
     # Trees.
     "ExtraTreesClassifier": _FOREST,

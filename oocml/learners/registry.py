@@ -44,6 +44,7 @@ from oocml.learners.models.neural import SkorchTraining, TorchTraining, refuse_b
 from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
 from oocml.learners.models.optimum.glm import GeneralizedLinear
 from oocml.learners.models.optimum.logistic_cv import LogisticPath
+from oocml.learners.models.optimum.robust import HuberRegression, QuantileRegression
 from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.parameters import is_from_library, unknown_parameters
 from oocml.learners.plan import Way
@@ -88,6 +89,8 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     linear_model.GammaRegressor: GeneralizedLinear,
     linear_model.PoissonRegressor: GeneralizedLinear,
     linear_model.TweedieRegressor: GeneralizedLinear,
+    linear_model.HuberRegressor: HuberRegression,
+    linear_model.QuantileRegressor: QuantileRegression,
     svm.LinearSVC: SupportVectors,
     pipeline.Pipeline: Chain,
     discriminant_analysis.LinearDiscriminantAnalysis: classifiers.ExactDiscriminant,

@@ -91,6 +91,9 @@ class Optimum(Fit):
         """The objectives to minimise. `totals` sums the weights, by class for a classifier."""
         raise NotImplementedError
 
+    def make_problems(self, data: TrainingData) -> list[Problem]:
+        return [Problem(objective, data) for objective in self.objectives(data.first_pass.totals)]
+
     def coefficients(self) -> tuple[Array, Array]:
         coefs, intercepts = zip(*(each.coefficients() for each in self.problems), strict=True)
         return np.vstack(coefs), np.concatenate(intercepts)
@@ -105,7 +108,8 @@ class Optimum(Fit):
         self.summaries = [self._summary(problem) for problem in self._unsolved()]
         if not self.summaries:
             self.finish()
-            self.problems, self.bytes_held = [], self.estimator.coef_.nbytes
+            self.bytes_held = sum(problem.solver.point.nbytes for problem in self.problems)
+            self.problems = []
         self.seconds += time.perf_counter() - began
         return self.summaries
 
@@ -118,10 +122,10 @@ class Optimum(Fit):
         model.coef_ = coef.reshape(*model.coef_.shape[:-1], -1).astype(model.coef_.dtype)
         model.intercept_ = like(model.intercept_, intercept)
         if getattr(model, "n_iter_", None) is not None:
-            model.n_iter_ = like(model.n_iter_, [each.solver.n_passes for each in self.problems])
-        if unconverged := [each for each in self.problems if not each.solver.converged]:
+            model.n_iter_ = like(model.n_iter_, [each.n_passes for each in self.problems])
+        if unconverged := [each for each in self.problems if not each.converged]:
             self.context.fold.run.warn(
-                f"{type(model).__name__} did not converge in {unconverged[0].solver.n_passes} "
+                f"{type(model).__name__} did not converge in {unconverged[0].n_passes} "
                 "passes over the data. Raise max_iter or tol, or strengthen the penalty.",
                 ConvergenceWarning,
             )
@@ -148,14 +152,14 @@ class Optimum(Fit):
         data = TrainingData(
             first_pass, max_bytes, np.asarray(offset, first_pass.sample.X.dtype), scale
         )
-        problems = [Problem(objective, data) for objective in self.objectives(first_pass.totals)]
+        problems = self.make_problems(data)
         self.bytes_held = sum(problem.nbytes for problem in problems)
         if memory is not None and not memory.admit(self.bytes_held):
             raise NoRoomForModel
         self.problems = problems
 
     def _unsolved(self) -> list[Problem]:
-        return [problem for problem in self.problems if not problem.solver.done]
+        return [problem for problem in self.problems if not problem.done]
 
     def _summary(self, problem: Problem) -> Summary[Derivatives]:
         context, query = self.context, problem.query()

@@ -23,7 +23,7 @@ _VECTORS = 14  # the vectors that a problem and its statistics hold, beside the 
 
 
 class Problem:
-    """One minimisation. Until `solver.done`, gather `Derivatives(query())` and call `tell`."""
+    """One minimisation. Until it is `done`, gather `Derivatives(query())` and call `tell`."""
 
     def __init__(self, objective: ConvexObjective, data: TrainingData) -> None:
         self.objective, self.coordinates = objective, Coordinates(objective, data)
@@ -50,6 +50,18 @@ class Problem:
             is_large = len(data.first_pass.sample.y) >= _HESSIAN_ROWS / 2 * side
             if not is_cheap and (n_outputs > 1 or is_large):
                 self.solver.set_hessian(on_sample.hessian(self.solver.point))
+
+    @property
+    def done(self) -> bool:
+        return self.solver.done
+
+    @property
+    def converged(self) -> bool:
+        return self.solver.converged
+
+    @property
+    def n_passes(self) -> int:
+        return self.solver.n_passes
 
     def query(self) -> Query:
         solver, coordinates = self.solver, self.coordinates

@@ -12,12 +12,15 @@ from oocml.learners.models.optimum.losses import Array
 
 @dataclass(frozen=True)
 class TargetColumn:
-    """One column of y."""
+    """One column of y, less `centre` and in units of `spread`."""
 
     column: int = 0
+    centre: float = 0.0
+    spread: float = 1.0
 
     def encode(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
-        return y.reshape(len(y), -1)[None, :, self.column].astype(float), weights
+        column = y.reshape(len(y), -1)[None, :, self.column].astype(float)
+        return (column - self.centre) / self.spread, weights
 
 
 @dataclass(frozen=True)
