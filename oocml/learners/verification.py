@@ -26,6 +26,7 @@ from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.naive_bayes import GaussianTraining
+from oocml.learners.models.optimum.robust import HuberRegression, QuantileRegression
 from oocml.learners.models.options import AutoEpochs
 from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.parameters import is_from_library
@@ -38,6 +39,7 @@ from oocml.warning_filters import caught_warnings
 
 _N_ROWS, _BATCH_SIZE, _N_ROUNDS, _MOST_EPOCHS = 120, 30, 3, 10
 _TOLERANCE = 1e-3  # "saga" comes no nearer than this to its optimum
+_QUANTILE_TOLERANCE = 2e-2  # the pinball loss of so few rows is nearly flat at its minimum
 _MOST_LOSS = 0.25  # the allowed drop in accuracy or R², which vary much on so few rows
 # The stand-in takes these from the user's estimator, and every parameter that is True or False.
 _CHOICES = """class_weight criterion drop learning_rate link loss method norm penalty power
@@ -133,9 +135,10 @@ def _compare(fit: type[Fit], kind: type, choices: Choices) -> Iterator[bool]:
             continue
         expected = responses(Fitted(own, (), own, writes_to_input=True), rows["X"])
         found = responses(_streamed(fit, stand_in, rows).fitted(), rows["X"])
+        tolerance = _QUANTILE_TOLERANCE if fit is QuantileRegression else _TOLERANCE
         yield all(
             np.shape(ours) == np.shape(own)
-            and np.allclose(ours, own, _TOLERANCE, _TOLERANCE, equal_nan=True)
+            and np.allclose(ours, own, tolerance, tolerance, equal_nan=True)
             for ours, own in zip(found.values(), expected.values(), strict=True)
         )
 
@@ -158,6 +161,8 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     wanted = {**_NUMBERS, **dict(choices)}
     if issubclass(fit, Boosting):
         wanted[fit.rounds_parameter] = _N_ROUNDS
+    if fit is HuberRegression:
+        wanted["epsilon"] = 1.5  # its parameter of that name must exceed 1
     if fit is Training:
         wanted["max_iter"] = _MOST_EPOCHS
     return stand_in.set_params(
