@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,6 @@ class QuantileRegression(_Robust):
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        self.given_context = context
         self.own_fit: Fit | None = None
 
     @property
@@ -70,7 +70,7 @@ class QuantileRegression(_Robust):
 
     def finish(self) -> None:
         if not self.problems[0].converged:
-            self.own_fit = InMemoryFit(self.estimator, self.given_context)
+            self.own_fit = InMemoryFit(self.estimator, replace(self.context, before=self.before))
             return
         super().finish()
 
