@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Consumer, Learner, Reader, Request, grouped
+from oocml.engine.learner import Consumer, Learner, Reader, Request
 
 
 class Statistic(Consumer, ABC):
@@ -99,12 +99,6 @@ class Accumulator(Reader, Generic[S]):
         if self.statistic.uses_scratch:
             state.update(statistic=self.make(), seen=0, next_shard=0)
         return state
-
-
-def without_repeats(readers: Iterable[Reader]) -> dict[Reader, list[Reader]]:
-    """The readers that a pass must serve, each with those that ask for the same statistic."""
-    alike = grouped(readers, lambda each: each.key if isinstance(each, Accumulator) else each)
-    return {max(group, key=lambda reader: reader.seen): group for group in alike.values()}
 
 
 class Summary(Learner, Generic[S]):

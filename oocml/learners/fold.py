@@ -17,6 +17,7 @@ from sklearn.frozen import FrozenEstimator
 from oocml.engine.dataset import Dataset
 from oocml.engine.learner import Learner, Sharing, TargetStep
 from oocml.engine.statistic import Accumulator
+from oocml.learners.compiled.choice import is_large
 from oocml.learners.estimators import ByValue
 from oocml.learners.targets import Targets
 from oocml.loading.budget import Budget
@@ -31,6 +32,7 @@ from oocml.splitting.validation import hold_out
 from oocml.splitting.walk_forward import WalkForward
 
 _LEAST_SUBSET_ROWS = 50
+_MANY_FOLDS = 50
 
 _Learner = TypeVar("_Learner", bound=Learner)
 _Arguments = ParamSpec("_Arguments")
@@ -55,6 +57,11 @@ class RunContext:
     accumulators: dict[Hashable, Accumulator[Any]] = field(default_factory=dict, init=False)
     _with_target: dict[TargetStep, RunContext] = field(default_factory=dict, init=False)
 
+    @property
+    def shares_sums(self) -> bool:
+        """Whether folds merge their parts' sums. A small run adds as a hand-written loop would."""
+        return is_large(self.data, self.accelerate) or self.n_folds > _MANY_FOLDS
+
     def with_target(self, step: TargetStep) -> RunContext:
         """The run as a meta-estimator's member sees it, with the y that this step gives."""
         if (found := self._with_target.get(step)) is None:
@@ -77,7 +84,7 @@ class TrainingFold:
     ) -> None:
         self.run, self.rows, self.number, self.is_fold = run, rows, number, is_fold
         self.parts = parts or [rows]  # these are disjoint, and other folds share them
-        # If each row is tested once, this has every fold's test rows, with this fold's last.
+        # If each row is tested once, these parts hold all rows, with this fold's test rows last.
         self.partition = [*parts, rows.excluded] if parts and isinstance(rows, Others) else []
         self.forward = forward  # whether the rows are in order of time
         data, budget = run.data, run.budget

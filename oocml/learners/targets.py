@@ -15,7 +15,8 @@ from oocml.engine.dataset import Dataset
 from oocml.loading.mixing import Strata
 from oocml.sources.base import blocks, load, scan
 from oocml.sources.batches import Rows, is_record, to_numpy
-from oocml.splitting.rowsets import RowSet, Span
+from oocml.splitting.locating import Locator
+from oocml.splitting.rowsets import Others, RowSet, Span
 from oocml.views.labels import check_discrete, check_present
 
 _TAIL_LEVELS = 12
@@ -82,12 +83,14 @@ class Targets:
     def _count_classes(self, row_sets: Sequence[RowSet]) -> dict[RowSet, Rows]:
         population, totals = self.data.population, self.data.population.classes.counts
         is_all = {each: isinstance(each, Span) and each.size == each.n for each in row_sets}
-        found = {each: totals * is_all[each] for each in row_sets}
-        unknown = [each for each in found if not is_all[each]]
-        for rows in blocks(self.data.n if unknown else 0):
-            codes = population.class_codes(rows)
-            for each in unknown:
-                found[each] += np.bincount(codes[each.places(rows)], minlength=len(totals))
+        # A fold's training rows are counted by its test rows, which are fewer.
+        counted = {e: e.excluded if isinstance(e, Others) else e for e in row_sets if not is_all[e]}
+        found = {each: totals * (is_all[each] or isinstance(each, Others)) for each in row_sets}
+        for rows in blocks(self.data.n if counted else 0):
+            codes, locator = population.class_codes(rows), Locator(rows)
+            for each, members in counted.items():
+                counts = np.bincount(codes[locator.places(members)], minlength=len(totals))
+                found[each] += counts if members is each else -counts
         return found
 
     def absent(self, within: RowSet) -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 from oocml.sizes import format_bytes
@@ -73,6 +73,13 @@ class Budget:
         all_rows = self.n_rows * (self._row_bytes + self.layout.run_bytes)
         buffers = _BUFFERS * min(self.buffer_bytes, all_rows)
         return self.memory - buffers - self.n_streams * self.batch_bytes
+
+    def with_room_for_streams(self) -> Budget:
+        """If the streams' batches would crowd out the buffers, lower them to a fifth of memory."""
+        if self.buffer_bytes == self.memory // 5:
+            return self
+        fitting = self.memory // 5 // (self.n_streams * self.layout.batch_bytes)
+        return replace(self, batch_size=max(1, min(self.batch_size, fitting)))
 
     def check(self) -> None:
         least_buffer = max(self._row_bytes + self.layout.run_bytes, self.memory // 30)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.storage.spill import Spill
+from oocml.scoring.by_segment import score_at_once
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.metric import BoundMetric
 from oocml.scoring.scorers import bind_metric, resolve
@@ -19,6 +20,7 @@ from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import Source
 from oocml.sources.batches import Batch, Rows, concat, take
 from oocml.splitting.rowsets import Span
+from oocml.statistics.scatter import Floats
 from oocml.views.labels import read_labels
 from oocml.warning_filters import caught_warnings
 
@@ -36,12 +38,17 @@ class Segments:
     def score(
         self, folds: Sequence[Spill], metrics: Mapping[str, BoundMetric], scorers: Scorers
     ) -> pd.DataFrame:
-        rows: dict[int, dict[str, float]] = {}
+        tables = []
         for codes in self._groups(max(_LEAST_HELD_ROWS, len(self.codes) // len(folds))):
-            for code, piece in self._gather(folds, codes):
-                scores = {f"test_{k}": _score(each, piece, scorers) for k, each in metrics.items()}
-                rows[code] = {"n": len(piece["rows"]), **scores}
-        table = pd.DataFrame(list(rows.values()), self.index[list(rows)])
+            held = self._gather(folds, codes)
+            tested, segments = np.unique(self.codes[held["rows"]], return_inverse=True)
+            if len(tested):
+                scores = {
+                    f"test_{k}": _scores(m, held, segments, scorers) for k, m in metrics.items()
+                }
+                tables.append(pd.DataFrame({"n": np.bincount(segments), **scores}, tested))
+        table = pd.concat(tables)
+        table.index = self.index[table.index]
         with suppress(TypeError):  # values of several types have no order
             table = table.sort_index()
         return table
@@ -51,16 +58,12 @@ class Segments:
         starts = self.counts.cumsum() - self.counts
         return np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // most_rows)) + 1)
 
-    def _gather(self, folds: Sequence[Spill], codes: Rows) -> Iterator[tuple[int, Batch]]:
+    def _gather(self, folds: Sequence[Spill], codes: Rows) -> Batch:
         pieces = []
         for piece in (piece for fold in folds for piece in fold):
             own = self.codes[piece["rows"]]
             pieces.append(take(piece, np.flatnonzero((own >= codes[0]) & (own <= codes[-1]))))
-        held = concat(pieces)
-        for code, places in (
-            pd.Series(held["rows"]).groupby(self.codes[held["rows"]]).indices.items()
-        ):
-            yield int(code), take(held, places)
+        return concat(pieces)
 
 
 def metrics_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict[str, BoundMetric]:
@@ -76,6 +79,13 @@ def metrics_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict
     return {name: bind_metric(form, estimator, classes) for name, form in forms.items()}
 
 
+def _scores(metric: BoundMetric, held: Batch, segments: Rows, scorers: Scorers) -> Floats:
+    if (scores := score_at_once(metric, held, segments)) is None:
+        places = np.split(np.argsort(segments, kind="stable"), np.bincount(segments).cumsum()[:-1])
+        scores = np.array([_score(metric, take(held, each), scorers) for each in places])
+    return metric.scorer.sign * scores
+
+
 def _score(metric: BoundMetric, piece: Batch, scorers: Scorers) -> float:
     """Score one segment. It is NaN if the metric is undefined, as ROC AUC is for one class."""
     n = len(piece["rows"])
@@ -83,5 +93,5 @@ def _score(metric: BoundMetric, piece: Batch, scorers: Scorers) -> float:
     weights = {"sample_weight": piece["weights"]} if "weights" in piece else {}
     with suppress(ValueError), caught_warnings():
         tally.add(FoldBatch(np.arange(n), piece[metric.method], piece["y"], weights))
-        return metric.scorer.sign * float(tally.score(metric))
+        return float(tally.score(metric))
     return np.nan

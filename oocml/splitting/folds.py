@@ -122,7 +122,7 @@ def _as_splitter(cv: Any, population: Population, stratify: bool, seed: int) -> 
     if is_few or type(cv) is model_selection.GroupKFold:
         ours = getattr(groups, type(cv).__name__)
         return ours(cv.n_splits, shuffle=cv.shuffle, random_state=cv.random_state)
-    return cv
+    return groups.LeaveOneGroupOut() if type(cv) is model_selection.LeaveOneGroupOut else cv
 
 
 def _foreign_pairs(cv: Any, source: Source, population: Population) -> Iterable[Any]:

@@ -1,4 +1,4 @@
-"""scikit-learn's group folds, kept in one byte a row."""
+"""scikit-learn's group folds, kept in a byte or two for each row."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from oocml.sources.base import blocks
 from oocml.sources.batches import Rows
 from oocml.splitting.population import Population
 from oocml.splitting.rowsets import Fold, partition
-from oocml.splitting.splitters import Shuffling
+from oocml.splitting.splitters import Shuffling, Splitter
 from oocml.views.labels import Factorized, read_labels
 
 MOST_SPLITS = 50  # stratifying holds n_splits² numbers for each class
@@ -29,12 +29,7 @@ class _ByGroup(Shuffling):
         """The fold of each group."""
 
     def _folds(self, population: Population) -> list[Fold]:
-        if population.groups is None:
-            raise ValueError(
-                f"{type(self).__name__} needs groups, but the 'groups' parameter is None. Pass "
-                'groups, or open the data with groups="...".'
-            )
-        groups = _sorted(read_labels(population.groups, "groups"))
+        groups = _groups_for(self, population)
         if self.n_splits > len(groups.values):
             raise ValueError(
                 f"Cannot have number of splits n_splits={self.n_splits} greater than the number "
@@ -42,6 +37,29 @@ class _ByGroup(Shuffling):
             )
         folds = self._assign(groups, population).astype(np.min_scalar_type(self.n_splits))
         return partition(population.n, self.n_splits, folds[groups.codes].take)
+
+
+class LeaveOneGroupOut(Splitter):
+    uses_groups = True
+    n_splits = 2  # the least; the groups decide
+
+    def _folds(self, population: Population) -> list[Fold]:
+        groups = _groups_for(self, population)
+        if len(groups.values) < 2:
+            raise ValueError(
+                f"LeaveOneGroupOut needs 2 groups or more; got only {groups.values.tolist()}. Use "
+                "other groups, or another splitter."
+            )
+        return partition(population.n, len(groups.values), groups.codes.take)
+
+
+def _groups_for(splitter: Splitter, population: Population) -> Factorized:
+    if population.groups is None:
+        raise ValueError(
+            f"{type(splitter).__name__} needs groups, but the 'groups' parameter is None. Pass "
+            'groups, or open the data with groups="...".'
+        )
+    return _sorted(read_labels(population.groups, "groups"))
 
 
 def _sorted(labels: Factorized) -> Factorized:

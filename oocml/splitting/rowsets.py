@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +87,17 @@ class Numbered(RowSet):
     def count(self, rows: Rows) -> Mask:
         found: Mask = self.number_of(rows) == self.number
         return found
+
+
+class Joined(RowSet):
+    """The union of disjoint sets. Its statistics are merged from theirs."""
+
+    def __init__(self, parts: Sequence[RowSet]) -> None:
+        self.n, self.parts = parts[0].n, parts
+        self.size = sum(part.size for part in parts)
+
+    def count(self, rows: Rows) -> NDArray[Any]:
+        return reduce(np.add, (part.count(rows) for part in self.parts))
 
 
 class Bits(RowSet):

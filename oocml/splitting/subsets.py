@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from oocml.loading.permutation import scramble
 from oocml.sources.base import blocks
 from oocml.sources.batches import Rows, is_increasing
-from oocml.splitting.rowsets import Others, RowSet, from_indices
+from oocml.splitting.rowsets import Joined, Others, RowSet, from_indices
 
 _BUCKET_BITS = np.uint64(48)
 
@@ -99,6 +99,8 @@ class Nesting:
         if self.is_sorted and isinstance(inner, Others):
             rows: RowSet = Within(self.parent, self.of(inner.excluded), inverted=True)
             rows.size = inner.size
+        elif isinstance(inner, Joined):
+            rows = Joined([self.of(part) for part in inner.parts])
         else:
             rows = from_indices(self.parent.n, self.indices[inner.indices()])
         return self.made.setdefault(inner, rows)

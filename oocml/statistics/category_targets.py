@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.statistic import Statistic
+from oocml.sources.batches import Rows
 
 
 class TargetValues(Statistic):
@@ -38,34 +39,42 @@ class TargetValues(Statistic):
 
 
 class CategoryTargets(Statistic):
-    """For each category, its count and the sum and the sum of squares of each target.
+    """A `table` with a row for each category: the count of each of the sorted `classes`.
 
-    X holds slots, which number the categories of all features in one sequence. The targets are y
-    less `origin`, or an indicator for each of the `classes`. There may be millions of slots, so
-    `add` only keeps its rows, and `merge` sums them.
+    Without classes, its columns are the count, the sum and the sum of squares of y less `origin`.
+    X holds slots, which number the categories of all features in one sequence. There may be
+    millions of slots, so `add` only notes its cells, and counts take no more bytes than they need.
     """
 
     def __init__(self, n_slots: int, classes: tuple[Any, ...], origin: float) -> None:
-        self.n_slots, self.classes, self.origin = n_slots, classes, origin
-        self.noted: list[tuple[NDArray[Any], NDArray[Any]]] = []
-        self.sums: Any = 0.0  # rows of counts, then of sums, then of squares
+        self.shape, self.classes, self.origin = (n_slots, len(classes) or 3), classes, origin
+        self.noted: list[tuple[Rows, NDArray[Any]]] = []
+        self.table: NDArray[Any] = np.zeros(0, np.uint8)
 
     def add(self, batch: FoldBatch) -> None:
         assert batch.y is not None
-        y = batch.y.reshape(-1, 1)
-        targets = (
-            y == np.array(self.classes, y.dtype) if self.classes else y.astype(float) - self.origin
-        )
-        if not np.isfinite(targets).all():
+        y, firsts = batch.y.reshape(-1, 1), batch.X * self.shape[1]
+        if self.classes:
+            cells = firsts + np.array(self.classes, y.dtype).searchsorted(y)
+            self.noted.append(np.unique(cells, return_counts=True))
+            return
+        values = np.repeat(y.astype(float) - self.origin, firsts.shape[1])
+        if not np.isfinite(values).all():
             raise ValueError("Input y contains NaN or infinity.")
-        self.noted.append((batch.X, targets))
+        places, cells = pd.factorize(firsts.ravel())
+        self.noted += [(cells + power, np.bincount(places, values**power)) for power in range(3)]
 
     def merge(self, other: Self) -> None:
-        if isinstance(other.sums, np.ndarray):
-            self.sums = self.sums + other.sums
-        for slots, targets in other.noted:
-            terms = np.vstack([np.ones(len(targets)), targets.T, targets.T**2])
-            if not isinstance(self.sums, np.ndarray):
-                self.sums = np.zeros((len(terms), self.n_slots))
-            for total, term in zip(self.sums, terms, strict=True):
-                np.add.at(total, slots.ravel(), term.repeat(slots.shape[1]))
+        filled = np.flatnonzero(other.table)
+        for cells, amounts in [(filled, other.table.take(filled)), *other.noted]:
+            if len(cells):
+                self._add_at(cells, amounts)
+
+    def _add_at(self, cells: Rows, amounts: NDArray[Any]) -> None:
+        """Add to distinct cells of the flattened table, and widen its type if it must."""
+        table = self.table if self.table.size else np.zeros(self.shape, np.uint8)
+        sums = table.take(cells).astype(np.int64 if self.classes else float)
+        sums += amounts.astype(sums.dtype)
+        dtype = np.min_scalar_type(sums.max()) if self.classes else sums.dtype
+        self.table = table.astype(np.promote_types(table.dtype, dtype), copy=False)
+        self.table.put(cells, sums)

@@ -81,7 +81,7 @@ class Covariance(Moments):
         return np.outer(first, second)
 
     def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
-        found = scatter_of([X], weights)
+        found = scatter_of(X, weights)
         self.update(found.weight, found.origin + found.mean, found.squares)
 
 

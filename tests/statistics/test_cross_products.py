@@ -38,10 +38,11 @@ def test_any_pieces_give_the_scatter_of_all_rows_even_at_a_mean_of_1e9(cuts, con
         whole.merge(gathered(X, y, weights[rows] if weighted else None))
 
     expected = np.cov(table - table[0], rowvar=False, ddof=0, aweights=weights)
-    found = whole.covariance
-    assert_allclose(found.squares / found.count, expected, rtol=0, atol=1e-13)
+    found = whole.scatter
+    assert_allclose(found.squares / found.weight, expected[:, :4], rtol=0, atol=1e-13)
+    assert_allclose(found.target_squares / found.weight, expected.diagonal()[4:], atol=1e-13)
     assert_allclose(
-        whole.origin + found.mean, np.average(table, axis=0, weights=weights), rtol=1e-13
+        found.origin + found.mean, np.average(table, axis=0, weights=weights), rtol=1e-13
     )
     assert not found.squares[1].any()
     assert whole.n_rows == 3000
@@ -60,7 +61,7 @@ def test_a_class_is_a_column_of_plus_and_minus_one_and_may_have_a_weight():
     X, y = np.arange(4.0)[:, None], np.array(["b", "a", "b", "b"])
     found = gathered(X, y, classes=("a", "b"), class_weights=(3.0, 1.0))
     expected = gathered(X, np.where(y == "b", 1, -1), np.array([1.0, 3, 1, 1]))
-    assert_equal(found.covariance.squares, expected.covariance.squares)
+    assert_equal(found.scatter, expected.scatter)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

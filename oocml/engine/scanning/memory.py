@@ -27,9 +27,7 @@ class WorkingMemory:
     A batch is cut for the one branch that needs it, so no candidate changes another's batches.
     """
 
-    def __init__(
-        self, budget: Budget, *, may_cut: bool, limit_threads: Callable[[int], None]
-    ) -> None:
+    def __init__(self, budget: Budget, may_cut: bool, limit_threads: Callable[[int], None]) -> None:
         self.budget, self.may_cut, self.limit_threads = budget, may_cut, limit_threads
         self.piece_bytes = max(_LEAST_PIECE_BYTES, budget.working_bytes // 4)
         self.needs: dict[Reader, float] = {}  # bytes for each row

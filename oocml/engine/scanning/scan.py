@@ -22,9 +22,11 @@ from oocml.engine.resuming.checkpoints import Checkpoint
 from oocml.engine.scanning.errors import attempt
 from oocml.engine.scanning.memory import WorkingMemory
 from oocml.engine.scanning.outputs import OutputCache
+from oocml.engine.scanning.serving import Served
 from oocml.engine.scanning.stream import Buffer, MergingStream, Stream, shared_outputs
 from oocml.engine.scanning.threads import Job, ThreadPool, openmp_threads, single_threaded_libraries
-from oocml.engine.statistic import Accumulator, without_repeats
+from oocml.engine.statistic import Accumulator
+from oocml.loading.budget import Budget
 from oocml.loading.loader import budget_of, given_batch_size
 from oocml.loading.plan import AIM_BLOCKS, LEAST_BLOCKS, Load, Plan
 from oocml.loading.prefetch import prefetch
@@ -32,6 +34,7 @@ from oocml.loading.staging import stage
 from oocml.sources.base import Source
 from oocml.sources.staging.copies import Copy
 from oocml.sources.staging.scratch import scratch_folder, sweep
+from oocml.splitting.locating import Locator
 from oocml.splitting.rowsets import RowSet, Span, lie_together
 from oocml.warning_filters import restored_filters
 
@@ -42,6 +45,8 @@ _HEAD_ROWS = 256
 def plan_for(data: Dataset, training: Sequence[RowSet]) -> Plan:
     """The read plan for models that train on these sets of rows at once."""
     budget = replace(budget_of(data.loader, data.whole), n_streams=len(training))
+    if given_batch_size(data.loader) == "auto":
+        budget = budget.with_room_for_streams()
     budget.check()
     # A fold that trains on a small part of the data still needs enough blocks of its own.
     smallest = min(rows.size for rows in training) / data.n
@@ -96,14 +101,13 @@ class Scan:
                 checkpoint.save(learner)
 
         learner.advance()
-        while readers := learner.wants():
+        while readers := dict.fromkeys(learner.wants()):
             self.outputs.keep_for((r.asked.rows, r.asked.steps) for r in readers)
             first = min(map(_turn, readers))
-            alike = without_repeats(r for r in dict.fromkeys(readers) if _turn(r) == first)
-            self.serve(list(alike), save)
-            for served, others in alike.items():
-                for reader in others:
-                    reader.follow(served)
+            served = Served(reader for reader in readers if _turn(reader) == first)
+            self.serve(served.readers, save)
+            served.hand_on()
+            del served
             learner.advance()
             save(when_due=first[0] is Stage.PEEK)
 
@@ -121,7 +125,7 @@ class Scan:
         self, readers: Sequence[Reader], between_buffers: Callable[[], None] = lambda: None
     ) -> None:
         """Give the readers their batches, without ending their pass."""
-        budget = self.plan.budget
+        budget = self._budget(merges=any(isinstance(each, Accumulator) for each in readers))
         size = min(self.n_threads, max(1, budget.working_bytes // (3 * budget.batch_bytes)))
         if any(s.threads is Threads.ONE_FOR_THE_PASS for r in readers for s in r.asked.steps):
             size = 1
@@ -135,6 +139,14 @@ class Scan:
                 pool.run(jobs)
                 jobs.clear()
                 between_buffers()
+
+    def _budget(self, *, merges: bool) -> Budget:
+        """Accumulators hold no part-filled batches, so many folds do not lower their batch size."""
+        budget, size = self.plan.budget, self.data.loader.batch_size
+        if not (merges and size):
+            return budget
+        n_streams = budget.n_streams * budget.batch_rows // min(size, budget.n_rows)
+        return replace(budget, batch_size=size, n_streams=n_streams)
 
     def _serve_pullers(
         self, readers: Sequence[Reader], between_buffers: Callable[[], None]
@@ -177,9 +189,12 @@ class Scan:
         """The work of a pass, a buffer at a time."""
         alike = grouped(readers, lambda r: (isinstance(r, Accumulator), r.asked.rows, r.seen))
         may_cut = given_batch_size(self.data.loader) == "auto"
-        memory = WorkingMemory(self.plan.budget, may_cut=may_cut, limit_threads=limit_threads)
+        memory = {
+            merges: WorkingMemory(self._budget(merges=merges), may_cut, limit_threads)
+            for merges in (False, True)
+        }
         streams = [
-            (MergingStream if merges else Stream)(group, self.data, memory, self.outputs)
+            (MergingStream if merges else Stream)(group, self.data, memory[merges], self.outputs)
             for (merges, _, _), group in alike.items()
         ]
         shared = shared_outputs(streams)
@@ -216,17 +231,18 @@ class Scan:
         self, request: Request, streams: Sequence[Stream]
     ) -> Generator[tuple[Buffer, list[tuple[Stream, range]]], None, None]:
         """The buffers of a pass, with each stream's share. Rows that none needs are not read."""
-        claims: deque[tuple[int, list[tuple[Stream, range]]]] = deque()
+        claims: deque[tuple[int, list[tuple[Stream, range]], Locator]] = deque()
 
         def needed(loads: Iterable[Load]) -> Iterator[Load]:
             passed = 0
             for load in loads:
-                wanted = np.zeros(len(load.rows), bool)
-                shares = [(s, share) for s in streams if (share := s.claim(load, wanted))]
+                wanted, locator = np.zeros(len(load.rows), bool), Locator(load.rows)
+                shares = [(s, share) for s in streams if (share := s.claim(load, locator, wanted))]
                 passed += len(load.rows)
                 if shares:
-                    claims.append((passed, shares))
-                    yield load.keep(wanted)
+                    kept = load.keep(wanted)
+                    claims.append((passed, shares, locator if kept is load else Locator(kept.rows)))
+                    yield kept
                 if not any(stream.is_open for stream in streams):
                     return
 
@@ -247,9 +263,9 @@ class Scan:
             )
         ) as read:
             for load, values in read:
-                passed, shares = claims.popleft()
+                passed, shares, locator = claims.popleft()
                 lazy = self.data.with_lazy_rows(values) if "X" in fields else values
-                yield Buffer(load, values, lazy), shares
+                yield Buffer(load, locator, values, lazy), shares
                 del values, lazy
                 if is_counted:
                     self.progress.reach(passed)

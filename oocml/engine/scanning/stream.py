@@ -25,6 +25,7 @@ from oocml.loading.batcher import Batcher, as_slice
 from oocml.loading.plan import Load
 from oocml.sources.base import Mask
 from oocml.sources.batches import Batch, Deferred, Rows, leaves, take
+from oocml.splitting.locating import Locator
 
 Consumers: TypeAlias = Mapping[Reader, Consumer]  # what takes a batch for each reader
 
@@ -32,6 +33,7 @@ Consumers: TypeAlias = Mapping[Reader, Consumer]  # what takes a batch for each 
 @dataclass(frozen=True)
 class Buffer:
     load: Load
+    locator: Locator  # of the load's rows
     values: Batch
     lazy: Batch  # the same values, with an X whose rows are not copied when they are taken
 
@@ -66,18 +68,23 @@ class Stream:
         """Whether later loads may hold rows that some reader needs."""
         return self.planned < self.stop and any(reader.needs_rows for reader in self.readers)
 
-    def claim(self, load: Load, wanted: Mask) -> range:
+    def claim(self, load: Load, locator: Locator, wanted: Mask) -> range:
         """Mark the rows of a load that this stream needs; return their numbers among its own."""
         if not self.is_open:
             return range(0)
-        times = self.rows.count(load.rows)
-        before, total = self.planned, int(times.sum())
+        members: Rows | Mask
+        if (places := locator.look_up(self.rows)) is None:
+            times = self.rows.count(load.rows)
+            members, total = times.astype(bool, copy=False), int(times.sum())
+        else:
+            members, total = places, len(places)
+        before = self.planned
         self.planned += total
         share = range(max(0, self.start - before), min(total, self.stop - before))
         if share and share.stop == total:
-            wanted |= times.astype(bool, copy=False)
+            wanted[members] = True
         elif share:
-            for positions in self._positions(load, range(share.stop)):
+            for positions in self._positions(load, locator, range(share.stop)):
                 wanted[positions] = True
         return share
 
@@ -91,8 +98,11 @@ class Stream:
     def last_job(self) -> Job:
         return self._serve(map(self._unpack, self.batcher.flush()))
 
-    def _positions(self, load: Load, share: range) -> Iterator[Rows]:
+    def _positions(self, load: Load, locator: Locator, share: range) -> Iterator[Rows]:
         """Where in the buffer the share lies, in order of use and a few batches at a time."""
+        if load.order is None and (places := locator.look_up(self.rows)) is not None:
+            yield places[share.start : share.stop]
+            return
         size, passed = max(1024, RUN * self.batcher.batch_size), 0
         for start in range(0, len(load.rows), size):
             if load.order is None:
@@ -105,11 +115,11 @@ class Stream:
             if passed >= share.stop:
                 return
 
-    def _cuts(self, load: Load, share: range, n_batches: int) -> Iterator[Rows]:
+    def _cuts(self, buffer: Buffer, share: range, n_batches: int) -> Iterator[Rows]:
         """Cut the share's positions where batches end, into at most `n_batches` at a time."""
         size, batcher = self.batcher.batch_size, self.batcher
         waiting = np.arange(0)
-        for positions in self._positions(load, share):
+        for positions in self._positions(buffer.load, buffer.locator, share):
             waiting = np.concatenate([waiting, positions])
             while len(waiting) >= (n := size - batcher.held if batcher.held else size * n_batches):
                 yield waiting[:n]
@@ -125,7 +135,7 @@ class Stream:
             for reader in self.readers
             if reader.needs_rows
         )
-        for positions in self._cuts(buffer.load, share, RUN if in_runs else 1):
+        for positions in self._cuts(buffer, share, RUN if in_runs else 1):
             if len(positions) < self.batcher.batch_size:
                 numbered = buffer.values, buffer.load.rows
                 yield from map(self._unpack, self.batcher.feed(numbered, positions))
@@ -191,7 +201,7 @@ class MergingStream(Stream):
         self.unmerged: dict[int, tuple[int, FoldBatch, Consumers]] = {}
 
     def jobs(self, buffer: Buffer, share: range) -> list[Job]:
-        cuts = self._cuts(buffer.load, share, self.memory.batches_at_once)
+        cuts = self._cuts(buffer, share, self.memory.batches_at_once)
         jobs = [self._summarize(next(self.numbers), buffer, positions) for positions in cuts]
         return jobs if self.is_thread_safe else [chain.from_iterable(chain(j, [()]) for j in jobs)]
 

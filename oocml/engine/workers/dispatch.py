@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -52,8 +52,12 @@ class _Sent:
     name: str
     argument: Any
 
+    @cached_property
+    def _ids(self) -> set[int]:
+        return set(map(id, self.objects))
+
     def has(self, objects: Iterable[Any]) -> bool:
-        return set(map(id, objects)) <= set(map(id, self.objects))
+        return self._ids.issuperset(map(id, objects))
 
 
 class DispatchedScan(Scan):

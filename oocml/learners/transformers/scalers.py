@@ -15,7 +15,7 @@ from sklearn.utils import get_tags
 from oocml.engine.batch import FoldBatch, float_values
 from oocml.engine.learner import Learner, Step
 from oocml.learners.base import FitContext, Gathering, PerRow, PlanContext, Summarizing, params_of
-from oocml.learners.compiled.choice import allows_kernel, is_large
+from oocml.learners.compiled.choice import allows_kernel
 from oocml.learners.compiled.scaling import LazyScaler, ShiftedMoments
 from oocml.learners.estimators import check_partial_fit_params, is_native
 from oocml.learners.plan import FitPlan
@@ -63,7 +63,7 @@ class Scaling(Summarizing):
         self.is_compiled = may_compile and allows_kernel(run.data, run.accelerate)
         if shared:
             self.waiting = [shared]
-        elif not (is_large(run.data, run.accelerate) and is_native(estimator)):
+        elif not (run.shares_sums and is_native(estimator)):
             self.waiting = [_ByPartialFit(clone(estimator), context)]
 
     @classmethod

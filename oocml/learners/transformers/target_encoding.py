@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.preprocessing import OrdinalEncoder
 
 from oocml.engine.batch import FoldBatch
@@ -22,14 +21,17 @@ from oocml.learners.estimators import replacing
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.steps.training_rows import ForTrainingRows
 from oocml.learners.steps.transform import Steps, Transform
-from oocml.sources.batches import Batch, is_frame, n_rows, take
+from oocml.sources.base import blocks
+from oocml.sources.batches import Batch, Rows, is_frame, n_rows, take
 from oocml.splitting.folds import check_tested_once, untested
 from oocml.splitting.rowsets import RowSet
 from oocml.splitting.splitters import KFold, StratifiedKFold
 from oocml.statistics.category_targets import CategoryTargets, TargetValues
 from oocml.statistics.counts import CategoryCounts
+from oocml.statistics.scatter import Floats
 
 _MOST_UNENCODED = 0.04  # forward folds may leave this share of the rows without an encoding
+_FEW_CELLS = 1 << 15  # so many encodings are computed at once, or kept for each inner fold
 
 
 class Slots(Step):
@@ -48,7 +50,8 @@ class Slots(Step):
             encoded_missing_value=-2,
         )
         self.encode = Transform(encoder.set_output(transform="default").fit(distinct_rows))
-        sizes = [len(each) + 2 for each in encoder.categories_]
+        self.categories = encoder.categories_
+        sizes = [len(each) + 2 for each in self.categories]
         self.count, self.firsts = sum(sizes), np.cumsum([2, *sizes[:-1]])
         self.of_categories = [
             first
@@ -58,11 +61,54 @@ class Slots(Step):
                     for n, v in enumerate(each)
                 ]
             )
-            for first, each in zip(self.firsts, encoder.categories_, strict=True)
+            for first, each in zip(self.firsts, self.categories, strict=True)
         ]
 
     def apply(self, batch: FoldBatch) -> FoldBatch:
         return batch.with_features(self.encode.apply(batch).X.astype(np.int64) + self.firsts)
+
+
+class Encodings:
+    """Computes the encodings of slots on demand. Many classes' counts take less room than those."""
+
+    def __init__(self, sums: CategoryTargets, encoder: Any) -> None:
+        self.table, self.origin = sums.table, sums.origin
+        self.target_type, self.smooth = encoder.target_type_, encoder.smooth
+        count, total, squares = self._moments(self.table.sum(axis=0, dtype=float))
+        self.mean = total / count
+        self.variance = squares / count - self.mean**2
+
+    def _moments(self, rows: Floats) -> tuple[Floats, ...]:
+        """The count, and each target's sum and sum of squares, for rows of the table."""
+        if self.target_type == "continuous":
+            return rows[..., :1], rows[..., 1:2], rows[..., 2:]
+        counts = rows.sum(axis=-1, keepdims=True)
+        if self.target_type == "multiclass":
+            return counts, rows, rows
+        codes = np.arange(rows.shape[-1], dtype=float)[:, None]
+        return counts, rows @ codes, rows @ codes**2
+
+    def __getitem__(self, slots: Rows) -> Floats:
+        """The encodings of these slots, with a last axis for the targets."""
+        counts, sums, squares = self._moments(self.table[slots].astype(float))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            smooth = self.smooth
+            if smooth == "auto":  # the variance within the category, against that of all rows
+                smooth = (squares / counts - (sums / counts) ** 2).clip(0) / self.variance
+            encodings = (sums + smooth * self.mean) / (counts + smooth)
+        return np.asarray(np.where(np.isfinite(encodings), encodings, self.mean) + self.origin)
+
+    def by_target(self, slots: Rows) -> Floats:
+        found = np.empty((len(self.mean), len(slots)))
+        for block in blocks(len(slots), max(1, _FEW_CELLS // len(self.mean))):
+            found[:, block] = self[slots[block]].T
+        return found
+
+    def for_lookup(self) -> Encodings | Floats:
+        """A table of all encodings, unless it would be large and larger than the counts."""
+        n_slots, n_targets = len(self.table), len(self.mean)
+        is_small = n_targets == 1 or n_slots * n_targets <= _FEW_CELLS
+        return self[np.arange(n_slots)] if is_small else self
 
 
 class CrossFitted(ForTrainingRows):
@@ -70,7 +116,7 @@ class CrossFitted(ForTrainingRows):
         self,
         for_new_rows: Step,
         slots: Slots,
-        folds: Sequence[tuple[RowSet, NDArray[Any]]],
+        folds: Sequence[tuple[RowSet, Encodings | Floats]],
         names: Any,
     ) -> None:
         super().__init__(for_new_rows)
@@ -78,7 +124,7 @@ class CrossFitted(ForTrainingRows):
 
     def apply(self, batch: FoldBatch) -> FoldBatch:
         slots = self.slots.apply(batch).X
-        encoded = np.empty((*slots.shape, self.folds[0][1].shape[1]))
+        encoded = np.empty((*slots.shape, self.folds[0][1][slots[:0]].shape[-1]))
         for test, encodings in self.folds:
             tested = test.has(batch.rows)
             encoded[tested] = encodings[slots[tested]]
@@ -134,15 +180,14 @@ class TargetEncoding(Fit):
             self.splits.append(([], untested(tests, fold.rows)))
         else:
             check_tested_once(tests, fold.rows, "TargetEncoder")
-        classes = {"binary": slice(1, 2), "multiclass": slice(None)}.get(encoder.target_type_)
-        targets = () if classes is None else tuple(encoder.classes_[classes].tolist())
-        self.origin = 0.0 if targets else float(np.ravel(encoder.target_mean_)[0])
-        make = partial(CategoryTargets, self.slots.count, targets, self.origin)
+        targets = tuple(encoder.classes_.tolist()) if stratify else ()
+        origin = 0.0 if targets else float(np.ravel(encoder.target_mean_)[0])
+        self.make = partial(CategoryTargets, self.slots.count, targets, origin)
         steps = (*self.before.training, self.slots)
         for parts, test in self.splits:
             for part in {*parts, test} - self.parts_summed.keys():
                 request = Request(Stage.STATISTICS, part, steps, frozenset({"X", "y"}))
-                self.parts_summed[part] = Accumulator(make, request)
+                self.parts_summed[part] = Accumulator(self.make, request)
         return list(self.parts_summed.values())
 
     def _set_categories(self) -> None:
@@ -157,6 +202,7 @@ class TargetEncoding(Fit):
         ):
             self.estimator.fit(X, labels.values[rows % len(labels.values)])
         self.slots, self.example = Slots(distinct), take(distinct, slice(1))
+        self.estimator.categories_ = self.slots.categories  # equal, and held only once
 
     def _splitter(self) -> Any:
         encoder = self.estimator
@@ -175,34 +221,29 @@ class TargetEncoding(Fit):
 
     def _set_encodings(self) -> None:
         encoder, folds = self.estimator, self.splits
-        full, means = self._encodings([test for _, test in folds])
+        full = self._encodings([test for _, test in folds])
+        means = full.mean + full.origin
         encoder.target_mean_ = means if encoder.target_type_ == "multiclass" else means[0]
-        encoder.encodings_ = [row.copy() for own in self.slots.of_categories for row in full[own].T]
+        encoder.encodings_ = [
+            row for own in self.slots.of_categories for row in full.by_target(own)
+        ]
         self.by_fold = [
-            (test, self._encodings(parts)[0] if parts else self._means_alone(test))
+            (test, self._encodings(parts).for_lookup() if parts else self._means_alone(test))
             for parts, test in folds
         ]
         accumulators: list[Any] = [self.categories, self.labels, *self.parts_summed.values()]
         self.seconds, self.parts_summed = sum(each.seconds for each in accumulators), {}
 
-    def _means_alone(self, rows: RowSet) -> NDArray[Any]:
+    def _means_alone(self, rows: RowSet) -> Floats:
         """The encodings of these rows if all their categories were new."""
-        encodings, means = self._encodings([rows])
-        return np.broadcast_to(means, encodings.shape)
+        found = self._encodings([rows])
+        return np.broadcast_to(found.mean + found.origin, (self.slots.count, len(found.mean)))
 
-    def _encodings(self, parts: Sequence[RowSet]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The encodings (slots × targets) and the mean of each target, computed from these rows."""
-        counts, *rest = reduce(np.add, (self.parts_summed[part].statistic.sums for part in parts))
-        sums, squares = np.split(np.array(rest), 2)
-        mean = sums.sum(axis=1, keepdims=True) / counts.sum()
-        with np.errstate(divide="ignore", invalid="ignore"):
-            own_mean, smooth = sums / counts, self.estimator.smooth
-            if smooth == "auto":  # the variance within the category, against that of all rows
-                variance = squares.sum(axis=1, keepdims=True) / counts.sum() - mean**2
-                smooth = (squares / counts - own_mean**2).clip(0) / variance
-            encodings = (sums + smooth * mean) / (counts + smooth)
-        encodings = np.where(np.isfinite(encodings), encodings, mean)
-        return encodings.T + self.origin, mean[:, 0] + self.origin
+    def _encodings(self, parts: Sequence[RowSet]) -> Encodings:
+        sums = self.make()
+        for part in parts:
+            sums.merge(self.parts_summed[part].statistic)
+        return Encodings(sums, self.estimator)
 
     @cached_property
     def steps(self) -> Steps:

@@ -74,6 +74,8 @@ class ExactRidgeClassifierCV(ExactRidgeClassifier, ExactRidgeCV):
 
 
 class ExactDiscriminant(ExactClassifier):
+    relates_classes = True
+
     @classmethod
     def suits(cls, estimator: Any) -> bool:
         """Decline the options that need each class's covariance, since only the pooled is known."""

@@ -53,7 +53,7 @@ def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> Non
         if estimator.store_covariance:
             model.covariance_ = within / n
     elif estimator.solver == "eigen":  # its directions depend on the total covariance too
-        total = shrunk_covariance(problem.scatter[:d, :d] / n, estimator.shrinkage or 0)
+        total = shrunk_covariance(problem.scatter[:d] / n, estimator.shrinkage or 0)
         values, vectors = linalg.eigh(total - model.covariance_, model.covariance_)
         kept = len(model.explained_variance_ratio_)
         model.explained_variance_ratio_ = values[::-1][:kept] / values.sum()
@@ -63,7 +63,7 @@ def fit_discriminant(estimator: Any, problem: LeastSquares, classes: Any) -> Non
 
 def has_lost_digits(estimator: Any, problem: LeastSquares) -> bool:
     """Whether the scatter within classes, found by subtraction, has too few correct digits."""
-    within, total = _class_statistics(problem)[2], problem.scatter.diagonal()[: problem.n_features]
+    within, total = _class_statistics(problem)[2], problem.scatter.diagonal()
     if estimator.solver == "svd":
         negligible = estimator.tol**2 * within.diagonal()
     else:
@@ -82,8 +82,8 @@ def _root_within(problem: Factored) -> Floats:
 
 def _class_statistics(problem: LeastSquares) -> tuple[Floats, Floats, Floats]:
     """Each class's count and its mean less the overall mean, and the scatter within the classes."""
-    d, total = problem.n_features, problem.scatter[: problem.n_features, : problem.n_features]
-    signs, products = problem.mean[d:], problem.scatter[d:, :d]
+    total, products = np.vsplit(problem.scatter, [problem.n_features])
+    signs = problem.mean[problem.n_features :]
     if len(signs) == 1:  # the first of two classes has no column
         signs, products = signs * [-1, 1], products * [[-1], [1]]
     counts = np.rint(problem.n_rows * (signs + 1) / 2)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.utils.validation import validate_data
 
 from oocml.engine.learner import Learner
@@ -34,6 +34,7 @@ class FromProducts(Fit):
     way = Way.EXACT
     can_pause = False
     when_wide: ClassVar[type[Fit]] = InMemoryFit  # for X with too many features for the matrices
+    relates_classes: ClassVar[bool] = False  # otherwise it fits each target by itself
     needs_factor: bool | None = None  # None until the cross-products are gathered
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
@@ -51,9 +52,9 @@ class FromProducts(Fit):
         check_options(estimator)
         run, size, cv = context.run, context.size, cls.inner_cv(estimator)
         if run and size:
-            classes = run.targets.classes_for(estimator) if is_classifier(estimator) else ()
+            classes = run.targets.classes_for(estimator) if cls.relates_classes else ()
             n_inner = 0 if cv is None else count_folds(cv)
-            if matrix_bytes(run, size.n_features, len(classes), n_inner) > most_matrix_bytes(run):
+            if matrix_bytes(run, size.n_features + len(classes), n_inner) > most_matrix_bytes(run):
                 return cls.when_wide.plan(estimator, context)
             if not size.may_widen:
                 return FitPlan(estimator, cls.way, depends_on="the conditioning of least squares")
@@ -62,7 +63,7 @@ class FromProducts(Fit):
 
     @classmethod
     def coding(cls, estimator: Any, context: FitContext) -> TargetCoding:
-        return TargetCoding(weights_field(estimator, context.params))
+        return TargetCoding(weights_field(estimator, context.params), is_joint=cls.relates_classes)
 
     @classmethod
     def inner_cv(cls, estimator: Any) -> Any:
@@ -91,13 +92,13 @@ class FromProducts(Fit):
             return [self.wide]
         if not self.products.is_done:
             return [self.products]
-        began, rows = time.perf_counter(), self.context.fold.rows
+        began, problem = time.perf_counter(), self.problem(self.context.fold.rows)
         if self.needs_factor is None:
-            training = [rows, *(train.rows for train, _ in self.products.inner)]
-            self.needs_factor = any(self.has_lost_digits(self.problem(each)) for each in training)
+            inner = (self.problem(train.rows) for train, _ in self.products.inner)
+            self.needs_factor = any(map(self.has_lost_digits, chain([problem], inner)))
             if self.needs_factor:
                 return [self.products.factoring]
-        if not (waiting := self.solve(self.problem(rows))):
+        if not (waiting := self.solve(problem)):
             self._describe_features()
         self.seconds += time.perf_counter() - began
         return waiting

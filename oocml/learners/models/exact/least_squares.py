@@ -26,16 +26,22 @@ class LeastSquares:
     n_rows: int
     weight: float
     mean: Floats  # of the columns [X, targets]
-    scatter: Floats
-    n_features: int
+    scatter: Floats  # of those columns with the columns of X
+    target_squares: Floats  # each target's scatter with itself
     target_shape: tuple[int, ...] = (-1,)  # of one row of y
+    _factors: dict[bool, tuple[Floats, Any, Floats]] = field(default_factory=dict, init=False)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.scatter.shape[1])
 
     def scaled(self, offset: Any, scale: Any) -> LeastSquares:
         """The problem for `(X - offset) / scale`."""
         d, mean, factors = self.n_features, self.mean.copy(), np.ones(len(self.mean))
         mean[:d] -= offset
         factors[:d] /= scale
-        return replace(self, mean=mean * factors, scatter=self.scatter * np.outer(factors, factors))
+        scatter = self.scatter * np.outer(factors, factors[:d])
+        return replace(self, mean=mean * factors, scatter=scatter)
 
     def centre(self, fit_intercept: bool) -> Floats:
         """The point that a model passes through."""
@@ -54,16 +60,27 @@ class LeastSquares:
         factor = np.sqrt(len(X) / self.weight) if averaged else 1
         return factor * X, factor * y.reshape(len(y), *self.target_shape)
 
-    def _products(self, fit_intercept: bool) -> Floats:
-        shift = self.mean - self.centre(fit_intercept)
-        return self.scatter + self.weight * np.outer(shift, shift)
+    def _products(self, fit_intercept: bool) -> tuple[Floats, Floats]:
+        """The scatter about the centre, and each column's sum of squares about it."""
+        squares = np.concatenate([self.scatter.diagonal(), self.target_squares])
+        if fit_intercept:
+            return self.scatter, squares
+        shift = self.weight * np.outer(self.mean, self.mean[: self.n_features])
+        return self.scatter + shift, squares + self.weight * self.mean**2
+
+    def _factored(self, fit_intercept: bool) -> tuple[Floats, Any, Floats]:
+        """The `square_root` of X's products with the columns that span it, and y in its basis."""
+        if fit_intercept not in self._factors:
+            xx, yx = np.vsplit(self._products(fit_intercept)[0], [self.n_features])
+            root, independent = square_root(xx)
+            y = solve_triangular(root[:, independent], yx[:, independent].T, "T")
+            self._factors[fit_intercept] = root, independent, y
+        return self._factors[fit_intercept]
 
     def _decomposed(self, fit_intercept: bool) -> tuple[Floats, Floats, Floats]:
         """X and y in an orthonormal basis of the columns of X, and the norms of the rest of y."""
-        d, products = self.n_features, self._products(fit_intercept)
-        root, independent = square_root(products[:d, :d])
-        y = solve_triangular(root[:, independent], products[independent, d:], "T")
-        return root, y, np.sqrt((products.diagonal()[d:] - np.square(y).sum(axis=0)).clip(0))
+        (root, _, y), squares = self._factored(fit_intercept), self._products(fit_intercept)[1]
+        return root, y, np.sqrt((squares[self.n_features :] - np.square(y).sum(axis=0)).clip(0))
 
     def has_lost_digits(self, fit_intercept: bool, negligible: float, *, scored: bool) -> bool:
         """Whether a model needs more digits than the cross-products have kept.
@@ -71,11 +88,10 @@ class LeastSquares:
         It ignores any direction whose scatter is `negligible`, such as that between two equal
         columns. If it is `scored` from the cross-products, then its errors need digits too.
         """
-        d, products = self.n_features, self._products(fit_intercept)
-        (root, independent), squares = square_root(products[:d, :d]), products.diagonal()
-        y = solve_triangular(root[:, independent], products[independent, d:], "T")
+        d, (products, squares) = self.n_features, self._products(fit_intercept)
+        root, independent, y = self._factored(fit_intercept)
         # A direction whose own scatter was rounded away may still show in its products with y.
-        stray, norms = np.abs(products[:d, d:] - root.T @ y), np.sqrt(squares.clip(0))
+        stray, norms = np.abs(products[d:].T - root.T @ y), np.sqrt(squares.clip(0))
         return bool(
             is_ill_conditioned(root, independent, squares[:d], negligible)
             or (stray > _MOST_STRAY_CORRELATION * np.outer(norms[:d], norms[d:])).any()
@@ -95,26 +111,25 @@ class LeastSquares:
 
     def error_moments(self, coef: Floats, intercept: Floats) -> Moments | None:
         """The moments of each target, then of each error; None if errors are lost in rounding."""
-        d, errors, squares = self.n_features, self._error_scatter(coef), self.scatter.diagonal()
-        norms = np.sqrt(squares + self.weight * self.mean**2)
+        d, errors = self.n_features, self._error_scatter(coef)
+        norms = np.sqrt(self._products(fit_intercept=True)[1] + self.weight * self.mean**2)
         if not (errors > _LEAST_SHARE * (norms[d:] + np.abs(coef) @ norms[:d]) ** 2).all():
             return None
-        means = np.r_[self.mean[d:], self.mean[d:] - coef @ self.mean[:d] - intercept]
-        moments = Moments()
-        moments.update(np.full(len(means), self.weight), means, np.r_[squares[d:], errors])
+        means = np.concatenate([self.mean[d:], self.mean[d:] - coef @ self.mean[:d] - intercept])
+        moments, squares = Moments(), np.concatenate([self.target_squares, errors])
+        moments.update(np.full(len(means), self.weight), means, squares)
         return moments
 
     def _error_scatter(self, coef: Floats) -> Floats:
-        d = self.n_features
-        xx, yx, yy = self.scatter[:d, :d], self.scatter[d:, :d], self.scatter.diagonal()[d:]
-        return np.asarray(yy + ((coef @ xx - 2 * yx) * coef).sum(axis=-1)).clip(0)
+        xx, yx = np.vsplit(self.scatter, [self.n_features])
+        return np.asarray(self.target_squares + ((coef @ xx - 2 * yx) * coef).sum(axis=-1)).clip(0)
 
 
 @dataclass(frozen=True)
 class Factored(LeastSquares):
     """A problem that is solved from a QR factor, with twice the digits of its `scatter`."""
 
-    root: Floats = field(kw_only=True)  # `root.T @ root` is the scatter
+    root: Floats = field(kw_only=True)  # the scatter is a part of `root.T @ root`
 
     @property
     def rounding(self) -> float:

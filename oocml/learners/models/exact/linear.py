@@ -21,7 +21,7 @@ def negligible_scatter(estimator: Any, problem: LeastSquares) -> float:
         return np.inf  # each step of coordinate descent depends on the cross-products alone
     if isinstance(estimator, LinearRegression):
         cutoff = estimator.tol if LINEAR_REGRESSION_HAS_CUTOFF and not estimator.positive else 0
-        return float(cutoff**2 * problem.scatter.diagonal()[: problem.n_features].max())
+        return float(cutoff**2 * problem.scatter.diagonal().max())
     alphas = estimator.alphas if hasattr(estimator, "alphas") else estimator.alpha
     return float(_NEGLIGIBLE_SHARE_OF_ALPHA * np.min(alphas))
 

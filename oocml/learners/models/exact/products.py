@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from oocml.engine.learner import Learner, Reader, Request, Sharing, Stage, Step, Together
 from oocml.engine.statistic import Accumulator, S
 from oocml.learners.base import FitContext
@@ -15,6 +17,7 @@ from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.models.exact.least_squares import Factored, LeastSquares
 from oocml.learners.transformers.stateless import Peek
 from oocml.sources.batches import Batch
+from oocml.splitting.parts import smallest_parts
 from oocml.splitting.rowsets import RowSet
 from oocml.statistics.columns import as_matrix
 from oocml.statistics.cross_products import CrossProducts, QRFactor, TargetCoding
@@ -23,10 +26,13 @@ _LEAST_LIMIT = 256_000_000  # the matrices of all folds may take this, or the ru
 _WORKING_MATRICES = 12  # held for the current batches, or by a solver
 
 
-def matrix_bytes(run: RunContext, n_features: int, n_classes: int, n_inner_folds: int) -> int:
-    """The memory that the cross-products of all folds take."""
-    n_matrices = run.n_folds * (2 + 3 * n_inner_folds) + _WORKING_MATRICES
-    return 8 * (n_features + (n_classes or run.data.n_outputs)) ** 2 * n_matrices
+def matrix_bytes(run: RunContext, width: int, n_inner_folds: int) -> int:
+    """The memory that all folds take for the products of so many columns with each other.
+
+    Products with separate targets are left out. They are the size of the coefficients, of which
+    any other way of fitting holds more copies.
+    """
+    return 8 * width**2 * (run.n_folds * (2 + 3 * n_inner_folds) + _WORKING_MATRICES)
 
 
 def most_matrix_bytes(run: RunContext) -> int:
@@ -76,14 +82,14 @@ class FoldProducts(Learner):
         key = coding, context.before, ByValue.of(cv).digest
         return context.fold.shared(key, cls, context, coding, cv)
 
-    @property
+    @cached_property
     def n_features(self) -> int:
         return int(as_matrix(self.peek.X).shape[1])
 
     @property
     def bytes_needed(self) -> int:
-        n_classes = len(self.coding.classes or ())
-        return matrix_bytes(self.run, self.n_features, n_classes, len(self.inner))
+        n_joint = len(self.coding.classes or ()) if self.coding.is_joint else 0
+        return matrix_bytes(self.run, self.n_features + n_joint, len(self.inner))
 
     @property
     def is_too_wide(self) -> bool:
@@ -99,19 +105,16 @@ class FoldProducts(Learner):
         merged = CrossProducts(self.coding)
         for part in self.parts_of[rows]:
             merged.merge(self.accumulators[part].statistic)
-        found = merged.covariance
-        return LeastSquares(
-            merged.n_rows, found.count, merged.origin + found.mean, found.squares, self.n_features
-        )
+        weight, origin, mean, scatter, target_squares = merged.scatter
+        return LeastSquares(merged.n_rows, weight, origin + mean, scatter, target_squares)
 
     def factored(self, rows: RowSet) -> LeastSquares:
         merged = QRFactor(self.coding)
         for part in self.parts_of[rows]:
             merged.merge(self.factors[part].statistic)
-        mean, root = merged.origin + merged.mean, merged.root
-        return Factored(
-            merged.n_rows, merged.weight, mean, root.T @ root, self.n_features, root=root
-        )
+        mean, root, d = merged.origin + merged.mean, merged.whole_root, self.n_features
+        scatter, target_squares = root.T @ root[:, :d], np.square(root[:, d:]).sum(axis=0)
+        return Factored(merged.n_rows, merged.weight, mean, scatter, target_squares, root=root)
 
     def time_spent(self) -> float:
         readers: list[Reader] = [*self.accumulators.values(), *self.factors.values()]
@@ -127,6 +130,6 @@ def _outer_parts(
     if is_shared and fold.partition:
         return {fold.rows: fold.parts, fold.partition[-1]: fold.partition[-1:]}
     tests = [test for _, test in inner]
-    if inner and list(inner[0][0].parts) == tests[1:]:  # the inner test sets cover each row once
-        return {fold.rows: tests}
+    if inner and smallest_parts(inner[0][0].parts) == tests[1:]:  # each row is tested once
+        return {fold.rows: [tests[0], *inner[0][0].parts]}
     return {fold.rows: fold.parts if is_shared else [fold.rows]}

@@ -38,6 +38,6 @@ class MomentsFromProducts(SharedMoments):
             return [products]
         problem, moments = products.problem(self.rows), Moments()
         d, moments.example = problem.n_features, example
-        moments.update(np.full(d, problem.n_rows), problem.mean[:d], problem.scatter.diagonal()[:d])
+        moments.update(np.full(d, problem.n_rows), problem.mean[:d], problem.scatter.diagonal())
         self.result = moments
         return ()
