@@ -36,11 +36,11 @@ def with_text(frame: pd.DataFrame, text_types: Mapping[Hashable, Any]) -> pd.Dat
     """The frame with any of these columns that came as codes turned back into text."""
     changed = {}
     for name in text_types.keys() & frame.columns if text_types else ():
-        column = frame[name].array
-        if isinstance(column, pd.Categorical):
-            changed[name] = column.categories.array.take(column.codes, allow_fill=True)
+        column = frame[name]
+        if isinstance(coded := column.array, pd.Categorical):
+            changed[name] = coded.categories.array.take(coded.codes, allow_fill=True)
         elif column.dtype != text_types[name]:  # joined from codes of different lists
-            changed[name] = column.astype(text_types[name])
+            changed[name] = column.array.astype(text_types[name])
     return frame.assign(**changed) if changed else frame
 
 

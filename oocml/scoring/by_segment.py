@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from oocml.engine.batch import FoldBatch
 from oocml.scoring.metric import BoundMetric
-from oocml.sources.batches import Batch, Rows
+from oocml.sources.batches import Rows
 from oocml.statistics.scatter import Floats
 
 _BY_LABEL = ("precision_score", "recall_score", "f1_score", "jaccard_score")
@@ -41,11 +42,11 @@ class SegmentedRows:
         return SegmentedRows(numbers, self.weights), pieces // count
 
 
-def score_at_once(metric: BoundMetric, held: Batch, segments: Rows) -> Floats | None:
+def score_at_once(metric: BoundMetric, batch: FoldBatch, segments: Rows) -> Floats | None:
     """Each segment's unsigned score, or None if the metric or its input is out of the ordinary."""
-    y, response = held["y"], held[metric.method]
-    rows = SegmentedRows(segments, held.get("weights"))
-    if not (type(response) is np.ndarray and y.shape == segments.shape and rows.weights.min() > 0):
+    y, response, rows = np.asarray(batch.y), batch.X, SegmentedRows(segments, batch.weights)
+    is_plain = type(response) is np.ndarray and batch.fields.keys() <= {"y", "sample_weight"}
+    if not (is_plain and y.shape == segments.shape and rows.weights.min() > 0):
         return None
     with np.errstate(divide="ignore", invalid="ignore"):  # an undefined score is NaN
         if metric.tags.estimator_type == "regressor":
@@ -85,7 +86,7 @@ def _of_labels(metric: BoundMetric, rows: SegmentedRows, y: Any, predicted: Any)
     if name not in (*_BY_LABEL, "balanced_accuracy_score"):
         return None
     # Each row counts once for its true label, and once for its predicted one.
-    labels, codes = np.unique(np.concatenate([y, predicted]), return_inverse=True)
+    codes, labels = pd.factorize(np.concatenate([y, predicted]))
     twice = SegmentedRows(np.tile(rows.segments, 2), np.tile(rows.weights, 2))
     (by_label, segments), is_true = twice.split(codes), np.arange(2 * n) < n
     true, said = by_label.sum(is_true), by_label.sum(~is_true)
@@ -122,11 +123,19 @@ def _of_confidence(
         if len(classes) == 2:  # scorers use the second column alone
             chance = np.where(codes, response[:, 1], 1 - response[:, 1])
         return -rows.mean(np.log(chance.clip(least, 1 - least), dtype=float))
-    if metric.name != "roc_auc_score" or len(classes) != 2:
+    if len(classes) != 2:
         return None
-    ranks = np.unique(response[:, 1] if is_chance else response, return_inverse=True)[1]
-    tied, segments = rows.split(ranks)
+    confidence = response[:, 1] if is_chance else response
+    if metric.name == "brier_score_loss" and is_chance:
+        return rows.mean((codes - confidence) ** 2)
+    is_precision = metric.name == "average_precision_score" and classes[1] == 1
+    if not (is_precision or metric.name == "roc_auc_score"):
+        return None
+    tied, segments = rows.split(np.unique(-confidence, return_inverse=True)[1])
     positives, negatives = tied.sum(codes), tied.sum(1 - codes)
-    shares = negatives / rows.sum(1 - codes)[segments]
-    below = pd.Series(shares).groupby(segments).cumsum().to_numpy() - shares / 2
-    return SegmentedRows(segments, positives).mean(below)
+    found, mistaken = (
+        pd.DataFrame({0: positives, 1: negatives}).groupby(segments).cumsum().to_numpy().T
+    )
+    if is_precision:
+        return np.nan_to_num(SegmentedRows(segments, positives).mean(found / (found + mistaken)))
+    return SegmentedRows(segments, negatives).mean(found - positives / 2) / rows.sum(codes)

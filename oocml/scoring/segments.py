@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from oocml.views.labels import read_labels
 from oocml.warning_filters import caught_warnings
 
 _LEAST_HELD_ROWS = 100_000
+_MOST_LOADS = 10  # each reads the responses of all folds again
 
 
 class Segments:
@@ -39,7 +41,8 @@ class Segments:
         self, folds: Sequence[Spill], metrics: Mapping[str, BoundMetric], scorers: Scorers
     ) -> pd.DataFrame:
         tables = []
-        for codes in self._groups(max(_LEAST_HELD_ROWS, len(self.codes) // len(folds))):
+        n_loads = min(len(folds), _MOST_LOADS)
+        for codes in self._groups(max(_LEAST_HELD_ROWS, len(self.codes) // n_loads)):
             held = self._gather(folds, codes)
             tested, segments = np.unique(self.codes[held["rows"]], return_inverse=True)
             if len(tested):
@@ -80,18 +83,19 @@ def metrics_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict
 
 
 def _scores(metric: BoundMetric, held: Batch, segments: Rows, scorers: Scorers) -> Floats:
-    if (scores := score_at_once(metric, held, segments)) is None:
+    weights = {"sample_weight": held["weights"]} if "weights" in held else {}
+    batch = FoldBatch(held["rows"], held[metric.method], held["y"], weights)
+    if (scores := score_at_once(metric, batch, segments)) is None:
         places = np.split(np.argsort(segments, kind="stable"), np.bincount(segments).cumsum()[:-1])
-        scores = np.array([_score(metric, take(held, each), scorers) for each in places])
+        scores = np.array([_score(metric, batch.take(each), scorers) for each in places])
     return metric.scorer.sign * scores
 
 
-def _score(metric: BoundMetric, piece: Batch, scorers: Scorers) -> float:
+def _score(metric: BoundMetric, batch: FoldBatch, scorers: Scorers) -> float:
     """Score one segment. It is NaN if the metric is undefined, as ROC AUC is for one class."""
-    n = len(piece["rows"])
+    n = len(batch.rows)
     tally = choose_tally(metric, scorers.n_outputs, Span(n), scorers.scratch)[1]()
-    weights = {"sample_weight": piece["weights"]} if "weights" in piece else {}
     with suppress(ValueError), caught_warnings():
-        tally.add(FoldBatch(np.arange(n), piece[metric.method], piece["y"], weights))
+        tally.add(replace(batch, rows=np.arange(n)))
         return float(tally.score(metric))
     return np.nan

@@ -47,8 +47,8 @@ class Served:
         for reader in sorted(self._parts, key=lambda each: each.asked.rows.size):
             attempt([reader], partial(_merge, reader, self._parts[reader]))
         for key, group in self._alike.items():
-            for reader in group:
-                reader.follow(self._by_key[key])
+            for waiting in group:
+                waiting.follow(self._by_key[key])
 
 
 def _shares(reader: Accumulator[Any]) -> bool:

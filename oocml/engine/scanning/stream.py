@@ -72,17 +72,14 @@ class Stream:
         """Mark the rows of a load that this stream needs; return their numbers among its own."""
         if not self.is_open:
             return range(0)
-        members: Rows | Mask
-        if (places := locator.look_up(self.rows)) is None:
-            times = self.rows.count(load.rows)
-            members, total = times.astype(bool, copy=False), int(times.sum())
-        else:
-            members, total = places, len(places)
+        places = locator.look_up(self.rows)
+        times = self.rows.count(load.rows) if places is None else np.ones(len(places), bool)
         before = self.planned
+        total = int(np.count_nonzero(times) if times.dtype == bool else times.sum())
         self.planned += total
         share = range(max(0, self.start - before), min(total, self.stop - before))
         if share and share.stop == total:
-            wanted[members] = True
+            wanted[slice(None) if places is None else places] |= times.astype(bool, copy=False)
         elif share:
             for positions in self._positions(load, locator, range(share.stop)):
                 wanted[positions] = True
@@ -96,7 +93,7 @@ class Stream:
         return output.fill(buffer.load, batch_at, self.batcher.batch_size, max_bytes)
 
     def last_job(self) -> Job:
-        return self._serve(map(self._unpack, self.batcher.flush()))
+        return self._serve(map(self._joined, self.batcher.flush()))
 
     def _positions(self, load: Load, locator: Locator, share: range) -> Iterator[Rows]:
         """Where in the buffer the share lies, in order of use and a few batches at a time."""
@@ -138,7 +135,7 @@ class Stream:
         for positions in self._cuts(buffer, share, RUN if in_runs else 1):
             if len(positions) < self.batcher.batch_size:
                 numbered = buffer.values, buffer.load.rows
-                yield from map(self._unpack, self.batcher.feed(numbered, positions))
+                yield from map(self._joined, self.batcher.feed(numbered, positions))
             else:
                 yield self._take(buffer, positions)
 
@@ -146,6 +143,13 @@ class Stream:
         rows = as_slice(positions)
         values = buffer.values if isinstance(rows, slice) and buffer.is_array else buffer.lazy
         return self._unpack(take((values, buffer.load.rows), rows))
+
+    def _joined(self, numbered: tuple[Batch, Rows]) -> FoldBatch:
+        """A batch of rows from several buffers. Its text stays in codes, as in the buffers."""
+        values, rows = numbered
+        if "X" in self.fields and self.data.text_types:
+            values = take(self.data.with_lazy_rows(values), np.arange(len(rows)))
+        return self._unpack((values, rows))
 
     def _unpack(self, numbered: tuple[Batch, Rows]) -> FoldBatch:
         return self.data.unpack(*numbered, self.fields)

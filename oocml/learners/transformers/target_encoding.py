@@ -22,7 +22,7 @@ from oocml.learners.plan import FitPlan, Way
 from oocml.learners.steps.training_rows import ForTrainingRows
 from oocml.learners.steps.transform import Steps, Transform
 from oocml.sources.base import blocks
-from oocml.sources.batches import Batch, Rows, is_frame, n_rows, take
+from oocml.sources.batches import Batch, Rows, is_frame, is_polars, n_rows, take
 from oocml.splitting.folds import check_tested_once, untested
 from oocml.splitting.rowsets import RowSet
 from oocml.splitting.splitters import KFold, StratifiedKFold
@@ -111,29 +111,40 @@ class Encodings:
         return self[np.arange(n_slots)] if is_small else self
 
 
-class CrossFitted(ForTrainingRows):
+class Encode(Transform):
+    """The encoder's `transform`, which itself would go through all categories for each batch."""
+
     def __init__(
-        self,
-        for_new_rows: Step,
-        slots: Slots,
-        folds: Sequence[tuple[RowSet, Encodings | Floats]],
-        names: Any,
+        self, encoder: Any, slots: Slots, encodings: Encodings | Floats, example: Batch
     ) -> None:
-        super().__init__(for_new_rows)
-        self.slots, self.folds, self.names = slots, folds, names
+        super().__init__(encoder)
+        self.slots, self.encodings, self.example = slots, encodings, encoder.transform(example)
 
     def apply(self, batch: FoldBatch) -> FoldBatch:
-        slots = self.slots.apply(batch).X
-        encoded = np.empty((*slots.shape, self.folds[0][1][slots[:0]].shape[-1]))
+        if is_polars(self.example):
+            return super().apply(batch)
+        return self.as_output(batch, self.encodings[self.slots.apply(batch).X])
+
+    def as_output(self, batch: FoldBatch, encoded: Floats) -> FoldBatch:
+        X = encoded.reshape(len(encoded), -1)
+        if not is_frame(self.example):
+            return batch.with_features(X)
+        index = batch.X.index if is_frame(batch.X) else None
+        return batch.with_features(pd.DataFrame(X, index, self.example.columns))
+
+
+class CrossFitted(ForTrainingRows):
+    def __init__(self, encode: Encode, folds: Sequence[tuple[RowSet, Encodings | Floats]]) -> None:
+        super().__init__(encode)
+        self.encode, self.folds = encode, folds
+
+    def apply(self, batch: FoldBatch) -> FoldBatch:
+        slots = self.encode.slots.apply(batch).X
+        encoded = np.empty((len(slots), self.encode.example.shape[1])).reshape(*slots.shape, -1)
         for test, encodings in self.folds:
             tested = test.has(batch.rows)
             encoded[tested] = encodings[slots[tested]]
-        X = encoded.reshape(len(slots), -1)
-        if self.names is None:
-            return batch.with_features(X)
-        return batch.with_features(
-            pd.DataFrame(X, batch.X.index if is_frame(batch.X) else None, self.names)
-        )
+        return self.encode.as_output(batch, encoded)
 
 
 class TargetEncoding(Fit):
@@ -203,6 +214,7 @@ class TargetEncoding(Fit):
             self.estimator.fit(X, labels.values[rows % len(labels.values)])
         self.slots, self.example = Slots(distinct), take(distinct, slice(1))
         self.estimator.categories_ = self.slots.categories  # equal, and held only once
+        del self.estimator.encodings_  # those of the stand-in rows would only take room
 
     def _splitter(self) -> Any:
         encoder = self.estimator
@@ -227,6 +239,7 @@ class TargetEncoding(Fit):
         encoder.encodings_ = [
             row for own in self.slots.of_categories for row in full.by_target(own)
         ]
+        self.encodings = full.for_lookup()
         self.by_fold = [
             (test, self._encodings(parts).for_lookup() if parts else self._means_alone(test))
             for parts, test in folds
@@ -246,8 +259,10 @@ class TargetEncoding(Fit):
         return Encodings(sums, self.estimator)
 
     @cached_property
+    def step(self) -> Encode:
+        return Encode(self.estimator, self.slots, self.encodings, self.example)
+
+    @cached_property
     def steps(self) -> Steps:
-        output = self.estimator.transform(self.example)
-        names = output.columns if is_frame(output) else None
-        training = CrossFitted(self.step, self.slots, self.by_fold, names)
+        training = CrossFitted(self.step, self.by_fold)
         return Steps((*self.before.training, training), (*self.before.prediction, self.step))

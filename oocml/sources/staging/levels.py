@@ -56,6 +56,7 @@ class Levels:
         read, size = self._read, self.path.stat().st_size
         if read is None or read[0] != size:
             lines = self.path.read_bytes().split(b"\n")[:-1]
-            texts = pd.Index([text for line in lines for text in json.loads(line)], dtype="str")
+            inferred = pd.Index([""]).dtype  # objects, in pandas 2
+            texts = pd.Index([text for line in lines for text in json.loads(line)], dtype=inferred)
             read = self._read = size, pd.CategoricalDtype(texts)
         return read[1]

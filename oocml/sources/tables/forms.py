@@ -26,6 +26,7 @@ _NULLABLE = {
     pa.uint64(): pd.UInt64Dtype(),
 }
 _BAND = 256  # columns that are stacked at once, so that no second copy of a batch is made
+_FEW_COLUMNS = 8
 _OBJECT_BYTES = 100  # the overhead of a value that becomes a Python object
 
 
@@ -42,6 +43,11 @@ def _fixed_dtype(column: Column) -> np.dtype[Any] | None:
         dtype: np.dtype[Any] = np.dtype(kind.to_pandas_dtype())
         return dtype
     return None
+
+
+def _is_complete_text(column: Column) -> bool:
+    is_text = column.type == pa.large_string() and column.categories is None
+    return is_text and not column.has_missing
 
 
 class Form:
@@ -76,9 +82,15 @@ class Form:
 
     @cached_property
     def has_codes(self) -> bool:
-        """Whether it is a frame whose values without a fixed size are all text."""
-        dtypes = () if self.is_single else self.empty.dtypes[self.loose.names].tolist()
-        return bool(dtypes) and all(isinstance(dtype, pd.StringDtype) for dtype in dtypes)
+        """Whether it is a frame whose values without a fixed size are all text.
+
+        pandas 2 holds text as objects, and marks a missing one by None, which codes cannot.
+        """
+        dtypes = {} if self.is_single else dict(self.empty.dtypes[self.loose.names])
+        return bool(dtypes) and all(
+            isinstance(dtype, pd.StringDtype) or _is_complete_text(self.columns[name])
+            for name, dtype in dtypes.items()
+        )
 
     def row_bytes(self, n_rows: int) -> int:
         loose = sum(self.columns[name].nbytes for name in self.loose.names) // max(1, n_rows)
@@ -144,7 +156,7 @@ class Form:
             return records[str(next(iter(self.blocks)))][:, 0]
         index = pd.Index(rows)
         frames = [
-            pd.DataFrame(np.ascontiguousarray(records[str(dtype)]), index, names.copy(), copy=False)
+            pd.DataFrame(self._block(records, dtype), index, names.copy(), copy=False)
             for dtype, names in self._labels.items()
         ]
         if isinstance(loose, pd.DataFrame):
@@ -162,6 +174,12 @@ class Form:
             return column if kind in _NULLABLE or pa.types.is_timestamp(kind) else np.array(column)
         frame = frames[0] if len(frames) == 1 else pd.concat(frames, axis=1)
         return frame if frame.columns.tolist() == self.names else frame[self.names]
+
+    def _block(self, records: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """The values of one type. A few of a mixed table are copied and used sooner by columns."""
+        is_mixed = len(self.blocks[dtype]) < len(self.columns)
+        by_columns = is_mixed and len(self.blocks[dtype]) <= _FEW_COLUMNS
+        return np.asarray(records[str(dtype)], order="F" if by_columns else "C")
 
     @cached_property
     def _labels(self) -> dict[np.dtype[Any], pd.Index]:

@@ -36,8 +36,9 @@ class ExactClassifier(FromProducts):
                 f"{estimator!r} takes one column of y; got {fold.targets.n_outputs}. For several "
                 "labels use RidgeClassifier without class_weight."
             )
-        if option:
-            option = fold.balanced_weights if option == "balanced" else option
+        if option == "balanced":
+            weights = tuple(fold.balanced_weights.values())
+        elif option:
             weights = tuple(compute_class_weight(option, classes=classes, y=classes).tolist())
         coding = super().coding(estimator, context)
         return replace(coding, classes=tuple(classes), class_weights=weights)

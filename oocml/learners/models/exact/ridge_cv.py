@@ -47,7 +47,7 @@ class RidgePath:
 
     def coefs(self, alphas: slice) -> Floats:
         """The coefficients by alpha, target and feature."""
-        return (self.slopes * self.retention[alphas, None]) @ self.whitening.T
+        return np.asarray((self.slopes * self.retention[alphas, None]) @ self.whitening.T)
 
 
 class LeaveOneOutErrors(Statistic):
