@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 NAMES = [
     "linear",
+    "permutations",
     "speed",
     "boosting",
     "mixed",

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from oocml.engine.batch import FoldBatch
-from oocml.scoring.metric import BoundMetric
+from oocml.scoring.metric import METADATA, BoundMetric
 from oocml.sources.batches import Rows
 from oocml.statistics.scatter import Floats
 
@@ -45,7 +45,7 @@ class SegmentedRows:
 def score_at_once(metric: BoundMetric, batch: FoldBatch, segments: Rows) -> Floats | None:
     """Each segment's unsigned score, or None if the metric or its input is out of the ordinary."""
     y, response, rows = np.asarray(batch.y), batch.X, SegmentedRows(segments, batch.weights)
-    is_plain = type(response) is np.ndarray and batch.fields.keys() <= {"y", "sample_weight"}
+    is_plain = type(response) is np.ndarray and METADATA not in batch.fields
     if not (is_plain and y.shape == segments.shape and rows.weights.min() > 0):
         return None
     with np.errstate(divide="ignore", invalid="ignore"):  # an undefined score is NaN
@@ -92,10 +92,8 @@ def _of_labels(metric: BoundMetric, rows: SegmentedRows, y: Any, predicted: Any)
     true, said = by_label.sum(is_true), by_label.sum(~is_true)
     right = by_label.sum(is_true & np.tile(y == predicted, 2))
     totals = dict(zip(_BY_LABEL, [said, true, (said + true) / 2, said + true - right], strict=True))
-    scores, average = (
-        np.nan_to_num(right / totals.get(name, true)),
-        options.get("average", "binary"),
-    )
+    scores = np.nan_to_num(right / totals.get(str(name), true))
+    average = options.get("average", "binary")
     if name == "balanced_accuracy_score":
         return SegmentedRows(segments, np.sign(true)).mean(scores)
     if average in ("macro", "weighted"):
@@ -133,9 +131,12 @@ def _of_confidence(
         return None
     tied, segments = rows.split(np.unique(-confidence, return_inverse=True)[1])
     positives, negatives = tied.sum(codes), tied.sum(1 - codes)
-    found, mistaken = (
-        pd.DataFrame({0: positives, 1: negatives}).groupby(segments).cumsum().to_numpy().T
-    )
+    # The weights of the positive and the negative rows that rank at least as high.
+    found, mistaken = _running_sums(positives, segments), _running_sums(negatives, segments)
     if is_precision:
         return np.nan_to_num(SegmentedRows(segments, positives).mean(found / (found + mistaken)))
     return SegmentedRows(segments, negatives).mean(found - positives / 2) / rows.sum(codes)
+
+
+def _running_sums(values: Floats, segments: Rows) -> Floats:
+    return np.asarray(pd.Series(values).groupby(segments).cumsum())

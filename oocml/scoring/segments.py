@@ -14,7 +14,7 @@ from oocml.engine.batch import FoldBatch
 from oocml.engine.storage.spill import Spill
 from oocml.scoring.by_segment import score_at_once
 from oocml.scoring.choosing import choose_tally
-from oocml.scoring.metric import BoundMetric
+from oocml.scoring.metric import BoundMetric, as_scored
 from oocml.scoring.scorers import bind_metric, resolve
 from oocml.scoring.scoring import Scorers
 from oocml.sklearn_private import ScorerParts
@@ -79,12 +79,16 @@ def metrics_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict
                 f"Segments are scored from one array of predictions, which the scorer {name!r} "
                 "does not take. Use a name or make_scorer for scoring, or leave by out."
             )
-    return {name: bind_metric(form, estimator, classes) for name, form in forms.items()}
+    return {
+        name: bind_metric(form, estimator, classes, scorers.metadata(name, estimator))
+        for name, form in forms.items()
+    }
 
 
 def _scores(metric: BoundMetric, held: Batch, segments: Rows, scorers: Scorers) -> Floats:
     weights = {"sample_weight": held["weights"]} if "weights" in held else {}
-    batch = FoldBatch(held["rows"], held[metric.method], held["y"], weights)
+    batch = FoldBatch(held["rows"], None, held["y"], weights | held.get("fields", {}))
+    batch = as_scored(batch, held[metric.method], metric.fields)
     if (scores := score_at_once(metric, batch, segments)) is None:
         places = np.split(np.argsort(segments, kind="stable"), np.bincount(segments).cumsum()[:-1])
         scores = np.array([_score(metric, batch.take(each), scorers) for each in places])

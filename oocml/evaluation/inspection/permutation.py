@@ -138,7 +138,8 @@ def permutation_importance_ooc(
     if not is_linear(fitted, width):
         models = _with_permuted_columns(fitted, changes, 0)
     elif keeps_predictions or fitted.model.coef_.size > width**2:
-        # Correcting the scores would break ties among equal rows, on which a ranking depends.
+        # Correcting the scores would break the ties among equal rows, on which a ranking depends.
+        # It saves nothing where the scores outnumber the columns.
         fitted = on_arrays(fitted, scorers.n_outputs)
         models = _with_permuted_columns(fitted, changes, len(fitted.steps))
     else:
