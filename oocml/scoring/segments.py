@@ -87,9 +87,10 @@ def metrics_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict
 
 def _scores(metric: BoundMetric, held: Batch, segments: Rows, scorers: Scorers) -> Floats:
     weights = {"sample_weight": held["weights"]} if "weights" in held else {}
-    batch = FoldBatch(held["rows"], None, held["y"], weights | held.get("fields", {}))
-    batch = as_scored(batch, held[metric.method], metric.fields)
-    if (scores := score_at_once(metric, batch, segments)) is None:
+    fields = weights | held.get("fields", {})
+    batch = FoldBatch(held["rows"], held[metric.method], held["y"], fields)
+    scores = score_at_once(metric, as_scored(batch, batch.X, metric.fields), segments)
+    if scores is None:
         places = np.split(np.argsort(segments, kind="stable"), np.bincount(segments).cumsum()[:-1])
         scores = np.array([_score(metric, batch.take(each), scorers) for each in places])
     return metric.scorer.sign * scores
@@ -100,6 +101,6 @@ def _score(metric: BoundMetric, batch: FoldBatch, scorers: Scorers) -> float:
     n = len(batch.rows)
     tally = choose_tally(metric, scorers.n_outputs, Span(n), scorers.scratch)[1]()
     with suppress(ValueError), caught_warnings():
-        tally.add(replace(batch, rows=np.arange(n)))
+        tally.add(as_scored(replace(batch, rows=np.arange(n)), batch.X, metric.fields))
         return float(tally.score(metric))
     return np.nan
