@@ -13,6 +13,7 @@ NAMES = [
     "boosting",
     "mixed",
     "wide_and_grouped",
+    "shapes",
     "sparse",
     "memory",
     "budget",

@@ -94,7 +94,7 @@ class Dataset:
         if self.loader.collate_fn or not all(isinstance(leaf, TableColumns) for leaf in X.leaves()):
             return {}
         dtypes = empty.dtypes.items() if is_frame(empty := load(X, np.arange(0))) else ()
-        return {name: dtype for name, dtype in dtypes if isinstance(dtype, pd.StringDtype)}
+        return {name: dtype for name, dtype in dtypes if pd.api.types.is_string_dtype(dtype)}
 
     @cached_property
     def population(self) -> Population:

@@ -11,7 +11,6 @@ from typing import Any, ClassVar, NamedTuple
 from oocml.engine.learner import Learner, Reader, Request, Shared, Sharing, Stage, Step, TargetStep
 from oocml.engine.metadata import WEIGHTS, Metadata
 from oocml.engine.statistic import S, Summary
-from oocml.learners.compiled.choice import is_large
 from oocml.learners.estimators import ByValue
 from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.plan import FitPlan, Way
@@ -300,8 +299,7 @@ class Summarizing(Fit):
         self.seconds += summary.seconds if summary else 0
         if (make := self.finish(summary.result) if summary else self.statistic()) is None:
             return ()
-        # On small data the order of the sums stays that of a hand-written loop.
-        in_parts = self.merges_parts and (self.only_counts or is_large(run.data, run.accelerate))
+        in_parts = self.merges_parts and (self.only_counts or run.shares_sums)
         fields = self.context.fields if self.takes_y else self.context.fields - {"y"}
         self.summary = self.context.summarize(make, fields, in_parts=in_parts)
         return [self.summary]

@@ -19,7 +19,7 @@ from oocml.engine.storage.spill import Spill
 from oocml.scoring.clustering import score_contingency
 from oocml.scoring.metric import METADATA, BoundMetric
 from oocml.sources.batches import concat, is_increasing, is_pandas, take, to_numpy
-from oocml.splitting.rowsets import RowSet
+from oocml.splitting.rowsets import Numbered, RowSet
 from oocml.statistics.moments import Moments
 
 _RATIOS = ("positive_likelihood_ratio", "negative_likelihood_ratio")
@@ -299,7 +299,8 @@ class Whole(Tally):
         """The labels, responses and weights in the splitter's order, on which a metric may rely."""
         if not self.gathered:
             rows, *columns = map(_join, zip(*self.batches(), strict=True))
-            wanted = self.rows.indices()
+            # Listing a numbered fold's rows would take a sweep over those of all folds.
+            wanted = np.sort(rows) if isinstance(self.rows, Numbered) else self.rows.indices()
             if not (is_increasing(rows) and is_increasing(wanted)):
                 by_row = np.argsort(rows, kind="stable")
                 columns = [_take(c, by_row[np.searchsorted(rows[by_row], wanted)]) for c in columns]

@@ -53,7 +53,8 @@ def most_columns(model: FitPlan, data: Dataset, budget: Budget) -> int:
     ):
         return 1
     # Four threads may each hold several batches of that y.
-    column_bytes = 4 * RUN * budget.batch_rows * getattr(y.dtype, "itemsize", 8)
+    batch_rows = min(data.loader.batch_size or 1, data.n)  # many folds do not lower it for sums
+    column_bytes = 4 * RUN * batch_rows * getattr(y.dtype, "itemsize", 8)
     return max(1, budget.working_bytes // column_bytes)
 
 

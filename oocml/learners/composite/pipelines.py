@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from oocml.arguments import check_count
 from oocml.engine.learner import Learner
 from oocml.learners.base import Fit, FitContext, PlanContext, StepReport, join_path
-from oocml.learners.compiled.choice import is_large, load_numba_for
+from oocml.learners.compiled.choice import load_numba_for
 from oocml.learners.estimators import ByValue, has_own_fit, is_sampler
 from oocml.learners.models.callbacks import check_callbacks
 from oocml.learners.models.exact.scaler import MomentsFromProducts, gives_moments
@@ -125,7 +125,7 @@ class Chain(Composite):
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         members, run = cls.plan_members(estimator, context), context.run
         names = [name for name, _, _ in cls.members(estimator, context.last)]
-        on_large_data = run and is_large(run.data, run.accelerate)
+        on_large_data = run and run.shares_sums
         for number, (first, second) in enumerate(pairwise(list(members))):
             params = [cls.params_of_member(n, context.params) for n in names[number : number + 2]]
             kind = context.choose(second.estimator, context.last and second is members[-1])

@@ -109,6 +109,10 @@ class _Summary:
                 self.uncounted.add(field.name)
             if kind.bit_width == 64 and any(map(_may_be_large, stats)):
                 column = replace(column, is_large=True)
+        elif kind == pa.large_string():
+            stats = [chunk.statistics for chunk in firsts]
+            are_full = (each and each.has_null_count and not each.null_count for each in stats)
+            column = replace(column, has_missing=not all(are_full))
         elif pa.types.is_decimal(kind):
             stats = [chunk.statistics for chunk in firsts]
             if all(each is not None and each.has_null_count and each.has_min_max for each in stats):

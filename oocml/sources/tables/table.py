@@ -232,9 +232,12 @@ class Table(Store):
         return form.unpack(records if form is whole else form.narrow(whole, records), loose, rows)
 
     def _read_codes(self, role: str, form: Form, rows: Rows, copy: Copy) -> pd.DataFrame | None:
+        if not (copy.path / f"{role}-codes").stat().st_size:  # a cache may have been left without
+            return None
         stored = self.forms[role].loose.names
         codes = copy.read(f"{role}-codes", rows, np.dtype(np.int32), (len(stored),))
-        if codes.min() == UNCODED:
+        marks_by_none = copy.levels.dtype().categories.dtype == object
+        if codes.min() <= (-1 if marks_by_none else UNCODED):
             return None
         coded = partial(pd.Categorical.from_codes, dtype=copy.levels.dtype(), validate=False)
         columns = {name: coded(codes[:, stored.index(name)]) for name in form.loose.names}
