@@ -47,6 +47,7 @@ class FitPlan:
     inner_folds: int = 1  # the folds into which it splits its rows, which all train at once
     gets_X: bool = True  # a stack's final model and a transformer of y get other input
     most_epochs: int = 0
+    cost: str = ""  # a sentence on a cost that the passes do not show
     warnings: Sequence[str] = ()
     path: str = ""  # its name in `set_params`
     can_pause: bool = True

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_clusterer
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
@@ -82,6 +82,11 @@ def _trains_by_epochs(wrapper: Incremental) -> bool:
     ):
         raise AttributeError(f"{type(model).__name__} is no model that trains by epochs. Use fit.")
     return True
+
+
+def _labels_its_rows(wrapper: Incremental) -> bool:
+    model = wrapper.estimator
+    return hasattr(model, "fit_predict") and (is_clusterer(model) or hasattr(model, "predict"))
 
 
 def _is_fitted(model: Any) -> bool:
@@ -224,6 +229,19 @@ class Incremental(Streaming):
         """`fit`, then `transform`."""
         X = open_if_foreign(X)
         return self.fit(X, y, **params).transform(X)
+
+    @available_if(_labels_its_rows)
+    def fit_predict(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """`fit`, then the cluster of each row, in the view's order.
+
+        >>> from sklearn.cluster import KMeans
+        >>> X = np.repeat([[0.0], [9.0]], 500, axis=0)
+        >>> np.bincount(Incremental(KMeans(2)).fit_predict(oocml.DataLoader(X, memory="10kB")))
+        array([500, 500])
+        """
+        X = open_if_foreign(X)
+        labels = getattr(last_step(self.fit(X, y, **params)), "labels_", None)
+        return self.predict(X) if labels is None else labels
 
     @available_if(inner_has("score"))
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

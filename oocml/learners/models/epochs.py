@@ -31,7 +31,7 @@ from oocml.learners.base import (
 )
 from oocml.learners.estimators import check_partial_fit_params, is_native, writes_to_input
 from oocml.learners.models.callbacks import CallbackList
-from oocml.learners.models.clusters import Labelling, labels_its_rows
+from oocml.learners.models.clusters.labelling import Labelling, keeps_labels, labels_its_rows
 from oocml.learners.models.options import (
     AutoEpochs,
     check_options,
@@ -198,8 +198,7 @@ class Training(Fit):
         self.nominal_epochs = 1 if takes_one_pass(estimator) else int(asked)
         self.epochs = most_epochs(estimator, asked)
         self.labelling: Labelling | None = None
-        # A search drops the models of its folds, and their labels might not fit in memory.
-        self.keeps_labels = context.candidate is None or not fold.is_fold
+        self.keeps_labels = keeps_labels(context)
         self.each_pass = Request(
             Stage.TRAINING, self.rows, self.before.training, context.fields, context.first_epoch
         )
@@ -330,12 +329,8 @@ class Training(Fit):
                     ConvergenceWarning,
                 )
         if labels_its_rows(self.estimator) and trainer.n_batches and not self.diverged:
-            # At the stage of scoring, so that folds which stop at different epochs share the pass.
-            request = replace(self.each_pass, stage=Stage.SCORING, epoch=0)
             weights = trainer.params.get("sample_weight")
-            self.labelling = Labelling(
-                self.estimator, request, weights, keeps_labels=self.keeps_labels
-            )
+            self.labelling = Labelling(self.estimator, self.each_pass, weights, self.keeps_labels)
 
     def _limit(self) -> int | None:
         """The number of rows after which to pause. It ends a batch, so pausing changes nothing."""
