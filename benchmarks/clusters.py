@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 from sklearn import model_selection
 from sklearn.cluster import KMeans
+from sklearn.datasets import make_blobs
 from sklearn.neighbors import KNeighborsClassifier
 
 import oocml
@@ -72,6 +73,27 @@ def k_means(idle: Measured, n_rows: int) -> None:
     target("held-out inertia against in memory", own.value / peer.value, most=1.01)
 
 
+def quality(n_rows: int = 200_000, n_seeds: int = 5) -> None:
+    """The inertia on data where a start from a sample is hardest."""
+    rng = np.random.default_rng(0)
+    shares = rng.pareto(1, 40) + 0.02
+    sizes = 3 + (n_rows * shares / shares.sum()).astype(int)
+    options = {"n_features": 20, "shuffle": False, "random_state": 0}
+    cases = {
+        "50 sorted blobs": (make_blobs(n_rows, centers=50, **options)[0], 50),
+        "40 of very uneven sizes": (make_blobs(sizes, cluster_std=0.3, **options)[0], 40),
+        "heavy tails": (np.exp(1.5 * rng.normal(size=(n_rows, 10))), 20),
+    }
+    for name, (X, n_clusters) in cases.items():
+        loader, own, peer = oocml.DataLoader(X, memory=X.nbytes // 4), [], []
+        for seed in range(n_seeds):
+            model = KMeans(n_clusters, random_state=seed)
+            own.append(oocml.Incremental(model, random_state=seed).fit(loader).estimator_.inertia_)
+            peer.append(model.fit(X).inertia_)
+        excess = 100 * (max(own) / np.median(peer) - 1)
+        target(f"{name}: worst inertia above the median in memory, in percent", excess, most=1)
+
+
 def neighbors(idle: Measured, n_rows: int, metric: str) -> None:
     model, path = KNeighborsClassifier(20, metric=metric), embeddings(n_rows + N_QUERIES)
     is_tested = np.random.default_rng(0).permutation(n_rows + N_QUERIES) < N_QUERIES
@@ -85,5 +107,6 @@ def neighbors(idle: Measured, n_rows: int, metric: str) -> None:
 def main(n_rows: int = 2_000_000) -> None:
     idle = measure(streamed, KMeans(2), data.correlated(n_rows), 3, 3000)
     k_means(idle, n_rows)
+    quality()
     for metric in ("euclidean", "cosine"):
         neighbors(idle, n_rows // 10, metric)

@@ -47,7 +47,7 @@ class StoredRows(Statistic):
 
     def __init__(self, scratch: Scratch) -> None:
         self.added: list[Any] = []
-        self.merged = Spill(scratch)
+        self.merged, self.dtypes = Spill(scratch), set[Any]()
         self.targets: list[tuple[Any, Any]] = []
 
     def add(self, batch: FoldBatch) -> None:
@@ -59,6 +59,7 @@ class StoredRows(Statistic):
         self.example = other.example if self.example is None else self.example
         self.merged.join(other.merged)
         self.merged.extend(other.added)
+        self.dtypes |= other.dtypes | {X.dtype for X in other.added}
         self.targets += other.targets
 
 
@@ -73,8 +74,9 @@ class Indexing(Summarizing):
     def finish(self, stored: StoredRows) -> None:
         model, fold, first = self.estimator, self.context.fold, stored.merged[0]
         rows, y = concat(stored.targets)
-        # A tree would make itself a copy in double precision.
-        dtype = np.float64 if _gets_tree(model, first.shape[1], is_sparse(first)) else first.dtype
+        dtype = np.result_type(*stored.dtypes)
+        if _gets_tree(model, first.shape[1], is_sparse(first)):
+            dtype = np.dtype(float)  # or the tree would copy the rows into memory
         X = mapped_rows(stored.merged, dtype, fold.scratch)
         if not np.array_equal(rows, wanted := fold.rows.indices()):
             order = places_of(wanted, rows)
@@ -118,14 +120,14 @@ class Neighbors(Fit):
         )
         held = _HELD_BYTES
         if run and size and size.n_features:
-            if _gets_tree(estimator, size.n_features, size.is_sparse):
+            if not size.may_widen and _gets_tree(estimator, size.n_features, size.is_sparse):
                 held += size.n_features
                 cost = (
                     f"{name} searches a tree of {rows} training rows for each row that it "
                     "predicts. That is quick for few columns, and nears quadratic time for many."
                 )
             needed = int(size.row_bytes * size.n_rows)
-            cost += f" Each fold keeps about {format_bytes(needed)} in scratch."
+            cost += f" Each fold keeps roughly {format_bytes(needed)} in scratch."
             if not size.rows_vary:
                 check_spill(run.data.loader.scratch, [needed] * 2 * run.n_folds, "the folds' rows")
         return FitPlan(estimator, cls.way, needs_size=True, bytes_per_row=held, cost=cost)
