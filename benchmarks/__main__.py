@@ -11,6 +11,7 @@ NAMES = [
     "permutations",
     "speed",
     "boosting",
+    "clusters",
     "mixed",
     "wide_and_grouped",
     "sparse",

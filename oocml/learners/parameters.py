@@ -32,6 +32,7 @@ _FOREST = f"""{_TREES} bootstrap ccp_alpha criterion max_samples min_impurity_de
     min_samples_split min_weight_fraction_leaf n_estimators n_jobs"""
 _BOOSTER = """colsample_bytree importance_type learning_rate max_depth min_child_weight
     n_estimators n_jobs objective random_state reg_alpha reg_lambda subsample"""
+_NEIGHBORS = "algorithm leaf_size metric metric_params n_jobs n_neighbors p weights"
 _STACKING = "cv estimators final_estimator n_jobs passthrough stack_method verbose"
 _VOTING = "estimators flatten_transform n_jobs verbose voting weights"
 _BRANCHES = "n_jobs transformer_weights verbose verbose_feature_names_out"
@@ -47,6 +48,8 @@ UNDERSTOOD = {
     "DummyRegressor": "constant quantile strategy",
     "ElasticNet": f"{_COORDINATE_DESCENT} alpha",
     "ElasticNetCV": _PATH,
+    "KNeighborsClassifier": _NEIGHBORS,
+    "KNeighborsRegressor": _NEIGHBORS,
     "LassoCV": _PATH,
     "LinearDiscriminantAnalysis": "n_components priors shrinkage solver store_covariance tol",
     "LinearRegression": "copy_X fit_intercept n_jobs positive tol",
@@ -56,6 +59,10 @@ UNDERSTOOD = {
     "RidgeClassifierCV": "alphas class_weight fit_intercept",
     # Optimum models.
     "GammaRegressor": _GLM,
+    "GaussianMixture": """covariance_type init_params max_iter means_init n_components n_init
+        precisions_init random_state reg_covar tol verbose verbose_interval warm_start
+        weights_init""",
+    "KMeans": "algorithm copy_x init max_iter n_clusters n_init random_state tol verbose",
     "LinearSVC": f"{_SOLVER} C class_weight dual intercept_scaling penalty",
     "LogisticRegression": f"{_LOGISTIC} C alpha l1_ratio",
     "LogisticRegressionCV": f"""{_LOGISTIC} Cs alphas cv l1_ratios refit scoring

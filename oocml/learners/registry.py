@@ -6,6 +6,7 @@ from typing import Any
 
 from sklearn import (
     calibration,
+    cluster,
     compose,
     decomposition,
     discriminant_analysis,
@@ -14,10 +15,12 @@ from sklearn import (
     feature_selection,
     impute,
     linear_model,
+    mixture,
     model_selection,
     multiclass,
     multioutput,
     naive_bayes,
+    neighbors,
     pipeline,
     preprocessing,
     svm,
@@ -36,10 +39,13 @@ from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.boosting.histogram import HistogramBoosting
 from oocml.learners.models.boosting.lightgbm import LightGBM
 from oocml.learners.models.boosting.xgboost import XGBoost
+from oocml.learners.models.clusters.kmeans import Lloyd
+from oocml.learners.models.clusters.mixture import ExpectationMaximization
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.exact import classifiers, dummies, regressors
 from oocml.learners.models.forests import Forest
 from oocml.learners.models.naive_bayes import GaussianTraining
+from oocml.learners.models.neighbors import Neighbors
 from oocml.learners.models.neural import SkorchTraining, TorchTraining, refuse_bare_module
 from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
 from oocml.learners.models.optimum.glm import GeneralizedLinear
@@ -79,6 +85,10 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     ensemble.RandomForestClassifier: Forest,
     ensemble.RandomForestRegressor: Forest,
     FrozenEstimator: Frozen,
+    cluster.KMeans: Lloyd,
+    mixture.GaussianMixture: ExpectationMaximization,
+    neighbors.KNeighborsClassifier: Neighbors,
+    neighbors.KNeighborsRegressor: Neighbors,
     naive_bayes.GaussianNB: GaussianTraining,
     linear_model.Perceptron: LinearTraining,
     linear_model.SGDClassifier: LinearTraining,

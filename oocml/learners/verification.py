@@ -59,6 +59,17 @@ _NUMBERS = {
     "random_state": 3,
     "tol": 1e-10,
 }
+# Without starting values, these would get their own `fit` on so few rows.
+_STARTS: dict[str, dict[str, Any]] = {
+    "GaussianMixture": {
+        "n_components": 2,
+        "weights_init": [0.5, 0.5],
+        "means_init": [[1] * 4, [3] * 4],
+        "precisions_init": [np.eye(4)] * 2,
+        "reg_covar": 0.1,
+    },
+    "KMeans": {"n_clusters": 2, "init": [[1.1] * 4, [3] * 4]},
+}
 
 # These leave all the learning to the estimator's own `fit`, which follows any new version.
 _WITH_OWN_METHODS = (Frozen, Resampling, Stateless)
@@ -155,7 +166,7 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     takes = inspect.signature(kind).parameters
     stand_in = kind(**{name: value for name, value in members.items() if name in takes})
     own = stand_in.get_params(deep=False)
-    wanted = {**_NUMBERS, **dict(choices)}
+    wanted = {**_NUMBERS, **_STARTS.get(kind.__name__, {}), **dict(choices)}
     if issubclass(fit, Boosting):
         wanted[fit.rounds_parameter] = _N_ROUNDS
     if fit is Training:

@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from oocml.scoring.metric import BoundMetric
-from oocml.scoring.scorers import OwnScore, bind_metric, last_step, resolve, takes
+from oocml.scoring.scorers import OwnScore, bind_metric, first_method, last_step, resolve, takes
+from oocml.scoring.unsupervised import UnsupervisedScore
 from oocml.sklearn_private import ScorerParts
 from oocml.warning_filters import caught_warnings
 
@@ -30,6 +31,8 @@ def check_scorer(
             f"sample_weight weights every score, but the scorer {title} cannot take it. Choose "
             "another scorer, or leave the weights out."
         )
+    if isinstance(resolved, UnsupervisedScore):
+        first_method(estimator, [resolved.method])
     if isinstance(resolved, ScorerParts):
         if not n_outputs:
             raise ValueError(f'The scorer {title} needs y. Pass y, or open the data with y="...".')

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
+from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import Pipeline
 
-from oocml.scoring.scorers import OwnScore, SummedScore, Wrapper, needs_all_rows, resolve
+from oocml.scoring.scorers import OwnScore, Wrapper, needs_all_rows, resolve
+from oocml.scoring.unsupervised import SummedScore
 from oocml.sizes import format_bytes
 from oocml.sources.row_size import bytes_per_row
 from oocml.views.view import ObsView
@@ -36,6 +38,8 @@ class LazyModel:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._estimator, name)
+        if name in ("aic", "bic") and isinstance(self._estimator, GaussianMixture):
+            return partial(getattr(type(self._estimator), name), self)  # they call `score`
         if name not in (*RESPONSES, "transform"):
             return found
 

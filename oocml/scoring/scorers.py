@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.cluster import MiniBatchKMeans
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import (
     LogisticRegression,
@@ -28,6 +27,7 @@ from sklearn.utils import get_tags
 
 from oocml.engine.metadata import Metadata
 from oocml.scoring.metric import BoundMetric
+from oocml.scoring.unsupervised import BY_METHOD, BY_NAME
 from oocml.sklearn_private import ScorerParts, scorer_parts
 
 _ACCURACY = [
@@ -51,10 +51,6 @@ class OwnScore:
 
     def __repr__(self) -> str:
         return "the estimator's score method"
-
-
-class SummedScore:
-    """The `score` of k-means, which is a sum over rows and so over batches."""
 
 
 class RowMean:
@@ -124,8 +120,10 @@ def _get(scorer: Any) -> Any:
     if scorer is None:
         return OwnScore()
     if isinstance(scorer, str):
+        if scorer in BY_NAME:
+            return BY_NAME[scorer]
         if scorer not in get_scorer_names():
-            near = difflib.get_close_matches(scorer, get_scorer_names(), n=1, cutoff=0.5)
+            near = difflib.get_close_matches(scorer, [*get_scorer_names(), *BY_NAME], 1, 0.5)
             raise ValueError(
                 f"{scorer!r} is not the name of a scorer."
                 + (f" Did you mean {near[0]!r}?" if near else "")
@@ -168,8 +166,8 @@ def resolve(scorer: Any, estimator: Any) -> Any:
     if method is LogisticRegressionCV.score:
         named = "accuracy" if model.scoring in (None, "warn") else model.scoring
         return resolve(get_scorer(named), estimator)
-    if method is MiniBatchKMeans.score:
-        return SummedScore()
+    if method in BY_METHOD:
+        return BY_METHOD[method]
     if method is MultiOutputClassifier.score:
         return ScorerParts(all_outputs_right, 1, {}, ("predict",))
     if method is None or (needs_all_rows(model) and hasattr(model, "partial_fit")):

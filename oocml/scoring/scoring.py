@@ -25,8 +25,9 @@ from oocml.scoring.lazy_model import LazyModel
 from oocml.scoring.metric import BoundMetric, as_scored
 from oocml.scoring.predictions import Predicting, Predictions
 from oocml.scoring.routing import scorer_routes
-from oocml.scoring.scorers import OwnScore, SummedScore, bind_metric, name_scorers, resolve
+from oocml.scoring.scorers import OwnScore, bind_metric, name_scorers, resolve
 from oocml.scoring.tallies import Spread, Tally
+from oocml.scoring.unsupervised import RowSums, UnsupervisedScore
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import load
 from oocml.sources.batches import Batch, is_pandas, to_numpy
@@ -66,18 +67,22 @@ class Tallies(Statistic):
     """One model's tallies: for each key, the method and fields that it gets and how to make it."""
 
     def __init__(
-        self, fitted: Fitted, kinds: Mapping[Hashable, tuple[str, Any, Any]], is_summed: bool
+        self,
+        fitted: Fitted,
+        kinds: Mapping[Hashable, tuple[str, Any, Any]],
+        row_sums: Mapping[Any, Any],
     ) -> None:
-        self.fitted, self.is_summed = fitted, is_summed
+        self.fitted = fitted
+        self.row_sums: dict[Any, RowSums] = {key: make(fitted) for key, make in row_sums.items()}
         self.methods = {key: method for key, (method, _, _) in kinds.items()}
         self.fields = {key: fields for key, (_, fields, _) in kinds.items()}
         self.by_key: dict[Hashable, Tally] = {key: make() for key, (_, _, make) in kinds.items()}
         self.errors: dict[Hashable, Exception] = {}
-        self.total = 0.0  # the sum of the model's own score, if that `is_summed` over rows
         self.uses_scratch = any(tally.uses_scratch for tally in self.by_key.values())
 
     def working_bytes(self, few_rows: FoldBatch) -> float:
-        return self.fitted.working_bytes(set(self.methods.values()), few_rows.X)
+        needed = self.fitted.working_bytes(set(self.methods.values()), few_rows.X)
+        return needed + sum(each.working_bytes(few_rows) for each in self.row_sums.values())
 
     def add(self, batch: FoldBatch) -> None:
         responses = self.fitted.responses(dict.fromkeys(self.methods.values()), batch.X)
@@ -86,11 +91,13 @@ class Tallies(Statistic):
                 tally.add(as_scored(batch, responses[self.methods[key]], self.fields[key]))
             except ValueError as error:
                 self.errors.setdefault(key, with_rows(error, batch))
-        if self.is_summed:
-            self.total += self.fitted.model.score(batch.X, batch.y, sample_weight=batch.weights)
+        for sums in self.row_sums.values():
+            sums.add(batch)
 
     def merge(self, other: Self) -> None:
-        self.errors, self.total = other.errors | self.errors, self.total + other.total
+        self.errors = other.errors | self.errors
+        for key, sums in self.row_sums.items():
+            sums.merge(other.row_sums[key])
         for key, tally in self.by_key.items():
             if key not in self.errors:
                 tally.merge(other.by_key[key])
@@ -103,15 +110,15 @@ class Scoring(Accumulator[Tallies], Puller):
         self.fitted, self.rows, self.is_thread_safe = fitted, rows, not fitted.writes_to_input
         self.scores: dict[str, Any] = dict.fromkeys(scorers.by_name)
         self.metrics: dict[str, tuple[Hashable, BoundMetric]] = {}
-        self.summed: list[str] = []
+        self.unsupervised: dict[str, UnsupervisedScore] = {}
         self.called: dict[str, tuple[Callable[..., Any], Metadata | None]] = {}
         kinds: dict[Hashable, tuple[str, Any, Any]] = {}
         classes = getattr(fitted.estimator, "classes_", None)
         for name, scorer in scorers.by_name.items():
             form = resolve(scorer, fitted.estimator)
             metadata = scorers.metadata(name, fitted.estimator)
-            if isinstance(form, SummedScore) and metadata is None:
-                self.summed.append(name)
+            if isinstance(form, UnsupervisedScore) and (metadata is None or callable(form)):
+                self.unsupervised[name] = form
             elif not isinstance(form, ScorerParts):
                 self.called[name] = form if callable(form) else OwnScore(), metadata
             else:
@@ -124,11 +131,12 @@ class Scoring(Accumulator[Tallies], Puller):
                 # Keys must compare by value, since tallies come back from workers as copies.
                 key = shared if shared and metadata is None else ("scorer", name)
                 kinds[key], self.metrics[name] = (metric.method, metric.fields, make), (key, metric)
-        stage = Stage.SCORING if kinds or self.summed else Stage.PULL
+        stage = Stage.SCORING if kinds or self.unsupervised else Stage.PULL
         fields = scorers.fields | scorers.metadata_fields(fitted.estimator)
         request = Request(stage, rows, fitted.steps, fields)
-        super().__init__(partial(Tallies, fitted, kinds, bool(self.summed)), request)
-        if list(kinds) == ["spread"] and not self.summed and rows in fitted.error_moments:
+        first = {form.tally: form.tally for form in self.unsupervised.values()}
+        super().__init__(partial(Tallies, fitted, kinds, first), request)
+        if list(kinds) == ["spread"] and not first and rows in fitted.error_moments:
             spread = self.statistic.by_key["spread"] = Spread()
             spread.n_rows, spread.moments = rows.size, fitted.error_moments[rows]
             self.end_pass()
@@ -138,8 +146,17 @@ class Scoring(Accumulator[Tallies], Puller):
         for name, (key, metric) in self.metrics.items():
             score = partial(tallies.by_key[key].score, metric)
             self.scores[name] = tallies.errors.get(key) or _attempt(name, score, metric.scorer.sign)
-        self.scores.update(dict.fromkeys(self.summed, tallies.total))
-        self.ask(Request(Stage.PULL, self.rows) if self.called else None)
+        further = {k: make for k, sums in tallies.row_sums.items() if (make := sums.next_pass())}
+        for name, form in self.unsupervised.items():
+            if form.tally in tallies.row_sums.keys() - further.keys():
+                score = partial(form.score, tallies.row_sums[form.tally])
+                self.scores[name] = _attempt(name, score)
+        if further:
+            self.metrics, self.make = {}, partial(Tallies, self.fitted, {}, further)
+            self.statistic = self.make()
+            self.ask(self.request)
+        else:
+            self.ask(Request(Stage.PULL, self.rows) if self.called else None)
 
     def pull(self, passes: Passes) -> None:
         data = passes.data.subset(indices := self.rows.indices())

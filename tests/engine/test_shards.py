@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from joblib.parallel import SequentialBackend
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -128,6 +129,7 @@ MODELS = {
     "stacked": after_columns(StackingClassifier([("nb", GaussianNB())], cv=2)),
     "boosted": after_columns(HistGradientBoostingClassifier(max_iter=3)),
     "forest": after_columns(RandomForestClassifier(3, max_samples=200)),
+    "neighbours": after_columns(KMeans(3, max_iter=2), KNeighborsClassifier()),
     "subsampled": after_columns(oocml.Subsampled(KNeighborsClassifier(), n_rows=200)),
 }
 

@@ -18,7 +18,7 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import KNNImputer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.manifold import LocallyLinearEmbedding
-from sklearn.mixture import GaussianMixture
+from sklearn.mixture import BayesianGaussianMixture
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import Binarizer, OneHotEncoder, QuantileTransformer, StandardScaler
@@ -89,8 +89,8 @@ def test_every_estimator_runs_or_is_refused_before_a_long_pass(model):
     "model",
     [
         forest(),
-        KNeighborsClassifier(),
-        GaussianMixture(2, random_state=0),
+        KNeighborsClassifier(metric="canberra"),
+        BayesianGaussianMixture(n_components=2, random_state=0),
         model_selection.GridSearchCV(SVC(), {"C": [0.1, 1]}, cv=2),
         make_pipeline(KNNImputer(), KernelPCA(3, random_state=0), SVC()),
         make_pipeline(

@@ -183,6 +183,11 @@ class Scan:
             for (merges, _, _), group in alike.items()
         ]
         shared = shared_outputs(streams)
+        # Buffers of few rows, as of a holdout's test rows, go together so that all threads work.
+        may_join = not shared and all(
+            isinstance(each, MergingStream) and each.is_thread_safe for each in streams
+        )
+        jobs, n_rows = list[Job](), 0
         with closing(self._buffers(readers[0].asked, streams)) as buffers:
             for buffer, shares in buffers:
                 room = 0.6 * self.plan.budget.working_bytes / max(1, len(shared))
@@ -191,8 +196,14 @@ class Scan:
                     for output, stream in shared.items()
                     if not output.is_refused
                 )
-                yield [job for stream, share in shares for job in stream.jobs(buffer, share)]
+                jobs += [job for stream, share in shares for job in stream.jobs(buffer, share)]
+                n_rows += len(buffer.load.rows)
                 del buffer
+                if not may_join or 2 * n_rows > self.plan.capacity:
+                    yield jobs
+                    jobs, n_rows = [], 0
+        if jobs:
+            yield jobs
         yield [stream.last_job() for stream in streams]
 
     def keeps_view_order(self, request: Request) -> bool:

@@ -18,8 +18,9 @@ from oocml.evaluation.running.trial import check_error_score
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.registry import accelerates
 from oocml.scoring.choosing import choose_tally
-from oocml.scoring.scorers import SummedScore, bind_metric, resolve
+from oocml.scoring.scorers import bind_metric, resolve
 from oocml.scoring.scoring import Scorers
+from oocml.scoring.unsupervised import UnsupervisedScore
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import ScorerParts
 from oocml.warning_filters import caught_warnings
@@ -43,6 +44,7 @@ class Explanation:
     warnings: list[str]
     stops_by_rule: bool = False  # the model may take fewer than `epochs`
     passes_depend_on: tuple[str, ...] = ()  # if any, `passes` and `bytes_read` are estimates
+    costs: tuple[str, ...] = ()  # sentences on what the passes do not show
 
     def _facts(self) -> list[str]:
         has_epochs = bool(self.steps["fit"].eq(Way.EPOCHS).any())
@@ -57,6 +59,7 @@ class Explanation:
             f"features, scoring included, which read {limit} {format_bytes(self.bytes_read)}.",
             *([f"The passes are an estimate, since they depend on {causes}."] if causes else []),
             *([path] if has_epochs else []),
+            *self.costs,
             f"Expected peak memory: {format_bytes(self.peak_memory)}, beside Python and models.",
             *held_per_row(self.steps),
             *(f"Warning: {warning}" for warning in self.warnings),
@@ -121,13 +124,14 @@ def _describe(
     (model,), folds, budget, n = plan.models, plan.folds, plan.reads.budget, run.data.n
     steps = pd.DataFrame([_row(model, leaf) for leaf in model.leaves], columns=_COLUMNS)
     forms = [resolve(scorer, model.estimator) for scorer in scorers.by_name.values()]
-    n_called = sum(not isinstance(form, ScorerParts | SummedScore) for form in forms)
+    n_called = sum(not isinstance(form, ScorerParts | UnsupervisedScore) for form in forms)
     trained = [leaf for leaf in model.leaves if leaf.way is Way.EPOCHS]
 
     # All folds share a pass, unless a library or a scorer pulls it.
     pulled = model.passes.count(Stage.PULL)
     shared = len(model.passes) - pulled
     shared += n_called < len(forms) and not _scores_from_sums(plan, forms, run)
+    shared += max((f.n_passes - 1 for f in forms if isinstance(f, UnsupervisedScore)), default=0)
     scored = [side for fold in folds for side in (fold if scores_train else [fold.test])]
     rows_read = shared * n + pulled * sum(fold.train.size for fold in folds)
     rows_read += n_called * sum(side.size for side in scored)
@@ -155,6 +159,7 @@ def _describe(
         list(dict.fromkeys([*warnings, *(w for each in model.leaves for w in each.warnings)])),
         stops_by_rule=any(leaf.depends_on for leaf in trained),
         passes_depend_on=tuple(dict.fromkeys(filter(None, causes))),
+        costs=tuple(dict.fromkeys(leaf.cost for leaf in model.leaves if leaf.cost)),
     )
 
 

@@ -14,6 +14,7 @@ from oocml.engine.dataset import Dataset
 from oocml.learners.composite.branches import columns_taken
 from oocml.scoring.scorers import OwnScore, resolve
 from oocml.scoring.scoring import Scorers
+from oocml.scoring.unsupervised import UnsupervisedScore
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import load
 from oocml.views.columns import columns_of
@@ -46,4 +47,6 @@ def _first_step(model: Any) -> Any:
 
 def _may_read_X(scorers: Scorers, model: Any) -> bool:
     resolved = (resolve(scorer, model) for scorer in scorers.by_name.values())
-    return not all(isinstance(each, ScorerParts | OwnScore) for each in resolved)
+    return not all(
+        isinstance(each, ScorerParts | OwnScore | UnsupervisedScore) for each in resolved
+    )

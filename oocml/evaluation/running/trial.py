@@ -149,7 +149,8 @@ class Trial(Learner):
             self._record(self.fit)
         else:
             fitted, sides = self.fit.fitted(), {"test": self.test}
-            self.fit_time = self.fit.time_spent() + sum(step.seconds for step in fitted.steps)
+            self.step_seconds = sum(step.seconds for step in fitted.steps)
+            self.fit_time = self.fit.time_spent() + self.step_seconds
             if self.options.score_train:
                 sides["train"] = self.context.fold.rows
             scorers = self.options.scorers
@@ -175,11 +176,13 @@ class Trial(Learner):
         for score in (score for side in scores.values() for score in side.values()):
             if isinstance(score, Exception) and not self.options.tolerant:
                 raise score
-        n_rows = self.context.fold.rows.size
+        n_rows, scoring = self.context.fold.rows.size, self.scorings["test"]
         self.outcome = Outcome(
             scores,
             self.fit_time,
-            self.scorings["test"].seconds,
+            scoring.seconds
+            + sum(step.seconds for step in scoring.fitted.steps)
+            - self.step_seconds,
             estimator=fit.estimator if self.options.keep_model else None,
             rows_trained=fit.final.rows_trained or (0 if fit.final.can_pause else n_rows),
             steps=fit.report(),

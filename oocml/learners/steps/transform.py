@@ -14,6 +14,7 @@ from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import RowSize, Sharing, Step, Threads
 from oocml.learners.estimators import ByValue, writes_to_input
 from oocml.learners.steps.direct import Direct, imputes_or_encodes, steps_of
+from oocml.learners.steps.neighbors import searching_in_blocks
 from oocml.learners.steps.rowwise import determinism_of, with_probes
 from oocml.learners.steps.tokens import by_shared_tokens
 from oocml.scoring.fitted import Fitted
@@ -120,7 +121,7 @@ class StatelessTransform(Transform):
 
 
 def as_fitted(model: Any, before: tuple[Step, ...] = ()) -> Fitted:
-    return Fitted(model, before, model, writes_to_input(model), before)
+    return Fitted(model, before, searching_in_blocks(model), writes_to_input(model), before)
 
 
 def step_by_step(estimator: Any) -> Fitted:
@@ -129,4 +130,4 @@ def step_by_step(estimator: Any) -> Fitted:
     while type(model) is Pipeline and hasattr(model.steps[-1][1], "fit"):
         steps += [Transform(step) for _, step in model.steps[:-1] if hasattr(step, "transform")]
         model = model.steps[-1][1]
-    return Fitted(estimator, tuple(steps), model, writes_to_input(model))
+    return Fitted(estimator, tuple(steps), searching_in_blocks(model), writes_to_input(model))
