@@ -20,6 +20,8 @@ from oocml.engine.statistic import Accumulator, Statistic
 from oocml.loading.loader import with_data
 from oocml.scoring.choosing import choose_tally
 from oocml.scoring.fitted import Fitted, Responding
+from oocml.scoring.holdout_blocks import HoldoutBlocks
+from oocml.scoring.jackknife import Jackknife
 from oocml.scoring.lazy_model import LazyModel
 from oocml.scoring.metric import BoundMetric
 from oocml.scoring.predictions import Predicting, Predictions
@@ -82,9 +84,15 @@ class Tallies(Statistic):
 
 
 class Scoring(Accumulator[Tallies], Puller):
-    """Scores a model. When done, `scores` holds each scorer's number, or the error it raised."""
+    """Scores a model. When done, `scores` holds each scorer's number, or the error it raised.
 
-    def __init__(self, fitted: Fitted, rows: RowSet, scorers: Scorers) -> None:
+    With `blocks`, `left_out` holds the scores without each block, for those from predictions.
+    """
+
+    def __init__(
+        self, fitted: Fitted, rows: RowSet, scorers: Scorers, blocks: HoldoutBlocks | None = None
+    ) -> None:
+        self.left_out: dict[str, list[float]] = {}
         self.fitted, self.rows, self.is_thread_safe = fitted, rows, not fitted.writes_to_input
         self.scores: dict[str, Any] = dict.fromkeys(scorers.by_name)
         self.metrics: dict[str, tuple[Hashable, BoundMetric]] = {}
@@ -105,6 +113,7 @@ class Scoring(Accumulator[Tallies], Puller):
                     self.scores[name] = error
                     continue
                 shared, make = choose_tally(metric, scorers.n_outputs, rows, scorers.scratch)
+                make = partial(Jackknife, make, blocks) if blocks else make
                 # Keys must compare by value, since tallies come back from workers as copies.
                 key = shared or ("scorer", name)
                 kinds[key], self.metrics[name] = (metric.method, make), (key, metric)
@@ -119,8 +128,11 @@ class Scoring(Accumulator[Tallies], Puller):
     def end_pass(self) -> None:
         tallies, self.statistic = self.statistic, self.make()
         for name, (key, metric) in self.metrics.items():
-            score = partial(tallies.by_key[key].score, metric)
-            self.scores[name] = tallies.errors.get(key) or _attempt(name, score, metric.scorer.sign)
+            tally, sign = tallies.by_key[key], metric.scorer.sign
+            score = tallies.errors.get(key) or _attempt(name, partial(tally.score, metric), sign)
+            self.scores[name] = score
+            if isinstance(tally, Jackknife) and isinstance(score, float) and np.isfinite(score):
+                self.left_out[name] = [sign * each for each in tally.left_out(metric, sign * score)]
         self.scores.update(dict.fromkeys(self.summed, tallies.total))
         self.ask(Request(Stage.PULL, self.rows) if self.called else None)
 

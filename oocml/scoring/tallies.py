@@ -18,7 +18,8 @@ from oocml.engine.statistic import Statistic
 from oocml.engine.storage.spill import Spill
 from oocml.scoring.clustering import score_contingency
 from oocml.scoring.metric import BoundMetric
-from oocml.sources.batches import concat, is_increasing, is_pandas, take, to_numpy
+from oocml.sources.base import Mask
+from oocml.sources.batches import Rows, concat, is_increasing, is_pandas, take, to_numpy
 from oocml.splitting.rowsets import RowSet
 from oocml.statistics.moments import Moments
 
@@ -301,8 +302,9 @@ class Whole(Tally):
             wanted = self.rows.indices()
             if not (is_increasing(rows) and is_increasing(wanted)):
                 by_row = np.argsort(rows, kind="stable")
-                columns = [_take(c, by_row[np.searchsorted(rows[by_row], wanted)]) for c in columns]
-            self.gathered = columns
+                order = by_row[np.searchsorted(rows[by_row], wanted)]
+                columns = [take_column(column, order) for column in columns]
+            self.gathered, self.gathered_rows = columns, wanted
         return self.gathered
 
     def score(self, metric: BoundMetric) -> float:
@@ -312,31 +314,35 @@ class Whole(Tally):
 class Ranking(Whole):
     """Every prediction of a binary model. Unweighted ROC AUC is computed by a quicker sort."""
 
+    def ranked(self, metric: BoundMetric) -> tuple[Rows, Mask, NDArray[Any], Any] | None:
+        """The rows, whether each is positive, their scores and their weights, in any order.
+
+        It is None if scikit-learn may object to the input.
+        """
+        rows, y, response, weights = map(_join, zip(*(b[:4] for b in self.batches()), strict=True))
+        if not (isinstance(response, np.ndarray) and response.dtype.kind == "f"):
+            return None
+        if metric.method == "predict_proba" and response.shape[1:] == (2,):
+            response = response[:, 1]
+        elif metric.method != "decision_function":
+            return None
+        y, (negative, positive) = to_numpy(y), metric.classes
+        if not (response.shape == y.shape == (len(y),) and np.isfinite(response).all()):
+            return None
+        is_positive = y == positive
+        has_both = 0 < np.count_nonzero(y == negative) == np.count_nonzero(~is_positive) < len(y)
+        return (rows, is_positive, response, weights) if has_both and negative < positive else None
+
     def score(self, metric: BoundMetric) -> float:
-        if metric.name == "roc_auc_score" and not metric.scorer.options:
-            y, response, weights = map(
-                _join, zip(*(each[1:] for each in self.batches()), strict=True)
-            )
-            if weights is None and (area := _area(metric, to_numpy(y), response)) is not None:
-                return area
+        is_area = metric.name == "roc_auc_score" and not metric.scorer.options
+        if is_area and (ranked := self.ranked(metric)) and ranked[3] is None:
+            return _area(*ranked[1:3])
         return super().score(metric)
 
 
-def _area(metric: BoundMetric, y: NDArray[Any], response: Any) -> float | None:
-    """The share of pairs that are ranked right. None if scikit-learn may object to the input."""
-    if not (isinstance(response, np.ndarray) and response.dtype.kind == "f"):
-        return None
-    if metric.method == "predict_proba" and response.shape[1:] == (2,):
-        response = response[:, 1]
-    elif metric.method != "decision_function":
-        return None
-    if not (response.shape == y.shape == (len(y),) and np.isfinite(response).all()):
-        return None
-    lows, highs = (np.sort(response.compress(y == label)) for label in metric.classes)
-    if not (
-        0 < len(lows) < len(y) == len(lows) + len(highs) and metric.classes[0] < metric.classes[1]
-    ):
-        return None
+def _area(is_positive: Mask, scores: NDArray[Any]) -> float:
+    """The share of pairs that are ranked right."""
+    lows, highs = (np.sort(scores.compress(side)) for side in (~is_positive, is_positive))
     below = np.searchsorted(lows, highs)
     tied = lows.take(below, mode="clip") == highs
     ties = np.searchsorted(lows, highs[tied], "right") - below[tied]
@@ -354,7 +360,7 @@ def _join(pieces: Any) -> Any:
     return None if pieces[0] is None else concat(pieces)
 
 
-def _take(column: Any, order: NDArray[np.int64]) -> Any:
+def take_column(column: Any, order: NDArray[np.int64]) -> Any:
     if is_per_output(column):
         return [output[order] for output in column]
     return None if column is None else take(column, order)

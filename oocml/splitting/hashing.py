@@ -85,7 +85,7 @@ class _FoldOfGroup:
         groups = to_numpy(batch).reshape(len(rows))
         if len(rows):
             check_present(groups, rows, "groups")
-        return self.hashed(_as_words(groups))
+        return self.hashed(as_words(groups))
 
 
 def _fold_by_hash(key: NDArray[np.uint64], n_splits: int, words: NDArray[Any]) -> NDArray[Any]:
@@ -93,7 +93,7 @@ def _fold_by_hash(key: NDArray[np.uint64], n_splits: int, words: NDArray[Any]) -
     return folds.astype(np.min_scalar_type(n_splits))
 
 
-def _as_words(groups: NDArray[Any]) -> NDArray[np.uint64]:
+def as_words(groups: NDArray[Any]) -> NDArray[np.uint64]:
     """Hash each group to 64 bits, in a way that does not depend on its dtype."""
     if groups.dtype == object:
         groups = pd.Series(groups).infer_objects().to_numpy()

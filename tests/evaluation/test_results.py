@@ -34,7 +34,7 @@ def test_the_interval_is_corrected_for_overlapping_training_sets():
     assert "Nadeau and Bengio" in result.summary().attrs["method"]
     assert_allclose(drawn(result.plot).lines[0].get_xdata(), scores)
     holdout = oocml.cross_validate_ooc(GaussianNB(), *blobs(500), cv=oocml.Holdout())
-    assert holdout.summary()["low"].isna().all()
+    assert "jackknife" in holdout.summary().attrs["method"]
     drawn(holdout.plot)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, Unpack
 from sklearn.base import is_classifier
 
 from oocml.evaluation.functions.validating import OutputOptions, validate
+from oocml.evaluation.predictions.kept import Keep
 from oocml.evaluation.reporting.comparison import Comparison
 from oocml.evaluation.running.run import Run, RunOptions
 from oocml.learners.registry import check_estimator
@@ -27,6 +28,8 @@ def compare_ooc(
     return_train_score: bool = False,
     return_estimator: bool = False,
     return_indices: bool = False,
+    return_predictions: bool = False,
+    keep: Keep = None,
     by: Any = None,
     purge: bool = True,
     **run: Unpack[RunOptions],
@@ -48,7 +51,7 @@ def compare_ooc(
 
     `models` has an estimator for each name, and the other arguments are those of
     `cross_validate_ooc`. The result is a dict of that function's results, with `summary()`,
-    `plot()` and a notebook display. Equal first steps of the models are fitted once.
+    `plot(kind)` and a notebook display. Equal first steps of the models are fitted once.
     """
     if not (isinstance(models, Mapping) and models):
         raise TypeError(
@@ -63,7 +66,13 @@ def compare_ooc(
             "Compare them apart."
         )
     output = OutputOptions(
-        scoring, error_score, return_train_score, return_estimator, return_indices
+        scoring,
+        error_score,
+        return_train_score,
+        return_estimator,
+        return_indices,
+        return_predictions,
+        keep,
     )
     results = validate(
         Run(X, y, groups, params, run, time=time), list(models.values()), cv, purge, by, output

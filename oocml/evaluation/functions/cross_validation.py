@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.evaluation.functions.validating import OutputOptions, validate
+from oocml.evaluation.predictions.kept import Keep
 from oocml.evaluation.reporting.results import CrossValidation
 from oocml.evaluation.running.run import Run, RunOptions
 from oocml.evaluation.running.trial import check_metric_names, check_one_metric
@@ -28,6 +29,8 @@ def cross_validate_ooc(
     return_train_score: bool = False,
     return_estimator: bool = False,
     return_indices: bool = False,
+    return_predictions: bool = False,
+    keep: Keep = None,
     by: Any = None,
     purge: bool = True,
     **run: Unpack[RunOptions],
@@ -65,6 +68,11 @@ def cross_validate_ooc(
         "raise", or the score of a fold whose fit fails. An error in reading always raises.
     return_train_score, return_estimator, return_indices
         As in scikit-learn. The estimators are plain fitted copies.
+    return_predictions
+        Keep the test rows' predictions from the scoring pass, in scratch. The result then has
+        `predictions`, a lazy table that `oocml.save` can write, and `plot` can draw its curves.
+    keep
+        Names of columns to put beside those predictions, even if X lacks them.
     by
         A column's name, or a value for each row. The result's `segments` then has the scores of
         each value's out-of-fold predictions.
@@ -95,7 +103,13 @@ def cross_validate_ooc(
     are `steps` (how each was fitted), `epochs`, `passes`, `accelerated` and the `callbacks`.
     """
     output = OutputOptions(
-        scoring, error_score, return_train_score, return_estimator, return_indices
+        scoring,
+        error_score,
+        return_train_score,
+        return_estimator,
+        return_indices,
+        return_predictions,
+        keep,
     )
     this_run = Run(X, y, groups, params, run, time=time)
     return validate(this_run, [estimator], cv, purge, by, output)[0]

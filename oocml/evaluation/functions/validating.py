@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from oocml.arguments import check_choice
 from oocml.evaluation.checkpoints.resuming import execute
+from oocml.evaluation.predictions.kept import Keep
+from oocml.evaluation.predictions.returned import ReturnedPredictions
 from oocml.evaluation.reporting.intervals import held_out_ratio
 from oocml.evaluation.reporting.results import CrossValidation
 from oocml.evaluation.reporting.steps import epochs_trained, steps_table
@@ -24,6 +27,7 @@ from oocml.evaluation.running.trial import (
 from oocml.learners.models.callbacks import hand_back
 from oocml.learners.plan import FitPlan
 from oocml.learners.registry import accelerates
+from oocml.scoring.holdout_blocks import draw_blocks
 from oocml.scoring.scoring import Scorers
 from oocml.scoring.segments import Segments, metrics_for_segments
 from oocml.sources.containers import as_source
@@ -41,6 +45,22 @@ class OutputOptions:
     return_train_score: bool
     return_estimator: bool
     return_indices: bool
+    return_predictions: bool
+    keep: Keep
+
+    def __post_init__(self) -> None:
+        check_choice("return_predictions", self.return_predictions, (True, False))
+        if self.keep is not None and not self.return_predictions:
+            raise ValueError(
+                f"keep={self.keep!r} names columns to put beside the predictions, but none are "
+                "returned. Add return_predictions=True."
+            )
+
+    @property
+    def saved(self) -> dict[str, Any]:
+        """What a checkpoint depends on. Those of earlier releases do not name the last two."""
+        unsaved = ["keep"] if self.return_predictions else ["keep", "return_predictions"]
+        return {name: value for name, value in vars(self).items() if name not in unsaved}
 
 
 def review_and_split(
@@ -65,18 +85,24 @@ def validate(
         metrics_for_segments(scorers, each, review.classes_of(each)) if segments else {}
         for each in estimators
     ]
-    plan, folds = run.plan(models, split, scorers), split.folds
+    returned, folds = None, split.folds
+    if output.return_predictions:
+        returned = ReturnedPredictions(run, scorers, output.keep)
+        returned.check(estimators, folds)
+    plan = run.plan(models, split, scorers)
+    blocks = draw_blocks(run.data, *split, seed=run.settings.seed)
+    common = TrialOptions(
+        scorers, tolerant, output.return_train_score, output.return_estimator, blocks=blocks
+    )
     trials = []
     for estimator, own in zip(estimators, metrics, strict=True):
         methods = frozenset(each.method for each in own.values())
-        classes = review.classes_of(estimator)
-        options = TrialOptions(
-            scorers, tolerant, output.return_train_score, output.return_estimator, methods, classes
-        )
+        methods |= set(returned.methods(estimator) if returned else ())
+        options = replace(common, kept_methods=methods, classes=review.classes_of(estimator))
         trials += [
             Trial(estimator, c, f.test, options) for c, f in zip(plan.contexts, folds, strict=True)
         ]
-    trials, passes = execute(run, plan, trials, {**vars(output), "by": segments is not None})
+    trials, passes = execute(run, plan, trials, {**output.saved, "by": segments is not None})
     by_model = [trials[first : first + len(folds)] for first in range(0, len(trials), len(folds))]
     for estimator, own_trials in zip(estimators, by_model, strict=True):
         run.hand_back(estimator, [trial.callbacks for trial in own_trials])
@@ -84,10 +110,13 @@ def validate(
     report_failures([trial.result for trial in trials], output.error_score)
 
     names, results = metric_names([trial.result for trial in trials]), []
-    for own, own_trials in zip(metrics, by_model, strict=True):
+    for estimator, own, own_trials in zip(estimators, metrics, by_model, strict=True):
         results.append(result := _result(run, own_trials, folds, names, output, passes))
-        if segments and (kept := [t.responses for t in own_trials if t.result.error is None]):
-            result.segments = segments.score(kept, own, scorers)
+        kept = {n: t.responses for n, t in enumerate(own_trials) if t.result.error is None}
+        if segments and kept:
+            result.segments = segments.score(list(kept.values()), own, scorers)
+        if returned and kept:
+            result._table = returned.table(estimator, kept)
     return results
 
 
@@ -134,6 +163,8 @@ def _result(
         passes=passes,
         accelerated=accelerates(trials[0].estimator, run.data, run.settings.accelerate),
         ratio=held_out_ratio(folds),
+        blocks=blocks.kind if (blocks := trials[0].options.blocks) else None,
+        left_out={f"test_{name}": each for name, each in outcomes[0].left_out.items()},
         callbacks=[trial.callbacks for trial in trials],
         steps=steps_table(reports),
     )

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
-from sklearn.utils import Bunch
 
 from oocml.arguments import check_choice, check_count
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Request, Stage, Step, Together
 from oocml.engine.statistic import Accumulator, Statistic
 from oocml.evaluation.inspection.columns import column_of, prepare, with_columns
+from oocml.evaluation.reporting.inspection import PartialDependence, feature_names
 from oocml.evaluation.running.run import Run, RunOptions
 from oocml.learners.composite.branches import ColumnSelection
 from oocml.loading.loader import budget_of
@@ -91,7 +91,7 @@ def partial_dependence_ooc(
     custom_values: Mapping[Any, Any] | None = None,
     kind: Literal["average", "individual", "both"] = "average",
     **run: Unpack[RunOptions],
-) -> Bunch:
+) -> PartialDependence:
     """scikit-learn's `partial_dependence` with `method="brute"`, in two passes.
 
     The model predicts every row at each point of the grid, so on large data pass a slice such as
@@ -103,9 +103,10 @@ def partial_dependence_ooc(
     >>> result.average.shape, len(result.grid_values)
     ((1, 5, 5), 2)
 
-    The arguments and the result's keys are scikit-learn's. Columns of text, categories or truth
-    values count as categorical without being listed, and integers are allowed. The grid leaves
-    out missing values; its percentiles come from a sample if the column does not fit in memory.
+    The arguments and the result's keys are scikit-learn's, and the result also has `plot()`.
+    Columns of text, categories or truth values count as categorical without being listed, and
+    integers are allowed. The grid leaves out missing values; its percentiles come from a sample if
+    the column does not fit in memory.
     """
     check_choice("kind", kind, ("average", "individual", "both"))
     fitted, this_run, first = prepare(estimator, X, None, sample_weight, run)
@@ -134,12 +135,25 @@ def partial_dependence_ooc(
         )
         for point in itertools.product(*(range(len(axis)) for axis in axes))
     ]
-    result, shape = Bunch(grid_values=axes), [len(axis) for axis in axes]
+    result, shape = {"grid_values": axes}, [len(axis) for axis in axes]
     for key, found in _responses(this_run, models, method, kind).items():
         if is_classifier(fitted.estimator) and method == "predict_proba" and len(found) == 2:
             found = found[1:]
         result[key] = found.reshape(*found.shape[:-1], *shape)
-    return result
+    names = [feature_names(first)[place] for place in places]
+    are_numbers = [grid.is_number(place) for place in places]
+    return PartialDependence(
+        result, names, are_numbers, _outputs(fitted.estimator, method, len(found))
+    )
+
+
+def _outputs(estimator: Any, method: str, n: int) -> list[str]:
+    """What each of the `n` responses is. Of two classes, the second has the only one."""
+    if not is_classifier(estimator):
+        return ["prediction"] if n == 1 else [f"output {number}" for number in range(n)]
+    what = "probability of" if method == "predict_proba" else "decision value for"
+    labels = estimator.classes_[-n:] if n <= len(estimator.classes_) else range(n)
+    return [f"{what} {label}" for label in labels]
 
 
 def _response_method(estimator: Any, named: str) -> str:
@@ -216,6 +230,10 @@ class _Grid:
     resolution: int
     percentiles: tuple[float, float]
 
+    def is_number(self, place: int) -> bool:
+        kind = column_of(self.first_row, place).dtype.kind
+        return kind in "iuf" and place not in self.categorical
+
     def axes(self, run: Run, places: Sequence[int]) -> list[NDArray[Any]]:
         if len(self.percentiles) != 2 or not 0 <= self.percentiles[0] < self.percentiles[1] <= 1:
             raise ValueError(f"percentiles are two rising shares; got {self.percentiles!r}.")
@@ -223,8 +241,7 @@ class _Grid:
         allowance = budget_of(run.data.loader).memory // 3 // len(places)
         distinct, samples = {}, {}
         for place in set(places) - self.custom.keys():
-            is_number = column_of(self.first_row, place).dtype.kind in "iuf"
-            most = self.resolution if is_number and place not in self.categorical else np.inf
+            most = self.resolution if self.is_number(place) else np.inf
             distinct[place] = Accumulator(partial(DistinctValues, place, most), request)
             make = partial(Sample, run.settings.seed, allowance, frozenset())
             samples[place] = Accumulator(make, replace(request, steps=(ColumnSelection((place,)),)))

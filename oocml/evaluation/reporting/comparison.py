@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from oocml.evaluation.reporting import plots
-from oocml.evaluation.reporting.display import page
-from oocml.evaluation.reporting.intervals import spread_of
-from oocml.evaluation.reporting.results import CrossValidation
+from oocml.evaluation.reporting.display import folds_in_words, number, page
+from oocml.evaluation.reporting.intervals import Scores
+from oocml.evaluation.reporting.prediction_plots import plot_predictions
+from oocml.evaluation.reporting.results import CrossValidation, scores_of
+from oocml.views.view import ObsView
 
-_METHOD = (
-    "difference is the mean over the folds of a model's score less that of the best. low and high "
-    "bound its 95% t interval, corrected for overlapping training sets (Nadeau and Bengio, 2003); "
-    "if it holds 0, these folds do not tell the two apart."
+_COLUMNS = (
+    "difference is a model's score less that of the best, on the same rows. low and high bound it; "
+    "if they hold 0, these rows do not tell the two apart."
 )
 
 
@@ -37,52 +37,105 @@ class Comparison(dict[str, CrossValidation]):
         scores.insert(0, ("n", ""), next(iter(tables.values()))["n"])
         return scores
 
-    def _scores(self, metric: str | None) -> tuple[str, Any]:
+    @property
+    def predictions(self) -> dict[str, ObsView | None] | None:
+        """With `return_predictions=True`, each model's table of predictions by name."""
+        tables = {name: each.predictions for name, each in self.items()}
+        return tables if any(each is not None for each in tables.values()) else None
+
+    def _metrics(self, metric: str | None) -> list[str]:
+        """The metric that is named, or all of them."""
         metrics = [key[5:] for key in next(iter(self.values())) if key.startswith("test_")]
-        if (metric := metric or metrics[0]) not in metrics:
+        if metric is not None and metric not in metrics:
             raise ValueError(f"metric is one of {metrics}; got {metric!r}.")
-        return metric, np.array([each[f"test_{metric}"] for each in self.values()])
+        return metrics if metric is None else [metric]
+
+    def _ranked(self, metric: str) -> tuple[pd.Series, Scores]:
+        """Each model's rank by name, and the scores, both with the best first."""
+        means = pd.Series([each[f"test_{metric}"].mean() for each in self.values()], list(self))
+        ranks = means.rank(method="min", ascending=False, na_option="bottom").astype(int)
+        ranks = ranks.sort_values(kind="stable")
+        return ranks, scores_of([(self[name], f"test_{metric}") for name in ranks.index])
 
     def summary(self, *, metric: str | None = None) -> pd.DataFrame:
         """A row for each model, best first, by the first metric unless another is named.
 
         It has the score's `mean` and `std`, the paired `difference` from the best with a 95%
-        interval from `low` to `high`, the `seconds` taken, and how the model was `fitted`.
+        interval from `low` to `high`, the `seconds` taken, and how the model was `fitted`. With
+        several metrics, it also has the mean of each, such as `test_roc_auc`.
         """
-        scores, results = self._scores(metric)[1], list(self.values())
-        ranks = pd.Series(scores.mean(axis=1)).rank(
-            method="min", ascending=False, na_option="bottom"
-        )
-        paired = spread_of(scores - scores[ranks.argmin()], results[0]._ratio)
+        metric, every = self._metrics(metric)[0], self._metrics(None)
+        ranks, scores = self._ranked(metric)
+        own, paired = scores.spread(), scores.minus(0).spread()
+        results = [self[name] for name in ranks.index]
+        keys = [f"test_{name}" for name in every if len(every) > 1]
         columns = {
-            "rank": ranks.to_numpy(int),
-            "mean": scores.mean(axis=1),
-            "std": scores.std(axis=1),
+            "rank": ranks.to_numpy(),
+            "mean": own["mean"],
+            "std": own["std"],
             "difference": paired["mean"],
             "low": paired["low"],
             "high": paired["high"],
+            **{key: [each[key].mean() for each in results] for key in keys},
             "seconds": [(each["fit_time"] + each["score_time"]).sum() for each in results],
             "fitted": [_ways(each.steps) for each in results],
         }
-        table = pd.DataFrame(columns, pd.Index(list(self), name="model"))
-        table.attrs["method"] = _METHOD
-        return table.sort_values("rank", kind="stable")
+        table = pd.DataFrame(columns, pd.Index(list(ranks.index), name="model"))
+        table.columns.name = None if metric == "score" else f"by {metric}"
+        table.attrs["method"] = f"{_COLUMNS} {scores.method}"
+        return table
 
-    def plot(self, *, metric: str | None = None, ax: Any = None) -> Any:
-        """Draw each model's paired difference from the best. Returns matplotlib's axes."""
-        (metric, scores), table = self._scores(metric), self.summary(metric=metric)
-        by_name = dict(zip(self, scores, strict=True))
-        differences = {name: by_name[name] - by_name[table.index[0]] for name in table.index}
-        ax = plots.fold_scores(differences, table.assign(mean=table["difference"]), ax)
-        ax.axvline(0, color="0.7", linewidth=1, zorder=0)
-        ax.set_xlabel(f"{plots.plain(metric)} minus that of {plots.plain(table.index[0])}")
-        return ax
+    def plot(
+        self,
+        kind: str = "scores",
+        *,
+        metric: str | None = None,
+        pos_label: Any = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw all models in one figure. The kinds are those of each model's own `plot`.
+
+        "scores" has a row for each metric, unless one is named, with the scores beside their paired
+        differences from the best. It returns matplotlib's axes of the first differences. Given an
+        `ax`, it draws those alone, and writes the scores in the margin.
+        """
+        if kind != "scores":
+            tables = {name: each._table for name, each in self.items()}
+            return plot_predictions(kind, tables, pos_label, ax)
+        metrics = self._metrics(metric)
+        if ax is not None:
+            ranks, scores = self._ranked(metrics[0])
+            _plot_differences(metrics[0], list(ranks.index), scores, ax)
+            means = scores.spread()["mean"]
+            margin = ax.secondary_yaxis("right", ylabel=plots.plain(metrics[0]))
+            margin.set_yticks(range(len(self)), list(map(number, means)))
+            return plots.legend_above(ax)
+        panels = plots.panels(None, len(metrics), 2, (4.6, 0.7 + 0.4 * len(self)))
+        for name, left, right in zip(metrics, panels[::2], panels[1::2], strict=True):
+            ranks, scores = self._ranked(name)
+            _plot_differences(name, list(ranks.index), scores, right)
+            plots.intervals(list(ranks.index), scores, left)
+            left.set_xlabel(plots.plain(name))
+        return plots.legend_above(panels[1])
 
     def _repr_html_(self) -> str:
-        metric, scores = self._scores(None)
-        title = f"{len(self)} models by {metric}, {scores.shape[1]} folds, {self.passes} passes"
-        shown, segments = page(title, self.summary(), [_METHOD]), self.segments
+        metrics, segments = self._metrics(None), self.segments
+        folds = folds_in_words(len(next(iter(self.values()))["fit_time"]))
+        titles = [f"{len(self)} models by {metrics[0]}, {folds}, {self.passes} passes"]
+        titles += [f"By {name}" for name in metrics[1:]]
+        tables = [self.summary(metric=name).rename_axis(columns=None) for name in metrics]
+        method = max((table.attrs["method"] for table in tables), key=len)  # it has every remark
+        shown = ""
+        for title, table in zip(titles, tables, strict=True):
+            columns = [*table.columns[:6], *(() if shown else ("seconds", "fitted"))]
+            shown += page(title, table[columns], [method] if table is tables[-1] else [])
         return shown + ("" if segments is None else page("Segments", segments, []))
+
+
+def _plot_differences(metric: str, names: list[str], scores: Scores, ax: Any) -> None:
+    plots.intervals(names, scores.minus(0), ax)
+    ax.axvline(0, color="0.7", linewidth=1, zorder=0)
+    ax.set_xlabel(f"{plots.plain(metric)} minus that of {plots.plain(names[0])}")
 
 
 def _ways(steps: Any) -> str:

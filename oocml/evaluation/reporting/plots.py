@@ -11,18 +11,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from oocml.evaluation.reporting.intervals import Scores
 from oocml.extras import require
 
 _LONGEST_LABEL = 40
 
 
-def new_axes(ax: Any, height: float = 4.0) -> Any:
+def panels(ax: Any, n_rows: int, n_columns: int, size: tuple[float, float]) -> list[Any]:
+    """The axes that were given, or a new figure's, row by row. `size` is that of each."""
     if ax is not None:
-        return ax
+        return list(np.ravel(ax))
     pyplot = require("matplotlib.pyplot", "plot", "Plotting")
-    ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
+    whole = size[0] * n_columns, size[1] * n_rows + 0.3
+    made = list(
+        np.ravel(pyplot.subplots(n_rows, n_columns, figsize=whole, layout="constrained")[1])
+    )
+    for each in made:
+        each.spines[["top", "right"]].set_visible(False)
+    return made
+
+
+def new_axes(ax: Any, height: float = 4.0) -> Any:
+    return panels(ax, 1, 1, (6.4, height - 0.3))[0]
 
 
 def plain(value: Any, most: int = _LONGEST_LABEL) -> str:
@@ -37,15 +47,20 @@ def _count_along(axis: Any) -> None:
     axis.set_major_formatter(require("matplotlib.ticker", "plot", "Plotting").EngFormatter(sep=""))
 
 
-def fold_scores(scores: Mapping[str, NDArray[Any]], summary: pd.DataFrame, ax: Any) -> Any:
-    ax = new_axes(ax, 1.4 + 0.45 * len(scores))
-    places = np.arange(len(scores))
-    folds = np.array([*scores.values()])
-    ax.plot(folds.ravel(), places.repeat(folds.shape[1]) + 0.18, "|", color="C0", label="folds")
-    half = summary["high"] - summary["mean"]
-    ax.errorbar(summary["mean"], places, xerr=half, fmt="o", c="C1", label="mean, 95% interval")
-    ax.set_yticks(places, [plain(name, 60) for name in scores])
-    ax.set(ylim=(len(scores) - 0.4, -0.6), xlabel="score")
+def intervals(names: Sequence[Any], scores: Scores, ax: Any) -> None:
+    """Plot each score's mean and interval, and its folds if there are several."""
+    places, spread, folds = np.arange(len(names)), scores.spread(), scores.by_fold
+    if (n_folds := folds.shape[1]) > 1:
+        ax.plot(folds.ravel(), places.repeat(n_folds) + 0.18, "|", color="C0", label="folds")
+    label = f"{'mean' if n_folds > 1 else 'score'}, 95% interval"
+    half = spread["high"] - spread["mean"]
+    ax.errorbar(spread["mean"], places, xerr=half, fmt="o", c="C1", label=label)
+    ax.set_yticks(places, [plain(name, 60) for name in names])
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.locator_params("x", nbins=5)
+
+
+def legend_above(ax: Any) -> Any:
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax
 

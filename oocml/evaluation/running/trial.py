@@ -19,6 +19,7 @@ from oocml.engine.learner import Learner
 from oocml.engine.scanning.errors import is_fatal
 from oocml.learners.base import Fit, FitContext, NoRoomForModel
 from oocml.scoring.fitted import Fitted, with_all_classes
+from oocml.scoring.holdout_blocks import HoldoutBlocks
 from oocml.scoring.responses import KeptResponses
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.splitting.rowsets import RowSet
@@ -55,6 +56,7 @@ class TrialOptions:
     keep_model: bool = False
     kept_methods: frozenset[str] = frozenset()  # methods whose test responses are kept
     classes: Any = None  # the kept responses have a column for each of these
+    blocks: HoldoutBlocks | None = None  # those of the test rows, if there is a single split
 
 
 class RecordedError(Exception):
@@ -70,6 +72,7 @@ class Outcome:
     estimator: Any = None
     rows_trained: int = 0  # or boosting rounds
     steps: Sequence[Sequence[Any]] = ()  # how each step was fitted
+    left_out: dict[str, list[float]] = field(default_factory=dict)  # see `Scoring`
 
     def as_plain(self) -> dict[str, Any]:
         """The outcome as values that JSON can hold, with errors as text and no estimator."""
@@ -148,12 +151,11 @@ class Trial(Learner):
         elif self.scorings:
             self._record(self.fit)
         else:
-            fitted, sides = self.fit.fitted(), {"test": self.test}
+            fitted, scorers = self.fit.fitted(), self.options.scorers
             self.fit_time = self.fit.time_spent() + sum(step.seconds for step in fitted.steps)
+            self.scorings = {"test": Scoring(fitted, self.test, scorers, self.options.blocks)}
             if self.options.score_train:
-                sides["train"] = self.context.fold.rows
-            scorers = self.options.scorers
-            self.scorings = {side: Scoring(fitted, rows, scorers) for side, rows in sides.items()}
+                self.scorings["train"] = Scoring(fitted, self.context.fold.rows, scorers)
             if self.options.kept_methods:
                 return [*self.scorings.values(), self._keep_responses(fitted)]
         return list(self.scorings.values())
@@ -163,7 +165,7 @@ class Trial(Learner):
         weights = "sample_weight" if fold.weighted else None
         fitted = with_all_classes(fitted, options.classes)
         self.responses = KeptResponses(
-            fitted, options.kept_methods, self.test, weights, fold.scratch
+            fitted, options.kept_methods, self.test, weights, fold.scratch, fold.has_y
         )
         reader: Learner = self.responses
         return reader
@@ -182,6 +184,7 @@ class Trial(Learner):
             estimator=fit.estimator if self.options.keep_model else None,
             rows_trained=fit.final.rows_trained or (0 if fit.final.can_pause else n_rows),
             steps=fit.report(),
+            left_out=self.scorings["test"].left_out,
         )
         self.scorings = {}
         if self.context.share is None:

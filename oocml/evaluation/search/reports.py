@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,14 @@ import numpy as np
 import pandas as pd
 
 from oocml.evaluation.reporting import plots
-from oocml.evaluation.reporting.display import page
-from oocml.evaluation.reporting.intervals import METHOD, spread_of
+from oocml.evaluation.reporting.display import folds_in_words, page
+from oocml.evaluation.reporting.intervals import Scores
 from oocml.evaluation.reporting.steps import in_words
+
+_COLUMNS = (
+    "low and high bound the mean, which is optimistic for the best of many candidates. difference "
+    "is a candidate's score less that of the best on the same rows, and has bounds of its own."
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class Report:
     metric: str
     n_folds: int
     ratio: float
+    blocks: str | None = None
+    left_out: Sequence[Mapping[str, Sequence[float]]] = ()  # for each row of the results
 
     @property
     def _scores(self) -> Any:
@@ -40,22 +47,29 @@ class Report:
 
     def summary(self) -> pd.DataFrame:
         rows, rank = self._rows, self.results[f"rank_test_{self.metric}"]
+        left_out = [self.left_out[row].get(self.metric, ()) for row in rows if self.left_out]
+        scores = Scores.of(self._scores[rows], left_out, self.ratio, self.blocks)
+        paired = scores.minus(rank[rows].argmin()).spread()
         figures = {
             "rank": pd.Series(rank[rows]).rank(method="min").to_numpy(int),
-            **spread_of(self._scores[rows], self.ratio),
+            **scores.spread(),
+            "difference": paired["mean"],
+            "difference_low": paired["low"],
+            "difference_high": paired["high"],
             **{n: self.results[n][rows] for n in ("n_resources", "error") if n in self.results},
         }
         params = {
             f"param_{n}" if n in figures else n: pd.Series(v) for n, v in self._values().items()
         }
         table = pd.DataFrame({"rank": figures["rank"], **params, **figures}).set_index(rows)
-        table.attrs["method"] = METHOD
+        table.attrs["method"] = f"{_COLUMNS} {scores.method}"
         return table.sort_values("rank", kind="stable")
 
     def html(self, steps: pd.DataFrame | None) -> str:
-        title = f"{len(self._rows):,} candidates by {self.metric}, {self.n_folds} folds"
-        table = self.summary().map(lambda v: v if np.isscalar(v) else " ".join(str(v).split()))
-        return page(title, table, [METHOD, *in_words(steps)])
+        title = f"{len(self._rows):,} candidates by {self.metric}, {folds_in_words(self.n_folds)}"
+        summary = self.summary()
+        table = summary.map(lambda v: v if np.isscalar(v) else " ".join(str(v).split()))
+        return page(title, table, [summary.attrs["method"], *in_words(steps)])
 
     def plot(self, params: Any, ax: Any) -> Any:
         values, scores = self._values(), self._scores
