@@ -21,13 +21,13 @@ from oocml.evaluation.functions import validating
 
 CLASSIFYING = ["accuracy", "neg_log_loss", "roc_auc", "average_precision"]
 RMSE = ["neg_root_mean_squared_error"]
-DRAWS, TEST_ROWS, TRAINING_ROWS, TRUE_ROWS = 1000, 10_000, 1000, 2_000_000
-GROUP_ROWS = 25
+TRAINING_ROWS, TRUE_ROWS, GROUP_ROWS = 1000, 4_000_000, 25
 
 
 class Scenario(NamedTuple):
     scoring: list[str]
-    shift: float = 0.0  # of the log odds
+    draws: int
+    test_rows: int
     role: str | None = None  # what makes its rows depend on each other
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Any, Any, dict[str, Any]]:
@@ -40,22 +40,22 @@ class Scenario(NamedTuple):
         elif self.role == "time":
             slow = signal.lfilter([0.19**0.5], [1, -0.9], rng.standard_normal((n, 3)), axis=0)
             values, roles = (values + slow) / 2**0.5, {"time": np.arange(n)}
-        y = values @ [1.5, 1.0, 1.0] + self.shift
+        y = values @ [2.25, 1.5, 1.5]
         if self.scoring is CLASSIFYING:
-            y = (rng.random(n) < special.expit(y)).astype(int)
+            y = (rng.random(n) < special.expit(y - 8.4)).astype(int)  # 1% are positive
         return values[:, :2], y, roles
 
 
 SCENARIOS = {
-    "1% positives": Scenario(CLASSIFYING, -6.5),
-    "correlated groups": Scenario(CLASSIFYING, -1.0, "groups"),
-    "independent rows": Scenario(RMSE),
-    "correlated groups, regression": Scenario(RMSE, role="groups"),
-    "correlated in time": Scenario(RMSE, role="time"),
+    "1% positives": Scenario(CLASSIFYING, 800, 10_000),
+    "1% positives, correlated in groups": Scenario(CLASSIFYING, 800, 40_000, "groups"),
+    "independent rows": Scenario(RMSE, 400, 10_000),
+    "correlated in groups": Scenario(RMSE, 400, 10_000, "groups"),
+    "correlated in time": Scenario(RMSE, 400, 10_000, "time"),
 }
 
 
-def coverage(scenario: Scenario, draws: int = DRAWS) -> dict[str, Any]:
+def coverage(scenario: Scenario) -> dict[str, Any]:
     """For each metric, the share of intervals that hold the true score, and the true difference.
 
     The two models are fitted once, since the interval is for a model as fitted.
@@ -70,10 +70,11 @@ def coverage(scenario: Scenario, draws: int = DRAWS) -> dict[str, Any]:
         for metric in scenario.scoring
     }
     models = {name: FrozenEstimator(model) for name, model in fitted.items()}
-    split = [np.split(np.arange(TRAINING_ROWS + TEST_ROWS), [TRAINING_ROWS])]
+    n = TRAINING_ROWS + scenario.test_rows
+    split = [np.split(np.arange(n), [TRAINING_ROWS])]
     covered = {metric: np.zeros(2) for metric in scenario.scoring}
-    for _ in range(draws):
-        X, y, roles = scenario.draw(TRAINING_ROWS + TEST_ROWS, rng)
+    for _ in range(scenario.draws):
+        X, y, roles = scenario.draw(n, rng)
         result = oocml.compare_ooc(models, X, y, cv=split, scoring=scenario.scoring, **roles)
         alone = result["both"].summary()
         for metric, scores in true.items():
@@ -84,28 +85,28 @@ def coverage(scenario: Scenario, draws: int = DRAWS) -> dict[str, Any]:
                 own["low"] <= scores["both"] <= own["high"],
                 paired.at[other, "low"] <= difference <= paired.at[other, "high"],
             ]
-    return {metric: counts / draws for metric, counts in covered.items()}
+    return {metric: counts / scenario.draws for metric, counts in covered.items()}
 
 
-def show_coverage(draws: int = DRAWS) -> None:
+def show_coverage() -> None:
     rows = [
-        (name, metric, *shares)
+        ([name, f"{scenario.draws} of {scenario.test_rows:,} rows", metric], shares)
         for name, scenario in SCENARIOS.items()
-        for metric, shares in coverage(scenario, draws).items()
+        for metric, shares in coverage(scenario).items()
     ]
     table(
-        f"Coverage of 95% intervals in {draws:,} test sets of {TEST_ROWS:,} rows",
-        ["data", "scorer", "score", "paired difference"],
-        ([name, metric, f"{own:.1%}", f"{paired:.1%}"] for name, metric, own, paired in rows),
+        "Coverage of 95% intervals",
+        ["data", "test sets", "scorer", "score", "paired difference"],
+        ([*names, f"{own:.1%}", f"{paired:.1%}"] for names, (own, paired) in rows),
     )
-    shares = np.array([row[2:] for row in rows])
+    shares = np.array([row[1] for row in rows])
     target("lowest coverage", shares.min(), least=0.92)
     target("highest coverage", shares.max(), most=0.98)
 
 
 def holdout(path: Path, scoring: Any, intervals: bool) -> None:
     """No option turns the intervals off, so the run without them is given no blocks."""
-    loader, cv = oocml.DataLoader(oocml.open(path), memory="64MB"), oocml.Holdout()
+    loader, cv = oocml.DataLoader(oocml.open(path, X="X", y="y"), memory="64MB"), oocml.Holdout()
     with nullcontext() if intervals else patch.object(validating, "draw_blocks", return_value=None):
         result = oocml.cross_validate_ooc(LogisticRegression(), loader, cv=cv, scoring=scoring)
     assert result.summary()["low"].notna().all() == intervals
@@ -129,7 +130,7 @@ def show_cost(path: Path, repeats: int = 3) -> None:
 
 
 def plots(path: Path) -> list[list[str]]:
-    loader = oocml.DataLoader(oocml.open(path), memory="64MB")
+    loader = oocml.DataLoader(oocml.open(path, X="X", y="y"), memory="64MB")
     result = oocml.cross_validate_ooc(LogisticRegression(), loader, return_predictions=True)
     rows = []
     for kind in ("roc", "precision_recall", "calibration", "confusion"):

@@ -43,7 +43,7 @@ def draw_blocks(
         return None
     test, population = folds[0].test, data.population
     random = np.random.default_rng([seed, N_BLOCKS])
-    held = min(_MOST_HELD_BYTES, budget_of(data.loader).memory // 128)
+    held = min(_MOST_HELD_BYTES, budget_of(data.loader).memory // 64)
     if population.groups is not None and not (by_clock and population.has_clock):
         return HoldoutBlocks(
             "groups", _for_rows(test, _dealt(population.groups, test, random)), held
@@ -60,7 +60,8 @@ def draw_blocks(
 
 
 def _hashed(key: Words, rows: Rows) -> NDArray[np.uint8]:
-    return (scramble(rows.astype(np.uint64) ^ key) % np.uint64(N_BLOCKS)).astype(np.uint8)
+    high_bits = scramble(rows.astype(np.uint64) ^ key) >> 32
+    return (high_bits * N_BLOCKS >> 32).astype(np.uint8)  # far quicker than a remainder
 
 
 def _starts(n: int) -> Rows:

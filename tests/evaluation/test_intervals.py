@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose
@@ -31,7 +32,8 @@ def by_hand(score, blocks):
     without = np.array([score(TEST[blocks != block]) for block in np.unique(blocks)])
     n = len(without)
     error = np.sqrt((n - 1) / n * np.sum((without - without.mean()) ** 2))
-    return [error, *stats.t.interval(0.95, n - 1, score(TEST), error)]
+    degrees = 2 / (2 / (n - 1) + max(0, pd.Series(without).kurt()) / n)
+    return [error, *stats.t.interval(0.95, degrees, score(TEST), error)]
 
 
 def scoring_rows(scorer, model, y, weights=None):

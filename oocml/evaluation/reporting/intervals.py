@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
+from scipy.stats import kurtosis
 
 from oocml.splitting.rowsets import Fold
+from oocml.warning_filters import caught_warnings
 
 _FROM_FOLDS = (
     "Each interval is a 95% t interval over the folds. Its variance is corrected for overlapping "
@@ -73,7 +75,7 @@ class Scores:
             half = stdtrit(n_folds - 1, 0.975) * np.sqrt(variance)
         elif n_blocks:
             std = np.sqrt((n_blocks - 1) * self.left_out.var(axis=1))
-            half = stdtrit(n_blocks - 1, 0.975) * std
+            half = stdtrit(_degrees_of_freedom(self.left_out), 0.975) * std
         else:
             std = half = np.full(len(mean), np.nan)
         return {"mean": mean, "std": std, "low": mean - half, "high": mean + half}
@@ -87,3 +89,11 @@ class Scores:
             return _NO_BLOCKS
         method = _FROM_BLOCKS.format(*_BLOCKS[self.blocks]).format(self.left_out.shape[1])
         return f"{method} {_UNDEFINED}" if np.isnan(self.left_out).any() else method
+
+
+def _degrees_of_freedom(left_out: NDArray[Any]) -> NDArray[Any]:
+    """Satterthwaite's, which are fewer where rare rows or a large group dominate the variance."""
+    n = left_out.shape[1]
+    with caught_warnings():  # a constant row has no kurtosis
+        excess = np.fmax(kurtosis(left_out, axis=1, bias=False), 0)
+    return np.asarray(2 / (2 / (n - 1) + excess / n))

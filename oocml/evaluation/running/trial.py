@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import FitFailedWarning
 
-from oocml.engine.learner import Learner
+from oocml.engine.learner import Learner, Reader
 from oocml.engine.scanning.errors import is_fatal
 from oocml.learners.base import Fit, FitContext, NoRoomForModel
 from oocml.scoring.fitted import Fitted, with_all_classes
@@ -165,9 +165,11 @@ class Trial(Learner):
         weights = "sample_weight" if fold.weighted else None
         fitted = with_all_classes(fitted, options.classes)
         self.responses = KeptResponses(
-            fitted, options.kept_methods, self.test, weights, fold.scratch, fold.has_y
+            fitted, options.kept_methods, self.test, weights, fold.scratch
         )
-        reader: Learner = self.responses
+        reader: Reader = self.responses
+        if not fold.has_y:
+            reader.ask(replace(reader.asked, fields=reader.asked.fields - {"y"}))
         return reader
 
     def _record(self, fit: Fit) -> None:
