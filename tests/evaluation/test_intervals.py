@@ -218,3 +218,15 @@ def test_intervals_take_no_pass_and_depend_on_no_worker_or_resume(tmp_path):
     assert run(checkpoint=tmp_path).summary().equals(result.summary())
     with parallel_config(backend="threading"):
         assert run(n_jobs=2).summary().equals(result.summary())
+
+
+def test_a_total_of_money_gets_its_column_in_each_block():
+    def gained(y, flagged, amount):
+        return (flagged * (y * amount - 1)).sum()
+
+    table = pd.DataFrame({"a": X[:, 0], "amount": np.exp(X[:, 2])})
+    options = {"scoring": make_scorer(gained), "params": {"amount": "amount"}, "cv": SPLIT}
+    result = oocml.cross_validate_ooc(GaussianNB(), table, LABEL, groups=FEW_GROUPS, **options)
+    flagged = GaussianNB().fit(table[:400], LABEL[:400]).predict(table)
+    gains = flagged * (LABEL * table["amount"].to_numpy() - 1)
+    assert_allclose(found(result), by_hand(lambda rows: 400 * gains[rows].mean(), FEW_GROUPS[TEST]))

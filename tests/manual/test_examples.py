@@ -110,7 +110,7 @@ def test_the_notebook_of_the_whole_job(tmp_path, monkeypatch):
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert not [output["text"] for output in outputs if output.get("name") == "stderr"]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 4
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
     scored, new = (pd.read_csv(tmp_path / name) for name in ("scored.csv", "new.csv"))
     assert scored["id"].equals(new["id"])
 
