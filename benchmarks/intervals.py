@@ -47,11 +47,11 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = {
-    "1% positives": Scenario(CLASSIFYING, 800, 10_000),
-    "1% positives, correlated in groups": Scenario(CLASSIFYING, 800, 40_000, "groups"),
-    "independent rows": Scenario(RMSE, 400, 10_000),
-    "correlated in groups": Scenario(RMSE, 400, 10_000, "groups"),
-    "correlated in time": Scenario(RMSE, 400, 10_000, "time"),
+    "1% positives": Scenario(CLASSIFYING, 700, 10_000),
+    "1% positives, correlated in groups": Scenario(CLASSIFYING, 700, 40_000, "groups"),
+    "independent rows": Scenario(RMSE, 300, 10_000),
+    "correlated in groups": Scenario(RMSE, 300, 10_000, "groups"),
+    "correlated in time": Scenario(RMSE, 300, 10_000, "time"),
 }
 
 
@@ -112,7 +112,7 @@ def holdout(path: Path, scoring: Any, intervals: bool) -> None:
     assert result.summary()["low"].notna().all() == intervals
 
 
-def show_cost(path: Path, repeats: int = 3) -> None:
+def show_cost(path: Path, repeats: int = 2) -> None:
     found = {
         ", ".join(scoring): [best_of(repeats, holdout, path, scoring, on) for on in (False, True)]
         for scoring in (["accuracy"], ["roc_auc"], [*CLASSIFYING, "neg_brier_score"])

@@ -101,10 +101,8 @@ class Jackknife(Tally):
         if (ranked := self.tally.ranked(metric)) is None:
             return None
         rows, is_positive, scores, weights = ranked
-        if (
-            metric.name == "average_precision_score"
-            and metric.option("pos_label", 1) == metric.classes[0]
-        ):
+        is_for_first = metric.option("pos_label", 1) == metric.classes[0]
+        if is_for_first and metric.name == "average_precision_score":
             is_positive, scores = ~is_positive, -scores
         numbers, edges = self.blocks.number_of(rows), bin_edges(is_positive, scores)
         return np.array(

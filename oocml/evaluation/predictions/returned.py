@@ -20,7 +20,7 @@ from oocml.scoring.scoring import Scorers
 from oocml.scoring.tallies import is_per_output
 from oocml.sklearn_private import ScorerParts
 from oocml.sources.base import load, scan
-from oocml.sources.batches import Batch, concat, to_numpy
+from oocml.sources.batches import Batch, concat, cut, to_numpy
 from oocml.sources.record import Record
 from oocml.sources.staging.scratch import ScratchFile
 from oocml.sources.tables.to_arrow import arrow_columns
@@ -68,7 +68,7 @@ class ReturnedPredictions:
                 )
         if self.kept:
             schemas = {_as_arrow(batch).schema for _, batch in scan(Record(self.kept))}
-            pa.unify_schemas(list(schemas), promote_options="permissive")
+            pa.unify_schemas(list(schemas), promote_options="permissive")  # raises for mixed types
         sizes = [_LEAST_ROW_BYTES * fold.test.size for fold in folds] * len(estimators)
         check_spill(self.scorers.scratch, sizes, "the predictions")
 
@@ -87,10 +87,13 @@ class ReturnedPredictions:
         classes, methods = self.classes_of(estimator), self.methods(estimator)
         if {_PROBA, _DECISION} <= set(methods) and all(map(_rank_alike, chain(*folds.values()))):
             methods.remove(_DECISION)
+        kept_bytes = sum(source.layout.batch_bytes for source in self.kept.values())
+        most_rows = _PIECE_BYTES // (kept_bytes + 1) + 1
         file, places, sizes = ScratchFile(self.scorers.scratch, SMALL_BYTES), [], []
         for number, responses in folds.items():
             sizes.append(0)
-            for piece in _joined(_columns(each, number, methods, classes) for each in responses):
+            batches = (_columns(each, number, methods, classes) for each in responses)
+            for piece in (piece for each in _joined(batches) for piece in cut(each, most_rows)):
                 kept = {name: load(source, piece["row"]) for name, source in self.kept.items()}
                 places.append(file.append(_as_bytes(_as_arrow(piece | kept))))
                 sizes[-1] += len(piece["row"])
@@ -114,9 +117,8 @@ def _columns(responses: Batch, fold: int, methods: Sequence[str], classes: Any) 
     columns = {"row": rows, "fold": np.full(len(rows), fold, np.int32)}
     columns |= _named("y", responses["y"], None)
     for method in methods:
-        columns |= _named(
-            _NAMES[method], responses[method], None if method == "predict" else classes
-        )
+        labels = None if method == "predict" else classes
+        columns |= _named(_NAMES[method], responses[method], labels)
     return columns | _named("sample_weight", responses.get("weights"), None)
 
 

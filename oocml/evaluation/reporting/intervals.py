@@ -85,7 +85,9 @@ class Scores:
         """How the intervals were found, and what they leave out."""
         if self.by_fold.shape[1] > 1:
             return _FROM_FOLDS
-        if self.blocks is None or not self.left_out.size:
+        if self.blocks is None:
+            return "A single split has no interval inside another run, or from an earlier release."
+        if not self.left_out.size:
             return _NO_BLOCKS
         method = _FROM_BLOCKS.format(*_BLOCKS[self.blocks]).format(self.left_out.shape[1])
         return f"{method} {_UNDEFINED}" if np.isnan(self.left_out).any() else method
