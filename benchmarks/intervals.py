@@ -2,6 +2,7 @@
 
 import io
 import time
+import warnings
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -89,6 +90,7 @@ def coverage(scenario: Scenario) -> dict[str, Any]:
 
 
 def show_coverage() -> None:
+    warnings.filterwarnings("ignore", "A model cannot learn a class")  # the models are frozen
     rows = [
         ([name, f"{scenario.draws} of {scenario.test_rows:,} rows", metric], shares)
         for name, scenario in SCENARIOS.items()
