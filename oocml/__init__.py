@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from oocml.evaluation.functions.explaining import explain
     from oocml.evaluation.functions.learning_curves import learning_curve_ooc
     from oocml.evaluation.functions.out_of_fold import cross_val_predict_ooc
+    from oocml.evaluation.functions.significance import permutation_test_score_ooc
+    from oocml.evaluation.functions.validation_curves import validation_curve_ooc
     from oocml.evaluation.inspection.partial_dependence import partial_dependence_ooc
     from oocml.evaluation.inspection.permutation import permutation_importance_ooc
     from oocml.evaluation.search.exhaustive import GridSearchCV, RandomizedSearchCV
@@ -77,10 +79,12 @@ __all__ = [
     "pad_collate",
     "partial_dependence_ooc",
     "permutation_importance_ooc",
+    "permutation_test_score_ooc",
     "register_streaming_fit",
     "save",
     "sliding_window",
     "undersample",
+    "validation_curve_ooc",
 ]
 
 # These import scikit-learn, which takes a second that a reader process should not have to spend.
@@ -102,6 +106,8 @@ _ON_FIRST_USE = (
     "evaluation.search.exhaustive",
     "evaluation.search.halving",
     "evaluation.estimators.subsampled",
+    "evaluation.functions.significance",
+    "evaluation.functions.validation_curves",
 )
 
 

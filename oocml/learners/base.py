@@ -16,7 +16,6 @@ from oocml.learners.estimators import ByValue
 from oocml.learners.fold import RunContext, TrainingFold
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.routing import fit_routes
-from oocml.learners.routing import takes_weights as takes_weights
 from oocml.learners.sizes import Size
 from oocml.learners.steps.transform import Steps, Transform, as_fitted
 from oocml.scoring.fitted import Fitted

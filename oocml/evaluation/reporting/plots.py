@@ -98,7 +98,12 @@ def _scale(values: Sequence[Any]) -> str:
 
 
 def against_one(
-    name: str, values: Sequence[Any], scores: NDArray[Any], metric: str, ax: Any
+    name: str,
+    values: Sequence[Any],
+    scores: NDArray[Any],
+    metric: str,
+    ax: Any,
+    label: str = "best at each value",
 ) -> Any:
     """Plot scores against one parameter: the best at each value as a line, the others as dots."""
     ax = new_axes(ax)
@@ -108,11 +113,11 @@ def against_one(
     order = np.lexsort((-np.nan_to_num(means, nan=-np.inf), level))
     best = order[np.unique(level[order], return_index=True)[1]]
     if _are_numbers(values):
-        _band(ax, x[best], scores[best], "best at each value")
+        _band(ax, x[best], scores[best], label)
         ax.set_xscale(_scale(values))
     else:
         std = scores[best].std(axis=1)
-        ax.errorbar(x[best], means[best], std, fmt="o", label="best at each value")
+        ax.errorbar(x[best], means[best], std, fmt="o", label=label)
         ax.set_xticks(range(len(labels)), labels, rotation=20, ha="right")
         ax.set_xlim(-0.5, len(labels) - 0.5)
     if len(others := np.setdiff1d(order, best)):
