@@ -20,6 +20,7 @@ NAMES = [
     "loader",
     "pipelines",
     "halving",
+    "intervals",
     "torch_mlp",
     "files",
     "soak",

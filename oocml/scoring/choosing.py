@@ -80,8 +80,11 @@ def choose_tally(
             return None, partial(tallies.Largest, metric)
     elif n_outputs == 1 and metric.classes is not None and name in _MEANS_OVER_CLASSES | _SKILLS:
         labelled = _with_every_class(metric)
-        if name == "log_loss" and method == "predict_proba" and not metric.scorer.options:
+        is_plain = method == "predict_proba" and not metric.scorer.options
+        if name == "log_loss" and is_plain:
             return "log loss", partial(tallies.LogLoss, metric.altered(labels=metric.classes))
+        if name == "brier_score_loss" and is_plain and labelled and len(metric.classes) == 2:
+            return None, partial(tallies.Brier, labelled)
         if labelled is not None:
             return None, partial(tallies.Skill if name in _SKILLS else tallies.Mean, labelled)
     is_binary = n_outputs == 1 and metric.classes is not None and len(metric.classes) == 2

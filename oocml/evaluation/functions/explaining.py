@@ -83,6 +83,8 @@ def explain(
     return_train_score: bool = False,
     return_estimator: bool = False,
     return_indices: bool = False,
+    return_predictions: bool = False,
+    keep: Any = None,
     by: Any = None,
     purge: bool = True,
     **run: Unpack[RunOptions],
@@ -112,11 +114,17 @@ def explain(
         scorers, tolerant = Scorers.of(this_run.data, scoring), check_error_score(error_score)
         models, split = review_and_split(this_run, [estimator], scorers, cv, purge, tolerant)
         plan = this_run.plan(models, split, scorers, measures_all=True)
-    return _describe(this_run, plan, scorers, return_train_score, list(map(str, caught)))
+    predicts = return_predictions or by is not None
+    return _describe(this_run, plan, scorers, return_train_score, predicts, list(map(str, caught)))
 
 
 def _describe(
-    run: Run, plan: RunPlan, scorers: Scorers, scores_train: bool, warnings: list[str]
+    run: Run,
+    plan: RunPlan,
+    scorers: Scorers,
+    scores_train: bool,
+    predicts: bool,
+    warnings: list[str],
 ) -> Explanation:
     (model,), folds, budget, n = plan.models, plan.folds, plan.reads.budget, run.data.n
     steps = pd.DataFrame([_row(model, leaf) for leaf in model.leaves], columns=_COLUMNS)
@@ -127,7 +135,7 @@ def _describe(
     # All folds share a pass, unless a library or a scorer pulls it.
     pulled = model.passes.count(Stage.PULL)
     shared = len(model.passes) - pulled
-    shared += n_called < len(forms) and not _scores_from_sums(plan, forms, run)
+    shared += predicts or (n_called < len(forms) and not _scores_from_sums(plan, forms, run))
     scored = [side for fold in folds for side in (fold if scores_train else [fold.test])]
     rows_read = shared * n + pulled * sum(fold.train.size for fold in folds)
     rows_read += n_called * sum(side.size for side in scored)

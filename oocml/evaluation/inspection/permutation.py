@@ -7,14 +7,13 @@ from numbers import Integral
 from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.utils import Bunch
 
 from oocml.arguments import check_count
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Stage, Step, Together
 from oocml.engine.scanning.scan import plan_for
 from oocml.evaluation.inspection.columns import column_of, prepare, with_columns
+from oocml.evaluation.reporting.inspection import Importances
 from oocml.evaluation.running.run import Run, RunOptions
 from oocml.loading.budget import auto_batch_size
 from oocml.loading.loader import budget_of, with_batch_size
@@ -84,7 +83,8 @@ def permutation_importance_ooc(
 
     Returns
     -------
-    A `Bunch` of `importances_mean`, `importances_std` and `importances` (columns × repeats).
+    A `Bunch` of `importances_mean`, `importances_std` and `importances` (columns × repeats). It
+    also has the columns' `feature_names`, a `summary()` by name, and `plot()`.
     """
     fitted, this_run, first = prepare(estimator, X, y, sample_weight, run)
     n_repeats, width = check_count("n_repeats", n_repeats), first.shape[1]
@@ -115,7 +115,7 @@ def permutation_importance_ooc(
     results = {}
     for name in scorers.by_name:
         baseline, *scores = (_checked(each.scores[name]) for each in scorings)
-        results[name] = _bunch(baseline - np.reshape(scores, (width, n_repeats)))
+        results[name] = Importances(baseline - np.reshape(scores, (width, n_repeats)), first, name)
     return (
         results["score"]
         if isinstance(scoring, str) or scoring is None or callable(scoring)
@@ -152,8 +152,3 @@ def _checked(score: Any) -> float:
     if isinstance(score, Exception):
         raise score
     return float(score)
-
-
-def _bunch(importances: NDArray[Any]) -> Bunch:
-    mean, std = importances.mean(axis=1), importances.std(axis=1)
-    return Bunch(importances_mean=mean, importances_std=std, importances=importances)

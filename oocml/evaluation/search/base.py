@@ -34,6 +34,7 @@ from oocml.learners.models.subsampled import without_subsampled
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.registry import accelerates, check_estimator, choose
 from oocml.scoring.fitted import Fitted
+from oocml.scoring.holdout_blocks import HoldoutBlocks, draw_blocks
 from oocml.scoring.lazy_model import RESPONSES
 from oocml.scoring.scorers import OwnScore, last_step, name_scorers
 from oocml.scoring.scoring import Scorers
@@ -111,7 +112,7 @@ class Search(Streaming):
         return epochs * max(fold.train.size for fold in folds)
 
     def _plan(
-        self, review: Review, folds: Sequence[Fold], seed: int
+        self, review: Review, folds: Sequence[Fold], seed: int, blocks: HoldoutBlocks | None = None
     ) -> tuple[SearchPlan, list[FitPlan]]:
         """The search's plan, and that of each candidate that can be fitted."""
         settings, brackets = self._candidates(seed, self._most_resources(review.epochs, folds))
@@ -132,7 +133,7 @@ class Search(Streaming):
             estimators,
             [each if isinstance(each, Exception) else None for each in screened],
             brackets,
-            TrialOptions(scorers, tolerant, self.return_train_score),
+            TrialOptions(scorers, tolerant, self.return_train_score, blocks=blocks),
             self.refit,
             self.error_score,
             self._in_rounds,
@@ -150,7 +151,8 @@ class Search(Streaming):
         ):
             split = run.split(self._unfitted().cv, self.estimator, self.purge)
             _check_fold_count(self.cv, len(folds := split.folds))
-            search_plan, (first, *others) = self._plan(run.review, folds, run.settings.seed)
+            blocks = draw_blocks(run.data, *split, seed=run.settings.seed)
+            search_plan, (first, *others) = self._plan(run.review, folds, run.settings.seed, blocks)
             if self.verbose:
                 log.print_plan(len(search_plan.settings), len(folds))
             plan = run.plan([first], split, search_plan.options.scorers, candidates=others)
@@ -179,6 +181,8 @@ class Search(Streaming):
 
     def _take_results(self, search: SearchLearner, ratio: float, epochs: int) -> None:
         self.cv_results_, self._ratio = search.table, ratio
+        blocks = search.plan.options.blocks
+        self._jackknife = blocks and blocks.kind, [e.outcomes[0].left_out for e in search.entries]
         self.epochs_ = epochs_trained(search.steps(), epochs)
         run, estimators = search.final.fold.run, search.plan.estimators
         paths = [accelerates(each, run.data, run.accelerate) for each in estimators]
@@ -215,11 +219,13 @@ class Search(Streaming):
         usual = self.refit if self.refit in self._metrics else self._metrics[0]
         if (metric := metric or usual) not in self._metrics:
             raise ValueError(f"metric is one of {self._metrics}; got {metric!r}.")
-        return reports.Report(self.cv_results_, metric, self.n_splits_, self._ratio)
+        jackknife = vars(self).get("_jackknife", ())  # earlier releases pickled none
+        return reports.Report(self.cv_results_, metric, self.n_splits_, self._ratio, *jackknife)
 
     def summary(self, *, metric: str | None = None) -> pd.DataFrame:
-        """A row for each candidate, best first: its parameters, its score's `mean` and `std`, and
-        a 95% interval from `low` to `high`, whose method is in `attrs["method"]`.
+        """A row for each candidate, best first: its parameters, its score's `mean` and `std`, a
+        95% interval from `low` to `high`, and its paired `difference` from the best with another.
+        `attrs["method"]` says how they were found.
         """
         return self._report(metric).summary()
 
