@@ -22,6 +22,7 @@ NAMES = [
     "loader",
     "pipelines",
     "halving",
+    "intervals",
     "torch_mlp",
     "files",
     "soak",

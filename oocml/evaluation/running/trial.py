@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import FitFailedWarning
 
-from oocml.engine.learner import Learner
+from oocml.engine.learner import Learner, Reader
 from oocml.engine.scanning.errors import is_fatal
 from oocml.learners.base import Fit, FitContext, NoRoomForModel
 from oocml.scoring.fitted import Fitted, with_all_classes
+from oocml.scoring.holdout_blocks import HoldoutBlocks
 from oocml.scoring.responses import KeptResponses
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.splitting.rowsets import RowSet
@@ -55,6 +56,7 @@ class TrialOptions:
     keep_model: bool = False
     kept_methods: frozenset[str] = frozenset()  # methods whose test responses are kept
     classes: Any = None  # the kept responses have a column for each of these
+    blocks: HoldoutBlocks | None = None  # those of the test rows, if there is a single split
 
 
 class RecordedError(Exception):
@@ -70,6 +72,7 @@ class Outcome:
     estimator: Any = None
     rows_trained: int = 0  # or boosting rounds
     steps: Sequence[Sequence[Any]] = ()  # how each step was fitted
+    left_out: dict[str, list[float]] = field(default_factory=dict)  # see `Scoring`
 
     def as_plain(self) -> dict[str, Any]:
         """The outcome as values that JSON can hold, with errors as text and no estimator."""
@@ -148,13 +151,12 @@ class Trial(Learner):
         elif self.scorings:
             self._record(self.fit)
         else:
-            fitted, sides = self.fit.fitted(), {"test": self.test}
+            fitted, scorers = self.fit.fitted(), self.options.scorers
             self.step_seconds = sum(step.seconds for step in fitted.steps)
             self.fit_time = self.fit.time_spent() + self.step_seconds
+            self.scorings = {"test": Scoring(fitted, self.test, scorers, self.options.blocks)}
             if self.options.score_train:
-                sides["train"] = self.context.fold.rows
-            scorers = self.options.scorers
-            self.scorings = {side: Scoring(fitted, rows, scorers) for side, rows in sides.items()}
+                self.scorings["train"] = Scoring(fitted, self.context.fold.rows, scorers)
             if self.options.kept_methods:
                 return [*self.scorings.values(), self._keep_responses(fitted)]
         return list(self.scorings.values())
@@ -167,7 +169,9 @@ class Trial(Learner):
         self.responses = KeptResponses(
             fitted, options.kept_methods, self.test, weights, fold.scratch, fields
         )
-        reader: Learner = self.responses
+        reader: Reader = self.responses
+        if not fold.has_y:
+            reader.ask(replace(reader.asked, fields=reader.asked.fields - {"y"}))
         return reader
 
     def _record(self, fit: Fit) -> None:
@@ -186,6 +190,7 @@ class Trial(Learner):
             estimator=fit.estimator if self.options.keep_model else None,
             rows_trained=fit.final.rows_trained or (0 if fit.final.can_pause else n_rows),
             steps=fit.report(),
+            left_out=self.scorings["test"].left_out,
         )
         self.scorings = {}
         if self.context.share is None:
