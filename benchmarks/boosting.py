@@ -2,15 +2,23 @@
 
 Each job has three folds and both cores. Memory is anonymous memory, since mapped files in scratch
 belong to the system's cache.
+
+Early stopping and the number of trees are measured on 100,000 × 20 with skewed, correlated columns,
+sorted by label. There the trees take most of the time, so the cost of each round shows.
 """
 
 import resource
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lightgbm import LGBMClassifier
+import numpy as np
+from lightgbm import LGBMClassifier, early_stopping
 from sklearn import model_selection
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from xgboost import XGBClassifier
 
 import oocml
@@ -18,6 +26,7 @@ from benchmarks import data
 from benchmarks.harness import measure, table, target
 from benchmarks.linear import load, loader
 from oocml import GridSearchCV, cross_val_score_ooc
+from oocml.callbacks import EarlyStopping
 
 ROUNDS = 20
 MODELS = {
@@ -73,7 +82,83 @@ def ten_times(n_rows: int) -> None:
     report(title, {"oocml": run})
 
 
+def skewed(n_rows: int) -> tuple[Any, Any]:
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n_rows, 20)) + random.normal(size=(n_rows, 1))
+    y = np.sin(2 * X[:, :8]).sum(axis=1) + X[:, 8] * X[:, 9] + random.normal(size=n_rows) > 4
+    order = y.argsort()
+    return np.exp(X[order]).astype(np.float32), y[order].astype(int)
+
+
+def with_trees(model: Any, n_trees: int) -> Any:
+    return clone(model).set_params(**{count_name(model): n_trees})
+
+
+def count_name(model: Any) -> str:
+    return "max_iter" if isinstance(model, HistGradientBoostingClassifier) else "n_estimators"
+
+
+def timed(job: Callable[[], Any]) -> tuple[float, Any]:
+    began = time.perf_counter()
+    value = job()
+    return time.perf_counter() - began, value
+
+
+def stop_in_memory(model: Any, X: Any, y: Any, patience: int) -> None:
+    X, X_val, y, y_val = model_selection.train_test_split(X, y, test_size=0.1, stratify=y)
+    if isinstance(model, LGBMClassifier):
+        callbacks = [early_stopping(patience, verbose=False)]
+        model.fit(X, y, eval_set=[(X_val, y_val)], callbacks=callbacks)
+    elif isinstance(model, XGBClassifier):
+        model.set_params(early_stopping_rounds=patience)
+        model.fit(X, y, eval_set=[(X_val, y_val)], verbose=False)
+    else:
+        model.set_params(early_stopping=True, n_iter_no_change=patience)
+        model.fit(X, y, X_val=X_val, y_val=y_val)
+
+
+def stopping(n_rows: int = 100_000, n_rounds: int = 400) -> None:
+    """The patience is as long as the training, so that both sides do every round."""
+    X, y = skewed(n_rows)
+    times = {}
+    for name, (model, _) in MODELS.items():
+        model = with_trees(model, n_rounds)
+        if isinstance(model, HistGradientBoostingClassifier):
+            model.set_params(early_stopping=False)
+        ours = oocml.Incremental(model, callbacks=[EarlyStopping(patience=n_rounds)])
+        jobs = partial(stop_in_memory, clone(model), X, y, n_rounds), partial(ours.fit, X, y)
+        times[name] = [timed(job)[0] for job in jobs]
+    rows = ([name, *(f"{each:.1f} s" for each in pair)] for name, pair in times.items())
+    table(f"early stopping, {n_rounds} rounds", ["", "its own", "EarlyStopping"], rows)
+    for name, (own, seconds) in times.items():
+        target(f"{name}: time against its own", seconds / own, most=1.5)
+
+
+def numbers_of_trees(n_rows: int = 100_000, step: int = 40) -> None:
+    X, y = skewed(n_rows)
+    models = {name: (model, step) for name, (model, _) in MODELS.items()}
+    models["random forest"] = RandomForestClassifier(n_jobs=-1, random_state=0), step // 20
+    found = {}
+    for name, (model, least) in models.items():
+        if isinstance(model, HistGradientBoostingClassifier):
+            model = clone(model).set_params(early_stopping=False)
+        counts, options = range(least, 6 * least, least), {"cv": 3, "scoring": "roc_auc"}
+        search = GridSearchCV(model, {count_name(model): counts}, refit=False, **options)
+        largest = with_trees(model, counts[-1])
+        alone, _ = timed(partial(cross_val_score_ooc, largest, X, y, **options))
+        together, _ = timed(partial(search.fit, X, y))
+        own = model_selection.cross_val_score(with_trees(model, least), X, y, **options).mean()
+        found[name] = alone, together, abs(search.cv_results_["mean_test_score"][0] - own)
+    rows = ([name, f"{each[0]:.1f} s", f"{each[1]:.1f} s"] for name, each in found.items())
+    table("five numbers of trees, three folds", ["", "the largest alone", "all five"], rows)
+    for name, (alone, together, difference) in found.items():
+        target(f"{name}: time against the largest alone", together / alone, most=1.3)
+        target(f"{name}: difference from the smallest in memory", difference, most=1e-9)
+
+
 def main(n_rows: int = 2_000_000) -> None:
+    stopping()
+    numbers_of_trees()
     for grid in (None, GRID):
         for name in MODELS:
             compare(name, data.correlated(n_rows), grid)

@@ -131,7 +131,8 @@ class EarlyStopping(Callback):
             return False
         if score > self.best_score_:
             self.best_score_, self.best_epoch_ = score, state.epoch
-            self._best = copy.deepcopy(state.model) if self.restore_best else None
+            if self.restore_best and not state._rewind:
+                self._best = copy.deepcopy(state.model)
         self._waited += 1
         if score > self._to_beat:
             gain = self.tol * (min(1, abs(score)) if self.scoring is None else 1)
@@ -141,6 +142,8 @@ class EarlyStopping(Callback):
     def on_fit_end(self, state: State) -> None:
         if self._best is not None:
             state.model, self._best = self._best, None
+        elif self.restore_best and self.best_epoch_ and state._rewind:
+            state.model = state._rewind(state.model, self.best_epoch_)
 
 
 class StopOnNaN(Callback):

@@ -7,7 +7,7 @@ only splits rows off for validation, so row numbers can stand for X.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -48,18 +48,32 @@ class _Bins(np.ndarray[Any, Any]):
         return np.array([[(column == value).any() for column in np.asarray(self).T]])
 
 
+def first_rounds(model: Any, n_rounds: int) -> Any:
+    """A copy of a fitted model without its later trees."""
+    model = copy.copy(model)
+    model._predictors = model._predictors[:n_rounds]
+    for name in ("train_score_", "validation_score_"):  # they begin before the first round
+        setattr(model, name, getattr(model, name)[: n_rounds + 1])
+    return model
+
+
 class BinnedFit:
-    """Runs a model's `fit`. `once` shares the bins among models; `after_round` may stop it."""
+    """Runs a model's `fit`. `once` shares the bins among models.
+
+    `after_round` may stop it. It gets the model, and its output for the batches of `validation`.
+    """
 
     def __init__(
         self,
         model: Any,
         rows: TrainingRows,
         once: Callable[[Hashable, Callable[[], Any]], Any],
-        after_round: Callable[[Any], bool] | None = None,
+        after_round: Callable[[Any, NDArray[Any] | None], bool] | None = None,
+        validation: Iterable[Any] | None = None,
     ) -> None:
         self.model, self.rows, self.once, self.after_round = model, rows, once, after_round
-        self.own = type(model)
+        self.own, self.validation = type(model), validation
+        self.raw: Any = None  # the sum of the trees so far, for the validation rows
         self.replaced: dict[str, Any] = {"_preprocess_X": self._preprocess, "_bin_data": self._bin}
 
     def categorical_columns(self, examples: Any) -> Positions:
@@ -67,15 +81,22 @@ class BinnedFit:
         chosen = self.model.is_categorical_
         return np.flatnonzero(() if chosen is None else chosen)
 
-    def run(self, examples: Any, y: Any, weights: Any) -> None:
-        """Fit the model. `examples` are a few rows that hold every category."""
+    def run(self, examples: Any, y: Any, weights: Any, earlier: Any = None) -> None:
+        """Fit the model, or go on from an `earlier` one. `examples` hold every category."""
         model, self.examples, self.n_rows = self.model, examples, len(y)
+        if earlier is not None:
+            vars(model).update(vars(first_rounds(earlier, model.max_iter)), max_iter=model.max_iter)
+            scores = model.validation_score_ if model._use_validation_data else model.train_score_
+            if model.do_early_stopping_ and model._should_stop(scores):
+                return
+            self.replaced["warm_start"] = True
         stops = model.early_stopping
         self.stops_itself = self.n_rows > 10_000 if stops == "auto" else stops
         if self.after_round:
             self.replaced["_should_stop"] = self._end_round
         if self.after_round and not self.stops_itself:  # only early stopping calls the hook
             self.replaced.update(early_stopping=True, validation_fraction=None, scoring="loss")
+            self.replaced["_check_early_stopping_loss"] = lambda **_: self._end_round([])
         self.params = {
             name: vars(model)[name] for name in self.replaced.keys() & vars(model).keys()
         }
@@ -102,16 +123,16 @@ class BinnedFit:
     def _convert(self, X: Any) -> NDArray[Any]:
         return np.asarray(self._preprocess(X, reset=False))
 
+    def _to_bins(self, X: Any) -> NDArray[Any]:
+        return np.asarray(self.model._bin_mapper.transform(self._convert(X)))
+
     def _bin(self, X: _RowNumbers, *weights: Any, is_training_data: bool) -> NDArray[Any]:
         """Bin the rows, in place of `_bin_data`. scikit-learn passes weights from 1.9 on."""
         model = self.model
         if is_training_data:
             model._bin_mapper = self.once("edges", lambda: self._find_edges(X.positions, *weights))
 
-        def to_bins(X: Any) -> Any:
-            return model._bin_mapper.transform(self._convert(X))
-
-        select = self.once("bins", lambda: self.rows.read(to_bins))
+        select = self.once("bins", lambda: self.rows.read(self._to_bins))
         bins: NDArray[Any] = self.once(("bins", is_training_data), lambda: select(X.positions))
         return bins.view(_Bins) if is_training_data else bins
 
@@ -134,8 +155,18 @@ class BinnedFit:
         if not model._predictors:  # the score before the first round
             return False
         assert self.after_round is not None
-        so_far = self._restore(copy.copy(model))
-        for name in ("_predictors", "train_score_", "validation_score_"):
-            setattr(so_far, name, copy.copy(getattr(so_far, name)))
-        is_stopped = self.after_round(so_far)
+        so_far = self._restore(first_rounds(model, model.n_iter_))
+        is_stopped = self.after_round(so_far, self._validation_output())
         return is_stopped or (self.stops_itself and self.own._should_stop(model, scores))
+
+    def _validation_output(self) -> Any:
+        """Add the last round's trees, and give the predictions or the probabilities."""
+        if (batches := self.validation) is None:
+            return None
+        model = self.model
+        bins = self.once("validation", lambda: np.vstack([self._to_bins(X) for X in batches]))
+        if self.raw is None:
+            self.raw = np.asfortranarray(model._baseline_prediction.repeat(len(bins), axis=0))
+        n_threads = model._bin_mapper.n_threads
+        model._predict_iterations(bins, model._predictors[-1:], self.raw, True, n_threads)
+        return model._loss.link.inverse(self.raw if self.raw.shape[1] > 1 else self.raw[:, 0])

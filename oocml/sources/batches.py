@@ -268,10 +268,32 @@ class _Pandas(_Container):
         return batch.iloc[rows]
 
     def concat(self, batches: Sequence[Batch]) -> Batch:
-        return sys.modules["pandas"].concat(batches)
+        return sys.modules["pandas"].concat(_with_same_categories(batches))
 
     def nbytes(self, value: Any) -> int:
         return int(np.sum(value.memory_usage(deep=True)))
+
+
+def _with_same_categories(batches: Sequence[Batch]) -> Sequence[Batch]:
+    """Give a column the categories of all batches, since pandas would join it as plain values.
+
+    They are sorted if each batch's are, as `astype("category")` would sort those of the whole.
+    """
+    pd, first = sys.modules["pandas"], batches[0]
+
+    def dtypes_of(batch: Batch) -> dict[Hashable, Any]:
+        pairs = batch.dtypes.items() if batch.ndim == 2 else [(batch.name, batch.dtype)]
+        return {name: dtype for name, dtype in pairs if isinstance(dtype, pd.CategoricalDtype)}
+
+    found, common = list(map(dtypes_of, batches)) if dtypes_of(first) else [{}], {}
+    for name, dtype in found[0].items():
+        if all(name in each for each in found) and any(each[name] != dtype for each in found):
+            lists = [each[name].categories for each in found if len(each[name].categories)]
+            joined = lists[0].append(lists[1:]).unique() if lists else dtype.categories
+            if all(each.is_monotonic_increasing for each in lists):
+                joined = pd.Categorical(joined).categories
+            common[name] = pd.CategoricalDtype(joined, dtype.ordered)
+    return [batch.astype(common) for batch in batches] if common else batches
 
 
 class _Polars(_Container):

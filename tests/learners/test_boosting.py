@@ -308,9 +308,8 @@ def test_xgboost_gets_its_categories():
         run(model, X).tolist()
         == model_selection.cross_val_score(model, X, codes % 2, cv=2).tolist()
     )
-    by_batch = FunctionTransformer(lambda X: X.astype("category"))
-    with pytest.raises(ValueError, match="same categories"):
-        run(make_pipeline(by_batch, model), pd.DataFrame({"c": codes}))
+    by_batch = make_pipeline(FunctionTransformer(lambda X: X.astype("category")), model)
+    assert run(by_batch, pd.DataFrame({"c": codes})).tolist() == run(model, X).tolist()
     model, X = model.set_params(feature_types=["c"]), codes[:, None] * 1.0
     assert (
         run(model, X).tolist()

@@ -29,7 +29,7 @@ from oocml.evaluation.search.resuming import resume
 from oocml.evaluation.search.schedules import Bracket
 from oocml.evaluation.search.table import deciding_metric
 from oocml.learners.base import PlanContext
-from oocml.learners.models.boosting.fit import Boosting
+from oocml.learners.counted import Counted
 from oocml.learners.models.subsampled import without_subsampled
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.registry import accelerates, check_estimator, choose
@@ -101,12 +101,16 @@ class Search(Streaming):
             )
         return super()._fitted()
 
+    def _raises_count(self, way: Way) -> bool:
+        """Whether each round gives such a model more trees, rather than more rows."""
+        return way is Way.BINNED
+
     def _most_resources(self, epochs: int, folds: Sequence[Fold]) -> int:
-        """The rows that a fold trains on at most, or the rounds of a boosted model."""
+        """The rows that a fold trains on at most, or the model's number of trees."""
         with suppress(TypeError, ValueError):  # `screen` reports the error later
             fit = choose(model := last_step(self), last=True)
-            if issubclass(fit, Boosting):
-                return fit.rounds_of(model)
+            if issubclass(fit, Counted) and self._raises_count(fit.way):
+                return int(fit.count_of(model))
             epochs = epochs if fit.can_pause else 1
         return epochs * max(fold.train.size for fold in folds)
 
@@ -126,7 +130,7 @@ class Search(Streaming):
         review.test_rows(usable.estimator, scorers, [f.test for f in folds], tolerant=tolerant)
         valid = {number: each for number, each in enumerate(screened) if isinstance(each, FitPlan)}
         final = {number: each.final for number, each in valid.items() if self._in_rounds}
-        by_rounds = {number for number, each in final.items() if each.way is Way.BINNED}
+        by_count = {number for number, each in final.items() if self._raises_count(each.way)}
         plan = SearchPlan(
             settings,
             estimators,
@@ -136,8 +140,8 @@ class Search(Streaming):
             self.refit,
             self.error_score,
             self._in_rounds,
-            on_subsets={number for number, each in final.items() if not each.can_pause} - by_rounds,
-            by_rounds=by_rounds,
+            on_subsets={number for number, each in final.items() if not each.can_pause} - by_count,
+            by_count=by_count,
         )
         return plan, list(valid.values())
 

@@ -1,4 +1,4 @@
-"""Searches that drop poor candidates early, after a share of the rows or boosting rounds."""
+"""Searches that drop poor candidates early, after a share of the rows or of the trees."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from oocml.evaluation.search.base import Search
 from oocml.evaluation.search.exhaustive import OverDistributions, OverGrid
 from oocml.evaluation.search.learner import SearchLearner
 from oocml.evaluation.search.schedules import Bracket
-from oocml.learners.models.boosting.fit import Boosting
+from oocml.learners.counted import Counted
+from oocml.learners.plan import Way
 from oocml.learners.registry import choose
 from oocml.scoring.scorers import last_step
 from oocml.splitting.rowsets import Fold
@@ -64,16 +65,18 @@ class _OneBracket(_Halving):
         if (self.resource, self.max_resources) == ("n_samples", "auto"):
             return settings
         fit = choose(last_step(self), last=True)
-        rounds = fit.rounds_parameter if issubclass(fit, Boosting) else ""
-        if not rounds or self.resource.rpartition("__")[2] != rounds:
+        if not issubclass(fit, Counted) or self.resource.rpartition("__")[2] != fit.count_parameter:
             raise ValueError(
-                "The resource is a boosted model's rounds, or else rows trained, of which epochs "
-                f"sets the most; got resource={self.resource!r} and max_resources="
+                "The resource is a booster's or a forest's number of trees, or else rows trained, "
+                f"of which epochs sets the most; got resource={self.resource!r} and max_resources="
                 f"{self.max_resources!r}. Drop those."
             )
         if self.max_resources == "auto":
             return settings
         return [{**each, self.resource: self.max_resources} for each in settings]
+
+    def _raises_count(self, way: Way) -> bool:
+        return self.resource != "n_samples" or super()._raises_count(way)
 
     def _most_resources(self, epochs: int, folds: Sequence[Fold]) -> int:
         if self.max_resources == "auto":
@@ -95,8 +98,8 @@ class HalvingGridSearchCV(_OneBracket, OverGrid):
     All candidates train on a few rows and are scored on every fold. The best one in `factor`
     goes on training, `factor` times as far, and so on until the last have trained for `epochs`.
     With "auto", the last round goes on until the model's own rule stops it.
-    A boosted model is fitted anew with more trees in each round, and any other that does not train
-    by epochs on a larger random subset.
+    A boosted model gets more trees in each round, and any other that does not train by epochs is
+    fitted anew on a larger random subset.
 
     >>> X, y = make_classification(3000, random_state=0)
     >>> grid = {"alpha": np.logspace(-6, 2, 9)}
@@ -120,6 +123,7 @@ class HalvingGridSearchCV(_OneBracket, OverGrid):
     resource, max_resources
         The resource is rows trained, and `epochs` sets the most. For a boosted model it is the
         number of trees, whose parameter `resource` may name so that `max_resources` sets it.
+        Naming `n_estimators` makes trees the resource of a forest too.
 
     Attributes
     ----------

@@ -36,9 +36,8 @@ class SearchPlan:
     refit: Any
     error_score: Any
     in_rounds: bool
-    # These candidates cannot pause, and are fitted anew with more rows or more boosting rounds.
-    on_subsets: Collection[int]
-    by_rounds: Collection[int]
+    on_subsets: Collection[int]  # these candidates cannot pause, and are fitted anew on more rows
+    by_count: Collection[int]  # these get more trees in each round
 
 
 class Refitted(NamedTuple):
@@ -113,15 +112,14 @@ class SearchLearner(Learner):
         for bracket in self.plan.brackets:
             judged = any(rung.share == share for rung in bracket.rungs)
             for number in bracket.candidates:
-                on_subset = number in self.plan.on_subsets
-                starts_anew = on_subset or number in self.plan.by_rounds
+                on_subset, by_count = number in self.plan.on_subsets, number in self.plan.by_count
+                is_whole = on_subset or (share == 1 and not by_count)
                 for fold, trial in enumerate(self.trials.get(number, ())):
                     if on_subset:
                         trial.context = replace(trial.context, fold=subsets[fold])
-                    if starts_anew:
                         trial.end(trial.outcome)
-                    trial.resume(None if share == 1 or on_subset else share, scored=judged)
-                    is_idle = not judged and (is_past or starts_anew)
+                    trial.resume(None if is_whole else share, scored=judged)
+                    is_idle = not judged and (is_past or on_subset or by_count)
                     if is_idle or (number, fold, share) in self.recorded:
                         trial.end(
                             trial.outcome or self.recorded.get((number, fold, share), Outcome())

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from oocml.engine.dataset import Dataset
@@ -50,6 +50,8 @@ class State:
     y: Any = None
     validation_score: float | None = None
     seconds: float = 0.0
+    # If set, this gives the model as it was at an earlier epoch, so no copy need be kept.
+    _rewind: Callable[[Any, int], Any] | None = field(default=None, repr=False)
 
     @property
     def loss(self) -> float | None:

@@ -21,6 +21,7 @@ from oocml.splitting.rowsets import RowSet, Span
 
 
 class Validation:
+    asked: float | ValidationData | None = None  # the share to hold out, or the user's rows
     given: Dataset | None = None
 
     def __init__(self, model: Any, context: FitContext, own_fraction: float | None = None) -> None:
@@ -34,17 +35,19 @@ class Validation:
                 "(early_stopping=True) ask for one. Drop one of the two."
             )
         for asked, scoring in [(own_fraction, OwnScore())] if own_fraction else wanted:
-            data = context.fold.run.data
-            if isinstance(asked, ValidationData):
-                loader = with_data(data.loader, asked.view, resize=True)
-                data = self.given = Dataset(loader, {})
-                self.held_out: RowSet = Span(data.n)
-                self.before = context.before.prediction
-            else:
-                self.training_rows, self.held_out = context.fold.hold_out(
-                    asked, is_classifier(model)
-                )
+            self.choose_rows(asked, model, context)
+            data = self.given or context.fold.run.data
             self.scorers = Scorers.of(data, scoring or own_metric(model, context.fold))
+
+    def choose_rows(self, asked: float | ValidationData, model: Any, context: FitContext) -> None:
+        self.asked = asked
+        if isinstance(asked, ValidationData):
+            loader = with_data(context.fold.run.data.loader, asked.view, resize=True)
+            self.given = Dataset(loader, {})
+            self.held_out: RowSet = Span(self.given.n)
+            self.before = context.before.prediction
+        else:
+            self.training_rows, self.held_out = context.fold.hold_out(asked, is_classifier(model))
 
     def scoring(self, model: Any) -> Scoring | None:
         if self.scorers is None:

@@ -92,6 +92,18 @@ def check_room(folder: Path, needed: int, contents: str, option: str = "scratch"
             raise OSError(errno.ENOSPC, f"{contents} take {sizes}")
 
 
+def check_file(folder: Path, size: int, contents: str) -> None:
+    """Raise now if one file of this size could not be written, as under a quota or a limit."""
+    with guarded(folder), unnamed_file(folder) as file:
+        try:
+            file.truncate(size)
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            needs = f"{contents} needs a file of up to {format_bytes(size)} ({error.strerror})"
+            raise OSError(error.errno, needs) from error
+
+
 def unnamed_file(folder: Path) -> BinaryIO:
     return tempfile.TemporaryFile(dir=folder)
 

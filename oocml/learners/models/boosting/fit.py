@@ -2,56 +2,82 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Collection, Hashable, Sequence
+import copy
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes, Puller
 from oocml.engine.storage.spill import Spill, check_spill
-from oocml.learners.base import Fit, FitContext, PlanContext, StepReport
+from oocml.learners.base import FitContext, PlanContext, StepReport
+from oocml.learners.counted import Counted
 from oocml.learners.estimators import ByValue
+from oocml.learners.models.boosting.pages import NewCategories, with_categories_of
+from oocml.learners.models.boosting.validation import BoosterValidation, RoundScores, only_pair
 from oocml.learners.models.callbacks import CallbackList
-from oocml.learners.models.validation import Validation, score_of
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
-from oocml.scoring.scoring import Scoring
 from oocml.sources.staging.scratch import Scratch
 
-# Takes a copy of the model as trained so far, and says whether to stop.
-AfterRound = Callable[[Any], bool]
+# Takes the model as trained so far, and its output for the validation rows if a callback watches
+# those. It says whether to stop.
+AfterRound = Callable[[Any, NDArray[Any] | None], bool]
 
 
-class Boosting(Puller, Fit):
+class Boosting(Counted, Puller):
     way = Way.BINNED
     can_pause = False
-    rounds_parameter: ClassVar[str]  # such as `n_estimators`; halving gives a model a share of it
     fit_parameters: ClassVar[Collection[str]] = ("sample_weight",)
     bytes_per_row = 0
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
-        Fit.__init__(self, estimator, context)
-        fold = context.fold
-        self.params = context.params
+        fold, self.params = context.fold, context.params
         self.scratch, self.memory = fold.scratch, fold.run.budget.memory
-        self.n_rounds = self.rounds_of(estimator)
-        if context.share is not None:  # halving scores this model and drops it
-            self.n_rounds = math.ceil(context.share * self.n_rounds)
-            estimator.set_params(**{self.rounds_parameter: self.n_rounds})
         self.classes = fold.targets.classes_for(estimator) if is_classifier(estimator) else ()
-        self.validation, self.callback_list = Validation(estimator, context), CallbackList(context)
+        self.validates = self.needs_eval_set(estimator, self.params)
+        self.validation = BoosterValidation(estimator, context, stops_itself=self.validates)
+        self.fresh_callbacks = CallbackList(context)
+        only_adds = self.only_adds_trees(estimator)
+        self.fresh_callbacks.state._rewind = self.first_rounds if only_adds else None
+        own_callbacks = self.params.get("callbacks") or getattr(estimator, "callbacks", None)
+        is_watched = self.fresh_callbacks.copies or own_callbacks or self.validates
+        self.can_be_cut = only_adds and self.counts_rounds(estimator) and not is_watched
+        super().__init__(estimator, context, may_share=self.can_be_cut)
         rows = self.validation.training_rows
-        self.ask(Request(Stage.PULL, rows, self.before.training, context.fields))
+        self.each_fit = Request(Stage.PULL, rows, self.before.training, context.fields)
+        self.restart()
 
     @classmethod
-    def rounds_of(cls, estimator: Any) -> int:
-        return int(getattr(estimator, cls.rounds_parameter))
+    def needs_eval_set(cls, estimator: Any, params: Mapping[str, Any]) -> bool:
+        """Whether the library is to score validation rows itself, as for its own early stopping."""
+        return params.get("eval_set") is not None
+
+    @classmethod
+    def only_adds_trees(cls, estimator: Any) -> bool:
+        """Whether no round changes the earlier trees, as those of DART do."""
+        return True
+
+    @classmethod
+    def counts_rounds(cls, estimator: Any) -> bool:
+        """Whether `count_parameter` sets the number of rounds."""
+        return True
+
+    @classmethod
+    def first_rounds(cls, model: Any, n_rounds: int) -> Any:
+        """A copy of a fitted model without its later trees."""
+        raise NotImplementedError
+
+    def can_go_on(self) -> bool:
+        """Whether more rounds on `earlier` give the trees of a new fit. Random draws would not."""
+        raise NotImplementedError
 
     @classmethod
     def scratch_per_row(cls, size: Size, memory: int) -> float:
@@ -66,8 +92,10 @@ class Boosting(Puller, Fit):
         """The options that the binned matrix depends on. Candidates with equal ones share it."""
         raise NotImplementedError
 
-    def train(self, passes: Passes, head: FoldBatch, after_round: AfterRound | None) -> None:
-        """Fit the estimator. `head` is its first training rows."""
+    def train(
+        self, passes: Passes, head: FoldBatch, held_out: Spill, after_round: AfterRound | None
+    ) -> None:
+        """Fit the estimator. `head` is its first training rows, and `held_out` may be empty."""
         raise NotImplementedError
 
     @classmethod
@@ -76,9 +104,14 @@ class Boosting(Puller, Fit):
             raise ValueError(
                 f"The streamed fit of {type(estimator).__name__} takes the fit parameters "
                 f"{', '.join(cls.fit_parameters)}; got {', '.join(sorted(unknown))}. Leave them "
-                "out. To stop early, pass callbacks=[oocml.callbacks.EarlyStopping()]."
+                "out, or give them to the model itself."
             )
-        plan = FitPlan(estimator, cls.way, [Stage.PULL], needs_size=True)
+        if (eval_set := context.params.get("eval_set")) is not None:
+            only_pair(eval_set)
+        passes = [Stage.PULL] * (1 + cls.needs_eval_set(estimator, context.params))
+        plan = FitPlan(estimator, cls.way, passes, needs_size=True)
+        if context.path and (context.size is None or context.size.is_frame):
+            plan = replace(plan, depends_on="whether a step makes categories")
         if not ((run := context.run) and (size := context.size)):
             return plan
         cls.check_size(estimator, size, run.budget.memory, run.data.loader.scratch)
@@ -90,54 +123,54 @@ class Boosting(Puller, Fit):
         needed = int(size.n_rows * cls.scratch_per_row(size, memory))
         check_spill(scratch, [needed], f"the training rows of {type(estimator).__name__}")
 
+    def take_first(self, larger: Any) -> None:
+        # XGBoost's `set_params` would also configure the booster anew.
+        own = {self.count_parameter: getattr(self.estimator, self.count_parameter)}
+        self.estimator = self.first_rounds(larger, self.count)
+        vars(self.estimator).update(own)
+
+    def restart(self) -> None:
+        self.callback_list = copy.deepcopy(self.fresh_callbacks)
+        if self.earlier is not None and not (self.can_be_cut and self.can_go_on()):
+            self.earlier = None
+        self.ask(self.each_fit)
+
     def group(self) -> Hashable:
-        return self.asked, ByValue.of((type(self.estimator), self.params, self.bin_options()))
+        options = type(self.estimator), self.params, self.bin_options(), self.earlier is None
+        return self.asked, self.validation.of_callbacks, ByValue.of(options)
 
     def pull(self, passes: Passes) -> None:
-        model, head = self.estimator, passes.head(self.asked)
+        model, once = self.estimator, passes.resources.once
+        held_out = once("held out", partial(self.validation.read, passes))
+        head = once("head", lambda: with_categories_of(passes.head(self.asked), held_out))
         size = Size.of(head, self.asked.rows.size)
-        passes.resources.once(
-            "room", lambda: self.check_size(model, size, self.memory, self.scratch)
-        )
+        once("room", lambda: self.check_size(model, size, self.memory, self.scratch))
         self.bytes_per_row = self.held_per_row(size, len(self.classes))
+        scores = RoundScores(self.validation, held_out, np.asarray(self.classes))
+        after_round = partial(self._end_round, passes, scores) if self.callbacks else None
         self.callback_list.call("on_fit_begin", model)
         with passes.all_threads():
-            self.train(passes, head, partial(self._end_round, passes) if self.callbacks else None)
+            try:
+                self.train(passes, head, held_out, after_round)
+            except NewCategories:  # a step gives each batch its own, so a pass must find them all
+                with closing(passes.batches(self.asked)) as batches:
+                    head = passes.resources.made["head"] = with_categories_of(head, batches)
+                self.train(passes, head, held_out, after_round)
         self.estimator = self.callback_list.call("on_fit_end", model)
         self.ask(None)
 
-    def _end_round(self, passes: Passes, model: Any) -> bool:
+    def _end_round(
+        self, passes: Passes, scores: RoundScores, model: Any, output: NDArray[Any] | None
+    ) -> bool:
         state = self.callback_list.state
-        if scoring := self.validation.scoring(model):
-            self._validate(passes, scoring)
-        state.epoch, state.validation_score = state.epoch + 1, score_of(scoring)
-        state.rows += self.asked.rows.size
+        state.validation_score = None if output is None else scores(passes, model, output)
+        state.epoch, state.rows = state.epoch + 1, state.rows + self.asked.rows.size
         self.callback_list.call("on_epoch_end", model)
         return self.callback_list.stopped
-
-    def _validate(self, passes: Passes, scoring: Scoring) -> None:
-        """Score the validation rows, which are transformed once and then kept in scratch."""
-
-        def keep() -> Spill:
-            kept = Spill(self.scratch)
-            with closing(passes.batches(scoring.asked)) as batches:
-                for batch in batches:
-                    kept.append(batch.with_features(batch.X))
-            return kept
-
-        if scoring.asked.stage is Stage.SCORING:
-            for batch in passes.resources.once("validation", keep):
-                scoring.statistic.add(batch)
-            scoring.end_pass()
-        passes.run_within(scoring)
 
     @property
     def callbacks(self) -> Sequence[Any]:
         return self.callback_list.copies
-
-    @property
-    def rows_trained(self) -> int:
-        return self.n_rounds
 
     def report(self, path: str = "") -> list[StepReport]:
         return [row._replace(bytes_per_row=self.bytes_per_row) for row in super().report(path)]

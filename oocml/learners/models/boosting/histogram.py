@@ -15,13 +15,14 @@ from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Request, Stage
 from oocml.engine.pulling import Passes
 from oocml.engine.storage.scratch_arrays import empty_columns
+from oocml.engine.storage.spill import Spill
 from oocml.learners.base import PlanContext, params_of
 from oocml.learners.in_memory.tables import load_targets, places_of, with_all_categories
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
-from oocml.learners.models.boosting.pages import pages
+from oocml.learners.models.boosting.pages import page_bytes, pages
 from oocml.learners.plan import FitPlan
 from oocml.learners.sizes import Size
-from oocml.sklearn_private.histogram import BIN_SAMPLE_ROWS, BinnedFit
+from oocml.sklearn_private.histogram import BIN_SAMPLE_ROWS, BinnedFit, first_rounds
 from oocml.sources.batches import Batch, Rows
 from oocml.sources.staging.scratch import Scratch
 from oocml.splitting.rowsets import from_indices
@@ -37,7 +38,14 @@ _BIN_OPTIONS = (
 
 
 class HistogramBoosting(Boosting):
-    rounds_parameter = "max_iter"
+    count_parameter = "max_iter"
+
+    @classmethod
+    def first_rounds(cls, model: Any, n_rounds: int) -> Any:
+        return first_rounds(model, n_rounds)
+
+    def can_go_on(self) -> bool:
+        return bool(self.estimator.max_features == 1)
 
     @classmethod
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
@@ -64,13 +72,17 @@ class HistogramBoosting(Boosting):
     def bin_options(self) -> Any:
         return [getattr(self.estimator, name, None) for name in _BIN_OPTIONS]
 
-    def train(self, passes: Passes, head: FoldBatch, after_round: AfterRound | None) -> None:
+    def train(
+        self, passes: Passes, head: FoldBatch, held_out: Spill, after_round: AfterRound | None
+    ) -> None:
         once = passes.resources.once
         rows = once("rows", lambda: _TrainingRows(passes, self.asked, self.scratch))
-        fit = BinnedFit(self.estimator, rows, once, after_round)
+        validation = (batch.X for batch in held_out) if held_out else None
+        fit = BinnedFit(self.estimator, rows, once, after_round, validation)
         examples = once("examples", lambda: self._with_all_categories(passes, fit, head.X))
         targets = once("targets", lambda: load_targets(passes, self.asked))
-        fit.run(examples, targets["y"], params_of(self.params, targets).get("sample_weight"))
+        weights = params_of(self.params, targets).get("sample_weight")
+        fit.run(examples, targets["y"], weights, self.earlier)
 
     def _with_all_categories(self, passes: Passes, fit: BinnedFit, examples: Batch) -> Batch:
         columns = fit.categorical_columns(examples)
@@ -95,7 +107,8 @@ class _TrainingRows:
             else from_indices(every.n, np.unique(every.indices()[positions]))
         )
         matrix, arrived, end = None, np.empty(rows.size, np.int64), 0
-        with closing(pages(self.passes, replace(self.request, rows=rows))) as read:
+        batches = self.passes.batches(replace(self.request, rows=rows))
+        with closing(pages(batches, page_bytes(self.passes))) as read:
             for page in read:
                 values = convert(page["X"])
                 if matrix is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -11,9 +11,10 @@ import pandas as pd
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from oocml.engine.learner import Request
+from oocml.engine.batch import FoldBatch
 from oocml.engine.pulling import Passes
 from oocml.engine.storage.scratch_arrays import SMALL_BYTES
+from oocml.learners.base import PerRow, params_of
 from oocml.sources.batches import (
     Batch,
     concat,
@@ -22,6 +23,7 @@ from oocml.sources.batches import (
     is_sparse,
     is_tensor,
     nbytes,
+    take,
     to_numpy,
 )
 from oocml.sources.staging.scratch import Scratch, ScratchFile
@@ -36,7 +38,8 @@ class InMemoryPage:
 
     def append(self, X: Batch) -> None:
         self.held.append(duplicate(X))
-        self.nbytes += nbytes(X)
+        # XGBoost needs the same pages in every pass, and pandas counts lookup tables once built.
+        self.nbytes += nbytes(_with_codes(X).reset_index(drop=True) if is_frame(X) else X)
 
     def finish(self) -> Batch:
         held, self.held = self.held, []
@@ -87,25 +90,53 @@ def _with_codes(X: pd.DataFrame) -> pd.DataFrame:
     return X
 
 
+class NewCategories(ValueError):
+    """A batch has categories that are not among those found before."""
+
+
+def with_categories_of(head: FoldBatch, batches: Iterable[FoldBatch]) -> FoldBatch:
+    """The same rows, in columns that list the categories of these batches as well."""
+    for batch in batches if categories_of(head.X) else ():
+        head = head.with_features(concat([head.X, take(batch.X, slice(0))]))
+    return head
+
+
+def _recoded(X: Batch, like: Batch) -> Batch:
+    """X with the categories of `like`, since the libraries see only their codes."""
+    known = categories_of(like)
+    for place, dtype in categories_of(X).items():
+        if place in known and dtype.categories.equals(known[place].categories):
+            continue
+        if place not in known or not dtype.categories.isin(known[place].categories).all():
+            raise NewCategories(
+                f"A column must have the same categories in every pass, but {X.columns[place]!r} "
+                'does not. List them with pd.CategoricalDtype([...]) instead of "category".'
+            )
+        X = X.copy(deep=False)
+        X.isetitem(place, X.iloc[:, place].cat.set_categories(known[place].categories).array)
+    return X
+
+
 def pages(
-    passes: Passes,
-    request: Request,
+    batches: Generator[FoldBatch, None, None],
+    max_bytes: float,
     new_page: Callable[[], InMemoryPage | MappedPage] = InMemoryPage,
-    max_bytes: float | None = None,
+    like: Batch = None,
 ) -> Generator[dict[str, Batch], None, None]:
-    """Yield one pass as pages: X, the other fields as arrays, and row numbers under the key ""."""
-    max_bytes = max_bytes or passes.plan.budget.buffer_bytes / 2
-    page, first = new_page(), None
+    """Yield X, the other fields as arrays, and the row numbers under the key "".
+
+    X gets the categories of `like`, if that is given.
+    """
+    page = new_page()
     others: list[Batch] = []
 
     def finish() -> dict[str, Batch]:
         return {**concat(others), "X": page.finish()}
 
-    with closing(passes.batches(request)) as batches:
+    with closing(batches):
         for batch in batches:
             X = to_numpy(batch.X) if is_tensor(batch.X) else batch.X
-            _check_categories(X, first := first or categories_of(X))
-            page.append(X)
+            page.append(X if like is None else _recoded(X, like))
             fields = {name: to_numpy(values) for name, values in batch.fields.items()}
             others.append(duplicate({**fields, "": batch.rows}))
             if page.nbytes >= max_bytes:
@@ -115,11 +146,12 @@ def pages(
         yield finish()
 
 
-def _check_categories(X: Batch, first: dict[int, pd.CategoricalDtype]) -> None:
-    """Refuse categories that differ between batches, since the libraries see only their codes."""
-    for place, dtype in categories_of(X).items():
-        if place not in first or not dtype.categories.equals(first[place].categories):
-            raise ValueError(
-                f"Every batch must have the same categories, but those of {X.columns[place]!r} "
-                'differ. List them with pd.CategoricalDtype([...]) instead of "category".'
-            )
+def page_bytes(passes: Passes) -> float:
+    """The size of a page that is held in memory."""
+    return passes.plan.budget.buffer_bytes / 2
+
+
+def per_row_params(page: Mapping[str, Batch], params: Mapping[str, Any]) -> dict[str, Any]:
+    """The fit parameters that have a value for each row. A user's validation rows may lack some."""
+    own = {k: v for k, v in params.items() if isinstance(v, PerRow) and v.field in page}
+    return params_of(own, page)

@@ -3,38 +3,46 @@
 from __future__ import annotations
 
 import copy
+import json
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 from pandas.api.types import is_numeric_dtype
+from scipy.special import softmax
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Stage
 from oocml.engine.pulling import Passes
+from oocml.engine.storage.spill import Spill
 from oocml.extras import require
-from oocml.learners.base import FitContext, PlanContext, params_of
+from oocml.learners.base import FitContext, PlanContext
 from oocml.learners.estimators import has_own_fit
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
-from oocml.learners.models.boosting.pages import MappedPage, pages
+from oocml.learners.models.boosting.pages import MappedPage, page_bytes, pages, per_row_params
+from oocml.learners.parameters import understood_by
 from oocml.learners.plan import FitPlan
 from oocml.learners.sizes import Size
-from oocml.sources.batches import is_frame
-from oocml.sources.staging.scratch import scratch_folder, temporary_folder
+from oocml.sources.batches import Batch, cut, is_frame, is_sparse
+from oocml.sources.libraries import is_from
+from oocml.sources.staging.scratch import Scratch, check_file, scratch_folder, temporary_folder
 
 _INPUTS = {"sample_weight": "weight", "base_margin": "base_margin"}
 _BIN_OPTIONS = ("max_bin", "missing", "enable_categorical", "feature_types", "feature_weights")
+_COUNTED_VALUES = 1 << 20
 
 Pages = Callable[[], Generator[dict[str, Any], None, None]]
 
 
 class XGBoost(Boosting):
-    rounds_parameter = "n_estimators"
-    fit_parameters = tuple(_INPUTS)
+    count_parameter = "n_estimators"
+    fit_parameters = (*_INPUTS, "eval_set", "verbose")
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -57,21 +65,45 @@ class XGBoost(Boosting):
         )
 
     @classmethod
-    def rounds_of(cls, estimator: Any) -> int:
-        return int(estimator.n_estimators or 100)
+    def count_of(cls, estimator: Any) -> Any:
+        return 100 if estimator.n_estimators is None else estimator.n_estimators
+
+    @classmethod
+    def needs_eval_set(cls, estimator: Any, params: Mapping[str, Any]) -> bool:
+        return (
+            super().needs_eval_set(estimator, params)
+            or bool(estimator.early_stopping_rounds)
+            or any(is_from(each, "xgboost", "EarlyStopping") for each in estimator.callbacks or ())
+        )
+
+    @classmethod
+    def only_adds_trees(cls, estimator: Any) -> bool:
+        return estimator.booster != "dart" and not any("drop" in k for k in estimator.get_params())
+
+    @classmethod
+    def counts_rounds(cls, estimator: Any) -> bool:
+        return not is_from(estimator, "xgboost", "XGBRFClassifier", "XGBRFRegressor")
+
+    @classmethod
+    def first_rounds(cls, model: Any, n_rounds: int) -> Any:
+        booster = model.get_booster()
+        first = booster[: min(n_rounds, booster.num_boosted_rounds())]
+        if "c" in (booster.feature_types or ()):
+            _copy_categories(booster, first)
+        return _with_booster(model, first)
+
+    def can_go_on(self) -> bool:
+        params = self.estimator.get_params()
+        shares = [params[name] for name in params if name.startswith(("subsample", "colsample"))]
+        return set(shares) <= {None, 1} and params.keys() <= understood_by(type(self.estimator))
 
     @classmethod
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
-        if estimator.early_stopping_rounds is not None:
-            raise ValueError(
-                "early_stopping_rounds needs an eval_set in memory. Remove it, and pass "
-                "callbacks=[oocml.callbacks.EarlyStopping()]."
-            )
         plan, run, size = super().plan(estimator, context), context.run, context.size
-        n_passes = 1 if run and size and _matrix_fits(size, run.budget.memory) else 3
+        further = 0 if run and size and _matrix_fits(size, run.budget.memory) else 2
         is_known = size and not (size.rows_vary or size.may_widen)
-        depends_on = "" if is_known else "the size of the rows"
-        return replace(plan, passes=[Stage.PULL] * n_passes, depends_on=depends_on)
+        depends_on = plan.depends_on if is_known else "the size of the rows"
+        return replace(plan, passes=[*plan.passes, *[Stage.PULL] * further], depends_on=depends_on)
 
     @classmethod
     def scratch_per_row(cls, size: Size, memory: int) -> float:
@@ -88,48 +120,96 @@ class XGBoost(Boosting):
     def bin_options(self) -> Any:
         return [getattr(self.estimator, name) for name in _BIN_OPTIONS]
 
-    def train(self, passes: Passes, head: FoldBatch, after_round: AfterRound | None) -> None:
+    def train(
+        self, passes: Passes, head: FoldBatch, held_out: Spill, after_round: AfterRound | None
+    ) -> None:
         xgboost, model = require("xgboost", "xgboost", "Boosting"), self.estimator
         settings = model.get_xgb_params()
         settings["n_jobs"] = model.n_jobs if (model.n_jobs or 0) > 0 else passes.n_threads
-        if isinstance(metrics := settings.get("eval_metric"), list | tuple):
-            settings["eval_metric"] = [each for each in metrics if not callable(each)] or None
+        metrics = model.eval_metric
+        metrics = metrics if isinstance(metrics, list | tuple) else [metrics]
+        settings["eval_metric"] = [each for each in metrics if isinstance(each, str)] or None
         if self.is_multiclass:
             settings["num_class"] = len(self.classes)
             if settings["objective"] != "multi:softmax":
                 settings["objective"] = "multi:softprob"
+        make = partial(self._matrix, xgboost, passes, head, settings["n_jobs"])
+        once = passes.resources.once
+        matrix = once("matrix", lambda: make(partial(passes.batches, self.asked)))
+        validation = held_out and once(
+            "validation", lambda: make(lambda: (each for each in held_out), matrix)
+        )
         callbacks = list(model.callbacks or ())
         if after_round:
-            callbacks.append(_as_callback(xgboost, model, after_round))
-        make = partial(self._matrix, xgboost, passes, head, settings["n_jobs"])
-        rounds = model.get_num_boosting_rounds()
+            callbacks.append(self._as_callback(xgboost, after_round, validation))
+        start = None if self.earlier is None else self.earlier.get_booster()
+        evals_result: dict[str, Any] = {}
         booster = xgboost.train(
-            settings, passes.resources.once("matrix", make), rounds, callbacks=callbacks
+            settings,
+            matrix,
+            model.get_num_boosting_rounds() - (start.num_boosted_rounds() if start else 0),
+            evals=[(validation, "validation_0")] if self.validates else None,
+            early_stopping_rounds=model.early_stopping_rounds,
+            evals_result=evals_result,
+            custom_metric=next((partial(_score, each) for each in metrics if callable(each)), None),
+            verbose_eval=self.params.get("verbose", False),
+            xgb_model=start,
+            callbacks=callbacks,
         )
-        _set_booster(model, booster)
+        _load_booster(model, booster)
+        if evals_result:
+            model.evals_result_ = evals_result
 
-    def _matrix(self, xgboost: Any, passes: Passes, head: FoldBatch, n_threads: int) -> Any:
+    def _as_callback(self, xgboost: Any, after_round: AfterRound, validation: Any) -> Any:
+        estimator, is_scored = copy.copy(self.estimator), self.validation.scorers is not None
+        if len(self.classes):
+            estimator.n_classes_ = len(self.classes) if self.is_multiclass else 2
+        gives_labels = estimator.objective == "multi:softmax"
+
+        class Round(xgboost.callback.TrainingCallback):
+            def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+                output = None
+                if is_scored:  # XGBoost keeps its output for a matrix, and adds only the new trees
+                    output = model.predict(validation, output_margin=gives_labels)
+                    output = softmax(output, axis=1) if gives_labels else output
+                return after_round(_with_booster(estimator, model), output)
+
+        return Round()
+
+    def _matrix(
+        self,
+        xgboost: Any,
+        passes: Passes,
+        head: FoldBatch,
+        n_threads: int,
+        batches: Callable[[], Generator[FoldBatch, None, None]],
+        training: Any = None,
+    ) -> Any:
+        """The bins of the training rows or, given those, of the validation rows."""
         model, X = self.estimator, head.X
-        fits = _matrix_fits(Size.of(head, self.asked.rows.size), self.memory)
+        n_rows = self.asked.rows.size
+        n_rows += 0 if training is None else self.validation.held_out.size
+        fits = _matrix_fits(Size.of(head, n_rows), self.memory)
         about = {name: getattr(model, name) for name in ("feature_types", "feature_weights")}
-        read: Pages = partial(pages, passes, self.asked)
+        read: Pages = lambda: pages(batches(), page_bytes(passes), like=X)  # noqa: E731
         # Categories stay in a DataFrame, from which the model learns their labels.
         if not is_frame(X) or all(map(is_numeric_dtype, X.dtypes)):
             about["feature_names"] = list(map(str, X.columns)) if is_frame(X) else None
             new_page = partial(MappedPage, np.float32, self.scratch)
-            read = partial(pages, passes, self.asked, new_page, math.inf if fits else self.memory)
+            read = lambda: pages(batches(), math.inf if fits else self.memory, new_page)  # noqa: E731
             if fits:
                 whole = list(read())
                 read = lambda: (page for page in whole)  # noqa: E731
 
         def inputs(page: dict[str, Any]) -> dict[str, Any]:
-            extra = {_INPUTS[name]: each for name, each in params_of(self.params, page).items()}
+            extra = {_INPUTS[k]: each for k, each in per_row_params(page, self.params).items()}
             return {"data": page["X"], "label": page["y"], **extra, **about}
 
         cache = None
         if not fits:
             folder = temporary_folder(scratch_folder(self.scratch))
             cache = str(passes.resources.enter_context(folder) / "cache")
+            read = _CheckedPages(read, model, self.scratch)
         with closing(_feeder(xgboost, read, inputs, cache)) as feeder:
             return (xgboost.QuantileDMatrix if fits else xgboost.ExtMemQuantileDMatrix)(
                 feeder,
@@ -137,7 +217,55 @@ class XGBoost(Boosting):
                 nthread=n_threads,
                 max_bin=model.max_bin,
                 enable_categorical=model.enable_categorical,
+                ref=training,
             )
+
+
+class _CheckedPages:
+    """Pages whose first pass ends by checking that XGBoost's cache of them can be written.
+
+    XGBoost writes it in a later pass, and aborts the interpreter if that fails.
+    """
+
+    def __init__(self, read: Pages, model: Any, scratch: Scratch) -> None:
+        self.read, self.scratch, self.is_checked = read, scratch, False
+        self.missing, self.n_bins = model.missing, model.max_bin or 256
+
+    def __call__(self) -> Generator[dict[str, Any], None, None]:
+        counted = []
+        with closing(self.read()) as read:
+            for page in read:
+                if not self.is_checked:
+                    counted.append((len(page[""]), self._count_present(page["X"])))
+                yield page
+        if not self.is_checked:
+            check_file(scratch_folder(self.scratch), self._cache_bytes(counted), "XGBoost's cache")
+            self.is_checked = True
+
+    def _count_present(self, X: Batch) -> Any:
+        """The number of values in each column."""
+        if is_sparse(X):
+            return np.bincount(X.indices[X.data != self.missing], minlength=X.shape[1])
+        pieces = cut(X, 1 + _COUNTED_VALUES // X.shape[1])
+        return sum(np.asarray((pd.notna(p) & (p != self.missing)).sum(axis=0)) for p in pieces)
+
+    def _cache_bytes(self, counted: Sequence[tuple[int, NDArray[Any]]]) -> int:
+        """A page has where its rows start, a count for each bin, and its bins in two orders."""
+        bin_bytes, size = np.min_scalar_type(self.n_bins - 1).itemsize, 0.0
+        is_dense = all((present == n_rows).all() for n_rows, present in counted)
+        distinct = np.minimum(self.n_bins, 1 + sum(present for _, present in counted)).sum()
+        for n_rows, present in counted:
+            is_thin = present <= 0.2 * n_rows  # one such column gives every entry a row number
+            entries = np.where(is_thin, present, n_rows).sum()
+            size += 8 * (n_rows + distinct + 4 * len(present) + 64)
+            size += present.sum() * (bin_bytes if is_dense else 4)
+            size += entries * (bin_bytes + 1 / 8 + 8 * is_thin.any())
+        return math.ceil(1.05 * size)
+
+
+def _score(metric: Any, output: NDArray[Any], matrix: Any) -> tuple[str, float]:
+    weights = {"sample_weight": matrix.get_weight()} if matrix.get_weight().size else {}
+    return metric.__name__, metric(matrix.get_label(), output, **weights)
 
 
 def _binned_bytes(size: Size) -> float:
@@ -149,7 +277,23 @@ def _matrix_fits(size: Size, memory: int) -> bool:
     return size.n_rows * _binned_bytes(size) <= memory
 
 
-def _set_booster(model: Any, booster: Any) -> None:
+def _with_booster(model: Any, booster: Any) -> Any:
+    """A copy of the model around this booster. Loading it instead would copy every tree."""
+    model = copy.copy(model)
+    model._Booster = booster
+    return model
+
+
+def _copy_categories(booster: Any, part: Any) -> None:
+    """A slice of a booster forgets the labels of categories, and would take new rows by code."""
+    documents = [json.loads(each.save_raw("json")) for each in (booster, part)]
+    whole, first = (each["learner"]["gradient_booster"]["model"] for each in documents)
+    if "cats" in whole:
+        first["cats"] = whole["cats"]
+        part.load_model(bytearray(json.dumps(documents[1]).encode()))
+
+
+def _load_booster(model: Any, booster: Any) -> None:
     """Load a booster, but undo the parameters that this sets, which a clone must not inherit."""
     params = {name: vars(model)[name] for name in vars(model).keys() & model.get_params().keys()}
     model.load_model(booster.save_raw())
@@ -190,12 +334,3 @@ def _feeder(
                 raise KeyboardInterrupt
 
     return Feeder()
-
-
-def _as_callback(xgboost: Any, estimator: Any, after_round: AfterRound) -> Any:
-    class Round(xgboost.callback.TrainingCallback):
-        def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-            _set_booster(so_far := copy.copy(estimator), model)
-            return after_round(so_far)
-
-    return Round()
