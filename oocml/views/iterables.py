@@ -5,16 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from oocml.sources.base import Source
 from oocml.sources.batches import Batch, is_arrow, is_frame, is_sparse, leaves, map_leaves, n_rows
+from oocml.sources.containers import as_source
 from oocml.sources.libraries import is_foreign, is_foreign_column, is_from
 from oocml.sources.record import ROLES, with_roles
 from oocml.sources.spec import spec_of
 from oocml.sources.staging.scratch import check_scratch, scratch_folder, temporary_folder
+from oocml.views.categories import check_dtype, with_categories
 from oocml.views.mapped import Mapped
 from oocml.views.view import ObsView
 
@@ -27,6 +30,7 @@ def from_batches(
     sample_weight: Any = None,
     groups: Any = None,
     time: Any = None,
+    dtype: Any = None,
     scratch: str | os.PathLike[str] | None = None,
 ) -> ObsView:
     """A view of rows that can only be iterated. They are written to scratch now, once.
@@ -43,17 +47,24 @@ def from_batches(
         dicts of those. A column's type is the one that holds all of it.
     X, y, sample_weight, groups, time
         For a cursor or for tables, the columns that play each role, as in `open`.
+    dtype
+        The columns of X to make categories of, as in `{"city": "category"}`.
     scratch
         The folder for the rows, which are removed with the last view of them.
     """
-    from oocml.sources.tables.foreign import open_foreign
-    from oocml.sources.tables.spooled import Spool
-
+    check_dtype(dtype)
     given = zip(ROLES, (X, y, sample_weight, groups, time), strict=True)
     roles = {role: name for role, name in given if name is not None}
     place = scratch_folder(check_scratch(scratch))
+    return ObsView(with_categories(_open_batches(batches, roles, place), dtype))
+
+
+def _open_batches(batches: Any, roles: Mapping[str, Any], place: Path) -> Source:
+    from oocml.sources.tables.foreign import open_foreign
+    from oocml.sources.tables.spooled import Spool
+
     if is_foreign(batches):
-        return ObsView(with_roles(open_foreign(batches, roles, place)))
+        return with_roles(open_foreign(batches, roles, place))
     first, spools = None, None
     with temporary_folder(place) as folder:
         for number, batch in enumerate(_batches(batches)):
@@ -70,8 +81,8 @@ def from_batches(
         if spools is None:
             raise ValueError("from_batches needs at least one batch. Was the iterator used up?")
         if first == "table":
-            return ObsView(with_roles(spools.finish(roles)))
-        return ObsView(map_leaves(_finish, spools, first))
+            return with_roles(spools.finish(roles))
+        return as_source(map_leaves(_finish, spools, first))
 
 
 def _batches(given: Any) -> Iterator[Batch]:

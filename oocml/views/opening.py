@@ -21,6 +21,7 @@ from oocml.sources.record import ROLES, Record, with_roles
 from oocml.sources.spec import abridge, departure
 from oocml.sources.staging.scratch import check_scratch
 from oocml.views.arrays import open_array, open_catalog
+from oocml.views.categories import check_dtype, with_categories
 from oocml.views.concatenation import Concatenated
 from oocml.views.view import ObsView
 
@@ -34,8 +35,9 @@ _OPTIONS = {
     "JSON Lines": _TEXT_OPTIONS,
     "WebDataset": ("decode",),
     "svmlight": ("n_features", "zero_based"),
-    **dict.fromkeys(("HDF5", "Zarr"), ("table", "mask_and_scale")),
-    ".npz": ("table",),
+    **dict.fromkeys(("Parquet", "Arrow", ".npy"), ("dtype",)),
+    **dict.fromkeys(("HDF5", "Zarr"), ("table", "mask_and_scale", "dtype")),
+    ".npz": ("table", "dtype"),
 }
 _PANDAS_NAMES = {"delimiter": "sep", "skiprows": "skip_rows", "usecols": "X", "columns": "X"}
 
@@ -84,7 +86,8 @@ def open(  # noqa: A001
     **format_options
         For CSV: `sep`, `header`, `skip_rows`, `escape` and `quoted`. For CSV and JSON Lines:
         `decimal`, `dayfirst`, `na_values` and `dtype`. All are found from the file unless given.
-        Text that is not Unicode needs its `encoding`. For a dataset of records: `table`. For HDF5,
+        Text that is not Unicode needs its `encoding`. For any other table, `dtype={"city":
+        "category"}` makes categories of columns of X. For a dataset of records: `table`. For HDF5,
         netCDF4 and Zarr: `mask_and_scale=False` gives packed values as they are stored. For
         WebDataset: `decode`. For svmlight: `n_features` and `zero_based`.
     """
@@ -93,6 +96,7 @@ def open(  # noqa: A001
     found = listing.find(path, storage_options)
     kind = _format(found)
     _check_options(kind, format_options)
+    check_dtype(dtype := None if kind in ("CSV", "JSON Lines") else format_options.get("dtype"))
     if drop is not None and (not isinstance(drop, Collection) or len(drop)):
         if X is not None or kind not in _TABLES:
             raise ValueError(
@@ -117,7 +121,7 @@ def open(  # noqa: A001
     source = with_roles(fields) if "X" in fields else Record(fields)
     for store in source.stores():
         store.scratch, store.cache = folder, kept
-    return ObsView(source)
+    return ObsView(with_categories(source, dtype))
 
 
 def _files(found: Sequence[Found]) -> list[DataFile]:

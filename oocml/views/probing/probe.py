@@ -90,8 +90,10 @@ class RowProbe:
         if n_rows(given) > 1 and _Experiment(fn, given, expected, gaps).shows_dependence():
             return True
         # In a sorted file, the rows of any one batch may be too much alike to show it.
-        if first is None or spec_of(first) != spec_of(last := take(given, slice(-1, None))):
+        if first is None:
             return False
+        if spec_of(first) != spec_of(last := take(given, slice(-1, None))):
+            return _uses_codes(fn, first, given, expected)
         pair = concat([first, last])
         return _Experiment(fn, pair, fn(_copy(pair, np.arange(2))), []).shows_dependence()
 
@@ -103,6 +105,15 @@ class RowProbe:
             "pass that query as the data. To scale columns or to number categories, put a scaler "
             "or an encoder in a Pipeline."
         )
+
+
+def _uses_codes(fn: Function, first: Batch, given: Batch, expected: Batch) -> bool:
+    """Whether the output changes with the list of categories, where each batch has its own."""
+    joined = concat([first, given])
+    if not is_pandas(joined) or "category" not in map(str, np.ravel(joined.dtypes)):
+        return False
+    apart = Cells(concat([fn(_copy(first, np.arange(1))), expected]))
+    return apart.differs(Cells(fn(joined.reset_index(drop=True))), like=apart)
 
 
 def _is_batch(value: Any) -> bool:
