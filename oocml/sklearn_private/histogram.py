@@ -7,12 +7,14 @@ only splits rows off for validation, so row numbers can stand for X.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 
 BIN_SAMPLE_ROWS = 200_000
 
@@ -55,6 +57,24 @@ def first_rounds(model: Any, n_rounds: int) -> Any:
     for name in ("train_score_", "validation_score_"):  # they begin before the first round
         setattr(model, name, getattr(model, name)[: n_rounds + 1])
     return model
+
+
+def sums_of_rounds(model: Any, X: Any, counts: Iterable[int]) -> Iterator[NDArray[Any]]:
+    """The raw predictions of a model's first rounds, for each of some increasing counts."""
+    X, n_threads = model._preprocess_X(X, reset=False), _openmp_effective_n_threads()
+    raw = _baseline(model, len(X))
+    for start, stop in pairwise([0, *counts]):
+        model._predict_iterations(X, model._predictors[start:stop], raw, False, n_threads)
+        yield raw.copy("F")
+
+
+def link_of(model: Any) -> Any:
+    """The function from raw predictions to predictions or probabilities."""
+    return model._loss.link.inverse
+
+
+def _baseline(model: Any, n_rows: int) -> NDArray[Any]:
+    return np.asfortranarray(model._baseline_prediction.repeat(n_rows, axis=0))
 
 
 class BinnedFit:
@@ -166,7 +186,7 @@ class BinnedFit:
         model = self.model
         bins = self.once("validation", lambda: np.vstack([self._to_bins(X) for X in batches]))
         if self.raw is None:
-            self.raw = np.asfortranarray(model._baseline_prediction.repeat(len(bins), axis=0))
-        n_threads = model._bin_mapper.n_threads
+            self.raw = _baseline(model, len(bins))
+        n_threads = _openmp_effective_n_threads()
         model._predict_iterations(bins, model._predictors[-1:], self.raw, True, n_threads)
-        return model._loss.link.inverse(self.raw if self.raw.shape[1] > 1 else self.raw[:, 0])
+        return link_of(model)(self.raw if self.raw.shape[1] > 1 else self.raw[:, 0])

@@ -11,12 +11,12 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier as Histogram
-from sklearn.metrics import brier_score_loss, get_scorer
+from sklearn.metrics import brier_score_loss, get_scorer, roc_auc_score
 from xgboost import XGBClassifier
 
 import oocml
 from oocml.callbacks import Callback, EarlyStopping
-from oocml.learners.models.boosting import xgboost as xgboost_fit
+from oocml.learners.models.boosting import xgboost_cache
 from tests.doubles import blobs
 
 RNG = np.random.default_rng(0)
@@ -103,12 +103,26 @@ def test_a_boosters_own_early_stopping(model, params):
 
 
 @pytest.mark.slow
-def test_a_model_has_one_validation_set():
+def test_held_out_rows_are_scored_with_their_weights_and_offsets():
+    y, weights, offsets = TARGETS["two"], np.exp(X[:, 1]), X[:, 2]
+    model, stopping = LGBMClassifier(n_estimators=1, **LIGHT), EarlyStopping(scoring="roc_auc")
+    fitted = oocml.Incremental(model, callbacks=[stopping]).fit(
+        oocml.DataLoader((X, y), shuffle=False), sample_weight=weights, init_score=offsets
+    )
+    margins = fitted.estimator_.predict(X[450:], raw_score=True) + offsets[450:]
+    expected = roc_auc_score(y[450:], margins, sample_weight=weights[450:])
+    assert fitted.callbacks_[0].best_score_ == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_validation_rows_that_cannot_serve_are_refused():
     model, pair = LGBMClassifier(**LIGHT), (X, TARGETS["two"])
     with pytest.raises(ValueError, match=r"eval_set is \[\(X, y\)\]"):
         oocml.Incremental(model).fit(*pair, eval_set=[pair, pair])
     with pytest.raises(ValueError, match="both a callback and eval_set"):
         oocml.Incremental(model, callbacks=[EarlyStopping()]).fit(*pair, eval_set=[pair])
+    with pytest.raises(ValueError, match="columns of the training rows"):
+        oocml.Incremental(model).fit(*pair, eval_set=[(X[:, :2], pair[1])])
     with pytest.raises(ValueError, match=r"they also have \[2\]"):
         oocml.Incremental(model).fit(*pair, eval_set=[(X, TARGETS["three"])])
 
@@ -138,7 +152,7 @@ def test_the_size_that_is_tried_covers_xgboosts_cache(missing, max_bin, tmp_path
             sizes.extend(file.stat().st_size for file in tmp_path.rglob("cache*"))
 
     sizes = []
-    monkeypatch.setattr(xgboost_fit, "check_file", lambda _, size, __: sizes.append(size))
+    monkeypatch.setattr(xgboost_cache, "check_file", lambda _, size, __: sizes.append(size))
     X, y = blobs(8000, 10)
     X[np.random.default_rng(0).random(X.shape) < missing] = np.nan
     X = sparse.csr_matrix(np.nan_to_num(X)) if missing > 0.9 else X

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from lightgbm import LGBMClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection
 from sklearn.base import clone
@@ -122,6 +122,32 @@ def test_a_model_from_a_larger_one_is_the_model_of_its_own_fit(model):
     for ours, own in zip(seen, models.values(), strict=True):
         assert ours.get_params()[count_name(model)] == own.get_params()[count_name(model)]
         assert_allclose(ours.predict_proba(new), own.fit(X, y).predict_proba(new), rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "classes", "scoring"),
+    [
+        (LGBMClassifier(**LIGHT), 2, ["neg_log_loss", "accuracy", "roc_auc"]),
+        (LGBMClassifier(**LIGHT), 9, ["neg_log_loss", "accuracy"]),
+        (LGBMClassifier(sigmoid=2, **LIGHT), 2, ["neg_log_loss"]),
+        (LGBMRegressor(objective="poisson", **LIGHT), 9, ["r2"]),
+        (LGBMRegressor(min_child_samples=999, **LIGHT), 9, ["r2"]),
+        (LGBMRegressor(linear_tree=True, **LIGHT), 9, ["r2"]),
+        (Histogram(), 2, ["neg_log_loss", "accuracy", "roc_auc"]),
+        (Histogram(), 9, ["neg_log_loss"]),
+        (LGBMRegressor(**LIGHT), 2, {"leaves": lambda m, X, y: m.predict(X, pred_leaf=True).sum()}),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_no_score_depends_on_the_other_counts_even_in_its_last_bit(model, classes, scoring):
+    X, y = blobs(400, 4, classes=classes)
+    name, options = count_name(model), {"cv": [(range(0, 400, 2), range(1, 400, 2))]}
+    search = oocml.GridSearchCV(model, {name: [3, 5]}, scoring=scoring, refit=False, **options)
+    together = search.fit(X, y).cv_results_
+    alone = search.set_params(param_grid={name: [3]}).fit(X, y).cv_results_
+    for metric in scoring:
+        assert together[f"mean_test_{metric}"][0] == alone[f"mean_test_{metric}"][0]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +21,17 @@ from oocml.learners.base import FitContext, PlanContext, StepReport
 from oocml.learners.counted import Counted
 from oocml.learners.estimators import ByValue
 from oocml.learners.models.boosting.pages import NewCategories, with_categories_of
-from oocml.learners.models.boosting.validation import BoosterValidation, RoundScores, only_pair
+from oocml.learners.models.boosting.responses import FromSharedTrees, SharedTrees
+from oocml.learners.models.boosting.validation import (
+    BoosterValidation,
+    RoundScores,
+    check_columns,
+    only_pair,
+)
 from oocml.learners.models.callbacks import CallbackList
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
+from oocml.scoring.fitted import Fitted
 from oocml.sources.staging.scratch import Scratch
 
 # Takes the model as trained so far, and its output for the validation rows if a callback watches
@@ -37,9 +44,11 @@ class Boosting(Counted, Puller):
     can_pause = False
     fit_parameters: ClassVar[Collection[str]] = ("sample_weight",)
     bytes_per_row = 0
+    shared_trees: SharedTrees | None = None
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         fold, self.params = context.fold, context.params
+        self.is_candidate = context.memory is not None  # of a search, which only scores it
         self.scratch, self.memory = fold.scratch, fold.run.budget.memory
         self.classes = fold.targets.classes_for(estimator) if is_classifier(estimator) else ()
         self.validates = self.needs_eval_set(estimator, self.params)
@@ -78,6 +87,10 @@ class Boosting(Counted, Puller):
     def can_go_on(self) -> bool:
         """Whether more rounds on `earlier` give the trees of a new fit. Random draws would not."""
         raise NotImplementedError
+
+    def share_trees(self, counts: Sequence[int]) -> SharedTrees | None:
+        """The step that predicts for all these counts, where that saves time."""
+        return None
 
     @classmethod
     def scratch_per_row(cls, size: Size, memory: int) -> float:
@@ -129,8 +142,19 @@ class Boosting(Counted, Puller):
         self.estimator = self.first_rounds(larger, self.count)
         vars(self.estimator).update(own)
 
+    def _finish(self, largest: Self) -> None:
+        super()._finish(largest)
+        self.shared_trees = largest.shared_trees
+
+    def fitted(self) -> Fitted:
+        fitted, trees = super().fitted(), self.shared_trees
+        if not (self.is_candidate and trees and self.count in trees.counts):
+            return fitted
+        model = FromSharedTrees(self.estimator, trees, self.count)
+        return replace(fitted, steps=(*fitted.steps, trees), model=model, writes_to_input=False)
+
     def restart(self) -> None:
-        self.callback_list = copy.deepcopy(self.fresh_callbacks)
+        self.callback_list, self.shared_trees = copy.deepcopy(self.fresh_callbacks), None
         if self.earlier is not None and not (self.can_be_cut and self.can_go_on()):
             self.earlier = None
         self.ask(self.each_fit)
@@ -142,7 +166,7 @@ class Boosting(Counted, Puller):
     def pull(self, passes: Passes) -> None:
         model, once = self.estimator, passes.resources.once
         held_out = once("held out", partial(self.validation.read, passes))
-        head = once("head", lambda: with_categories_of(passes.head(self.asked), held_out))
+        head = once("head", partial(self._head, passes, held_out))
         size = Size.of(head, self.asked.rows.size)
         once("room", lambda: self.check_size(model, size, self.memory, self.scratch))
         self.bytes_per_row = self.held_per_row(size, len(self.classes))
@@ -157,7 +181,15 @@ class Boosting(Counted, Puller):
                     head = passes.resources.made["head"] = with_categories_of(head, batches)
                 self.train(passes, head, held_out, after_round)
         self.estimator = self.callback_list.call("on_fit_end", model)
+        if len(counts := sorted({fit.count for fit in self.alike.fits})) > 1:
+            self.shared_trees = self.share_trees(counts)
         self.ask(None)
+
+    def _head(self, passes: Passes, held_out: Spill) -> FoldBatch:
+        head = passes.head(self.asked)
+        if held_out:
+            check_columns(held_out[0].X, head.X)
+        return with_categories_of(head, held_out)
 
     def _end_round(
         self, passes: Passes, scores: RoundScores, model: Any, output: NDArray[Any] | None

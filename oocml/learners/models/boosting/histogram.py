@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -20,9 +20,16 @@ from oocml.learners.base import PlanContext, params_of
 from oocml.learners.in_memory.tables import load_targets, places_of, with_all_categories
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
 from oocml.learners.models.boosting.pages import page_bytes, pages
+from oocml.learners.models.boosting.responses import SharedTrees
 from oocml.learners.plan import FitPlan
 from oocml.learners.sizes import Size
-from oocml.sklearn_private.histogram import BIN_SAMPLE_ROWS, BinnedFit, first_rounds
+from oocml.sklearn_private.histogram import (
+    BIN_SAMPLE_ROWS,
+    BinnedFit,
+    first_rounds,
+    link_of,
+    sums_of_rounds,
+)
 from oocml.sources.batches import Batch, Rows
 from oocml.sources.staging.scratch import Scratch
 from oocml.splitting.rowsets import from_indices
@@ -43,6 +50,9 @@ class HistogramBoosting(Boosting):
     @classmethod
     def first_rounds(cls, model: Any, n_rounds: int) -> Any:
         return first_rounds(model, n_rounds)
+
+    def share_trees(self, counts: Sequence[int]) -> SharedTrees:
+        return _HistogramTrees(self.estimator, counts, link_of(self.estimator))
 
     def can_go_on(self) -> bool:
         return bool(self.estimator.max_features == 1)
@@ -88,6 +98,11 @@ class HistogramBoosting(Boosting):
         columns = fit.categorical_columns(examples)
         most = len(columns) * 256  # scikit-learn refuses more categories than this
         return with_all_categories(passes, self.asked, examples, columns, most)
+
+
+class _HistogramTrees(SharedTrees):
+    def sums(self, X: Batch) -> Sequence[NDArray[Any]]:
+        return list(sums_of_rounds(self.model, X, self.counts))
 
 
 class _TrainingRows:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,9 @@ from oocml.engine.storage.spill import Spill
 from oocml.extras import require
 from oocml.learners.base import FitContext
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
+from oocml.learners.models.boosting.lightgbm_trees import LightGBMTrees
 from oocml.learners.models.boosting.pages import MappedPage, categories_of, pages, per_row_params
+from oocml.learners.models.boosting.responses import SharedTrees
 from oocml.learners.parameters import understood_by
 from oocml.learners.sizes import Size
 from oocml.sources.batches import Batch, is_frame, take
@@ -96,6 +98,9 @@ class LightGBM(Boosting):
         first._other_params = dict(model._other_params)
         first._other_params.pop("n_estimators", None)  # `set_params` may have put it there
         return first
+
+    def share_trees(self, counts: Sequence[int]) -> SharedTrees | None:
+        return LightGBMTrees.of(self.estimator, counts)
 
     def can_go_on(self) -> bool:
         model = self.estimator

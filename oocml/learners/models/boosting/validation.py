@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from oocml.engine.learner import Reader, Request, Stage
 from oocml.engine.pulling import Passes
 from oocml.engine.storage.spill import Spill
 from oocml.learners.base import FitContext
+from oocml.learners.models.boosting.responses import FromOutput
 from oocml.learners.models.callbacks import ValidationData
 from oocml.learners.models.validation import Validation, score_of
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scoring import Scoring
-from oocml.sources.batches import concat, to_numpy
+from oocml.sources.batches import Batch, concat, is_frame, to_numpy
 from oocml.sources.staging.scratch import Scratch
+from oocml.splitting.rowsets import Span
 
 _OWN_FRACTION = 0.1  # what a booster's own early stopping holds out, as `EarlyStopping` does
 _SCORED_ROWS = 1 << 16
@@ -64,6 +66,17 @@ def only_pair(eval_set: Any) -> tuple[Any, ...]:
     return tuple(pairs[0])
 
 
+def check_columns(X: Batch, training: Batch) -> None:
+    """The libraries take the columns of validation rows by position, and check nothing."""
+    are_named = is_frame(X) and is_frame(training)
+    found, wanted = (list(each) if are_named else np.shape(each)[1] for each in (X, training))
+    if found != wanted:
+        raise ValueError(
+            f"The validation rows need the columns of the training rows, {wanted!r:.200}; got "
+            f"{found!r:.200}. Give them those columns, in that order."
+        )
+
+
 class _Keeping(Reader):
     def __init__(self, scratch: Scratch) -> None:
         self.batches = Spill(scratch)
@@ -84,8 +97,8 @@ class RoundScores:
         if self.scoring is None:
             assert self.validation.scorers is not None
             scorers = self.validation.scorers
-            fitted = Fitted(model, (), _FromOutput(self.classes, scorers.n_outputs > 1), False)
-            self.scoring = Scoring(fitted, self.validation.held_out, scorers)
+            fitted = Fitted(model, (), FromOutput(self.classes, scorers.n_outputs > 1), False)
+            self.scoring = Scoring(fitted, Span(self.validation.held_out.size), scorers)
             self.targets = _joined([batch.with_features(None) for batch in self.held_out])
         if not self.scoring.metrics:  # a callable scorer may ask anything of the model itself
             scoring = self.validation.scoring(model)
@@ -99,29 +112,7 @@ class RoundScores:
 
 
 def _joined(batches: Sequence[FoldBatch]) -> FoldBatch:
+    """One batch whose rows are numbered among themselves, so that no round walks all the data."""
     rows, fields = concat([(batch.rows, dict(batch.fields)) for batch in batches])
     fields = {name: to_numpy(values) for name, values in fields.items()}
-    return FoldBatch(rows, None, fields["y"], fields)
-
-
-@dataclass(frozen=True)
-class _FromOutput:
-    """Responds as a booster's estimator does, given the booster's output in place of X."""
-
-    classes: NDArray[Any]  # empty for a regressor
-    is_multilabel: bool
-
-    def predict(self, output: NDArray[Any]) -> Any:
-        if not len(self.classes):
-            return output
-        if self.is_multilabel:
-            return (output > 0.5).astype(int)
-        return self.classes.take(output > 0.5 if output.ndim == 1 else output.argmax(axis=1))
-
-    def predict_proba(self, output: NDArray[Any]) -> Any:
-        return np.array([1 - output, output]).T if output.ndim == 1 else output
-
-    def decision_function(self, output: NDArray[Any]) -> Any:
-        limits = np.finfo(output.dtype)
-        chances = output.clip(limits.tiny, 1 - limits.epsneg)
-        return np.log(chances / (1 - chances) if output.ndim == 1 else chances)
+    return FoldBatch(rows.argsort(kind="stable").argsort(), None, fields["y"], fields)
