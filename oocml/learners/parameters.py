@@ -123,6 +123,9 @@ UNDERSTOOD = {
         store_cv_results thresholds""",
     "VotingClassifier": _VOTING,
     "VotingRegressor": _VOTING,
+    # Samplers.
+    "RandomOverSampler": "random_state sampling_strategy",
+    "RandomUnderSampler": "random_state replacement sampling_strategy",
     # Transformers.
     "CountVectorizer": _WORDS,
     "GenericUnivariateSelect": "mode param score_func",

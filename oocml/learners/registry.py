@@ -30,7 +30,8 @@ from oocml.engine.dataset import Dataset
 from oocml.learners.base import Fit
 from oocml.learners.compiled.choice import compiles, is_covered
 from oocml.learners.composite.branches import ByColumns, Union
-from oocml.learners.composite.pipelines import Chain, Resampling
+from oocml.learners.composite.pipelines import Chain
+from oocml.learners.composite.resampling import Resampling
 from oocml.learners.estimators import has_own_fit, is_sampler
 from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.boosting.histogram import HistogramBoosting
@@ -44,6 +45,7 @@ from oocml.learners.models.neural import SkorchTraining, TorchTraining, refuse_b
 from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
 from oocml.learners.models.optimum.glm import GeneralizedLinear
 from oocml.learners.models.optimum.logistic_cv import LogisticPath
+from oocml.learners.models.own_forests import InMemoryForest
 from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.parameters import is_from_library, unknown_parameters
 from oocml.learners.plan import Way
@@ -74,10 +76,10 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     "xgboost.sklearn.XGBModel": XGBoost,
     ensemble.HistGradientBoostingClassifier: HistogramBoosting,
     ensemble.HistGradientBoostingRegressor: HistogramBoosting,
-    ensemble.ExtraTreesClassifier: Forest,
-    ensemble.ExtraTreesRegressor: Forest,
-    ensemble.RandomForestClassifier: Forest,
-    ensemble.RandomForestRegressor: Forest,
+    ensemble.ExtraTreesClassifier: (Forest, InMemoryForest),
+    ensemble.ExtraTreesRegressor: (Forest, InMemoryForest),
+    ensemble.RandomForestClassifier: (Forest, InMemoryForest),
+    ensemble.RandomForestRegressor: (Forest, InMemoryForest),
     FrozenEstimator: Frozen,
     naive_bayes.GaussianNB: GaussianTraining,
     linear_model.Perceptron: LinearTraining,

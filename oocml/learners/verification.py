@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
 from oocml.learners.base import Fit
-from oocml.learners.composite.pipelines import Resampling
+from oocml.learners.composite.resampling import Resampling
 from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.models.epochs import Training
@@ -157,7 +157,7 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     own = stand_in.get_params(deep=False)
     wanted = {**_NUMBERS, **dict(choices)}
     if issubclass(fit, Boosting):
-        wanted[fit.rounds_parameter] = _N_ROUNDS
+        wanted[fit.count_parameter] = _N_ROUNDS
     if fit is Training:
         wanted["max_iter"] = _MOST_EPOCHS
     return stand_in.set_params(

@@ -19,8 +19,8 @@ from oocml.engine.learner import Stage
 from oocml.engine.pulling import Passes
 from oocml.learners.base import FitContext, PlanContext, params_of
 from oocml.learners.estimators import replacing
-from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.in_memory.tables import load_table, load_targets, with_all_categories
+from oocml.learners.models.own_forests import InMemoryForest
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
@@ -71,7 +71,7 @@ def _n_draws(max_samples: float, total: float) -> int:
     )
 
 
-class Forest(InMemoryFit):
+class Forest(InMemoryForest):
     way = Way.SAMPLED
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
