@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
 from oocml.learners.base import Fit
-from oocml.learners.composite.pipelines import Resampling
+from oocml.learners.composite.resampling import Resampling
 from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.models.epochs import Training
@@ -171,7 +171,7 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     own = stand_in.get_params(deep=False)
     wanted = {**_NUMBERS, **_STARTS.get(kind.__name__, {}), **dict(choices)}
     if issubclass(fit, Boosting):
-        wanted[fit.rounds_parameter] = _N_ROUNDS
+        wanted[fit.count_parameter] = _N_ROUNDS
     if fit is HuberRegression:
         wanted["epsilon"] = 1.5  # its parameter of that name must exceed 1
     if fit is Training:

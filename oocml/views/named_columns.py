@@ -9,6 +9,7 @@ from oocml.sources.base import Source
 from oocml.sources.record import ROLES, Record
 from oocml.sources.tables.roles import find_name
 from oocml.sources.tables.table import Table, TableColumns
+from oocml.views.categories import Categorized
 from oocml.views.columns import WithoutRoles, columns_of, features, without
 from oocml.views.mapped import Mapped, SelectedField, pick
 
@@ -78,7 +79,7 @@ def stored_column(source: Source, name: str, tables: Mapping[Table, Table] | Non
         return column
     if isinstance(source, SelectedField):
         return stored_column(source.whole, name, tables)
-    if isinstance(source, Mapped | WithoutRoles):
+    if isinstance(source, Categorized | Mapped | WithoutRoles):
         return stored_column(source.base, name, tables)
     if isinstance(source, Record) and (X := features(source)[0]) is not source:
         return stored_column(X, name, tables)

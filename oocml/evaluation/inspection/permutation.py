@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, TypeAlias, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oocml.arguments import check_count
 from oocml.engine.batch import FoldBatch
