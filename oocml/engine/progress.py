@@ -19,15 +19,22 @@ class Progress:
         self.enabled = watched if progress == "auto" else bool(progress)
         self.shown_from = time.monotonic() + (_QUIET_SECONDS if progress == "auto" else 0)
         self.bar: Any = None
-        self.label, self.total, self.done = "", 0, 0
+        self.label, self.total, self.done, self.unit = "", 0, 0, "rows"
 
-    def begin(self, label: str, total: int) -> None:
-        self.label, self.total, self.done = label, total, 0
+    def begin(self, label: str, total: int, unit: str = "rows", done: int = 0) -> None:
+        self.label, self.total, self.done, self.unit = label, total, done, unit
         if self.bar is not None:
             self.bar.set_description(label, refresh=False)
-            self.bar.initial = 0
+            self.bar.initial, self.bar.unit, self.bar.unit_scale = 0, f" {unit}", unit == "rows"
             self.bar.reset(total)
-        self.reach(0)
+            self.bar.initial = self.bar.n = self.bar.last_print_n = done
+        self.reach(done)
+
+    def count(self, done: int, total: int, unit: str) -> None:
+        """Show the progress of work between passes, in a unit of its own."""
+        if (self.total, self.unit) != (total, unit):
+            self.begin(unit, total, unit, done)
+        self.reach(done)
 
     def reach(self, done: int) -> None:
         self.done = done
@@ -43,7 +50,11 @@ class Progress:
             from tqdm import tqdm
         threadless = type("Bar", (tqdm,), {"monitor_interval": 0})
         return threadless(
-            desc=self.label, total=self.total, initial=self.done, unit=" rows", unit_scale=True
+            desc=self.label,
+            total=self.total,
+            initial=self.done,
+            unit=f" {self.unit}",
+            unit_scale=self.unit == "rows",
         )
 
     def close(self) -> None:

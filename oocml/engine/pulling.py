@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Hashable
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.dataset import Dataset
@@ -53,8 +53,19 @@ class Passes(Protocol):
         """Let OpenMP use the run's threads, which are idle while a reader pulls."""
 
 
+class Count(NamedTuple):
+    done: int
+    total: int
+    unit: str
+
+
 class Puller(Reader):
     """Asks for `Stage.PULL`, and then has the scan to itself."""
 
     def pull(self, passes: Passes) -> None:
+        """Do the work, or some of it. While it still asks, the run is saved and it pulls again."""
         raise NotImplementedError
+
+    def count(self) -> Count | None:
+        """How far it has come, if the progress bar is to show something other than rows."""
+        return None

@@ -30,12 +30,12 @@ def n_threads() -> int:
 
 
 def in_threads(
-    fn: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None
+    fn: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None, count: int = 0
 ) -> Generator[R, None, None]:
     """Map `fn` over the items in threads, in order. `stop` is set at the end, for running calls."""
     items = iter(items)
     first = deque(islice(items, 2))
-    count = n_threads() if len(first) == 2 else 1
+    count = (count or n_threads()) if len(first) == 2 else 1
     # Popping frees each item once it is used.
     items = chain((first.popleft() for _ in range(len(first))), items)
     if count == 1:

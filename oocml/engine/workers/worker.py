@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import sklearn
 
 from oocml.engine.dataset import Dataset
-from oocml.engine.learner import Reader, Stage, Step
+from oocml.engine.learner import Reader, Step
 from oocml.engine.progress import Progress
 from oocml.engine.resuming import snapshots
 from oocml.engine.scanning.scan import Scan
@@ -159,7 +159,7 @@ class _Pause(Exception):
 def _serve_group(scan: Scan, readers: Sequence[Reader], pause_after: float | None) -> bool:
     """Serve a pass and return whether it ended. If not, a later task resumes the readers."""
     with suppress(_Pause):
-        if pause_after is None or readers[0].asked.stage is Stage.PULL:
+        if pause_after is None:
             scan.serve(readers)
         else:
             scan.serve(readers, _pausing(pause_after))

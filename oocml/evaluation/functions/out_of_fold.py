@@ -78,7 +78,7 @@ def cross_val_predict_ooc(
 
     def predict(into: Predictions) -> None:
         plan = this_run.plan([model], split)
-        fits = [context.start(estimator) for context in plan.contexts]
+        fits = [c.start(estimator, [f.test]) for c, f in zip(plan.contexts, folds, strict=True)]
         fits, _ = execute(this_run, plan, fits, {"the function": "cross_val_predict_ooc"})
         this_run.hand_back(estimator, [fit.final.callbacks for fit in fits])
         models = [fit.fitted() for fit in fits]

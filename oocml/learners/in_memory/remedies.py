@@ -6,10 +6,12 @@ from typing import Any
 
 from sklearn.base import is_classifier, is_clusterer, is_regressor
 
+from oocml.learners.estimators import is_native
 from oocml.learners.parameters import describe_unknown
 from oocml.learners.sizes import Size
 from oocml.sizes import format_bytes
 
+_CRITERIA_FROM_SUMS = ("gini", "entropy", "log_loss", "squared_error", "poisson")
 _WITH_OTHER_OPTIONS = "options that the manual's page on models lists as covered"
 # Keys are parts of class names. The advice of the first that matches is given.
 _INSTEAD = {
@@ -30,7 +32,15 @@ class TooLargeForMemory(ValueError, TypeError):
 
 
 def is_forest(estimator: Any) -> bool:
-    return type(estimator).__name__.startswith(("RandomForest", "ExtraTrees"))
+    name = type(estimator).__name__
+    return name.startswith(("RandomForest", "ExtraTrees")) and is_native(estimator)
+
+
+def not_partitioned(forest: Any) -> str:
+    """The options that keep a forest from being grown in parts, as text."""
+    names = [n for n in ("max_leaf_nodes", "monotonic_cst") if getattr(forest, n, None) is not None]
+    names += ["criterion"] * (forest.criterion not in _CRITERIA_FROM_SUMS)
+    return ", ".join(f"{name}={getattr(forest, name)!r:.60}" for name in names)
 
 
 def too_large(estimator: Any, size: Size, memory: int) -> TooLargeForMemory:
@@ -41,12 +51,14 @@ def too_large(estimator: Any, size: Size, memory: int) -> TooLargeForMemory:
         f"try it on loader[:{n_rows:_}]",
         f"fit it on a random sample with oocml.Subsampled({name}(...))",
     ]
+    unknown = describe_unknown(estimator)
     if is_forest(estimator):
+        unknown = ", ".join(filter(None, [unknown, not_partitioned(estimator)]))
         remedies[1] = (
             f"give it bootstrap=True and max_samples={n_rows:_} or less"
             f"{' without oob_score' if estimator.oob_score else ''}, a sample for each tree"
         )
-    if unknown := describe_unknown(estimator):
+    if unknown:
         remedies.append("leave that at its default")
     elif instead := _streamed_model(estimator):
         remedies.append(f"use {instead}")
