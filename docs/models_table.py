@@ -18,7 +18,14 @@ WAYS = {
         "what shuffled passes give, until its own rule stops them or for `epochs`",
     ),
     "in memory": ("anything else whose training rows fit in `memory`", "its own `fit`"),
-    "sampled": (", each with `max_samples`; `oocml.Subsampled`", "its own `fit`, on a sample"),
+    "partitioned": (
+        ", if their rows do not fit",
+        "full trees on all their rows, whose first splits come from a sample",
+    ),
+    "sampled": (
+        "; forests with a small `max_samples`; `oocml.Subsampled`",
+        "its own `fit`, on a sample",
+    ),
     "wrapper": ("", "scikit-learn's procedure, with each member fitted in its own way"),
 }
 NAMES = {"XGBModel": "XGBClassifier`, `XGBRegressor", "NeuralNet": "skorch.NeuralNet"}

@@ -27,7 +27,9 @@ class Progress:
             self.bar.set_description(label, refresh=False)
             self.bar.initial, self.bar.unit, self.bar.unit_scale = 0, f" {unit}", unit == "rows"
             self.bar.reset(total)
+        if self.bar is not None and done:  # what was done before does not count in the speed
             self.bar.initial = self.bar.n = self.bar.last_print_n = done
+            self.bar.refresh()
         self.reach(done)
 
     def count(self, done: int, total: int, unit: str) -> None:

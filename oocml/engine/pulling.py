@@ -66,6 +66,6 @@ class Puller(Reader):
         """Do the work, or some of it. While it still asks, the run is saved and it pulls again."""
         raise NotImplementedError
 
-    def count(self) -> Count | None:
+    def work_done(self) -> Count | None:
         """How far it has come, if the progress bar is to show something other than rows."""
         return None

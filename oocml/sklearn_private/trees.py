@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -99,7 +98,7 @@ def _describe(nodes: NDArray[Any], summaries: NodeSummaries) -> None:
 
 def _tree(like: Tree, nodes: NDArray[Any], values: NDArray[Any], max_depth: int) -> Tree:
     kind, arguments, _ = like.__reduce__()
-    state: Mapping[str, Any] = {"max_depth": max_depth, "node_count": len(nodes), "nodes": nodes}
+    state = {"max_depth": max_depth, "node_count": len(nodes), "nodes": nodes}
     (tree := kind(*arguments)).__setstate__({**state, "values": np.ascontiguousarray(values)})
     return tree
 

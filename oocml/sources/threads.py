@@ -32,7 +32,10 @@ def n_threads() -> int:
 def in_threads(
     fn: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None, count: int = 0
 ) -> Generator[R, None, None]:
-    """Map `fn` over the items in threads, in order. `stop` is set at the end, for running calls."""
+    """Map `fn` over the items in order, on `count` threads or as many as suit decoding.
+
+    `stop` is set at the end, for running calls.
+    """
     items = iter(items)
     first = deque(islice(items, 2))
     count = (count or n_threads()) if len(first) == 2 else 1

@@ -60,7 +60,7 @@ class Bootstrap:
     def __init__(self, forest: Any, n_rows: int, weights: NDArray[Any] | None) -> None:
         self.forest, self.n_rows = forest, n_rows
         by_weight = forest.bootstrap and FORESTS_DRAW_BY_WEIGHT
-        chances, self.factors = (weights, None) if by_weight else (None, weights)
+        chances, self.factors = weights if by_weight else None, None if by_weight else weights
         total = None if chances is None else chances.sum()
         self.n_draws, self.cumulative = count_draws(forest.max_samples, n_rows, total), None
         if chances is not None:
@@ -95,7 +95,8 @@ class Bootstrap:
     ) -> NDArray[Any]:
         """A tree's weights for the rows at these positions, which include all that it has drawn."""
         weights = counts if self.factors is None else counts * self.factors[positions]
-        if getattr(self.forest, "class_weight", None) is None or class_weight_of(self.forest):
+        by_class = getattr(self.forest, "class_weight", None)
+        if not (by_class == "balanced_subsample" and self.forest.bootstrap):
             return weights
         balance: Any = 1.0
         for codes in y.T.astype(int):

@@ -116,6 +116,7 @@ class Forest(Counted):
         return ()
 
     def _alike(self) -> list[Any]:
+        """The fits that will take their forests from this one, which is among them."""
         return self.alike.fits
 
     def _divide(self, kind: type[Growing]) -> list[Growing]:
@@ -147,19 +148,19 @@ class Forest(Counted):
         return fits
 
     def _join_trees(self) -> None:
+        """Collect the trees, or give each candidate that waits the votes of as many as it has."""
         fits = sorted(self.fits, key=lambda fit: fit.numbers.start)
         trees, votes = list(self.own.earlier[: fits[0].numbers.start]), self.votes
+        votes_by_count = {}
         for fit in fits:
             if fit.votes is None:
                 trees += [fit.estimator.estimators_[number] for number in fit.numbers]
             elif votes is not None:
                 fit.votes.merge(votes)
-            votes = fit.votes
-            for each in self._alike():
-                each.votes = (
-                    votes if votes is None or each.count == fit.numbers.stop else each.votes
-                )
+            votes = votes_by_count[fit.numbers.stop] = fit.votes
         self.estimator.estimators_ = trees
+        for each in self._alike():
+            each.votes = votes and votes_by_count[each.count]
 
     def take_first(self, larger: Any) -> None:
         first = {"n_estimators": self.count, "estimators_": larger.estimators_[: self.count]}

@@ -51,10 +51,11 @@ class Growing(InMemoryFit):
 
     def pull(self, passes: Passes) -> None:
         resources = passes.resources
-        for _ in resources.once(self, lambda: resources.enter_context(closing(self.grow(passes)))):
+        try:
+            next(resources.once(self, lambda: resources.enter_context(closing(self.grow(passes)))))
             self.n_done += 1
-            return
-        self.ask(None)
+        except StopIteration:
+            self.ask(None)
 
     def keep(self, tree: Any) -> None:
         """Put the next tree in the forest. The first shows whether there is room for all."""
@@ -64,7 +65,7 @@ class Growing(InMemoryFit):
             check_room_for_trees(tree.tree_, len(self.numbers), available_bytes())
         self.estimator.estimators_[self.numbers[self.n_done]] = tree
 
-    def count(self) -> Count:
+    def work_done(self) -> Count:
         return Count(self.n_done, len(self.numbers), "trees")
 
     def n_threads(self, passes: Passes) -> int:

@@ -64,7 +64,7 @@ class PartitionedTrees(Growing):
         return [row._replace(bytes_per_row=_BYTES_PER_ROW) for row in super().report(path)]
 
     def group(self) -> Hashable:
-        categories = getattr(self.estimator, "categorical_features", None)
+        categories: Any = getattr(self.estimator, "categorical_features", None)
         return self.asked, self.tested, bool(self.classes), tuple(np.ravel(categories).tolist())
 
     def grow(self, passes: Passes) -> Generator[None, None, None]:
@@ -74,20 +74,13 @@ class PartitionedTrees(Growing):
         once("room", partial(_check_scratch, self.scratch, row_bytes, n_rows + n_tested, n_rows))
         bootstrap = self.start_forest(passes)
         table, positions = once("rows", partial(self._store_training, passes, size))
-        y = table.weights_and_y[:, 1:]
-        if forest.criterion == "poisson" and not y.min() >= 0 < y.max():
-            raise ValueError(
-                'criterion="poisson" needs a y that is never negative and somewhere positive; got '
-                f"values from {y.min():g} to {y.max():g}. Use another criterion."
-            )
+        if forest.criterion == "poisson":
+            _check_counts(table.y)
         test = None
         if self.tested:
             test, rows = once("tested", partial(self._store, passes, size, self.tested))
-            largest = 1.0 if self.classes else np.maximum(y.max(axis=0), -y.min(axis=0))[:, None]
-            largest = np.broadcast_to(largest, forest.estimators_[0].tree_.value.shape[1:])
             order = slice(None) if is_increasing(rows) else np.argsort(rows)
-            self.votes = self.votes or Votes.empty(rows[order], largest, self.scratch)
-        del y
+            self.votes = self.votes or Votes.empty(rows[order], self._largest(table), self.scratch)
         stop = threading.Event()
 
         def grow_tree(number: int) -> Any:
@@ -98,9 +91,19 @@ class PartitionedTrees(Growing):
         numbers, count = self.numbers[self.n_done :], self._most_threads(passes, row_bytes)
         with closing(in_threads(grow_tree, numbers, stop, count=count)) as results:
             for result in results:
-                self.keep(result) if self.votes is None else self.votes.add(*result)
+                if self.votes is None:
+                    self.keep(result)
+                else:
+                    self.votes.add(*result)
                 del result
                 yield
+
+    def _largest(self, table: Table) -> NDArray[Any]:
+        """A bound on the size of each entry in the value of a leaf."""
+        if self.classes:
+            return np.ones((len(self.classes), max(map(len, self.classes))))
+        largest: NDArray[Any] = np.maximum(table.y.max(axis=0), -table.y.min(axis=0))
+        return largest[:, None]
 
     def _most_threads(self, passes: Passes, row_bytes: float) -> int:
         """Each thread needs its share of the memory, and scratch for the parts of its tree."""
@@ -135,7 +138,7 @@ class PartitionedTrees(Growing):
         self, table: Table, positions: Rows | slice, bootstrap: Bootstrap, number: int
     ) -> Part:
         counts = bootstrap.counts(number)[positions]
-        weights = bootstrap.weights(counts, positions, table.weights_and_y[:, 1:])
+        weights = bootstrap.weights(counts, positions, table.y)
         return Part.whole(table, thread_share(self.memory), weights)
 
     def _vote(self, tree: Any, test: Table, order: Rows | slice) -> tuple[NDArray[Any], Rows]:
@@ -147,6 +150,14 @@ class PartitionedTrees(Growing):
 
 def _count_rows(requests: Sequence[Request]) -> int:
     return sum(request.rows.size for request in requests)
+
+
+def _check_counts(y: NDArray[Any]) -> None:
+    if y.min() < 0 or y.max() == 0:
+        raise ValueError(
+            'criterion="poisson" needs a y that is never negative and somewhere positive; got '
+            f"values from {y.min():g} to {y.max():g}. Use another criterion."
+        )
 
 
 def _check_scratch(scratch: Scratch, row_bytes: float, n_stored: int, n_training: int) -> None:

@@ -21,6 +21,10 @@ from oocml.sources.staging.scratch import ScratchFile
 
 _LEAST_SHARE_BYTES = 16 << 20  # larger parts leave the processor's cache, and grow more slowly
 _MOST_THREADS = 64
+# Weak effects, as of interactions, show only in many rows. Samples of 4,000 out of 63,000
+# cost 0.03 of accuracy on such data, so a tiny budget does not make it smaller than this allows.
+_LEAST_SAMPLE_BYTES = _LEAST_SHARE_BYTES
+_LOADED_SHARE = 0.6  # the rest of a thread's memory holds the piece that is being read
 _STATE_BYTES = 100  # for each row that scikit-learn fits: its y, its weight and their copies
 _LEAST_ROWS = 16
 
@@ -68,6 +72,10 @@ class Table:
     def weights_and_y(self) -> NDArray[np.float64]:
         return self._numbers.as_array(np.float64).reshape(len(self), -1)
 
+    @property
+    def y(self) -> NDArray[np.float64]:
+        return self.weights_and_y[:, 1:]
+
     def loaded_bytes(self, places: Rows) -> int:
         """The memory that fitting a tree takes for these rows. Sparse ones are held twice."""
         if self.is_sparse:
@@ -91,16 +99,24 @@ class Part:
         return cls(table, edges[:-1], edges[1:], memory, weights)
 
     @cached_property
+    def _row_bytes(self) -> float:
+        loaded = sum(map(self.table.loaded_bytes, self._places(self.memory // _STATE_BYTES)))
+        return loaded / int((self.stops - self.starts).sum())
+
+    def _rows_within(self, memory: int) -> int:
+        return max(_LEAST_ROWS, int(_LOADED_SHARE * memory / self._row_bytes))
+
+    @property
     def capacity(self) -> int:
         """How many of its rows may be loaded at once."""
-        loaded = sum(map(self.table.loaded_bytes, self._places(self.memory // _STATE_BYTES)))
-        return max(_LEAST_ROWS, int(0.6 * self.memory * (self.stops - self.starts).sum() / loaded))
+        return self._rows_within(self.memory)
 
     @property
     def sample_size(self) -> int:
-        """A dense sample lies in scratch, since a split reads only a few of its columns."""
-        most = min(4 * self.capacity, self.memory // _STATE_BYTES)
-        return self.capacity if self.table.is_sparse else max(self.capacity, most)
+        """The rows for a top tree. A dense sample lies in scratch, so it can be larger."""
+        memory = max(self.memory, _LEAST_SAMPLE_BYTES)
+        held = self._rows_within(memory)
+        return held if self.table.is_sparse else min(4 * held, max(held, memory // _STATE_BYTES))
 
     def _places(self, n_rows: int) -> Iterator[Rows]:
         pieces = (np.cumsum(self.stops - self.starts) - 1) // n_rows

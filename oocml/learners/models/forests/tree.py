@@ -125,7 +125,7 @@ class PartitionedTree:
         """
         part, value = node.part, node.summary.value[0]
 
-        def impurities(rows: Selection) -> NDArray[Any]:
+        def impurities(rows: Selection) -> Any:
             return rows.weights * self.criterion.deviations(rows.y, value)
 
         total, drawn = sum(impurities(rows).sum() for rows in part.pieces()) or 1.0, []
