@@ -10,6 +10,7 @@ NAMES = [
     "linear",
     "speed",
     "boosting",
+    "forests",
     "mixed",
     "wide_and_grouped",
     "sparse",

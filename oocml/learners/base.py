@@ -8,6 +8,8 @@ from fractions import Fraction
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
+from sklearn.pipeline import Pipeline
+
 from oocml.engine.learner import Learner, Reader, Request, Shared, Sharing, Stage, Step, TargetStep
 from oocml.engine.statistic import S, Summary
 from oocml.learners.compiled.choice import is_large
@@ -20,6 +22,7 @@ from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import takes
 from oocml.sklearn_private import check_parameters
 from oocml.sources.batches import Batch
+from oocml.splitting.rowsets import RowSet
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,7 @@ class FitContext:
     callbacks: tuple[Any, ...] = ()  # these are called before the run's
     first_epoch: int = 0  # the epoch whose shuffle an already trained model continues with
     in_last_step: bool = True  # a model inside a transformer gets no weights and no callbacks
+    tested: tuple[Any, Sequence[RowSet]] | None = None  # see `start`
 
     @property
     def fields(self) -> frozenset[str]:
@@ -107,9 +111,19 @@ class FitContext:
     def with_target(self, step: TargetStep) -> FitContext:
         return replace(self, fold=self.fold.with_target(step), before=self.before.then(step))
 
-    def start(self, estimator: Any) -> Fit:
-        """Make the fit for a fresh, seeded copy of the estimator."""
-        return self.fit(self.fold.seeded(estimator))
+    def start(self, estimator: Any, tested: Sequence[RowSet] = ()) -> Fit:
+        """Make the fit for a fresh, seeded copy of the estimator.
+
+        With `tested`, the caller will only ask `fitted()` for the responses to those rows.
+        """
+        model = seeded = self.fold.seeded(estimator)
+        while type(model) is Pipeline:
+            model = model.steps[-1][1]
+        return replace(self, tested=(model, tested) if tested else None).fit(seeded)
+
+    def rows_tested(self, model: Any) -> Sequence[RowSet]:
+        """The only rows that this very model will predict, or none if it must predict any."""
+        return self.tested[1] if self.tested and self.tested[0] is model else ()
 
     def summarize(
         self,

@@ -51,6 +51,7 @@ class RunContext:
     callbacks: tuple[Any, ...]
     choose: Callable[[Any, bool], Any]  # the class of an estimator's fit, as the last step or not
     by_clock: bool | None = None  # whether the folds went by time rather than by groups
+    n_workers: int = 1  # work may be divided by it, but no result may depend on it
     # The accumulators of the folds' parts are kept, since a final fit on all rows can merge them.
     accumulators: dict[Hashable, Accumulator[Any]] = field(default_factory=dict, init=False)
     _with_target: dict[TargetStep, RunContext] = field(default_factory=dict, init=False)

@@ -67,6 +67,8 @@ UNDERSTOOD = {
     "ExtraTreesRegressor": _FOREST,
     "HistGradientBoostingClassifier": _HISTOGRAM,
     "HistGradientBoostingRegressor": _HISTOGRAM,
+    "IsolationForest": """bootstrap contamination max_features max_samples n_estimators n_jobs
+        random_state verbose warm_start""",
     "LGBMModel": f"""{_BOOSTER} boosting_type class_weight min_child_samples min_split_gain
         num_leaves subsample_for_bin subsample_freq""",
     "RandomForestClassifier": _FOREST,
@@ -123,6 +125,9 @@ UNDERSTOOD = {
         store_cv_results thresholds""",
     "VotingClassifier": _VOTING,
     "VotingRegressor": _VOTING,
+    # Samplers.
+    "RandomOverSampler": "random_state sampling_strategy",
+    "RandomUnderSampler": "random_state replacement sampling_strategy",
     # Transformers.
     "CountVectorizer": _WORDS,
     "GenericUnivariateSelect": "mode param score_func",

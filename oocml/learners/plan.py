@@ -18,6 +18,7 @@ class Way(StrEnum):
     BINNED = "binned"
     EPOCHS = "epochs"
     IN_MEMORY = "in memory"
+    PARTITIONED = "partitioned"
     SAMPLED = "sampled"
     STATELESS = "stateless"
     FROZEN = "frozen"

@@ -30,7 +30,8 @@ from oocml.engine.dataset import Dataset
 from oocml.learners.base import Fit
 from oocml.learners.compiled.choice import compiles, is_covered
 from oocml.learners.composite.branches import ByColumns, Union
-from oocml.learners.composite.pipelines import Chain, Resampling
+from oocml.learners.composite.pipelines import Chain
+from oocml.learners.composite.resampling import Resampling
 from oocml.learners.estimators import has_own_fit, is_sampler
 from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.boosting.histogram import HistogramBoosting
@@ -38,7 +39,7 @@ from oocml.learners.models.boosting.lightgbm import LightGBM
 from oocml.learners.models.boosting.xgboost import XGBoost
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.exact import classifiers, dummies, regressors
-from oocml.learners.models.forests import Forest
+from oocml.learners.models.forests.fit import Forest, Isolation
 from oocml.learners.models.naive_bayes import GaussianTraining
 from oocml.learners.models.neural import SkorchTraining, TorchTraining, refuse_bare_module
 from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
@@ -76,6 +77,7 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     ensemble.HistGradientBoostingRegressor: HistogramBoosting,
     ensemble.ExtraTreesClassifier: Forest,
     ensemble.ExtraTreesRegressor: Forest,
+    ensemble.IsolationForest: Isolation,
     ensemble.RandomForestClassifier: Forest,
     ensemble.RandomForestRegressor: Forest,
     FrozenEstimator: Frozen,

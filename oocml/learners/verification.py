@@ -21,10 +21,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
 from oocml.learners.base import Fit
-from oocml.learners.composite.pipelines import Resampling
+from oocml.learners.composite.resampling import Resampling
 from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.models.epochs import Training
+from oocml.learners.models.forests.fit import Forest
 from oocml.learners.models.naive_bayes import GaussianTraining
 from oocml.learners.models.options import AutoEpochs
 from oocml.learners.models.sgd import LinearTraining
@@ -73,7 +74,11 @@ def verified(fit: type[Fit], estimator: Any) -> type[Fit] | None:
         return fit
     choices = _choices(estimator)
     if not issubclass(fit, Training):
-        return fit if _agrees(fit, kind, choices, version) else None  # type: ignore[arg-type]
+        # So few rows would get a forest's own fit, so the fits for larger rows are tried instead.
+        fits = (
+            [f for f in fit.when_large if f.suits(estimator)] if issubclass(fit, Forest) else [fit]
+        )
+        return fit if all(_agrees(each, kind, choices, version) for each in fits) else None  # type: ignore[arg-type]
     if not _agrees(Training, kind, choices, version):
         return None
     is_kept = fit not in (LinearTraining, GaussianTraining) or _agrees(fit, kind, choices, version)
@@ -157,7 +162,9 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
     own = stand_in.get_params(deep=False)
     wanted = {**_NUMBERS, **dict(choices)}
     if issubclass(fit, Boosting):
-        wanted[fit.rounds_parameter] = _N_ROUNDS
+        wanted[fit.count_parameter] = _N_ROUNDS
+    if not wanted.get("bootstrap", own.get("bootstrap")):
+        del wanted["max_samples"]
     if fit is Training:
         wanted["max_iter"] = _MOST_EPOCHS
     return stand_in.set_params(

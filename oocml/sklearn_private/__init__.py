@@ -101,19 +101,3 @@ def set_sgd_state(model: Any, state: SGDState) -> None:
             model._standard_intercept = intercept
     model.coef_ = (model._average_coef if begun else model._standard_coef).reshape(shape)
     model.intercept_ = model._average_intercept if begun else model._standard_intercept
-
-
-def record_forest_draws(forest: Any, n_rows: int, n_draws: int, weights: Any) -> None:
-    """Set the attributes that `estimators_samples_` needs to repeat each tree's draw."""
-    forest._n_samples, forest._n_samples_bootstrap, forest._sample_weight = n_rows, n_draws, weights
-
-
-def encode_categories(forest: Any, X: Any) -> Any:
-    """Encode X for the trees of a fitted forest with categorical features."""
-    return forest._preprocess_X(X, reset=False)
-
-
-def grow_on_categories(forest: Any, tree: Any, X: Any, y: Any, weights: Any) -> None:
-    """Fit a tree on rows from `encode_categories`, which its own `fit` would encode again."""
-    missing = tree._compute_missing_values_in_feature_mask(X)
-    tree._fit(X, y, weights, False, missing, categorical_counts=forest._categorical_counts)

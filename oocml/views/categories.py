@@ -55,7 +55,7 @@ class Categorized(Derived):
             )
         known: list[Any] = list(columns)
         asked = known if self.asked is None else self.asked
-        names = [find_name(name, known, "dtype", "X") for name in asked]
+        names = [name if name in known else find_name(name, known, "dtype", "X") for name in asked]
         found: dict[Hashable, Any] = dict(self.base.read(np.arange(0))[names].items())
         found = {name: each for name, each in found.items() if each.dtype != "category"}
         for _, batch in scan(self.base.with_columns(list(found))) if found else ():

@@ -8,6 +8,7 @@ from oocml.sources.base import Source
 from oocml.sources.record import Record
 from oocml.sources.tables.roles import find_name
 from oocml.sources.tables.table import Table, TableColumns
+from oocml.views.categories import Categorized
 from oocml.views.columns import WithoutRoles, columns_of, features
 from oocml.views.concatenation import Concatenated
 from oocml.views.mapped import Mapped, SelectedField, pick
@@ -57,7 +58,7 @@ def stored_column(source: Source, name: str, tables: Mapping[Table, Table] | Non
         return select(stored_column(source.base, name, tables), source.index)
     if isinstance(source, Concatenated):
         return Concatenated([stored_column(child, name, tables) for child in source.children])
-    if isinstance(source, Mapped | SelectedField | WithoutRoles):
+    if isinstance(source, Categorized | Mapped | SelectedField | WithoutRoles):
         return stored_column(source.base, name, tables)
     if isinstance(source, Record):
         return stored_column(features(source)[0], name, tables)

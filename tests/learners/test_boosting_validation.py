@@ -16,7 +16,7 @@ from xgboost import XGBClassifier
 
 import oocml
 from oocml.callbacks import Callback, EarlyStopping
-from oocml.learners.models.boosting import xgboost as xgboost_fit
+from oocml.learners.models.boosting import xgboost_cache
 from tests.doubles import blobs
 
 RNG = np.random.default_rng(0)
@@ -103,12 +103,14 @@ def test_a_boosters_own_early_stopping(model, params):
 
 
 @pytest.mark.slow
-def test_a_model_has_one_validation_set():
+def test_validation_rows_that_cannot_serve_are_refused():
     model, pair = LGBMClassifier(**LIGHT), (X, TARGETS["two"])
     with pytest.raises(ValueError, match=r"eval_set is \[\(X, y\)\]"):
         oocml.Incremental(model).fit(*pair, eval_set=[pair, pair])
     with pytest.raises(ValueError, match="both a callback and eval_set"):
         oocml.Incremental(model, callbacks=[EarlyStopping()]).fit(*pair, eval_set=[pair])
+    with pytest.raises(ValueError, match="columns of the training rows"):
+        oocml.Incremental(model).fit(*pair, eval_set=[(X[:, :2], pair[1])])
     with pytest.raises(ValueError, match=r"they also have \[2\]"):
         oocml.Incremental(model).fit(*pair, eval_set=[(X, TARGETS["three"])])
 
@@ -138,7 +140,7 @@ def test_the_size_that_is_tried_covers_xgboosts_cache(missing, max_bin, tmp_path
             sizes.extend(file.stat().st_size for file in tmp_path.rglob("cache*"))
 
     sizes = []
-    monkeypatch.setattr(xgboost_fit, "check_file", lambda _, size, __: sizes.append(size))
+    monkeypatch.setattr(xgboost_cache, "check_file", lambda _, size, __: sizes.append(size))
     X, y = blobs(8000, 10)
     X[np.random.default_rng(0).random(X.shape) < missing] = np.nan
     X = sparse.csr_matrix(np.nan_to_num(X)) if missing > 0.9 else X

@@ -182,6 +182,7 @@ def test_each_remedy_of_a_refusal_works():
         > 0.7
     )
     for model in (forest(ensemble.ExtraTreesClassifier), forest(max_samples=0.9)):
+        model.set_params(max_leaf_nodes=999)  # which cannot be partitioned
         max_samples = int(remedy(model, r"max_samples=([\d_]+) or less"))
         assert score(model.set_params(bootstrap=True, max_samples=max_samples)) > 0.65
     sampled = oocml.Subsampled(SVC(), n_rows=1500)

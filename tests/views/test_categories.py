@@ -60,6 +60,7 @@ def test_any_table_takes_dtype(kind, tmp_path):
     assert_frame_equal(whole, table.drop(columns="y"), check_dtype=False, check_categorical=False)
 
 
+@pytest.mark.slow
 def test_what_dtype_refuses(tmp_path):
     with pytest.raises(ValueError, match="can only make categories"):
         opened("parquet", TABLE, tmp_path, dtype={"x": "float32"})
@@ -80,6 +81,16 @@ def test_a_booster_takes_the_categories_of_a_parquet_file(tmp_path):
         oocml.cross_val_score_ooc(model, oocml.DataLoader(view, memory="50kB"), **options),
         model_selection.cross_val_score(model, X.astype(DTYPE), TABLE["y"], **options),
     )
+
+
+@pytest.mark.slow
+def test_new_rows_get_the_categories_of_training_without_dtype(tmp_path):
+    view = opened("parquet", TABLE, tmp_path, X=["town", "x"], y="y", dtype={"town": "category"})
+    fitted = oocml.Incremental(LGBMClassifier(n_estimators=3, verbose=-1)).fit(view)
+    new = pd.DataFrame({"town": ["e", "new", "b"], "x": 0.0})
+    new.to_parquet(path := tmp_path / "new.parquet")
+    expected = fitted.estimator_.predict_proba(new.astype({"town": "category"}))
+    assert_allclose(fitted.predict_proba(oocml.open(path)), expected)
 
 
 def as_categories(X):

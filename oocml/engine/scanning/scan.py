@@ -143,8 +143,16 @@ class Scan:
             with closing(self.resources):
                 for reader in group:
                     assert isinstance(reader, Puller)
-                    attempt([reader], partial(reader.pull, self))
-                    between_buffers()
+                    while reader.request is not None:
+                        attempt([reader], partial(reader.pull, self))
+                        self.show_count(readers)
+                        between_buffers()
+
+    def show_count(self, readers: Sequence[Reader]) -> None:
+        pullers = (each for each in readers if isinstance(each, Puller))
+        if self.progress.enabled and (counts := [*filter(None, (p.work_done() for p in pullers))]):
+            done, total, units = zip(*counts, strict=True)
+            self.progress.count(sum(done), sum(total), units[0])
 
     def head(self, request: Request) -> FoldBatch:
         with closing(self._pull(replace(request, stage=Stage.PEEK, stop=_HEAD_ROWS))) as batches:

@@ -103,7 +103,7 @@ class DispatchedScan(Scan):
         end_pass(accumulators)
         if request.stage is Stage.PULL:
             self.passes += own_passes - 1
-        self.progress.reach(self.data.n)
+        self.progress.reach(self.progress.total)
 
     def _serve_shards(
         self, readers: Sequence[Accumulator[Any]], between_buffers: Callable[[], None]
@@ -149,8 +149,10 @@ class DispatchedScan(Scan):
             for reader, served in zip(group, reply.results, strict=True):
                 reader.follow(served)
             passes += reply.passes
+            self.show_count(readers)
             if reply.is_paused and (left := [r for r in group if r.request is not None]):
-                has_moved = seen != [reader.seen for reader in group]
+                has_pulled = left[0].asked.stage is Stage.PULL  # each pull finishes something
+                has_moved = has_pulled or seen != [reader.seen for reader in group]
                 pause = self.pause_after if has_moved else None
                 running.append((place, left, self._prepare(left)(place, pause_after=pause)))
             between_buffers()

@@ -25,6 +25,7 @@ from oocml.sources.tables.table import TableColumns
 from oocml.sources.tables.text import training_types as names
 from oocml.sources.tables.text.parser import TextParser
 from oocml.sources.tables.text.training_types import TrainingTypes, family, type_name
+from oocml.views.categories import Categorized
 from oocml.views.columns import WithoutRoles, columns_of, features, split_named, without
 from oocml.views.mapped import Mapped, role_key
 from oocml.views.rereading import reread
@@ -121,10 +122,12 @@ class Schema:
                 _refuse_values(X, name, trained, kind)
                 if family(trained) == names.TEXT and X.spec.columns:
                     casts[name] = object if known is None else known
-            elif known is not None and kind == names.CATEGORIES:
+            elif known is not None and X.spec.columns:
+                is_text = kind != names.CATEGORIES
+                own = Categorized(X, [name]).dtypes[name] if is_text else found[name]
                 # A model may use the codes, so the known categories keep theirs.
-                merged = known.categories.union(found[name].categories, sort=False)
-                if not merged.equals(found[name].categories):
+                merged = known.categories.union(own.categories, sort=False)
+                if is_text or not merged.equals(own.categories):
                     casts[name] = pd.CategoricalDtype(merged, known.ordered)
         return casts
 

@@ -196,12 +196,13 @@ class Run:
         row_sets, everyone = [rows for _, rows in training], [*models, *candidates]
         if not settings.callbacks:  # a callback may score with any column
             narrow(data, [(each.estimator, scorers) for each in everyone])
-        elif final.way in (Way.EXACT, Way.OPTIMUM, Way.IN_MEMORY, Way.SAMPLED):
+        elif final.way in (Way.EXACT, Way.OPTIMUM, Way.IN_MEMORY, Way.PARTITIONED, Way.SAMPLED):
             self.warn(
                 f"Callbacks follow epochs, and {type(final.estimator).__name__} has none, so "
                 "they are not called for it. Leave them out."
             )
         reads = plan_for(data, row_sets * max(each.fits_at_once for each in models))
+        workers = configured_workers(settings.n_jobs, data.loader.scratch)
         context = RunContext(
             data,
             self.targets,
@@ -214,6 +215,7 @@ class Run:
             settings.callbacks,
             choose,
             split.by_clock,
+            max(1, workers.count) if workers else 1,
         )
         n_rows = max(rows.size for rows in row_sets)
         sized = [self._sized([m, *candidates], context, n_rows, measures_all) for m in models]

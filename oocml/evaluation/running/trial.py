@@ -20,7 +20,9 @@ from oocml.engine.scanning.errors import is_fatal
 from oocml.learners.base import Fit, FitContext, NoRoomForModel
 from oocml.scoring.fitted import Fitted, with_all_classes
 from oocml.scoring.responses import KeptResponses
+from oocml.scoring.scorers import resolve
 from oocml.scoring.scoring import Scorers, Scoring
+from oocml.sklearn_private import ScorerParts
 from oocml.splitting.rowsets import RowSet
 
 
@@ -138,7 +140,7 @@ class Trial(Learner):
 
     def proceed(self) -> Sequence[Learner]:
         if self.fit is None:
-            self.fit = self.context.start(self.estimator)
+            self.fit = self.context.start(self.estimator, self._rows_tested())
             return [self.fit]
         self.callbacks = self.fit.final.callbacks
         if self.fit.final.diverged:
@@ -157,6 +159,14 @@ class Trial(Learner):
             if self.options.kept_methods:
                 return [*self.scorings.values(), self._keep_responses(fitted)]
         return list(self.scorings.values())
+
+    def _rows_tested(self) -> Sequence[RowSet]:
+        """The rows that the model will predict, or none if the user's own code gets the model."""
+        options = self.options
+        forms = (resolve(scorer, self.estimator) for scorer in options.scorers.by_name.values())
+        if options.keep_model or not all(isinstance(form, ScorerParts) for form in forms):
+            return ()
+        return [self.test, self.context.fold.rows] if options.score_train else [self.test]
 
     def _keep_responses(self, fitted: Fitted) -> Learner:
         options, fold = self.options, self.context.fold

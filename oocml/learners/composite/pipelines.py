@@ -105,7 +105,7 @@ class Chain(Composite):
 
     @classmethod
     def suits(cls, estimator: Any) -> bool:
-        return not (has_own_fit(estimator) or _first_sampler(estimator) is not None)
+        return not (has_own_fit(estimator) or first_sampler(estimator) is not None)
 
     @classmethod
     def members(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
@@ -182,32 +182,7 @@ class Chain(Composite):
         return replace(self.inner.fitted(), estimator=self.estimator, before=self.before.prediction)
 
 
-class Resampling(Chain):
-    """A Pipeline of imbalanced-learn. Its steps from the first sampler on are one member, whose
-    name joins theirs with "+". That member has no streamed fit, and is fitted in memory.
-    """
-
-    @classmethod
-    def suits(cls, estimator: Any) -> bool:
-        return bool(_first_sampler(estimator)) and not has_own_fit(estimator)
-
-    @classmethod
-    def members(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
-        rest = estimator[_first_sampler(estimator) :]
-        earlier = [m for m in super().members(estimator, last) if m[0] not in rest.named_steps]
-        return [*earlier, ("+".join(rest.named_steps), rest, last)]
-
-    @classmethod
-    def params_of_member(cls, name: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        if "+" not in name:
-            return super().params_of_member(name, params)
-        return {k: v for k, v in params.items() if k.partition("__")[0] in name.split("+")}
-
-    def fitted_steps(self) -> dict[str, Any]:
-        return {**super().fitted_steps(), **self.final.estimator.named_steps}
-
-
-def _first_sampler(pipeline: Any) -> int | None:
+def first_sampler(pipeline: Any) -> int | None:
     """The position of the first sampler. scikit-learn's own Pipeline takes no samplers."""
     places = (place for place, (_, step) in enumerate(pipeline.steps) if is_sampler(step))
     return None if type(pipeline) is Pipeline else next(places, None)

@@ -21,7 +21,12 @@ from oocml.learners.base import FitContext, PlanContext, StepReport
 from oocml.learners.counted import Counted
 from oocml.learners.estimators import ByValue
 from oocml.learners.models.boosting.pages import NewCategories, with_categories_of
-from oocml.learners.models.boosting.validation import BoosterValidation, RoundScores, only_pair
+from oocml.learners.models.boosting.validation import (
+    BoosterValidation,
+    RoundScores,
+    check_columns,
+    only_pair,
+)
 from oocml.learners.models.callbacks import CallbackList
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
@@ -142,7 +147,7 @@ class Boosting(Counted, Puller):
     def pull(self, passes: Passes) -> None:
         model, once = self.estimator, passes.resources.once
         held_out = once("held out", partial(self.validation.read, passes))
-        head = once("head", lambda: with_categories_of(passes.head(self.asked), held_out))
+        head = once("head", partial(self._head, passes, held_out))
         size = Size.of(head, self.asked.rows.size)
         once("room", lambda: self.check_size(model, size, self.memory, self.scratch))
         self.bytes_per_row = self.held_per_row(size, len(self.classes))
@@ -158,6 +163,12 @@ class Boosting(Counted, Puller):
                 self.train(passes, head, held_out, after_round)
         self.estimator = self.callback_list.call("on_fit_end", model)
         self.ask(None)
+
+    def _head(self, passes: Passes, held_out: Spill) -> FoldBatch:
+        head = passes.head(self.asked)
+        if held_out:
+            check_columns(held_out[0].X, head.X)
+        return with_categories_of(head, held_out)
 
     def _end_round(
         self, passes: Passes, scores: RoundScores, model: Any, output: NDArray[Any] | None

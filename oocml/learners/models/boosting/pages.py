@@ -96,21 +96,24 @@ class NewCategories(ValueError):
 
 def with_categories_of(head: FoldBatch, batches: Iterable[FoldBatch]) -> FoldBatch:
     """The same rows, in columns that list the categories of these batches as well."""
-    for batch in batches if categories_of(head.X) else ():
-        head = head.with_features(concat([head.X, take(batch.X, slice(0))]))
+    places = categories_of(head.X).keys()
+    for batch in batches if places else ():
+        if categories_of(batch.X).keys() == places:
+            head = head.with_features(concat([head.X, take(batch.X, slice(0))]))
     return head
 
 
-def _recoded(X: Batch, like: Batch) -> Batch:
+def _recoded(X: Batch, like: Batch, may_differ: bool) -> Batch:
     """X with the categories of `like`, since the libraries see only their codes."""
     known = categories_of(like)
     for place, dtype in categories_of(X).items():
         if place in known and dtype.categories.equals(known[place].categories):
             continue
-        if place not in known or not dtype.categories.isin(known[place].categories).all():
+        is_known = place in known and dtype.categories.isin(known[place].categories).all()
+        if not (is_known and may_differ):
             raise NewCategories(
-                f"A column must have the same categories in every pass, but {X.columns[place]!r} "
-                'does not. List them with pd.CategoricalDtype([...]) instead of "category".'
+                f"Every batch must have the same categories, but those of {X.columns[place]!r} "
+                'differ. List them with pd.CategoricalDtype([...]) instead of "category".'
             )
         X = X.copy(deep=False)
         X.isetitem(place, X.iloc[:, place].cat.set_categories(known[place].categories).array)
@@ -122,10 +125,11 @@ def pages(
     max_bytes: float,
     new_page: Callable[[], InMemoryPage | MappedPage] = InMemoryPage,
     like: Batch = None,
+    may_differ: bool = True,
 ) -> Generator[dict[str, Batch], None, None]:
     """Yield X, the other fields as arrays, and the row numbers under the key "".
 
-    X gets the categories of `like`, if that is given.
+    X gets the categories of `like`, if that is given. Unless they `may_differ`, it must have them.
     """
     page = new_page()
     others: list[Batch] = []
@@ -136,7 +140,7 @@ def pages(
     with closing(batches):
         for batch in batches:
             X = to_numpy(batch.X) if is_tensor(batch.X) else batch.X
-            page.append(X if like is None else _recoded(X, like))
+            page.append(X if like is None else _recoded(X, like, may_differ))
             fields = {name: to_numpy(values) for name, values in batch.fields.items()}
             others.append(duplicate({**fields, "": batch.rows}))
             if page.nbytes >= max_bytes:

@@ -18,7 +18,7 @@ from oocml.learners.models.callbacks import ValidationData
 from oocml.learners.models.validation import Validation, score_of
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scoring import Scoring
-from oocml.sources.batches import concat, to_numpy
+from oocml.sources.batches import Batch, concat, is_frame, to_numpy
 from oocml.sources.staging.scratch import Scratch
 
 _OWN_FRACTION = 0.1  # what a booster's own early stopping holds out, as `EarlyStopping` does
@@ -62,6 +62,17 @@ def only_pair(eval_set: Any) -> tuple[Any, ...]:
             "the pair that early stopping watches, or leave eval_set out to have rows held out."
         )
     return tuple(pairs[0])
+
+
+def check_columns(X: Batch, training: Batch) -> None:
+    """The libraries take the columns of validation rows by position, and check nothing."""
+    are_named = is_frame(X) and is_frame(training)
+    found, wanted = (list(each) if are_named else np.shape(each)[1] for each in (X, training))
+    if found != wanted:
+        raise ValueError(
+            f"The validation rows need the columns of the training rows, {wanted!r:.200}; got "
+            f"{found!r:.200}. Give them those columns, in that order."
+        )
 
 
 class _Keeping(Reader):

@@ -5,14 +5,13 @@ from __future__ import annotations
 import copy
 import json
 import math
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import is_numeric_dtype
 from scipy.special import softmax
@@ -26,18 +25,16 @@ from oocml.learners.base import FitContext, PlanContext
 from oocml.learners.estimators import has_own_fit
 from oocml.learners.models.boosting.fit import AfterRound, Boosting, trees_in_round
 from oocml.learners.models.boosting.pages import MappedPage, page_bytes, pages, per_row_params
+from oocml.learners.models.boosting.xgboost_cache import CheckedPages, Pages
 from oocml.learners.parameters import understood_by
 from oocml.learners.plan import FitPlan
 from oocml.learners.sizes import Size
-from oocml.sources.batches import Batch, cut, is_frame, is_sparse
+from oocml.sources.batches import is_frame
 from oocml.sources.libraries import is_from
-from oocml.sources.staging.scratch import Scratch, check_file, scratch_folder, temporary_folder
+from oocml.sources.staging.scratch import scratch_folder, temporary_folder
 
 _INPUTS = {"sample_weight": "weight", "base_margin": "base_margin"}
 _BIN_OPTIONS = ("max_bin", "missing", "enable_categorical", "feature_types", "feature_weights")
-_COUNTED_VALUES = 1 << 20
-
-Pages = Callable[[], Generator[dict[str, Any], None, None]]
 
 
 class XGBoost(Boosting):
@@ -191,15 +188,20 @@ class XGBoost(Boosting):
         n_rows += 0 if training is None else self.validation.held_out.size
         fits = _matrix_fits(Size.of(head, n_rows), self.memory)
         about = {name: getattr(model, name) for name in ("feature_types", "feature_weights")}
-        read: Pages = lambda: pages(batches(), page_bytes(passes), like=X)  # noqa: E731
         # Categories stay in a DataFrame, from which the model learns their labels.
-        if not is_frame(X) or all(map(is_numeric_dtype, X.dtypes)):
+        is_numeric = not is_frame(X) or all(map(is_numeric_dtype, X.dtypes))
+        if is_numeric:
             about["feature_names"] = list(map(str, X.columns)) if is_frame(X) else None
-            new_page = partial(MappedPage, np.float32, self.scratch)
-            read = lambda: pages(batches(), math.inf if fits else self.memory, new_page)  # noqa: E731
-            if fits:
-                whole = list(read())
-                read = lambda: (page for page in whole)  # noqa: E731
+        new_page = partial(MappedPage, np.float32, self.scratch)
+        whole = list(pages(batches(), math.inf, new_page)) if is_numeric and fits else None
+
+        def read() -> Generator[dict[str, Any], None, None]:
+            if whole:
+                return (page for page in whole)
+            if is_numeric:
+                return pages(batches(), self.memory, new_page)
+            by_label = hasattr(xgboost.Booster, "get_categories")  # before 3.1 it predicts by code
+            return pages(batches(), page_bytes(passes), like=X, may_differ=by_label)
 
         def inputs(page: dict[str, Any]) -> dict[str, Any]:
             extra = {_INPUTS[k]: each for k, each in per_row_params(page, self.params).items()}
@@ -209,8 +211,8 @@ class XGBoost(Boosting):
         if not fits:
             folder = temporary_folder(scratch_folder(self.scratch))
             cache = str(passes.resources.enter_context(folder) / "cache")
-            read = _CheckedPages(read, model, self.scratch)
-        with closing(_feeder(xgboost, read, inputs, cache)) as feeder:
+        source = read if fits else CheckedPages(read, model, self.scratch)
+        with closing(_feeder(xgboost, source, inputs, cache)) as feeder:
             return (xgboost.QuantileDMatrix if fits else xgboost.ExtMemQuantileDMatrix)(
                 feeder,
                 missing=model.missing,
@@ -219,48 +221,6 @@ class XGBoost(Boosting):
                 enable_categorical=model.enable_categorical,
                 ref=training,
             )
-
-
-class _CheckedPages:
-    """Pages whose first pass ends by checking that XGBoost's cache of them can be written.
-
-    XGBoost writes it in a later pass, and aborts the interpreter if that fails.
-    """
-
-    def __init__(self, read: Pages, model: Any, scratch: Scratch) -> None:
-        self.read, self.scratch, self.is_checked = read, scratch, False
-        self.missing, self.n_bins = model.missing, model.max_bin or 256
-
-    def __call__(self) -> Generator[dict[str, Any], None, None]:
-        counted = []
-        with closing(self.read()) as read:
-            for page in read:
-                if not self.is_checked:
-                    counted.append((len(page[""]), self._count_present(page["X"])))
-                yield page
-        if not self.is_checked:
-            check_file(scratch_folder(self.scratch), self._cache_bytes(counted), "XGBoost's cache")
-            self.is_checked = True
-
-    def _count_present(self, X: Batch) -> Any:
-        """The number of values in each column."""
-        if is_sparse(X):
-            return np.bincount(X.indices[X.data != self.missing], minlength=X.shape[1])
-        pieces = cut(X, 1 + _COUNTED_VALUES // X.shape[1])
-        return sum(np.asarray((pd.notna(p) & (p != self.missing)).sum(axis=0)) for p in pieces)
-
-    def _cache_bytes(self, counted: Sequence[tuple[int, NDArray[Any]]]) -> int:
-        """A page has where its rows start, a count for each bin, and its bins in two orders."""
-        bin_bytes, size = np.min_scalar_type(self.n_bins - 1).itemsize, 0.0
-        is_dense = all((present == n_rows).all() for n_rows, present in counted)
-        distinct = np.minimum(self.n_bins, 1 + sum(present for _, present in counted)).sum()
-        for n_rows, present in counted:
-            is_thin = present <= 0.2 * n_rows  # one such column gives every entry a row number
-            entries = np.where(is_thin, present, n_rows).sum()
-            size += 8 * (n_rows + distinct + 4 * len(present) + 64)
-            size += present.sum() * (bin_bytes if is_dense else 4)
-            size += entries * (bin_bytes + 1 / 8 + 8 * is_thin.any())
-        return math.ceil(1.05 * size)
 
 
 def _score(metric: Any, output: NDArray[Any], matrix: Any) -> tuple[str, float]:
