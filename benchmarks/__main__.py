@@ -12,6 +12,7 @@ NAMES = [
     "speed",
     "boosting",
     "clusters",
+    "forests",
     "mixed",
     "wide_and_grouped",
     "shapes",

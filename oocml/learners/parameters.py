@@ -76,6 +76,8 @@ UNDERSTOOD = {
     "ExtraTreesRegressor": _FOREST,
     "HistGradientBoostingClassifier": _HISTOGRAM,
     "HistGradientBoostingRegressor": _HISTOGRAM,
+    "IsolationForest": """bootstrap contamination max_features max_samples n_estimators n_jobs
+        random_state verbose warm_start""",
     "LGBMModel": f"""{_BOOSTER} boosting_type class_weight min_child_samples min_split_gain
         num_leaves subsample_for_bin subsample_freq""",
     "RandomForestClassifier": _FOREST,

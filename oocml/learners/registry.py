@@ -44,7 +44,7 @@ from oocml.learners.models.clusters.kmeans import Lloyd
 from oocml.learners.models.clusters.mixture import ExpectationMaximization
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.exact import classifiers, dummies, regressors
-from oocml.learners.models.forests import Forest
+from oocml.learners.models.forests.fit import Forest, Isolation
 from oocml.learners.models.naive_bayes import GaussianTraining
 from oocml.learners.models.neighbors import Neighbors
 from oocml.learners.models.neural import SkorchTraining, TorchTraining, refuse_bare_module
@@ -52,7 +52,6 @@ from oocml.learners.models.optimum.classifiers import Logistic, SupportVectors
 from oocml.learners.models.optimum.glm import GeneralizedLinear
 from oocml.learners.models.optimum.logistic_cv import LogisticPath
 from oocml.learners.models.optimum.robust import HuberRegression, QuantileRegression
-from oocml.learners.models.own_forests import InMemoryForest
 from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.parameters import is_from_library, unknown_parameters
 from oocml.learners.plan import Way
@@ -83,10 +82,11 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     "xgboost.sklearn.XGBModel": XGBoost,
     ensemble.HistGradientBoostingClassifier: HistogramBoosting,
     ensemble.HistGradientBoostingRegressor: HistogramBoosting,
-    ensemble.ExtraTreesClassifier: (Forest, InMemoryForest),
-    ensemble.ExtraTreesRegressor: (Forest, InMemoryForest),
-    ensemble.RandomForestClassifier: (Forest, InMemoryForest),
-    ensemble.RandomForestRegressor: (Forest, InMemoryForest),
+    ensemble.ExtraTreesClassifier: Forest,
+    ensemble.ExtraTreesRegressor: Forest,
+    ensemble.IsolationForest: Isolation,
+    ensemble.RandomForestClassifier: Forest,
+    ensemble.RandomForestRegressor: Forest,
     FrozenEstimator: Frozen,
     cluster.KMeans: Lloyd,
     mixture.GaussianMixture: ExpectationMaximization,

@@ -25,6 +25,7 @@ from oocml.learners.composite.resampling import Resampling
 from oocml.learners.in_memory.fit import InMemoryFit
 from oocml.learners.models.boosting.fit import Boosting
 from oocml.learners.models.epochs import Training
+from oocml.learners.models.forests.fit import Forest
 from oocml.learners.models.naive_bayes import GaussianTraining
 from oocml.learners.models.optimum.robust import HuberRegression, QuantileRegression
 from oocml.learners.models.options import AutoEpochs
@@ -86,7 +87,11 @@ def verified(fit: type[Fit], estimator: Any) -> type[Fit] | None:
         return fit
     choices = _choices(estimator)
     if not issubclass(fit, Training):
-        return fit if _agrees(fit, kind, choices, version) else None  # type: ignore[arg-type]
+        # So few rows would get a forest's own fit, so the fits for larger rows are tried instead.
+        fits = (
+            [f for f in fit.when_large if f.suits(estimator)] if issubclass(fit, Forest) else [fit]
+        )
+        return fit if all(_agrees(each, kind, choices, version) for each in fits) else None  # type: ignore[arg-type]
     if not _agrees(Training, kind, choices, version):
         return None
     is_kept = fit not in (LinearTraining, GaussianTraining) or _agrees(fit, kind, choices, version)
@@ -174,6 +179,8 @@ def _stand_in(fit: type[Fit], kind: type, choices: Choices) -> Any:
         wanted[fit.count_parameter] = _N_ROUNDS
     if fit is HuberRegression:
         wanted["epsilon"] = 1.5  # its parameter of that name must exceed 1
+    if not wanted.get("bootstrap", own.get("bootstrap")):
+        del wanted["max_samples"]
     if fit is Training:
         wanted["max_iter"] = _MOST_EPOCHS
     return stand_in.set_params(
