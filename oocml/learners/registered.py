@@ -19,7 +19,7 @@ from oocml.learners.base import Fit, FitContext, Gathering, PerRow, PlanContext,
 from oocml.learners.estimators import ByValue, with_nested
 from oocml.learners.plan import FitPlan
 from oocml.learners.registry import BY_CLASS
-from oocml.learners.transformers.sampled import are_alike, has_own_fit_transform
+from oocml.learners.transformers.own_fit import are_alike, has_own_fit_transform
 from oocml.sources.batches import duplicate
 from oocml.warning_filters import caught_warnings
 

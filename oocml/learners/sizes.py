@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+import numpy as np
 from pandas.api.types import is_string_dtype
 
 from oocml.engine.batch import FoldBatch
@@ -13,6 +14,7 @@ from oocml.sources.batches import Batch, is_frame, is_sparse, leaves, n_rows
 from oocml.sources.row_size import bytes_per_row
 
 _VARIATION = 3
+_KEPT_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Size:
     rows_vary: bool
     n_features: int  # 0 unless X is a table
     may_widen: bool = False  # more rows may give more columns, as after an encoder
+    few_rows: FoldBatch | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, few_rows: FoldBatch, n: int) -> Size:
@@ -35,7 +38,10 @@ class Size:
         n_values = sum(map(_values_in_row, leaves(X)))
         width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0
         rows_vary = any(map(_may_vary, leaves(X)))
-        return cls(n, row_bytes, n_values, is_sparse(X), is_frame(X), rows_vary, width)
+        kept = few_rows.with_features(X).take(np.arange(min(_KEPT_ROWS, len(few_rows.rows))))
+        return cls(
+            n, row_bytes, n_values, is_sparse(X), is_frame(X), rows_vary, width, few_rows=kept
+        )
 
     @property
     def needed_bytes(self) -> float:

@@ -199,13 +199,11 @@ def test_a_search_goes_on_without_a_candidate_that_is_too_large():
 
 
 @pytest.mark.slow
-def test_a_transformer_is_sampled_only_if_its_rows_do_not_fit():
-    model = make_pipeline(QuantileTransformer(n_quantiles=5), LogisticRegression())
-    small = oocml.DataLoader(blobs(4000), memory="200kB")
-    with pytest.warns(UserWarning, match="random sample"):
-        assert oocml.cross_validate_ooc(model, small).steps["fit"][0] == "sampled"
-    assert oocml.explain(model, small).steps["fit"][0] == "sampled"
-    assert "random sample" in oocml.explain(model, small).warnings[0]
+def test_a_transformer_is_refused_only_if_its_rows_do_not_fit():
+    model = make_pipeline(KNNImputer(), LogisticRegression())
+    for function in (oocml.cross_validate_ooc, oocml.explain):
+        with pytest.raises(ValueError, match="Subsampled.KNNImputer.*register_streaming_fit"):
+            function(model, oocml.DataLoader(blobs(4000), memory="200kB"))
     with warnings.catch_warnings(action="error"):
         result = oocml.cross_validate_ooc(model, X, y)
     assert result.steps["fit"][0] == oocml.explain(model, X, y).steps["fit"][0] == "in memory"
@@ -338,7 +336,6 @@ def test_a_subclasss_own_fit_is_not_skipped_in_silence(parent):
     assert oocml.cross_val_score_ooc(model, X, y).max() < 0.5
 
 
-@pytest.mark.filterwarnings("ignore:DictVectorizer has no streamed fit")
 def test_rows_that_are_dicts():
     def run(model, X):
         loader = oocml.DataLoader((X, codes % 2), 50)

@@ -127,7 +127,8 @@ def test_branches_and_folds_share_passes_as_explain_says():
     model.set_params(columntransformer__c__pipeline__simpleimputer__strategy="mean")
     loader = oocml.DataLoader((source := Recording(X), y))
     told = oocml.explain(model, loader, epochs=2)
-    assert source.rows_read == 0
+    assert source.rows_read <= 1000  # these show how wide the input of PCA is
+    source.reads.clear()
     assert oocml.cross_validate_ooc(model, loader, epochs=2).passes == told.passes
     assert told.passes == 3 + 2 + 1 - told.accelerated  # the scaler then needs none
     assert source.rows_read * (X[0].nbytes + 8) == pytest.approx(told.bytes_read, rel=0.02)
@@ -141,7 +142,6 @@ def everything():
     return make_pipeline(model, SGDClassifier(class_weight="balanced"))
 
 
-@pytest.mark.filterwarnings("ignore:KBins")
 @pytest.mark.slow
 def test_test_rows_change_nothing_that_is_fitted():
     X, y = mixed(3000)
@@ -165,7 +165,6 @@ def test_test_rows_change_nothing_that_is_fitted():
     assert_array_equal(first.decision_function(X), second.decision_function(X))
 
 
-@pytest.mark.filterwarnings("ignore:KBins")
 @pytest.mark.slow
 def test_returned_models_work_without_oocml(tmp_path):
     X, y = mixed()
@@ -226,32 +225,27 @@ class Keeper(TransformerMixin, BaseEstimator):
 
 @pytest.mark.slow
 def test_a_sample_is_uniform_seeded_and_sized_by_the_budget():
-    def samples(batch_size, **run):
-        loader = oocml.DataLoader(numbered(40_000), batch_size, memory="900kB")
-        with pytest.warns(UserWarning, match="Keeper has no streamed fit") as caught:
-            result = oocml.cross_validate_ooc(
-                make_pipeline(Keeper(), Witness()),
-                loader,
-                cv=2,
-                epochs=1,
-                return_estimator=True,
-                **run,
-            )
-        assert len(caught) == 1
-        return [model[0] for model in result["estimator"]]
+    def sample(batch_size, **run):
+        loader = oocml.DataLoader(numbered(40_000), batch_size, memory="200kB")
+        model = make_pipeline(oocml.Subsampled(Keeper()), Witness())
+        result = oocml.cross_validate_ooc(
+            model, loader, cv=2, epochs=1, return_estimator=True, **run
+        )
+        assert result.steps["n_rows"][0] == 200_000 // 2 // 24
+        assert "a sample of 4,166 rows" in result._repr_html_()
+        return result["estimator"][0][0].estimator_
 
-    first = samples(100)[0]
-    assert len(first.rows_) == 900_000 // 10 // 2 // 32
+    first = sample(100)
+    assert len(first.rows_) == 4166
     assert_array_equal(first.rows_, first.y_)
     assert np.histogram(first.rows_, 4, (20_000, 40_000))[0] / len(first.rows_) == pytest.approx(
         0.25, abs=0.04
     )
-    assert_array_equal(first.rows_, samples(777, n_jobs=1)[0].rows_)
-    assert not np.array_equal(first.rows_, samples(100, random_state=1)[0].rows_)
+    assert_array_equal(first.rows_, sample(777, n_jobs=1).rows_)
+    assert not np.array_equal(first.rows_, sample(100, random_state=1).rows_)
 
 
-@pytest.mark.filterwarnings("ignore:.*no streamed fit")
-def test_a_sample_that_holds_all_rows_is_the_fit_in_memory():
+def test_a_selector_equals_the_fit_in_memory():
     X, y = blobs()
     fitted = oocml.Incremental(SelectKBest(k=2)).fit(oocml.DataLoader((X, y), 100)).estimator_
     assert_allclose(fitted.scores_, SelectKBest(k=2).fit(X, y).scores_)
@@ -272,11 +266,10 @@ class LeaveOneOut(SelectKBest):
         return self.fit(X, y).transform(X) - y[:, None]
 
 
-@pytest.mark.filterwarnings("ignore:.*no streamed fit")
-def test_cross_fitting_is_repeated_in_memory_and_refused_on_a_sample():
+def test_cross_fitting_is_repeated_in_memory_and_refused_beyond_it():
     model = make_pipeline(LeaveOneOut(k=2), Ridge())
     assert_allclose(oocml.cross_val_score_ooc(model, *blobs()), cross_val_score(model, *blobs()))
-    with pytest.raises(TypeError, match="LeaveOneOut .* cross-fitting"):
+    with pytest.raises(TypeError, match="LeaveOneOut.* must fit in memory"):
         oocml.cross_validate_ooc(model, oocml.DataLoader(blobs(), memory="200kB"))
 
 

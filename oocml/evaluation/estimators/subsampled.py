@@ -38,13 +38,16 @@ class Subsampled(Wrapper, MetaEstimatorMixin, BaseEstimator):
     """Fits any estimator on a seeded sample of the training rows, stratified for a classifier.
 
     In a cross-validation or a search, each fold draws its own sample and scores all its test rows.
+    The table of steps has the size of the largest sample as `n_rows`.
 
     >>> from sklearn.svm import SVC
     >>> loader = oocml.DataLoader(make_classification(5000, random_state=0), memory="200kB")
     >>> model = make_pipeline(StandardScaler(), Subsampled(SVC()))
     >>> result = oocml.cross_validate_ooc(model, loader, cv=2, return_estimator=True)
-    >>> result["estimator"][0][-1].n_rows_, result.steps["fit"].tolist()
-    (568, ['exact', 'sampled'])
+    >>> result.steps
+                 step       estimator      fit  n_rows
+    0  standardscaler  StandardScaler    exact    <NA>
+    1      subsampled      Subsampled  sampled     568
 
     Parameters
     ----------

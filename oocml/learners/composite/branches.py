@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -17,14 +17,17 @@ from sklearn.preprocessing import OneHotEncoder
 
 from oocml.engine.batch import FoldBatch, LazyFrame
 from oocml.engine.learner import Determinism, Learner, Sharing, Stage, Step
+from oocml.engine.pulling import Passes
 from oocml.engine.statistic import Summary
 from oocml.learners.base import Fit, FitContext, PlanContext
 from oocml.learners.composite.pipelines import Composite
 from oocml.learners.estimators import AlreadyFitted, with_nested
+from oocml.learners.in_memory.fit import InMemoryFit
+from oocml.learners.in_memory.remedies import TooLargeForMemory
 from oocml.learners.plan import FitPlan, Way, side_by_side
 from oocml.learners.steps.training_rows import JoinedBranches
 from oocml.learners.steps.transform import Steps, Transform
-from oocml.learners.transformers.sampled import sample_of
+from oocml.learners.transformers.hidden_values import ignores_values
 from oocml.learners.transformers.stateless import Peek
 from oocml.scoring.scorers import last_step
 from oocml.sources.batches import (
@@ -37,7 +40,6 @@ from oocml.sources.batches import (
     to_numpy,
 )
 from oocml.statistics.counts import StoredCounts
-from oocml.statistics.samples import Sample
 
 _WIDE = 1000
 
@@ -155,6 +157,40 @@ def _may_read_values(selection: Any) -> bool:
     return callable(selection) and not isinstance(selection, make_column_selector)
 
 
+def _reading_values(transformer: ColumnTransformer, X: Batch) -> dict[str, Any]:
+    """The selectors that look at the values in a table like this one, by their branch's name."""
+    return {
+        name: selection
+        for name, _, selection in transformer.transformers
+        if _may_read_values(selection) and not ignores_values(selection, _as_table(X))
+    }
+
+
+@contextmanager
+def _blaming(selectors: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except TooLargeForMemory as error:
+        raise TooLargeForMemory(
+            f"The column selector of {', '.join(map(repr, selectors))} looks at the values in X. "
+            f"List its columns instead. As it is, {error}"
+        ) from None
+
+
+class _SelectingInMemory(InMemoryFit):
+    """Shows all training rows to the selectors that look at values."""
+
+    def __init__(self, estimator: Any, context: FitContext, selectors: dict[str, Any]) -> None:
+        super().__init__(estimator, context)
+        self.selectors = selectors
+
+    def pull(self, passes: Passes) -> None:
+        with _blaming(self.selectors):
+            X = passes.resources.once("table", partial(self.load, passes))["X"]
+        self.found = {name: each(_as_table(duplicate(X))) for name, each in self.selectors.items()}
+        self.ask(None)
+
+
 def _may_give_sparse(step: Any) -> bool:
     """Whether a step may give sparse output whose density is known only by counting."""
     if isinstance(step, OneHotEncoder):
@@ -181,14 +217,12 @@ def columns_taken(transformer: ColumnTransformer, header: Batch) -> list[str]:
 class ByColumns(Branches):
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        self.stages, self.n_rows = ["start", "join", "choose_container"], context.fold.rows.size
-        self.sample: Summary[Sample] | None = None
+        self.stages = ["select", "start", "join", "choose_container"]
+        self.n_rows = context.fold.rows.size
+        self.selecting: _SelectingInMemory | None = None
         # Columns that the transformer drops may not have been read.
         self.header = None if self.before.training else context.fold.run.data.header
         self.counted: dict[str, Summary[StoredCounts]] = {}
-        if any(_may_read_values(selection) for *_, selection in estimator.transformers):
-            self.sample = sample_of(FitContext(context.fold, self.before))
-            self.waiting = [self.head, self.sample]
 
     @classmethod
     def members(cls, estimator: Any, last: bool) -> list[tuple[str, Any, bool]]:
@@ -199,7 +233,7 @@ class ByColumns(Branches):
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         plan = super().plan(estimator, context)
         if any(_may_read_values(selection) for *_, selection in estimator.transformers):
-            plan = replace(plan, passes=[Stage.STATISTICS, *plan.passes])
+            plan = cls._with_selectors(plan, context)
         spec = context.run and context.run.data.field("X").spec
         has_sparse_X = issubclass(getattr(spec, "container", object), sparray | spmatrix)
         may_be_sparse = has_sparse_X or any(map(_may_give_sparse, with_nested(estimator)))
@@ -207,12 +241,28 @@ class ByColumns(Branches):
             return replace(plan, depends_on="the density of sparse output")
         return plan
 
-    def start(self) -> list[Fit]:
+    @classmethod
+    def _with_selectors(cls, plan: FitPlan, context: PlanContext) -> FitPlan:
+        if not (context.size and context.size.few_rows):
+            return replace(plan, needs_size=True, depends_on="whether a selector looks at values")
+        if selectors := _reading_values(plan.estimator, context.size.few_rows.X):
+            with _blaming(selectors):
+                InMemoryFit.plan(plan.estimator, replace(context, params={}))
+            return replace(plan, passes=[Stage.PULL, *plan.passes])
+        return plan
+
+    def select(self) -> list[Fit]:
         self.head.X = _as_table(self.head.X)
+        if not (selectors := _reading_values(self.estimator, self.head.X)):
+            return []
+        context = FitContext(self.context.fold, self.before)
+        self.selecting = _SelectingInMemory(self.estimator, context, selectors)
+        return [self.selecting]
+
+    def start(self) -> list[Fit]:
         self.selections = {
             name: self._resolve(name, s) for name, _, s in self.estimator.transformers
         }
-        self.sample = None
         dropping = [(name, "drop", selection) for name, selection in self.selections.items()]
         probe = ColumnTransformer(dropping).set_output(transform="default").fit(self._padded())
         selections = {name: selection for name, _, selection in probe.transformers_}
@@ -238,17 +288,9 @@ class ByColumns(Branches):
     def _resolve(self, name: str, selection: Any) -> Any:
         if not callable(selection):
             return selection
-        if self.sample is None or not _may_read_values(selection):
-            return selection(self.head.X if self.header is None else self.header)
-        X = _as_table(self.sample.result.batch.X)
-        found = selection(X)
-        is_partial = X.shape[0] < self.n_rows
-        if is_partial and _columns(X, found) != _columns(X, selection(self.head.X)):
-            self.context.fold.run.warn(
-                f"The columns of {name!r} depend on the values in X, so they were chosen from a "
-                "sample of the training rows. List them to be sure of the in-memory choice."
-            )
-        return found
+        if self.selecting and name in self.selecting.found:
+            return self.selecting.found[name]
+        return selection(self.head.X if self.header is None else self.header)
 
     def join(self) -> list[Summary[StoredCounts]]:
         joined, options = self.estimator, self.estimator.get_params(deep=False)

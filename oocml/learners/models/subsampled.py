@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,17 @@ from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 
 from oocml.arguments import check_count, draw_seed
-from oocml.engine.learner import Stage
+from oocml.engine.learner import Stage, Step
 from oocml.engine.pulling import Passes
-from oocml.learners.base import FitContext, PlanContext
+from oocml.learners.base import FitContext, PlanContext, StepReport
 from oocml.learners.estimators import with_nested
-from oocml.learners.in_memory.fit import InMemoryFit, check_fit_params
+from oocml.learners.in_memory.fit import check_fit_params
 from oocml.learners.in_memory.tables import load_table, places_of
 from oocml.learners.parameters import is_from_library
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
+from oocml.learners.steps.transform import Transform
+from oocml.learners.transformers.own_fit import InMemoryTransformer
 from oocml.sizes import format_bytes
 from oocml.sklearn_private import check_parameters
 from oocml.sources.row_size import bytes_per_row
@@ -29,7 +32,7 @@ from oocml.splitting.subsets import random_subsets, stratified_subset
 _MEASURED_ROWS = 256
 
 
-class OnSample(InMemoryFit):
+class OnSample(InMemoryTransformer):
     """The fit of `oocml.Subsampled`."""
 
     way = Way.SAMPLED
@@ -81,9 +84,16 @@ class OnSample(InMemoryFit):
                 Fold(*(from_indices(rows.size, np.flatnonzero(side.has(places))) for side in fold))
                 for fold in self.inner_splits
             ]
-        self.fit_table(model := clone(wrapper.estimator), table)
+        self.fit_on(model := clone(wrapper.estimator), table, rows)
         wrapper.estimator_ = model
         self.ask(None)
+
+    @cached_property
+    def step(self) -> Step:
+        return Transform(self.estimator.estimator_)
+
+    def report(self, path: str = "") -> list[StepReport]:
+        return [row._replace(n_rows=self.estimator.n_rows_) for row in super().report(path)]
 
     def _sample(self, passes: Passes) -> tuple[dict[str, Any], RowSet]:
         rows = self.asked.rows

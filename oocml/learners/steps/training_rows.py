@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Step, Threads
-from oocml.sources.batches import Batch, Rows, duplicate, is_sparse, take
+from oocml.sources.batches import Batch, Rows, concat, duplicate, is_sparse, take
 
 
 class ForTrainingRows(Step):
@@ -25,15 +25,19 @@ class ForTrainingRows(Step):
 
 
 class KeptOutput(ForTrainingRows):
-    """Looks up what a transformer's `fit_transform` gave for the training rows."""
+    """Looks up what a transformer's `fit_transform` gave. Rows outside its sample count as new."""
 
     def __init__(self, for_new_rows: Step, rows: Rows, output: Batch) -> None:
         super().__init__(for_new_rows)
         self.rows, self.places, self.output = *np.unique(rows, return_index=True), output
 
     def apply(self, batch: FoldBatch) -> FoldBatch:
-        places = self.places[self.rows.searchsorted(batch.rows)]
-        output = take(self.output, places)
+        found = self.rows.searchsorted(batch.rows).clip(max=len(self.rows) - 1)
+        is_new = self.rows[found] != batch.rows
+        output = take(self.output, self.places[found[~is_new]])
+        if is_new.any():
+            both = concat([output, self.for_new_rows(take(batch.X, np.flatnonzero(is_new)))])
+            output = take(both, is_new.argsort(kind="stable").argsort())
         return batch.with_features(np.asarray(output) if isinstance(output, np.memmap) else output)
 
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from oocml.engine.batch import FoldBatch
-from oocml.engine.learner import Stage, Step
+from oocml.engine.learner import Learner, Stage, Step
 from oocml.learners.base import Fit, FitContext, Gathering, PlanContext
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.sizes import Size
-from oocml.learners.steps.transform import StatelessTransform
+from oocml.learners.steps.transform import StatelessTransform, Steps
 from oocml.sources.batches import Batch, duplicate, take
 
 _PEEK_ROWS = 8
@@ -45,6 +46,34 @@ class Peek(Gathering):
             self.size = Size.of(batch.take(head), self.each_pass.rows.size)
             self.X = duplicate(take(batch.X, head))
             self.y = None if batch.y is None else batch.y[head].copy()
+
+
+class Choosing(Fit):
+    """Looks at a few rows, and leaves the work to the fit that suits them."""
+
+    chosen: Fit | None = None
+
+    def __init__(self, estimator: Any, context: FitContext) -> None:
+        super().__init__(estimator, context)
+        self.context, self.waiting = context, [Peek(None, context)]
+
+    def choose(self, peek: Peek) -> Fit:
+        raise NotImplementedError
+
+    def proceed(self) -> Sequence[Learner]:
+        if self.chosen is None:
+            self.chosen = self.choose(cast(Peek, self.waiting[0]))
+            return [self.chosen]
+        self.estimator = self.final.estimator  # a worker sends back another object
+        return ()
+
+    @property
+    def inner(self) -> Fit | None:
+        return self.chosen
+
+    @property
+    def steps(self) -> Steps:
+        return self.final.steps
 
 
 class Stateless(Peek):
