@@ -61,6 +61,11 @@ def fit_encoder_with_counts(
         del encoder._fit_infrequent_category_mapping
 
 
+def set_power_scaler(transformer: Any, scaler: Any) -> None:
+    """Give a `PowerTransformer` the fitted scaler with which it standardises."""
+    transformer._scaler = scaler
+
+
 class SGDState(NamedTuple):
     """What a linear model's next `partial_fit` starts from, with a row for each weight vector."""
 

@@ -44,6 +44,12 @@ DISCRIMINANT_ROWS_LOST_PER_CLASS = int(IS_1_8)
 FORESTS_DRAW_BY_WEIGHT = not IS_1_8
 # From 1.10 on, `LogisticRegressionCV` weights the scores of its folds by `class_weight` too.
 CLASS_WEIGHTS_COUNT_IN_SCORES = not IS_BEFORE_1_10
+# From 1.10 on, `RFE` gives its model a DataFrame as it is, and no longer an array.
+RFE_KEEPS_FRAMES = not IS_BEFORE_1_10
+# From 1.10 on, `QuantileTransformer` draws with replacement, does not interpolate, and may have
+# more quantiles than rows.
+QUANTILES_DRAW_WITH_REPLACEMENT = QUANTILES_MAY_OUTNUMBER_ROWS = not IS_BEFORE_1_10
+QUANTILE_METHOD = "linear" if IS_BEFORE_1_10 else "averaged_inverted_cdf"
 # The responses that `CalibratedClassifierCV` can calibrate, with the one that it prefers first.
 CALIBRATED_RESPONSES = (
     ("decision_function", "predict_proba")
@@ -65,6 +71,11 @@ def _given(model: Any, name: str, otherwise: Any) -> Any:
 
 def intercept_scaling(model: Any) -> float:
     return float(_given(model, "intercept_scaling", 1))
+
+
+def quantile_method(discretizer: Any) -> str:
+    """How a `KBinsDiscretizer` interpolates. The default of 1.8 is a placeholder for "linear"."""
+    return str(_given(discretizer, "quantile_method", "linear"))
 
 
 def glm_l1_ratio(model: Any) -> float:
