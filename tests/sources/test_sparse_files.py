@@ -136,8 +136,8 @@ def test_indices_outside_the_matrix_are_an_error(tmp_path):
 def test_wide_rows_stay_sparse_and_the_remedy_for_pca_works(tmp_path):
     wide = sparse.hstack([X, sparse.csr_matrix((N, 100_000), dtype=np.float32)], "csr")
     view = oocml.open(oocml.save({"X": wide, "y": Y}, tmp_path / "a.h5"), y="y")
-    with pytest.raises(ValueError, match="Use TruncatedSVD"):
-        oocml.Incremental(PCA(2)).fit(view)
+    with pytest.raises(ValueError, match="Give n_components as a whole number"):
+        oocml.Incremental(PCA(0.9)).fit(oocml.DataLoader(view, memory="10kB"))
     tracemalloc.start()
     for model in (make_pipeline(TruncatedSVD(2), SGDClassifier()), LogisticRegression()):
         assert oocml.cross_val_score_ooc(model, view, cv=2, epochs=1).min() > 0.3
