@@ -24,7 +24,7 @@ from sklearn.ensemble import (
 )
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.feature_selection import SelectKBest
+from sklearn.feature_selection import RFECV, SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import (
     LogisticRegression,
@@ -40,6 +40,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
     OneHotEncoder,
+    PowerTransformer,
     QuantileTransformer,
     RobustScaler,
     StandardScaler,
@@ -56,7 +57,7 @@ from oocml.splitting import population
 from tests.doubles import blobs, scaled_sgd, write_hdf5
 from tests.scoring.test_scoring import problem, scorers_that_apply
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(cannot be mixed well|fitted on a sample)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be mixed well")
 
 
 class InProcess(backends.Workers):
@@ -123,6 +124,7 @@ MODELS = {
     "cross-products": after_columns(PCA(3), RidgeClassifier(), numbers=RobustScaler()),
     "encoder": after_columns(SelectKBest(k=2), RidgeClassifier(), encoder=TargetEncoder(cv=2)),
     "sample": after_columns(GaussianNB(), numbers=QuantileTransformer(n_quantiles=9, subsample=99)),
+    "features": after_columns(RFECV(RidgeClassifier(), cv=2), numbers=PowerTransformer()),
     "text": make_pipeline(make_column_transformer((TfidfVectorizer(), "words")), RidgeClassifier()),
     "calibrated": after_columns(CalibratedClassifierCV(RidgeClassifier(), cv=2)),
     "stacked": after_columns(StackingClassifier([("nb", GaussianNB())], cv=2)),
@@ -135,8 +137,7 @@ MODELS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_results_equal_the_local_ones_to_the_last_bit(table, on_workers, name):
-    # A transformer is sampled only where its two columns do not fit.
-    loader = oocml.DataLoader(table, memory="200kB" if name == "sample" else "400kB")
+    loader = oocml.DataLoader(table, memory="400kB")
 
     def results():
         options = {"cv": oocml.KFold(3, shuffle=True), "scoring": ["roc_auc", "f1"], "epochs": 1}
