@@ -1,12 +1,14 @@
 """Names for oocml's own classes and functions that outlast a move to another module.
 
-A tag is the class's own name. A class that is renamed keeps its old one in an attribute `tag`.
+A tag is the class's own name, which no other class in the package has. A class that is renamed
+keeps its old one in an attribute `tag`.
 """
 
 from __future__ import annotations
 
 import sys
 from collections import defaultdict
+from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
@@ -28,6 +30,12 @@ def tag_of(value: type | FunctionType) -> str:
 
 def by_tag() -> dict[str, Any]:
     """The classes and functions of the loaded modules, by tag. A tag that two share is left out."""
+    return _by_tag(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _by_tag(n_modules: int) -> dict[str, Any]:
+    """The search is repeated only after an import, since every save of a checkpoint needs it."""
     found = defaultdict(set)
     for name, module in list(sys.modules.items()):
         if name.startswith(tuple(f"oocml.{package}" for package in _TAGGED)):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import sklearn
 
 from oocml.engine.learner import Learner, Together
+from oocml.engine.metadata import is_routing_enabled
 from oocml.engine.resuming.checkpoints import Checkpoint
 from oocml.evaluation.checkpoints import fingerprints, user_code
 from oocml.evaluation.running.run import Run, RunPlan
@@ -88,12 +89,13 @@ def fingerprint_of_run(
     digest, data = partial(fingerprints.digest, version=version), run.data
     accelerate = run.settings.accelerate
     callbacks = [getattr(each, "_settings", each) for each in run.settings.callbacks]
-    given: list[Any] = [settings, run.review.params, fingerprints.functions_in(data.full)]
+    given: list[Any] = [settings, run.params, fingerprints.functions_in(data.full)]
     given += [fit for estimator in estimators for fit in registered_fits(estimator)]
     return {
         **(user_code.of_user_code(given, callbacks) if version >= user_code.FIRST_VERSION else {}),
         **fingerprints.of_data(data.full, version),
-        "the fit parameters": digest(run.review.params),
+        "the fit parameters": digest(run.params),
+        **({"metadata routing": True} if is_routing_enabled() and data.metadata else {}),
         "callbacks": digest(callbacks),
         "the folds": fingerprints.of_folds(folds, version),
         "epochs": run.epochs,

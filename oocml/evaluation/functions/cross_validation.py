@@ -60,7 +60,8 @@ def cross_validate_ooc(
         A name, a scorer, a list of names or a dict. A plain callable gets a lazy X, its y in
         memory, and a model whose `predict` streams.
     params
-        Fit parameters. "sample_weight" weights the last step's fit and every score.
+        Fit parameters, and metadata for scorers. A value may be the name of a column. Unless
+        metadata routing says otherwise, "sample_weight" weights the last step and every score.
     error_score
         "raise", or the score of a fold whose fit fails. An error in reading always raises.
     return_train_score, return_estimator, return_indices

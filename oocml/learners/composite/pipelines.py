@@ -17,6 +17,7 @@ from oocml.learners.estimators import ByValue, has_own_fit, is_sampler
 from oocml.learners.models.callbacks import check_callbacks
 from oocml.learners.models.exact.scaler import MomentsFromProducts, gives_moments
 from oocml.learners.plan import FitPlan, Way, in_sequence
+from oocml.learners.routing import requests_weights
 from oocml.learners.steps.tables import leading_to
 from oocml.learners.steps.transform import Steps
 from oocml.learners.transformers.scalers import Scaling, imputer_gives_moments
@@ -129,6 +130,7 @@ class Chain(Composite):
             params = [cls.params_of_member(n, context.params) for n in names[number : number + 2]]
             kind = context.choose(second.estimator, context.last and second is members[-1])
             is_weighted = context.weighted or any(params)
+            is_weighted |= requests_weights([first.estimator, second.estimator])
             is_shared = gives_moments(kind, second.estimator, first.estimator, is_weighted)
             if is_shared and second.way is Way.EXACT:
                 members[number] = replace(first, passes=())
@@ -162,7 +164,8 @@ class Chain(Composite):
         fold, (model_name, model, last) = self.context.fold, self.unstarted[0]
         params = [self.params_of_member(each, self.context.params) for each in (name, model_name)]
         kind = fold.run.choose(model, last)
-        if not gives_moments(kind, model, step, fold.weighted or any(params)):
+        is_weighted = fold.weighted or any(params) or requests_weights([step, model])
+        if not gives_moments(kind, model, step, is_weighted):
             return None
         context = replace(self.context, before=self.steps, params={}, last=last)
         products = kind.products_for(model, context)
