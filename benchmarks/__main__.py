@@ -14,6 +14,7 @@ NAMES = [
     "mixed",
     "wide_and_grouped",
     "sparse",
+    "decomposition",
     "memory",
     "budget",
     "long_texts",

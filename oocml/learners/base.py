@@ -190,6 +190,7 @@ class StepReport(NamedTuple):
     fit: str  # the value of a `Way`
     bytes_per_row: int = 0  # what its library holds beside the budget
     epochs: int = 0
+    n_rows: int = 0  # the size of its sample, if it has one
 
 
 def join_path(path: str, name: str) -> str:

@@ -38,6 +38,9 @@ _BRANCHES = "n_jobs transformer_weights verbose verbose_feature_names_out"
 _ENCODER = "categories dtype handle_unknown max_categories min_frequency"
 _WORDS = """analyzer binary decode_error dtype encoding input lowercase max_df max_features min_df
     ngram_range preprocessor stop_words strip_accents token_pattern tokenizer vocabulary"""
+_RANDOM = "n_components random_state"
+_PROJECTION = f"{_RANDOM} compute_inverse_components eps"
+_ELIMINATION = "estimator importance_getter step verbose"
 _TFIDF = "norm smooth_idf sublinear_tf use_idf"
 
 # Keys name classes of the `_LIBRARIES`. An entry also covers the subclasses of its class.
@@ -115,6 +118,8 @@ UNDERSTOOD = {
     "MultiOutputRegressor": "estimator n_jobs",
     "OneVsRestClassifier": "estimator n_jobs verbose",
     "Pipeline": "memory steps transform_input verbose",
+    "RFE": f"{_ELIMINATION} n_features_to_select",
+    "RFECV": f"{_ELIMINATION} cv min_features_to_select n_jobs scoring",
     "SelectFromModel": "estimator importance_getter max_features norm_order prefit threshold",
     "StackingClassifier": _STACKING,
     "StackingRegressor": _STACKING,
@@ -125,14 +130,24 @@ UNDERSTOOD = {
     "VotingRegressor": _VOTING,
     # Transformers.
     "CountVectorizer": _WORDS,
+    "DictVectorizer": "dtype separator sort sparse",
+    "GaussianRandomProjection": _PROJECTION,
     "GenericUnivariateSelect": "mode param score_func",
+    "KBinsDiscretizer": "dtype encode n_bins quantile_method random_state strategy subsample",
     "MaxAbsScaler": "clip copy",
     "MinMaxScaler": "clip copy feature_range",
+    "MissingIndicator": "error_on_new features missing_values sparse",
+    "Nystroem": f"{_RANDOM} coef0 degree gamma kernel kernel_params n_jobs",
     "OneHotEncoder": f"{_ENCODER} drop feature_name_combiner sparse_output",
     "OrdinalEncoder": f"{_ENCODER} encoded_missing_value unknown_value",
     "PCA": """copy iterated_power n_components n_oversamples power_iteration_normalizer
         random_state svd_solver tol whiten""",
+    "PolynomialCountSketch": f"{_RANDOM} coef0 degree gamma",
     "PolynomialFeatures": "degree include_bias interaction_only order",
+    "PowerTransformer": "copy method standardize",
+    "QuantileTransformer": """copy ignore_implicit_zeros n_quantiles output_distribution
+        random_state subsample""",
+    "RBFSampler": f"{_RANDOM} gamma",
     "RobustScaler": "copy quantile_range unit_variance with_centering with_scaling",
     "SelectFdr": "alpha score_func",
     "SelectFpr": "alpha score_func",
@@ -140,10 +155,15 @@ UNDERSTOOD = {
     "SelectKBest": "k score_func",
     "SelectPercentile": "percentile score_func",
     "SimpleImputer": "add_indicator copy fill_value keep_empty_features missing_values strategy",
+    "SkewedChi2Sampler": f"{_RANDOM} skewedness",
+    "SparseRandomProjection": f"{_PROJECTION} dense_output density",
+    "SplineTransformer": """degree extrapolation handle_missing include_bias knots n_knots order
+        sparse_output""",
     "StandardScaler": "copy with_mean with_std",
     "TargetEncoder": "categories cv random_state shuffle smooth target_type",
     "TfidfTransformer": _TFIDF,
     "TfidfVectorizer": f"{_WORDS} {_TFIDF}",
+    "TruncatedSVD": f"{_RANDOM} algorithm n_iter n_oversamples power_iteration_normalizer tol",
     "VarianceThreshold": "threshold",
 }
 

@@ -13,6 +13,7 @@ from sklearn import (
     ensemble,
     feature_selection,
     impute,
+    kernel_approximation,
     linear_model,
     model_selection,
     multiclass,
@@ -20,9 +21,10 @@ from sklearn import (
     naive_bayes,
     pipeline,
     preprocessing,
+    random_projection,
     svm,
 )
-from sklearn.feature_extraction import text
+from sklearn.feature_extraction import DictVectorizer, text
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
@@ -47,18 +49,24 @@ from oocml.learners.models.optimum.logistic_cv import LogisticPath
 from oocml.learners.models.sgd import LinearTraining
 from oocml.learners.parameters import is_from_library, unknown_parameters
 from oocml.learners.plan import Way
+from oocml.learners.transformers import quantiles, random_features
+from oocml.learners.transformers.dicts import DictVectorizing
 from oocml.learners.transformers.encoding import CategoryEncoding
 from oocml.learners.transformers.imputing import Imputing
-from oocml.learners.transformers.own_fit import OwnFit, UnsampledOwnFit
+from oocml.learners.transformers.indicator import Indicating
+from oocml.learners.transformers.own_fit import OwnFit
 from oocml.learners.transformers.pca import PrincipalComponents
+from oocml.learners.transformers.power import PowerTransforming
 from oocml.learners.transformers.scalers import Scaling
 from oocml.learners.transformers.selection import UnivariateSelection
 from oocml.learners.transformers.spread import RobustScaling, VarianceSelection
 from oocml.learners.transformers.stateless import Frozen, Stateless
+from oocml.learners.transformers.svd import SingularVectors
 from oocml.learners.transformers.target_encoding import TargetEncoding
 from oocml.learners.transformers.text import TermWeighting, Vectorizing
 from oocml.learners.verification import verified
 from oocml.learners.wrappers import decisions, ensembles, targets
+from oocml.learners.wrappers.elimination import Eliminating, EliminatingByFolds
 from oocml.learners.wrappers.multilabel import OneVsRestTraining
 from oocml.learners.wrappers.selection import ModelSelecting
 from oocml.scoring.scorers import last_step
@@ -113,6 +121,8 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     multioutput.MultiOutputClassifier: targets.EachOutput,
     multioutput.MultiOutputRegressor: targets.EachOutput,
     feature_selection.GenericUnivariateSelect: UnivariateSelection,
+    feature_selection.RFE: Eliminating,
+    feature_selection.RFECV: EliminatingByFolds,
     feature_selection.SelectFdr: UnivariateSelection,
     feature_selection.SelectFpr: UnivariateSelection,
     feature_selection.SelectFromModel: ModelSelecting,
@@ -122,16 +132,29 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     preprocessing.TargetEncoder: TargetEncoding,
     compose.ColumnTransformer: ByColumns,
     decomposition.PCA: PrincipalComponents,
+    decomposition.TruncatedSVD: SingularVectors,
+    DictVectorizer: DictVectorizing,
     feature_selection.VarianceThreshold: VarianceSelection,
+    impute.MissingIndicator: Indicating,
     impute.SimpleImputer: Imputing,
+    kernel_approximation.Nystroem: random_features.KernelBasis,
+    kernel_approximation.PolynomialCountSketch: random_features.RandomFeatures,
+    kernel_approximation.RBFSampler: (random_features.RandomFeatures, random_features.ScaledRBF),
+    kernel_approximation.SkewedChi2Sampler: random_features.RandomFeatures,
     pipeline.FeatureUnion: Union,
+    preprocessing.KBinsDiscretizer: quantiles.Discretizing,
     preprocessing.MaxAbsScaler: Scaling,
     preprocessing.MinMaxScaler: Scaling,
     preprocessing.OneHotEncoder: CategoryEncoding,
     preprocessing.OrdinalEncoder: CategoryEncoding,
     preprocessing.PolynomialFeatures: Stateless,
+    preprocessing.PowerTransformer: PowerTransforming,
+    preprocessing.QuantileTransformer: quantiles.QuantileMapping,
     preprocessing.RobustScaler: RobustScaling,
+    preprocessing.SplineTransformer: quantiles.SplineKnots,
     preprocessing.StandardScaler: Scaling,
+    random_projection.GaussianRandomProjection: random_features.RandomFeatures,
+    random_projection.SparseRandomProjection: random_features.RandomFeatures,
     text.CountVectorizer: Vectorizing,
     text.TfidfTransformer: TermWeighting,
     text.TfidfVectorizer: Vectorizing,
@@ -176,7 +199,7 @@ def choose(estimator: Any, last: bool) -> type[Fit]:
     if not (owner and is_from_library(owner) and fit.__module__.startswith("oocml.")):
         return fit
     trusted = None if unknown_parameters(estimator) else verified(fit, estimator)
-    return trusted or (UnsampledOwnFit if is_transformer else InMemoryFit)
+    return trusted or (OwnFit if is_transformer else InMemoryFit)
 
 
 def accelerates(estimator: Any, data: Dataset, accelerate: bool | str) -> bool:

@@ -175,7 +175,9 @@ def _tables(estimator: Any, *, may_be_sparse: bool) -> Iterator[Fields]:
         y = np.exp(signal / 2) if is_regressor(estimator) else np.digitize(signal, cuts)
         if not tags.target_tags.single_output:
             y = np.c_[y, y[::-1]]
-        if not tags.input_tags.two_d_array:
+        if tags.input_tags.dict:
+            X = np.array([{"a": row[0], "b": f"{row[2]}"} for row in X], object)
+        elif not tags.input_tags.two_d_array:
             X = np.array([" ".join(f"word{value:.0f}" for value in row) for row in X], object)
         elif is_second:
             X = sparse.csr_matrix(X) if tags.input_tags.sparse and may_be_sparse else X

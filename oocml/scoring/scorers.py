@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.feature_selection import RFECV
 from sklearn.linear_model import (
     LogisticRegression,
     LogisticRegressionCV,
@@ -170,12 +171,20 @@ def resolve(scorer: Any, estimator: Any) -> Any:
         return resolve(get_scorer(named), estimator)
     if method is MiniBatchKMeans.score:
         return SummedScore()
+    if getattr(method, "__qualname__", "") == "RFE.score":  # each access wraps it anew
+        return resolve(scorer, model.estimator)
+    if method is RFECV.score:
+        return resolve(get_scorer(elimination_scoring(model)), estimator)
     if method is MultiOutputClassifier.score:
         return ScorerParts(all_outputs_right, 1, {}, ("predict",))
     if method is None or (needs_all_rows(model) and hasattr(model, "partial_fit")):
         why = "has no score method" if method is None else "has a score method that needs all rows"
         raise TypeError(f"{type(model).__name__} {why}. Pass scoring, as a name or a callable.")
     return scorer
+
+
+def elimination_scoring(selector: RFECV) -> Any:
+    return selector.scoring or ("accuracy" if is_classifier(selector) else "r2")
 
 
 def needs_all_rows(model: Any) -> bool:

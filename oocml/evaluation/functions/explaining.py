@@ -8,6 +8,7 @@ from typing import Any, Literal, Unpack
 
 import pandas as pd
 from sklearn.base import is_regressor
+from sklearn.feature_selection import RFE
 
 from oocml.engine.learner import Stage
 from oocml.evaluation.functions.validating import review_and_split
@@ -169,8 +170,10 @@ def _row(model: FitPlan, leaf: FitPlan) -> tuple[str, str, str, int, int]:
 def _scores_from_sums(plan: RunPlan, forms: list[Any], run: Run) -> bool:
     """Whether least squares will usually find all scores from its cross-products, with no pass."""
     (model,), fold = plan.models, plan.contexts[0].fold
-    is_exact_regressor = model.final.way is Way.EXACT and is_regressor(model.final.estimator)
-    is_only_reader = len(model.passes) == len(model.final.passes) > 0
+    final = model.final
+    final = final.members[0].final if final.members and isinstance(final.estimator, RFE) else final
+    is_exact_regressor = final.way is Way.EXACT and is_regressor(final.estimator)
+    is_only_reader = len(model.passes) == len(final.passes) > 0
     if not (is_exact_regressor and is_only_reader and fold.partition):
         return False
     if plan.scorers and any(

@@ -16,7 +16,8 @@ def steps_table(reports: Iterable[Sequence[Any]]) -> pd.DataFrame:
     rows = [StepReport(*row) for row in reports]
     table = pd.DataFrame(rows, columns=StepReport._fields).drop(columns="epochs")
     table = table.groupby(["step", "estimator", "fit"], sort=False, as_index=False).max()
-    return table if table["bytes_per_row"].any() else table.drop(columns="bytes_per_row")
+    table["n_rows"] = table["n_rows"].astype("Int64").replace(0, pd.NA)
+    return table.drop(columns=[n for n in ("bytes_per_row", "n_rows") if not table[n].any()])
 
 
 def epochs_trained(reports: Iterable[Sequence[Any]], asked: int) -> int:
@@ -29,7 +30,12 @@ def in_words(steps: pd.DataFrame | None) -> list[str]:
     if steps is None or steps.empty:
         return []
     ways = "; ".join(f"{row.estimator}: {row.fit}" for row in steps.itertuples())
-    return [f"Fitted as follows. {ways}.", *held_per_row(steps)]
+    samples = [
+        f"The step {row.step} was fitted on a sample of {row.n_rows:,} rows."
+        for row in steps.itertuples()
+        if pd.notna(getattr(row, "n_rows", None))
+    ]
+    return [f"Fitted as follows. {ways}.", *samples, *held_per_row(steps)]
 
 
 def held_per_row(steps: pd.DataFrame) -> list[str]:

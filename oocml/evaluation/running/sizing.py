@@ -39,10 +39,10 @@ def sizes_of(
     sizes: dict[str, Size] = {}
 
     def has_wanted(plans: Sequence[FitPlan]) -> bool:
-        return any(is_wanted(each) for plan in plans for each in plan.leaves)
+        return any(is_wanted(each) for plan in plans for each in plan.walk())
 
     def measure(plan: FitPlan, batch: FoldBatch, may_widen: bool) -> None:
-        if not plan.members:
+        if is_wanted(plan):
             sizes[plan.path] = replace(Size.of(batch, n_rows), may_widen=may_widen)
         for number, member in enumerate(plan.members):
             if has_wanted([member]) and (own := _input_of(plan, member, batch)) is not None:

@@ -18,6 +18,7 @@ from oocml.learners.models.exact.checks import check_options, check_weight
 from oocml.learners.models.exact.least_squares import LeastSquares
 from oocml.learners.models.exact.linear import negligible_scatter
 from oocml.learners.models.exact.products import FoldProducts, matrix_bytes, most_matrix_bytes
+from oocml.learners.models.exact.subsets import fold_products
 from oocml.learners.plan import FitPlan, Way
 from oocml.sizes import format_bytes
 from oocml.splitting.folds import count_folds
@@ -70,7 +71,7 @@ class FromProducts(Fit):
 
     @classmethod
     def products_for(cls, estimator: Any, context: FitContext) -> FoldProducts:
-        return FoldProducts.shared(context, cls.coding(estimator, context), cls.inner_cv(estimator))
+        return fold_products(context, cls.coding(estimator, context), cls.inner_cv(estimator))
 
     def solve(self, problem: LeastSquares) -> Sequence[Learner]:
         """Set the fitted attributes, or return learners to wait for before being called again."""

@@ -30,7 +30,7 @@ class MomentsFromProducts(SharedMoments):
         self.waiting = [products.peek]
 
     def proceed(self) -> Sequence[Learner]:
-        products, example = self.products, self.products.peek.X
+        products, example = self.products, self.products.example(None)
         # The scaler's own statistic refuses to centre sparse X, at its first batch.
         if products.is_too_wide or (self.centres and is_sparse(example)):
             return ()
