@@ -17,6 +17,7 @@ NAMES = [
     "wide_and_grouped",
     "shapes",
     "sparse",
+    "decomposition",
     "memory",
     "budget",
     "long_texts",
