@@ -60,5 +60,5 @@ class _SubsetProducts(FoldProducts):
         kept = np.r_[features, problem.n_features : len(problem.mean)]
         if isinstance(problem, Factored):
             problem = replace(problem, root=problem.root[:, kept])
-        scatter = problem.scatter[np.ix_(kept, kept)]
-        return replace(problem, mean=problem.mean[kept], scatter=scatter, n_features=len(features))
+        scatter = problem.scatter[np.ix_(kept, features)]
+        return replace(problem, mean=problem.mean[kept], scatter=scatter)
