@@ -68,3 +68,11 @@ def test_weights_reach_the_model_and_ill_conditioned_sums_are_factored():
     own = clone(model).fit(table, y, sample_weight=weights)
     assert_array_equal(ours.ranking_, own.ranking_)
     assert_allclose(ours.estimator_.coef_, own.estimator_.coef_, rtol=1e-7)
+
+
+@pytest.mark.slow
+def test_the_weights_of_the_data_do_not_reach_a_selector_before_the_last_step():
+    model = make_pipeline(RFECV(linear.Ridge(), cv=CV, step=2), linear.Ridge())
+    loader = oocml.DataLoader({"X": X, "y": y, "sample_weight": 1.0 + y})
+    ours, own = oocml.Incremental(model).fit(loader).estimator_[0], clone(model[0]).fit(X, y)
+    assert_allclose(ours.cv_results_["mean_test_score"], own.cv_results_["mean_test_score"])

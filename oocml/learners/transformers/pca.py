@@ -38,7 +38,7 @@ class PrincipalComponents(Choosing):
         plan, run, size = super().plan(estimator, context), context.run, context.size
         if run and size and _is_wide(size, run):
             if _can_iterate(estimator, size, run):
-                return _Iterated.plan_for(estimator, size)
+                return _IteratedPCA.plan_for(estimator, size)
             return InMemoryTransformer.plan(estimator, context)
         if size and not size.may_widen:
             return plan
@@ -53,9 +53,9 @@ class PrincipalComponents(Choosing):
                 f"got n_components={pca.n_components}. Lower it."
             )
         if not _is_wide(size, run):
-            return _FromCovariance(pca, self.context)
+            return _PCAFromCovariance(pca, self.context)
         if _can_iterate(pca, size, run):
-            return _Iterated(pca, self.context, peek)
+            return _IteratedPCA(pca, self.context, peek)
         return InMemoryTransformer(pca, self.context)
 
 
@@ -89,7 +89,7 @@ def _set_variances(pca: Any, moments: Moments, variances: Any, rest: float, n: i
     pca.singular_values_ = np.sqrt(variances * (n - 1)).astype(dtype)
 
 
-class _FromCovariance(Summarizing):
+class _PCAFromCovariance(Summarizing):
     """Gives the decomposition of `svd_solver="full"`, which the other solvers approximate."""
 
     def statistic(self) -> partial[Covariance]:
@@ -113,7 +113,7 @@ class _FromCovariance(Summarizing):
         return int(asked)
 
 
-class _Iterated(Iterating):
+class _IteratedPCA(Iterating):
     @classmethod
     def n_power_iterations(cls, estimator: Any, size: Size) -> int | None:
         share = estimator.n_components / min(size.n_rows, size.n_features)

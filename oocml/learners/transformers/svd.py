@@ -28,7 +28,7 @@ class SingularVectors(Choosing):
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         plan, size = super().plan(estimator, context), context.size
         if size and _is_wide(size):
-            return _Iterated.plan_for(estimator, size)
+            return _IteratedSVD.plan_for(estimator, size)
         if size and not size.may_widen:
             return plan
         if estimator.algorithm == "arpack":
@@ -42,8 +42,8 @@ class SingularVectors(Choosing):
                 f"{peek.size.n_features:,}; got n_components={count}. Lower it."
             )
         if _is_wide(peek.size):
-            return _Iterated(self.estimator, self.context, peek)
-        return _FromCovariance(self.estimator, self.context)
+            return _IteratedSVD(self.estimator, self.context, peek)
+        return _SVDFromCovariance(self.estimator, self.context)
 
 
 def _is_wide(size: Size) -> bool:
@@ -57,7 +57,7 @@ def _set_variances(svd: Any, variances: Any, total: float, example: Any) -> None
     validate_data(svd, example, skip_check_array=True)
 
 
-class _FromCovariance(Summarizing):
+class _SVDFromCovariance(Summarizing):
     """Runs its own `fit` on a few rows with the same XᵀX, which is all that the result rests on."""
 
     def statistic(self) -> partial[Covariance]:
@@ -77,7 +77,7 @@ class _FromCovariance(Summarizing):
         _set_variances(svd, variances, scatter.trace() / n, covariance.example)
 
 
-class _Iterated(Iterating):
+class _IteratedSVD(Iterating):
     @classmethod
     def n_power_iterations(cls, estimator: Any, size: Size) -> int | None:
         return estimator.n_iter if estimator.algorithm == "randomized" else None

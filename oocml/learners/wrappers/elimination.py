@@ -16,6 +16,7 @@ from sklearn.feature_selection import RFE, RFECV
 from sklearn.utils.validation import validate_data
 
 from oocml.engine.learner import Learner, Stage
+from oocml.engine.metadata import WEIGHTS, requests_of
 from oocml.learners.base import Fit, FitContext, PlanContext
 from oocml.learners.estimators import AlreadyFitted
 from oocml.learners.models.exact.fit import FromProducts
@@ -170,6 +171,8 @@ class Eliminating(Wrapping):
 class EliminatingByFolds(Eliminating):
     """Eliminates on the inner folds and on all rows in the same passes, and then picks a step."""
 
+    on_folds: list[_Elimination]
+
     @classmethod
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         return replace(super().plan(estimator, context), inner_folds=count_folds(estimator.cv) + 1)
@@ -185,16 +188,21 @@ class EliminatingByFolds(Eliminating):
 
     def start(self) -> Sequence[Learner]:
         on_all_rows, selector, context = super().start(), self.estimator, self.context
-        scorers = Scorers.of(context.fold.run.data, elimination_scoring(selector))
-        if not context.in_last_step:
-            scorers = replace(scorers, fields=scorers.fields - {"sample_weight"})
-        self.on_folds = []
+        self.on_folds, scorers = [], self._scorers()
         for fold, test in context.fold.split(selector.cv, stratify=is_classifier(selector)):
             fold = copy.copy(fold)
             fold.partition = [*fold.parts, test]  # so least squares has sums for the test rows too
             inner = replace(context, fold=fold, before=context.before.within_training)
             self.on_folds.append(_Elimination(selector, self.counts, inner, (test, scorers)))
         return [*on_all_rows, *self.on_folds]
+
+    def _scorers(self) -> Scorers:
+        """Before the last step, the data's weights reach only a scorer that requests them."""
+        scorers = Scorers.of(self.context.fold.run.data, elimination_scoring(self.estimator))
+        if self.context.in_last_step or requests_of(scorers.by_name["score"], "score").get(WEIGHTS):
+            return scorers
+        offered = scorers.offered.along({name: name for name in scorers.offered if name != WEIGHTS})
+        return replace(scorers, fields=scorers.fields - {WEIGHTS}, offered=offered)
 
     def chosen_ranking(self) -> NDArray[Any]:
         """Of equally good steps, take the one with the fewest features."""
