@@ -100,6 +100,11 @@ class FitContext:
         """The fields that the fit reads: X, y if there is one, and those of per-row parameters."""
         return frozenset({"X", *fields_of(self.params), *(["y"] if self.fold.has_y else [])})
 
+    @property
+    def may_be_kept(self) -> bool:
+        """A search drops the models of its folds, so those need no attribute for each row."""
+        return self.candidate is None or not self.fold.is_fold
+
     def fit(self, estimator: Any) -> Fit:
         """Make the fit for this estimator. Equal transformers on a fold share one fit."""
         kind: type[Fit] = self.fold.run.choose(estimator, self.last)

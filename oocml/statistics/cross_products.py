@@ -14,6 +14,7 @@ from oocml.engine.statistic import Statistic
 from oocml.sources.batches import to_numpy
 from oocml.statistics.columns import Matrix, as_matrix
 from oocml.statistics.scatter import Floats, Scatter, scatter_of
+from oocml.statistics.weights import checked_weights
 
 _BLOCK_ROWS = 1024
 _MOST_DENSE_CLASSES = 64
@@ -57,17 +58,6 @@ class TargetCoding:
             return sparse.csr_array(entries, shape=(n, n_classes)), -1, weights
         columns = [1] if n_classes == 2 else np.arange(n_classes)
         return 2.0 * (codes[:, None] == columns), -1, weights
-
-
-def checked_weights(batch: FoldBatch, field: str | None) -> Floats | None:
-    weights = batch.floats(field)
-    if weights is not None and not 0 <= weights.min() <= weights.max() < np.inf:
-        assert_all_finite(weights, input_name="sample_weight")
-        raise ValueError(
-            f"This model needs weights of 0 or more; got {weights.min()}. Correct sample_weight, "
-            "or drop such rows with view.filter."
-        )
-    return weights
 
 
 class CrossProducts(Statistic):

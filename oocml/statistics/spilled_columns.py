@@ -14,8 +14,8 @@ from oocml.engine.storage.spill import Spill
 from oocml.sources.batches import Rows
 from oocml.sources.staging.scratch import Scratch
 from oocml.statistics.columns import Accepts, ColumnStatistic
-from oocml.statistics.cross_products import checked_weights
 from oocml.statistics.moments import Extremes
+from oocml.statistics.weights import checked_weights
 
 
 class _WithoutWeightless(ColumnStatistic):

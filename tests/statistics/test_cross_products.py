@@ -73,7 +73,7 @@ def test_a_class_is_a_column_of_plus_and_minus_one_and_may_have_a_weight():
         (0, 1e200, "too large for float64"),
         (1, np.nan, "Input y contains NaN"),
         (2, np.nan, "Input sample_weight contains NaN"),
-        (2, -1, "weights of 0 or more; got -1"),
+        (2, -1, "non-negative; got -1"),
     ],
 )
 def test_what_has_no_cross_products_is_refused(container, column, value, message):

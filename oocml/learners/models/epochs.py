@@ -31,7 +31,7 @@ from oocml.learners.base import (
 )
 from oocml.learners.estimators import check_partial_fit_params, is_native, writes_to_input
 from oocml.learners.models.callbacks import CallbackList
-from oocml.learners.models.clusters.labelling import Labelling, keeps_labels, labels_its_rows
+from oocml.learners.models.clusters.labelling import Labelling, labels_its_rows
 from oocml.learners.models.options import (
     AutoEpochs,
     check_options,
@@ -198,7 +198,7 @@ class Training(Fit):
         self.nominal_epochs = 1 if takes_one_pass(estimator) else int(asked)
         self.epochs = most_epochs(estimator, asked)
         self.labelling: Labelling | None = None
-        self.keeps_labels = keeps_labels(context)
+        self.keeps_labels = context.may_be_kept
         self.each_pass = Request(
             Stage.TRAINING, self.rows, self.before.training, context.fields, context.first_epoch
         )

@@ -15,13 +15,14 @@ from oocml.engine.statistic import Statistic
 from oocml.learners.base import FitContext
 from oocml.learners.estimators import replacing
 from oocml.learners.models.clusters.fit import Clustering
-from oocml.learners.models.clusters.labelling import Labelling, keeps_labels
-from oocml.learners.models.clusters.sample import StartingSample, checked_weights
+from oocml.learners.models.clusters.labelling import Labelling
+from oocml.learners.models.clusters.sample import StartingSample
 from oocml.learners.models.exact.checks import check_weight
 from oocml.sources.batches import concat, is_sparse, take, to_numpy
 from oocml.statistics.clusters import Centres, Floats, sums_by_label
 from oocml.statistics.columns import Accepts, Matrix, as_matrix
 from oocml.statistics.moments import Moments
+from oocml.statistics.weights import weights_or_ones
 from oocml.warning_filters import caught_warnings
 
 _LEAST_STARTS, _TRIALS = 3, 16  # both are cheap on a sample, and make a poor minimum rare
@@ -43,7 +44,7 @@ class ClusterSums(Statistic):
         return self.centres.working_bytes(few_rows.X)
 
     def add(self, batch: FoldBatch) -> None:
-        centres, weights = self.centres, checked_weights(batch, self.weights)
+        centres, weights = self.centres, weights_or_ones(batch, self.weights)
         X, n_clusters = centres.relative(as_matrix(batch.plain_X)), len(centres.points)
         squares = centres.squared_distances(X, labels := centres.nearest(X))
         self.n_rows += len(labels)
@@ -172,7 +173,7 @@ class Lloyd(Clustering):
         model.cluster_centers_ = points + self.origin
         fields, weights = context.fields - {"y"}, context.params.get("sample_weight")
         request = Request(Stage.SCORING, context.fold.rows, self.before.training, fields)
-        return Labelling(model, request, weights, keeps_labels(context), self.origin)
+        return Labelling(model, request, weights, context.may_be_kept, self.origin)
 
     def _finish(self, labelling: Labelling) -> None:
         labelling.set_attributes(self.estimator)

@@ -10,18 +10,13 @@ from sklearn.cluster import Birch, MiniBatchKMeans
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Reader, Request, Stage
-from oocml.learners.base import FitContext, PerRow
+from oocml.learners.base import PerRow
 from oocml.statistics.clusters import Centres
 from oocml.statistics.columns import as_matrix
 
 
 def labels_its_rows(model: Any) -> bool:
     return isinstance(model, Birch | MiniBatchKMeans) and bool(model.compute_labels)
-
-
-def keeps_labels(context: FitContext) -> bool:
-    """A search drops the models of its folds, and their labels might not fit in memory."""
-    return context.candidate is None or not context.fold.is_fold
 
 
 class Labelling(Reader):

@@ -10,11 +10,11 @@ import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
 from oocml.engine.batch import FoldBatch
-from oocml.sources.base import describe_rows
 from oocml.sources.batches import Rows, concat, is_sparse, nbytes
 from oocml.statistics.clusters import Centres, Floats
 from oocml.statistics.columns import Accepts, ColumnStatistic, Matrix
 from oocml.statistics.importance import draw
+from oocml.statistics.weights import weights_or_ones
 
 # From rows and their weights to how much likelier than the average each is to be drawn.
 Importance: TypeAlias = Callable[[Matrix, Floats], Floats]
@@ -53,7 +53,7 @@ class StartingSample(ColumnStatistic):
         return 2 * nbytes(few_rows.X) / len(few_rows.rows) + 8 * self.size.n_clusters
 
     def add(self, batch: FoldBatch) -> None:
-        X, weights = self.matrix_of(batch), checked_weights(batch, self.weights)
+        X, weights = self.matrix_of(batch), weights_or_ones(batch, self.weights)
         kept, counts = np.arange(len(weights)), np.ones_like(weights)
         if (rate := self.size.rate(X)) < 1:
             self.is_whole, importance = False, self.importance(X, weights) if self.importance else 1
@@ -75,14 +75,3 @@ class StartingSample(ColumnStatistic):
         points, _ = kmeans_plusplus(X, min(count, X.shape[0]), random_state=self.seed)
         origin = 0.0 if is_sparse(X) else np.median(X, axis=0)
         return Centres(points - origin, origin)
-
-
-def checked_weights(batch: FoldBatch, field: str | None) -> Floats:
-    if (weights := batch.floats(field)) is None:
-        return np.ones(len(batch.rows))
-    if (wrong := ~np.isfinite(weights) | (weights < 0)).any():
-        raise ValueError(
-            f"A sample_weight must be finite and non-negative; got {weights[wrong][0]:g}. Correct "
-            f"{describe_rows(batch.rows[wrong])} (and perhaps rows not yet read)."
-        )
-    return weights

@@ -19,7 +19,8 @@ from oocml.learners.plan import FitPlan, Way
 from oocml.learners.steps.transform import Steps
 from oocml.learners.transformers.stateless import Peek
 from oocml.sources.batches import take
-from oocml.statistics.cross_products import TargetCoding, checked_weights
+from oocml.statistics.cross_products import TargetCoding
+from oocml.statistics.weights import checked_weights
 
 
 class TargetSums(Statistic):

@@ -16,9 +16,9 @@ from oocml.engine.statistic import Statistic
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.sample import WeightedSample
 from oocml.learners.models.optimum.storage import Storage, storage_of
-from oocml.sources.base import describe_rows
 from oocml.sources.batches import Batch
 from oocml.statistics.importance import draw
+from oocml.statistics.weights import refuse_rows, weights_or_ones
 
 _MOST_ROWS = 20_000
 _LEAST_ROWS = 32
@@ -72,7 +72,8 @@ class FirstPass(Statistic):
         return [partial(member._add, batch, X, np.nan_to_num(rarities)) for member in members]
 
     def _add(self, batch: FoldBatch, X: Storage, rarities: Array) -> None:
-        options, y, weights = self.options, self._checked_y(batch), self._checked_weights(batch)
+        options, y = self.options, self._checked_y(batch)
+        weights = weights_or_ones(batch, options.weights)
         importance = (1 + weights / (weights.mean() or 1)) / 2
         if options.classes:
             codes = np.searchsorted(options.classes, y.reshape(-1))
@@ -101,15 +102,8 @@ class FirstPass(Statistic):
         assert_all_finite(y, input_name="y")
         if rule := self.options.y_must_be:
             wrong = y.reshape(-1) <= 0 if rule == "positive" else y.reshape(-1) < 0
-            _refuse_rows(f"This model's y must be {rule}", y, wrong, batch)
+            refuse_rows(f"This model's y must be {rule}", y, wrong, batch)
         return y
-
-    def _checked_weights(self, batch: FoldBatch) -> Array:
-        if (weights := batch.floats(self.options.weights)) is None:
-            return np.ones(len(batch.rows))
-        wrong = ~np.isfinite(weights) | (weights < 0)
-        _refuse_rows("A sample_weight must be finite and non-negative", weights, wrong, batch)
-        return weights
 
     def merge(self, other: Self) -> None:
         self.totals += other.totals
@@ -134,11 +128,3 @@ class FirstPass(Statistic):
     def places(self) -> Array | None:
         """The position of each used column among the used columns."""
         return None if self.used is None else np.cumsum(self.used, dtype=np.int32) - 1
-
-
-def _refuse_rows(rule: str, values: Array, wrong: Array, batch: FoldBatch) -> None:
-    if wrong.any():
-        raise ValueError(
-            f"{rule}; got {values[wrong].flat[0]:g}. Correct {describe_rows(batch.rows[wrong])} "
-            "(and perhaps rows not yet read), or drop such rows with view.filter."
-        )

@@ -98,8 +98,7 @@ class HuberRegression(_Robust):
         assert isinstance(problem, ScaledProblem)
         model.scale_ = np.float64(problem.loss.scale * self.target.spread)
         del model.outliers_
-        # A search drops the models of its folds, so they need no flag for each row.
-        if context.candidate is None or not context.fold.is_fold:
+        if context.may_be_kept:
             steps, fields = self.before.training, frozenset({"X", "y"})
             self.outliers = _Outliers(
                 model, Request(Stage.SCORING, context.fold.rows, steps, fields)
