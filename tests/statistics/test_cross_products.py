@@ -72,7 +72,7 @@ def test_a_class_is_a_column_of_plus_and_minus_one_and_may_have_a_weight():
         (0, np.inf, "Input X contains infinity"),
         (0, 1e200, "too large for float64"),
         (1, np.nan, "Input y contains NaN"),
-        (2, np.nan, "Input sample_weight contains NaN"),
+        (2, np.nan, "sample_weight must be finite .* got nan"),
         (2, -1, "non-negative; got -1"),
     ],
 )

@@ -119,7 +119,7 @@ class _Outliers(Reader):
         self.ask(request)
 
     def consume(self, batch: FoldBatch) -> None:
-        residuals = np.ravel(batch.y) - self.model.predict(batch.X)
+        residuals = np.asarray(batch.y).ravel() - self.model.predict(batch.X)
         self.flags[batch.rows] = np.abs(residuals) > self.model.epsilon * self.model.scale_
 
     def flags_of_its_rows(self) -> Array:
