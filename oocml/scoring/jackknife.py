@@ -37,6 +37,7 @@ class Jackknife(Tally):
         # Batches wait here, since a call of a metric on a twentieth of one is mostly overhead.
         self.held: list[tuple[Any, ...]] = []
         self.held_bytes = 0
+        self.counts: NDArray[Any] | None = None  # by block, class and rank, once a metric asks
 
     def add(self, batch: FoldBatch) -> None:
         self.tally.add(batch)
@@ -98,19 +99,19 @@ class Jackknife(Tally):
         is_plain = metric.name in _FROM_COUNTS and metric.scorer.options.keys() <= {"pos_label"}
         if not (is_plain and isinstance(self.tally, Ranking)):
             return None
-        if (ranked := self.tally.ranked(metric)) is None:
-            return None
-        rows, is_positive, scores, weights = ranked
+        if self.counts is None and (ranked := self.tally.ranked(metric)):
+            rows, is_positive, scores, weights = ranked
+            numbers, edges = self.blocks.number_of(rows), bin_edges(is_positive, scores)
+            self.counts = np.array(
+                [
+                    rank_counts(is_positive[own], scores[own], take_column(weights, own), edges)
+                    for own in (np.flatnonzero(numbers == number) for number in range(N_BLOCKS))
+                ]
+            )
         is_for_first = metric.option("pos_label", 1) == metric.classes[0]
-        if is_for_first and metric.name == "average_precision_score":
-            is_positive, scores = ~is_positive, -scores
-        numbers, edges = self.blocks.number_of(rows), bin_edges(is_positive, scores)
-        return np.array(
-            [
-                rank_counts(is_positive[own], scores[own], take_column(weights, own), edges)
-                for own in (np.flatnonzero(numbers == number) for number in range(N_BLOCKS))
-            ]
-        )
+        if self.counts is not None and is_for_first and metric.name == "average_precision_score":
+            return self.counts[:, ::-1, ::-1]
+        return self.counts
 
     def _from_predictions(self, tally: Whole, metric: BoundMetric, score: float) -> NDArray[Any]:
         columns = tally.gather()

@@ -170,8 +170,19 @@ class LogLoss(Mean):
             chance = np.abs((1 - codes).astype(response.dtype) - response[:, 1])
         else:
             chance = response[np.arange(len(y)), codes]
-        least = np.finfo(response.dtype).eps
-        return -np.average(np.log(chance.clip(least, 1 - least), dtype=float), weights=weights)
+        return np.average(self.of_chances(chance), weights=weights)
+
+    def of_chances(self, chance: NDArray[Any]) -> Any:
+        """Each row's loss, from the probability that was given to its true class."""
+        least = np.finfo(chance.dtype).eps
+        return -np.log(chance.clip(least, 1 - least), dtype=float)
+
+
+class Brier(LogLoss):
+    """The Brier score of two classes, which is likewise a loss on the true class's probability."""
+
+    def of_chances(self, chance: NDArray[Any]) -> Any:
+        return np.square(1 - chance.astype(float))
 
 
 class AbsoluteError(Mean):
