@@ -42,6 +42,7 @@ NOT_COVERED = {
     "LinearDiscriminantAnalysis": {"covariance_estimator"},
     "LinearSVC": {"loss", "multi_class"},
     "MiniBatchDictionaryLearning": {"callback"},
+    "QuantileRegressor": {"solver_options"},
     "RandomForestClassifier": {"oob_score"},
     "RandomForestRegressor": {"oob_score"},
     "RidgeCV": {"store_cv_results"},
