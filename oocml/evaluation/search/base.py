@@ -204,9 +204,9 @@ class Search(Streaming):
             self.best_estimator_: Any = without_subsampled(search.refitted.estimator)
             self.refit_time_ = search.refitted.seconds
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The best model's score by `scoring`, on all the rows. y may be in the data."""
-        return self._score(X, y, sample_weight)
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
+        """The best model's score by `scoring`, which gets `params`. y may be in the data."""
+        return self._score(X, y, sample_weight, **params)
 
     @available_if(lambda search: hasattr(search._inner, "transform"))
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
