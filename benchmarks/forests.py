@@ -37,8 +37,8 @@ def interactions(n_rows: int) -> Path:
 
 
 def in_memory(view: oocml.ObsView, n_trees: int, cv: Any) -> float:
-    rows, forest = view.load(), RandomForestClassifier(n_trees, random_state=0, n_jobs=-1)
-    return model_selection.cross_val_score(forest, rows["X"], rows["y"], cv=cv).mean()
+    forest = RandomForestClassifier(n_trees, random_state=0, n_jobs=-1)
+    return model_selection.cross_val_score(forest, *view.load(), cv=cv).mean()
 
 
 def streamed(view: oocml.ObsView, n_trees: int, cv: Any, memory: int | str) -> float:

@@ -92,6 +92,13 @@ class Counted(Fit):
             return largest.wants()
         return [] if self.is_done else super().wants()
 
+    def admit_no_others(self) -> None:
+        """From now on, only the fits that already wait for this one take their models from it."""
+        closed = _Alike()
+        closed.fits, self.alike.fits = self.alike.fits, []
+        for fit in closed.fits:
+            fit.alike = closed
+
     @property
     def _largest(self) -> Counted:
         fits = self.alike.fits

@@ -18,7 +18,7 @@ from oocml.learners.base import FitContext, PlanContext, StepReport
 from oocml.learners.in_memory.remedies import not_partitioned
 from oocml.learners.models.forests.bootstrap import Bootstrap
 from oocml.learners.models.forests.growing import Growing
-from oocml.learners.models.forests.parts import Part, Table, stored_bytes, thread_share
+from oocml.learners.models.forests.parts import Part, RowTable, stored_bytes, thread_share
 from oocml.learners.models.forests.tree import PartitionedTree
 from oocml.learners.models.forests.votes import Votes
 from oocml.learners.plan import FitPlan, Way
@@ -98,7 +98,7 @@ class PartitionedTrees(Growing):
                 del result
                 yield
 
-    def _largest(self, table: Table) -> NDArray[Any]:
+    def _largest(self, table: RowTable) -> NDArray[Any]:
         """A bound on the size of each entry in the value of a leaf."""
         if self.classes:
             return np.ones((len(self.classes), max(map(len, self.classes))))
@@ -111,10 +111,14 @@ class PartitionedTrees(Growing):
         in_scratch = max(1, int(free_bytes(scratch_folder(self.scratch)) / for_tree))
         return min(self.n_threads(passes), self.memory // thread_share(self.memory), in_scratch)
 
-    def _store(self, passes: Passes, size: Size, requests: Sequence[Request]) -> tuple[Table, Rows]:
+    def _store(
+        self, passes: Passes, size: Size, requests: Sequence[Request]
+    ) -> tuple[RowTable, Rows]:
         """Copy rows to scratch. Returns them, and their numbers in the order that they came in."""
         folder = scratch_folder(self.scratch)
-        table = Table(_count_rows(requests), self.estimator.n_features_in_, size.is_sparse, folder)
+        table = RowTable(
+            _count_rows(requests), self.estimator.n_features_in_, size.is_sparse, folder
+        )
         arrived = ScratchFile(folder)
         for request in requests:
             with closing(passes.batches(request)) as batches:
@@ -125,7 +129,7 @@ class PartitionedTrees(Growing):
                     arrived.append_array(batch.rows, np.int64)
         return table, arrived.as_array(np.int64)
 
-    def _store_training(self, passes: Passes, size: Size) -> tuple[Table, Rows | slice]:
+    def _store_training(self, passes: Passes, size: Size) -> tuple[RowTable, Rows | slice]:
         """Returns the rows, and their positions in the splitter's order, by which trees draw."""
         table, arrived = self._store(passes, size, [self.asked])
         if np.array_equal(arrived, wanted := self.asked.rows.indices()):
@@ -135,13 +139,13 @@ class PartitionedTrees(Growing):
         return table, positions
 
     def _rows_of_tree(
-        self, table: Table, positions: Rows | slice, bootstrap: Bootstrap, number: int
+        self, table: RowTable, positions: Rows | slice, bootstrap: Bootstrap, number: int
     ) -> Part:
         counts = bootstrap.counts(number)[positions]
         weights = bootstrap.weights(counts, positions, table.y)
         return Part.whole(table, thread_share(self.memory), weights)
 
-    def _vote(self, tree: Any, test: Table, order: Rows | slice) -> tuple[NDArray[Any], Rows]:
+    def _vote(self, tree: Any, test: RowTable, order: Rows | slice) -> tuple[NDArray[Any], Rows]:
         leaves = np.empty(len(test), np.min_scalar_type(tree.tree_.node_count))
         for places, _, _ in Part.whole(test, thread_share(self.memory)).pieces():
             leaves[places] = tree.tree_.apply(test.X.find(places))

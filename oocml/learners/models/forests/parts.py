@@ -35,7 +35,7 @@ def thread_share(memory: int) -> int:
 
 
 def stored_bytes(size: Size, n_outputs: int) -> float:
-    """The scratch that a row takes in a `Table`."""
+    """The scratch that a row takes in a `RowTable`."""
     return (8 if size.is_sparse else 4) * size.n_values + 8 * (n_outputs + 4)
 
 
@@ -50,7 +50,7 @@ class Selection(NamedTuple):
         return Selection(*(each[chosen] for each in self))
 
 
-class Table:
+class RowTable:
     """`n` converted rows in scratch, numbered by the order in which they were added."""
 
     def __init__(self, n: int, n_features: int, is_sparse: bool, folder: Path) -> None:
@@ -87,14 +87,14 @@ class Table:
 class Part:
     """The rows of a node, as ranges of a table. They are read a piece at a time."""
 
-    table: Table
+    table: RowTable
     starts: Rows
     stops: Rows
     memory: int
     weights: NDArray[Any] | None = None  # if given, these replace the table's, and 0 omits a row
 
     @classmethod
-    def whole(cls, table: Table, memory: int, weights: NDArray[Any] | None = None) -> Part:
+    def whole(cls, table: RowTable, memory: int, weights: NDArray[Any] | None = None) -> Part:
         edges = np.r_[0 : len(table) : _LEAST_ROWS, len(table)]
         return cls(table, edges[:-1], edges[1:], memory, weights)
 

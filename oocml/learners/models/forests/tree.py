@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from oocml.learners.models.forests.criteria import Criterion
 from oocml.learners.models.forests.growing import fit_tree, least_rows
-from oocml.learners.models.forests.parts import Part, Selection, Table, differs_from
+from oocml.learners.models.forests.parts import Part, RowTable, Selection, differs_from
 from oocml.sklearn_private.trees import NodeSummaries, Tree, graft, prune, single_leaf
 
 _EPSILON = np.finfo(float).eps
@@ -29,7 +29,9 @@ _LEAST_SHARE = 1 / 4  # of a sample, for a split to be chosen from it
 _MARGINS = (1, 1.25, 2, 8, 64)
 
 
-class Node(NamedTuple):
+class OpenNode(NamedTuple):
+    """A node that is still to be split, or to be made a leaf."""
+
     part: Part
     summary: NodeSummaries  # of this node alone
     depth: int
@@ -60,7 +62,7 @@ class PartitionedTree:
             self.criterion.totals(y, weights, np.zeros(len(y), int), 1)
             for _, y, weights in rows.pieces()
         )
-        root = Node(rows, self.criterion.summarize(totals), 0)
+        root = OpenNode(rows, self.criterion.summarize(totals), 0)
         # These limits hold for the whole tree, while scikit-learn would relate them to each part.
         self.least_in_leaf, self.least_to_split = least_rows(tree, len(rows.table)).values()
         self.least_weight = tree.min_weight_fraction_leaf * root.weight
@@ -69,7 +71,7 @@ class PartitionedTree:
         prune(tree)
         return tree
 
-    def _grow(self, node: Node) -> Tree:
+    def _grow(self, node: OpenNode) -> Tree:
         if self._is_leaf(node):
             return single_leaf(self.tree.tree_, node.summary)
         if node.n_rows <= node.part.capacity:
@@ -82,7 +84,7 @@ class PartitionedTree:
                 return graft(top, summaries, {n: self._grow(each) for n, each in below.items()})
         return single_leaf(self.tree.tree_, node.summary)
 
-    def _is_leaf(self, node: Node) -> bool:
+    def _is_leaf(self, node: OpenNode) -> bool:
         return bool(
             node.depth == self.tree.max_depth
             or node.n_rows < max(self.least_to_split, 2 * self.least_in_leaf)
@@ -90,7 +92,7 @@ class PartitionedTree:
             or node.summary.impurity[0] <= _EPSILON
         )
 
-    def _fit(self, node: Node, rows: Selection, least_to_split: int, margin: float = 1) -> Tree:
+    def _fit(self, node: OpenNode, rows: Selection, least_to_split: int, margin: float = 1) -> Tree:
         """Let scikit-learn grow a tree on all of a node's rows, or on a sample of them."""
         self._check_stop()
         tree, n_added, share = copy.copy(self.tree), len(self.padding), len(rows.y) / node.n_rows
@@ -108,7 +110,7 @@ class PartitionedTree:
         fit_tree(self.forest, tree, X, y, weights)
         return tree.tree_
 
-    def _top_tree(self, node: Node, margin: float) -> Tree:
+    def _top_tree(self, node: OpenNode, margin: float) -> Tree:
         part = node.part
         if node.n_rows <= part.sample_size:
             return self._fit(node, _joined(part.pieces()), part.capacity)
@@ -118,7 +120,7 @@ class PartitionedTree:
             top = self._fit(node, _joined([sample, rare]), len(sample.y), margin)
         return top
 
-    def _sample(self, node: Node) -> Selection:
+    def _sample(self, node: OpenNode) -> Selection:
         """Draw half of a sample evenly, and half by each row's share of the node's impurity.
 
         So even a rare class is in it. The weights are divided by the chances, to undo the bias.
@@ -146,13 +148,13 @@ class PartitionedTree:
                 return sample.take(np.arange(0))
         return _joined(found)
 
-    def _route(self, node: Node, top: Tree) -> tuple[NodeSummaries, dict[int, Node]] | None:
+    def _route(self, node: OpenNode, top: Tree) -> tuple[NodeSummaries, dict[int, OpenNode]] | None:
         """Sort the rows by the leaves of a top tree, and return the nodes to go on from.
 
         A split that the tree's limits forbid is undone. If that is the first, this returns None.
         """
         old, n = node.part.table, top.node_count
-        table = Table(node.n_rows, old.n_features, old.is_sparse, old.folder)
+        table = RowTable(node.n_rows, old.n_features, old.is_sparse, old.folder)
         totals: Any = 0
         edges = []  # for each piece, where the rows of each node start
         for rows in node.part.pieces():
@@ -174,7 +176,7 @@ class PartitionedTree:
             if not is_kept[number]:
                 part = Part(table, starts[number], starts[ends[number]], node.part.memory)
                 summary = NodeSummaries(*(each[number : number + 1] for each in summaries))
-                below[number] = Node(part, summary, node.depth + int(depths[number]))
+                below[number] = OpenNode(part, summary, node.depth + int(depths[number]))
             number = number + 1 if is_kept[number] else int(ends[number])
         return (summaries, below) if is_kept[0] else None
 
