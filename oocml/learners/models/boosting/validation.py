@@ -45,7 +45,8 @@ class BoosterValidation(Validation):
             self.choose_rows(_OWN_FRACTION, model, context)
         data, self.scratch = self.given or context.fold.run.data, context.fold.scratch
         self.fields = frozenset(name for name in context.fields if name in data)
-        self.fields |= self.scorers.fields if self.scorers else set()
+        if self.scorers:
+            self.fields |= self.scorers.fields | self.scorers.metadata_fields(model)
 
     def read(self, passes: Passes) -> Spill:
         """The batches of the validation rows, which are transformed once and kept in scratch."""
@@ -114,5 +115,4 @@ class RoundScores:
 def _joined(batches: Sequence[FoldBatch]) -> FoldBatch:
     """One batch whose rows are numbered among themselves, so that no round walks all the data."""
     rows, fields = concat([(batch.rows, dict(batch.fields)) for batch in batches])
-    fields = {name: to_numpy(values) for name, values in fields.items()}
-    return FoldBatch(rows.argsort(kind="stable").argsort(), None, fields["y"], fields)
+    return FoldBatch(rows.argsort(kind="stable").argsort(), None, to_numpy(fields["y"]), fields)
