@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from oocml.learners.models.forests.criteria import Criterion
 from oocml.learners.models.forests.growing import fit_tree, least_rows
-from oocml.learners.models.forests.parts import Part, Selection, StoredTable, differs_from
+from oocml.learners.models.forests.parts import Part, RowTable, Selection, differs_from
 from oocml.sklearn_private.trees import NodeSummaries, Tree, graft, prune, single_leaf
 
 _EPSILON = np.finfo(float).eps
@@ -30,6 +30,8 @@ _MARGINS = (1, 1.25, 2, 8, 64)
 
 
 class OpenNode(NamedTuple):
+    """A node that is still to be split, or to be made a leaf."""
+
     part: Part
     summary: NodeSummaries  # of this node alone
     depth: int
@@ -152,7 +154,7 @@ class PartitionedTree:
         A split that the tree's limits forbid is undone. If that is the first, this returns None.
         """
         old, n = node.part.table, top.node_count
-        table = StoredTable(node.n_rows, old.n_features, old.is_sparse, old.folder)
+        table = RowTable(node.n_rows, old.n_features, old.is_sparse, old.folder)
         totals: Any = 0
         edges = []  # for each piece, where the rows of each node start
         for rows in node.part.pieces():
