@@ -14,26 +14,27 @@ from oocml.learners.models.optimum.losses import Array
 
 _BYTES_AT_ONCE = 1 << 20  # of the raw predictions of several models, which should stay in cache
 _TEMPORARIES = 4
+_MANY_OUTPUTS = 32
 
 
 class Derivatives(Statistic):
     """Sums the loss and its derivatives. `sums` has the gradient, then any parts of the Hessian."""
 
-    largest_group = 1024
     loss = 0.0
     sums: Sequence[Array] = ()
     places: Array | None = None  # for a wide batch, the columns that `sums` covers
 
     def __init__(self, query: Query) -> None:
-        self.query = query
+        self.query, self.has_many_outputs = query, query.loss.n_outputs > _MANY_OUTPUTS
+        # Such a model has a large product of its own, and can take a thread of its own.
+        self.largest_group = 1 if self.has_many_outputs else 1024
 
     def group(self) -> Hashable:
         return self.query.group
 
     def working_bytes(self, few_rows: FoldBatch) -> float:
         """The temporary bytes for a row. Models with few outputs take turns, and count as none."""
-        n_outputs = self.query.loss.n_outputs
-        return _TEMPORARIES * 8 * n_outputs if n_outputs > 32 else 0
+        return _TEMPORARIES * 8 * self.query.loss.n_outputs if self.has_many_outputs else 0
 
     def add(self, batch: FoldBatch) -> None:
         self.consume_group([self], batch)
