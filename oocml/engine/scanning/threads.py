@@ -140,10 +140,9 @@ class ThreadPool:
         calls = next(job, None)
         # While there is a job for every thread, a batch stays in one core's cache.
         while calls and (len(calls) == 1 or self._unfinished >= self.size):
-            for call in calls:
-                if not self._stopped:
-                    call()
-            calls = next(job, None)
+            if not self._stopped:
+                calls[0]()
+            calls = calls[1:] or next(job, None)
         with self._changed:
             if calls is None:
                 self._unfinished -= 1
