@@ -216,11 +216,11 @@ def encode(path: Path, in_memory: bool) -> float:
 
 
 def many_levels(n_rows: int = 300_000) -> None:
-    own = measure(encode, levels(n_rows), False)
+    own, peer = (measure(encode, levels(n_rows), in_memory).value for in_memory in (False, True))
     print('\n### TargetEncoder of 30,000 levels and 20 classes, five folds, memory="16MB"\n')
-    print(f"- {PEER} allocates {measure(encode, levels(n_rows), True).value:.0f} MB")
+    print(f"- {PEER} allocates {peer:.0f} MB")
     print("- the floor, five fitted encoders' encodings: 24 MB")
-    target("MB allocated at the peak", own.value, most=100)
+    target("MB allocated at the peak", own, most=round(peer))
 
 
 def main() -> None:
