@@ -10,7 +10,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import RFE, RFECV
 from sklearn.model_selection import KFold, cross_validate
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import QuantileTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import oocml
@@ -75,4 +75,20 @@ def test_the_weights_of_the_data_do_not_reach_a_selector_before_the_last_step():
     model = make_pipeline(RFECV(linear.Ridge(), cv=CV, step=2), linear.Ridge())
     loader = oocml.DataLoader({"X": X, "y": y, "sample_weight": 1.0 + y})
     ours, own = oocml.Incremental(model).fit(loader).estimator_[0], clone(model[0]).fit(X, y)
+    assert_allclose(ours.cv_results_["mean_test_score"], own.cv_results_["mean_test_score"])
+
+
+@pytest.mark.slow
+def test_earlier_steps_transform_the_training_rows_once_for_all_eliminations(monkeypatch):
+    counts, transform = [], QuantileTransformer.transform
+    monkeypatch.setattr(
+        QuantileTransformer,
+        "transform",
+        lambda self, X: counts.append(len(X)) or transform(self, X),
+    )
+    model = make_pipeline(QuantileTransformer(n_quantiles=20), RFECV(LOGISTIC, cv=2, step=2))
+    ours = oocml.Incremental(model).fit(X, y).estimator_[1]
+    # The rows are transformed once for the plan, twice for training, and once to score each step.
+    assert sum(counts) < 7 * len(X)
+    own = clone(model).fit(X, y)[1]
     assert_allclose(ours.cv_results_["mean_test_score"], own.cv_results_["mean_test_score"])

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.dataset import Dataset
-from oocml.engine.learner import Step
+from oocml.engine.learner import Sharing, Step
 from oocml.engine.storage.row_store import RowStore, form_of
 from oocml.sources.items import Items
 from oocml.sources.row_size import bytes_per_row
@@ -83,10 +83,14 @@ class OutputCache:
 
     def keep_for(self, wanted: Iterable[Key]) -> None:
         """Between passes, free incomplete recordings and those that no waiting reader needs."""
-        needed = set()
+        needed, chosen_from = set[Key | None](), set[tuple[Step, ...]]()
         for rows, steps in wanted:
             keys = [(rows, steps[:length]) for length in range(len(steps), 0, -1)]
             needed.add(next((key for key in keys if self.find(key)), None))
+            choices = (n for n, step in enumerate(steps) if step.sharing is Sharing.STATISTICS)
+            chosen_from.update(steps[:n] for n in choices)
+        # While one choice of columns is scored on other rows, the next has yet to ask for its own.
+        needed |= {key for key in self._recordings if key[1] in chosen_from and self.find(key)}
         self._recordings = {key: each for key, each in self._recordings.items() if key in needed}
 
     def find(self, key: Key) -> RowStore | None:

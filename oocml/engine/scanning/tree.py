@@ -59,7 +59,9 @@ class Node:
         key = request.rows, self.path
         if self.path and all(step.determinism in cacheable for step in self.path):
             self.store = cache.find(key)
-            if any(reader.asked.comes_again for reader in self.readers):
+            # A later pass may choose other columns of this output, as an elimination does.
+            choices = (b for s, b in self.branches.items() if s.sharing is Sharing.STATISTICS)
+            if any(r.asked.comes_again for node in (self, *choices) for r in node.readers):
                 self.recording = cache.record(key, is_shuffled=request.stage is Stage.TRAINING)
         self.is_skipped = not self.readers and all(
             (branch.store or branch.is_skipped) and memory.is_small(step)
