@@ -92,3 +92,10 @@ def test_earlier_steps_transform_the_training_rows_once_for_all_eliminations(mon
     assert sum(counts) < 7 * len(X)
     own = clone(model).fit(X, y)[1]
     assert_allclose(ours.cv_results_["mean_test_score"], own.cv_results_["mean_test_score"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [linear.Ridge(), DecisionTreeClassifier(random_state=0)])
+def test_elimination_finds_the_importances_of_a_subsampled_model(model):
+    ours = oocml.Incremental(RFE(oocml.Subsampled(model))).fit(X, y).estimator_
+    assert_array_equal(ours.ranking_, RFE(model).fit(X, y).ranking_)

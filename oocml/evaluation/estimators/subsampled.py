@@ -16,6 +16,10 @@ from oocml.loading.loader import DataLoader
 from oocml.scoring.scorers import Wrapper
 from oocml.views.view import ObsView
 
+# The attributes that Pipelines, scorers and feature selectors ask an estimator for.
+_SHOWN = """classes_ coef_ feature_importances_ feature_names_in_ get_feature_names_out
+    n_features_in_"""
+
 
 def _forwarded(name: str) -> Any:
     def method(self: Subsampled, X: Any, *args: Any, **options: Any) -> Any:
@@ -95,7 +99,7 @@ class Subsampled(Wrapper, MetaEstimatorMixin, BaseEstimator):
     transform = _forwarded("transform")
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("classes_", "n_features_in_", "feature_names_in_", "get_feature_names_out"):
+        if name in _SHOWN.split():
             return getattr(self._inner, name)
         return super().__getattribute__(name)
 
