@@ -77,7 +77,8 @@ def metrics_for_segments(scorers: Scorers, estimator: Any, classes: Any) -> dict
         ):
             raise ValueError(
                 f"Segments are scored from one array of predictions, which the scorer {name!r} "
-                "does not take. Use a name or make_scorer for scoring, or leave by out."
+                "does not take. Use a metric of y and the predictions, by its name or from "
+                "make_scorer, or leave by out."
             )
     return {
         name: bind_metric(form, estimator, classes, scorers.metadata(name, estimator))

@@ -126,7 +126,7 @@ def permutation_importance_ooc(
         if not isinstance(resolve(scorer, fitted.estimator), ScorerParts):
             raise ValueError(
                 f"All columns are scored from their predictions, which the scorer {name!r} does "
-                "not take. Use a name or make_scorer for scoring."
+                "not take. Use a metric of y and the predictions, by its name or from make_scorer."
             )
     changes = [
         (place, (this_run.settings.seed, place, repeat))
