@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeClassifier
 from sklearn.preprocessing import StandardScaler
 
@@ -81,6 +83,16 @@ def test_weights_follow_the_drawn_rows():
     rows = fitted[0].sample_indices_
     own = RidgeClassifier().fit(X.iloc[rows], y[rows], sample_weight=weights[rows])
     assert_allclose(fitted[1].coef_, own.coef_, atol=1e-9)
+
+
+@pytest.mark.slow
+def test_a_scaler_does_not_take_the_moments_of_an_imputer_before_the_sampler(monkeypatch):
+    monkeypatch.setattr("oocml.learners.fold.RunContext.shares_sums", True)
+    model = make_pipeline(
+        SimpleImputer(), Under(random_state=0), StandardScaler(), DummyClassifier()
+    )
+    ours = oocml.Incremental(model).fit(X, y).estimator_
+    assert_allclose(ours[2].mean_, model.fit(X, y)[2].mean_)
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from oocml.learners.steps.rowwise import determinism_of, with_probes
 from oocml.learners.steps.tokens import by_shared_tokens
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, duplicate, is_sparse
+from oocml.splitting.rowsets import RowSet
 from oocml.statistics.moments import Moments
 
 
@@ -48,7 +49,7 @@ class Transform(Step):
     """Applies a transformer by the direct path if there is one, and else by its `transform`."""
 
     moments: Moments | None = None  # the moments of its training output, if its fit found them
-    fold_number: tuple[int, ...] = ()  # the moments do not hold for the inner folds of this fold
+    rows: RowSet | None = None  # the moments hold for these, not for inner folds or drawn rows
     n_calls = 0  # kept because version 2 checkpoints have it in a view's fingerprint
 
     def __init__(self, transformer: Any) -> None:

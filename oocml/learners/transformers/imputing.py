@@ -182,7 +182,7 @@ class Imputing(Summarizing):
     @cached_property
     def step(self) -> Step:
         step = Transform(self.estimator)
-        step.moments, step.fold_number = self.moments, self.context.fold.number
+        step.moments, step.rows = self.moments, self.context.fold.rows
         return step
 
     def finish(self, found: _Gaps) -> partial[_Gaps] | None:

@@ -86,7 +86,7 @@ class Scaling(Summarizing):
                 return ()
         moments = done.result if isinstance(done, SharedMoments) else None
         last = self.before.training[-1] if self.before.training else None
-        if isinstance(last, Transform) and last.fold_number == self.context.fold.number:
+        if isinstance(last, Transform) and last.rows == self.context.fold.rows:
             moments = moments or last.moments
         if moments and isinstance(self.estimator, StandardScaler) and not self.context.params:
             _set_standard_scaler(self.estimator, moments)
