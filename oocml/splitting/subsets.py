@@ -112,19 +112,23 @@ def stratified_subset(
     """A sample with each class's share, and at least one row of it. `codes` covers all rows."""
     counts = np.zeros(n_classes, np.int64)
     for rows in blocks(parent.n):
-        counts += np.bincount(codes[rows[parent.has(rows)]], minlength=n_classes)
+        counts += np.bincount(codes[rows[parent.places(rows)]], minlength=n_classes)
     present = np.minimum(counts, 1)
     shares = (counts - present) * max(0, size - present.sum()) / max(1, (counts - present).sum())
     quotas = present + np.diff(np.round(np.cumsum(shares)), prepend=0).astype(np.int64)
 
-    def with_smallest_keys(rows: Rows) -> Rows:
-        rows = rows[np.lexsort((random_keys(rows, seed), codes[rows]))]
-        ranks = np.arange(len(rows)) - np.searchsorted(codes[rows], codes[rows])
-        kept: Rows = rows[ranks < quotas[codes[rows]]]
+    def with_smallest_keys(copies: Rows) -> Rows:
+        copies = copies[np.lexsort((random_keys(copies, seed), codes[copies % parent.n]))]
+        classes = codes[copies % parent.n]
+        ranks = np.arange(len(copies)) - np.searchsorted(classes, classes)
+        kept: Rows = copies[ranks < quotas[classes]]
         return kept
 
     chosen = np.arange(0)
     for rows in blocks(parent.n):
-        chosen = np.concatenate([chosen, rows[parent.has(rows)]])
+        members = rows[parent.places(rows)]
+        # Each further copy of a row is numbered `n` higher, so that it is drawn by itself.
+        copies = members + parent.n * (np.arange(len(members)) - members.searchsorted(members))
+        chosen = np.concatenate([chosen, copies])
         chosen = with_smallest_keys(chosen) if len(chosen) > 2 * size else chosen
-    return from_indices(parent.n, np.sort(with_smallest_keys(chosen)))
+    return from_indices(parent.n, np.sort(with_smallest_keys(chosen) % parent.n))

@@ -96,6 +96,12 @@ def test_a_scaler_does_not_take_the_moments_of_an_imputer_before_the_sampler(mon
 
 
 @pytest.mark.slow
+def test_a_sample_of_oversampled_rows_stays_balanced():
+    model = make_pipeline(Over(random_state=0), oocml.Subsampled(DummyClassifier(), n_rows=600))
+    assert_allclose(oocml.Incremental(model).fit(X, y).estimator_[1].class_prior_, 1 / 3)
+
+
+@pytest.mark.slow
 def test_drawing_takes_a_few_bytes_for_each_row():
     n = 2_000_000
     labels = (np.arange(n) % 1000 == 0).astype(np.int8)
