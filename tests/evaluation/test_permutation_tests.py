@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import model_selection
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import (
     Lasso,
@@ -25,6 +26,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import oocml
+from oocml.callbacks import EarlyStopping
 from oocml.engine.resuming import checkpoints
 from oocml.evaluation.permuting import learner
 
@@ -178,6 +180,15 @@ def test_arguments_that_cannot_work_are_refused():
         oocml.validation_curve_ooc(Ridge(), X, Y, param_name="alpha", param_range=1.0)
     with pytest.raises(ValueError, match="Did you mean 'alpha'"):
         oocml.validation_curve_ooc(Ridge(), X, Y, param_name="alpah", param_range=[1])
+
+
+@pytest.mark.slow
+def test_the_users_validation_rows_keep_their_y():
+    model = HistGradientBoostingRegressor(max_iter=10, min_samples_leaf=5)
+    stopping = EarlyStopping(patience=1, validation_data=(X[::-2], Y[::-2]))
+    options = {"cv": SHUFFLED, "callbacks": [stopping]}
+    score, _, _ = oocml.permutation_test_score_ooc(model, X, Y, n_permutations=1, **options)
+    assert score == pytest.approx(oocml.cross_val_score_ooc(model, X, Y, **options).mean())
 
 
 def test_a_validation_curve():

@@ -12,6 +12,7 @@ from oocml.engine.pulling import Passes
 from oocml.learners.base import FitContext
 from oocml.learners.models.callbacks import ValidationData, callbacks_of, validation_asked
 from oocml.learners.models.metrics import own_metric
+from oocml.learners.steps.permutations import Permuted
 from oocml.learners.steps.transform import as_fitted
 from oocml.loading.loader import with_data
 from oocml.scoring.fitted import Fitted
@@ -45,7 +46,8 @@ class Validation:
             loader = with_data(context.fold.run.data.loader, asked.view, resize=True)
             self.given = Dataset(loader, {})
             self.held_out: RowSet = Span(self.given.n)
-            self.before = context.before.prediction
+            # A permutation gives y by row number, which means nothing for the user's own rows.
+            self.before = tuple(s for s in context.before.prediction if not isinstance(s, Permuted))
         else:
             self.training_rows, self.held_out = context.fold.hold_out(asked, is_classifier(model))
 
