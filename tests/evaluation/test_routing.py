@@ -8,7 +8,7 @@ from sklearn import config_context, model_selection
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.ensemble import BaggingRegressor, RandomForestRegressor
+from sklearn.ensemble import BaggingRegressor, HistGradientBoostingClassifier, RandomForestRegressor
 from sklearn.linear_model import LassoCV, Ridge, RidgeClassifier, SGDClassifier, SGDRegressor
 from sklearn.metrics import fbeta_score, make_scorer, mean_absolute_error, r2_score
 from sklearn.model_selection import GroupKFold, KFold, TunedThresholdClassifierCV
@@ -173,7 +173,10 @@ def test_a_threshold_is_tuned_for_money(enabled, open_with):
 
 
 @pytest.mark.slow
-def test_early_stopping_watches_money(open_with):
+@pytest.mark.parametrize(
+    "classifier", [SGDClassifier(), HistGradientBoostingClassifier(max_iter=2)]
+)
+def test_early_stopping_watches_money(open_with, classifier):
     amounts = []
 
     def watched(y, flagged, amount):
@@ -181,7 +184,7 @@ def test_early_stopping_watches_money(open_with):
         return profit(y, flagged, amount)
 
     callbacks = [EarlyStopping(scoring=make_scorer(watched), validation_fraction=0.25)]
-    model = oocml.Incremental(SGDClassifier(), epochs=2, callbacks=callbacks)
+    model = oocml.Incremental(classifier, epochs=2, callbacks=callbacks)
     model.fit(open_with("fraud"), amount="amount")
     assert len(amounts[0]) == pytest.approx(N / 4, abs=1)
     assert np.isin(amounts[0], AMOUNT).all()

@@ -161,7 +161,8 @@ class Boosting(Counted, Puller):
 
     def group(self) -> Hashable:
         options = type(self.estimator), self.params, self.bin_options(), self.earlier is None
-        return self.asked, self.validation.of_callbacks, ByValue.of(options)
+        held_out = self.validation.of_callbacks, self.validation.fields
+        return self.asked, held_out, ByValue.of(options)
 
     def pull(self, passes: Passes) -> None:
         model, once = self.estimator, passes.resources.once

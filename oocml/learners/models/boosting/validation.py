@@ -45,7 +45,8 @@ class BoosterValidation(Validation):
             self.choose_rows(_OWN_FRACTION, model, context)
         data, self.scratch = self.given or context.fold.run.data, context.fold.scratch
         self.fields = frozenset(name for name in context.fields if name in data)
-        self.fields |= self.scorers.fields if self.scorers else set()
+        if self.scorers:
+            self.fields |= self.scorers.fields | self.scorers.metadata_fields(model)
 
     def read(self, passes: Passes) -> Spill:
         """The batches of the validation rows, which are transformed once and kept in scratch."""
