@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor, Ridge, RidgeClassifier
+from sklearn.metrics import make_scorer, mean_absolute_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -55,3 +56,22 @@ def test_what_the_model_would_refuse_is_refused():
         importances(model, TABLE[list("bacd")], LEVEL)
     with pytest.raises(ValueError, match="rejects NaN"):
         importances(model, GAPPY, LEVEL)
+
+
+@pytest.mark.slow
+def test_a_scorer_gets_a_column():
+    def cost(y, predicted, amount):
+        return mean_absolute_error(y, predicted, sample_weight=amount)
+
+    table = TABLE.assign(d=np.arange(1.0, 201))
+    model = Ridge().fit(table, LEVEL)
+    found, expected = (
+        oocml.permutation_importance_ooc(model, table, LEVEL, n_repeats=1, **options).importances
+        for options in [
+            {"scoring": make_scorer(cost, greater_is_better=False), "params": {"amount": "d"}},
+            {"scoring": "neg_mean_absolute_error", "sample_weight": table["d"]},
+        ]
+    )
+    assert_allclose(found, expected, atol=1e-9)
+    with pytest.raises(TypeError, match="takes no amount"):
+        oocml.permutation_importance_ooc(model, table, LEVEL, params={"amount": "d"})

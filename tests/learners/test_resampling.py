@@ -11,9 +11,10 @@ from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeClassifier
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
 import oocml
+from oocml.sklearn_private.versions import IS_1_8
 
 pytest.importorskip("imblearn")
 from imblearn.over_sampling import SMOTE
@@ -114,3 +115,12 @@ def test_drawing_takes_a_few_bytes_for_each_row():
     finally:
         tracemalloc.stop()
     assert peak < 8 * n
+
+
+@pytest.mark.slow
+def test_copies_of_a_row_are_cross_fitted_as_in_memory():
+    encoder = TargetEncoder(cv=model_selection.KFold(3, shuffle=True, random_state=0))
+    encoder = TargetEncoder(random_state=0) if IS_1_8 else encoder
+    rounding = FunctionTransformer(np.round)
+    ours, _ = both(make_pipeline(rounding, Over(random_state=0), encoder, RidgeClassifier()))
+    assert ours.steps["fit"].tolist() == ["stateless", "in memory"]

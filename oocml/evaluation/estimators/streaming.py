@@ -143,7 +143,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
             self._windows.check(run.given_source)
         scorers = Scorers.of(run.data, self._own_scorer)
         run.review.scorers(fitted.estimator, scorers, None)
-        check_taken(run.params, self._own_scorer, fitted.estimator, run.data.metadata)
+        check_taken(run.params, [self._own_scorer], fitted.estimator, run.data.metadata)
         run.apply(scoring := Scoring(fitted, Span(run.data.n), scorers))
         if isinstance(score := scoring.scores["score"], Exception):
             raise score

@@ -17,7 +17,12 @@ from oocml.sources.batches import Batch, is_frame
 
 
 def prepare(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, options: Mapping[str, Any]
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    options: Mapping[str, Any],
+    params: Mapping[str, Any] | None = None,
 ) -> tuple[Fitted, Run, Batch]:
     """Check the arguments, and return the fitted model, the run and X's first row."""
     check_is_fitted(estimator)
@@ -26,7 +31,7 @@ def prepare(
     fitted = estimator._fitted() if isinstance(estimator, Streaming) else step_by_step(estimator)
     if (schema := getattr(estimator, "_schema", None)) is not None:
         X, y, sample_weight = schema.conform_scored(X, y, sample_weight)
-    run = Run(X, y, None, {"sample_weight": sample_weight}, options)
+    run = Run(X, y, None, {"sample_weight": sample_weight, **(params or {})}, options)
     first = load(run.data.field("X"), np.arange(1))
     if not (is_frame(first) or (isinstance(first, np.ndarray) and first.ndim == 2)):
         raise TypeError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, TypeAlias, Unpack
@@ -17,6 +17,7 @@ from oocml.engine.scanning.scan import plan_for
 from oocml.evaluation.inspection.columns import column_of, prepare, with_columns
 from oocml.evaluation.inspection.linear import WithScores, is_linear, on_arrays, on_scores
 from oocml.evaluation.reporting.inspection import Importances
+from oocml.evaluation.running.routing import check_taken
 from oocml.evaluation.running.run import Run, RunOptions
 from oocml.loading.budget import auto_batch_size
 from oocml.loading.loader import budget_of, with_batch_size
@@ -84,6 +85,7 @@ def permutation_importance_ooc(
     n_repeats: int = 5,
     sample_weight: Any = None,
     max_samples: float = 1.0,
+    params: Mapping[str, Any] | None = None,
     **run: Unpack[RunOptions],
 ) -> Any:
     """scikit-learn's `permutation_importance`, in one pass whatever the number of columns.
@@ -110,6 +112,8 @@ def permutation_importance_ooc(
     max_samples
         A share or a number of the rows, drawn once. The model predicts them for each column and
         repeat, so this is what saves time.
+    params
+        Metadata for the scorers. A value may be the name of a column.
     random_state, n_jobs, progress
         As in `cross_validate_ooc`.
 
@@ -118,10 +122,11 @@ def permutation_importance_ooc(
     A `Bunch` of `importances_mean`, `importances_std` and `importances` (columns × repeats). It
     also has the columns' `feature_names`, a `summary()` by name, and `plot()`.
     """
-    fitted, this_run, first = prepare(estimator, X, y, sample_weight, run)
+    fitted, this_run, first = prepare(estimator, X, y, sample_weight, run, params)
     n_repeats, width = check_count("n_repeats", n_repeats), first.shape[1]
     rows, scorers = _sample(this_run, max_samples), Scorers.of(this_run.data, scoring)
     this_run.review.scorers(fitted.estimator, scorers, None)
+    check_taken(this_run.params, scorers.by_name.values(), fitted.estimator, scorers.offered)
     for name, scorer in scorers.by_name.items():
         if not isinstance(resolve(scorer, fitted.estimator), ScorerParts):
             raise ValueError(

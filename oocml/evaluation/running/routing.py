@@ -65,11 +65,14 @@ def taken_by_scorers(
     return {name for pair in pairs for name in _taken_by_scorer(*pair, offered)}
 
 
-def check_taken(names: Iterable[str], scorer: Any, estimator: Any, offered: Metadata) -> None:
-    """Refuse metadata that a lone scorer would ignore."""
-    taken = _taken_by_scorer(scorer, estimator, offered)
+def check_taken(
+    names: Iterable[str], scorers: Collection[Any], estimator: Any, offered: Metadata
+) -> None:
+    """Refuse metadata that these scorers would all ignore, in a call that fits nothing."""
+    taken = {name for each in scorers for name in _taken_by_scorer(each, estimator, offered)}
     if unused := [name for name in names if name not in taken]:
-        raise TypeError(f"The scorer {scorer!r:.80} takes no {', '.join(unused)}. Leave it out.")
+        shown = ", ".join(map(repr, scorers))
+        raise TypeError(f"The scorer {shown:.80} takes no {', '.join(unused)}. Leave it out.")
 
 
 def _taken_by_scorer(scorer: Any, estimator: Any, offered: Metadata) -> Collection[str]:

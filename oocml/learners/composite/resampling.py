@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
+from sklearn.ensemble import StackingClassifier, StackingRegressor
+from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
@@ -19,7 +21,7 @@ from oocml.engine.learner import Learner
 from oocml.engine.storage.scratch_arrays import empty_columns
 from oocml.learners.base import Fit, FitContext, PlanContext
 from oocml.learners.composite.pipelines import Chain, first_sampler
-from oocml.learners.estimators import ByValue, has_own_fit, is_sampler
+from oocml.learners.estimators import ByValue, has_own_fit, is_sampler, with_nested
 from oocml.learners.fold import TrainingFold
 from oocml.learners.parameters import unknown_parameters
 from oocml.learners.plan import FitPlan, Way
@@ -29,6 +31,8 @@ from oocml.sources.base import blocks
 from oocml.sources.batches import Rows
 from oocml.sources.staging.scratch import Scratch
 from oocml.splitting.rowsets import Repeating, RowSet, from_indices
+
+_CROSS_FITTED = (StackingClassifier, StackingRegressor, TargetEncoder)
 
 
 class Resampling(Chain):
@@ -87,9 +91,17 @@ class Resampling(Chain):
 
 def _n_streamed(pipeline: Any) -> int:
     for place, (_, step) in enumerate(pipeline.steps):
-        if is_sampler(step) and not (RandomSampling.suits(step) and place < len(pipeline) - 1):
+        later = [each for _, each in pipeline.steps[place + 1 :]]
+        if is_sampler(step) and not (RandomSampling.suits(step) and _can_follow(step, later)):
             return place
     return len(pipeline.steps)
+
+
+def _can_follow(sampler: Any, later: Sequence[Any]) -> bool:
+    """Whether these steps can be streamed. Cross-fitting would not tell a row's copies apart."""
+    nested = (each for step in later if hasattr(step, "get_params") for each in with_nested(step))
+    cross_fits = any(isinstance(each, _CROSS_FITTED) for each in nested)
+    return bool(later) and not (cross_fits and getattr(sampler, "replacement", True))
 
 
 def _choose(choose: Callable[[Any, bool], type[Fit]], estimator: Any, last: bool) -> type[Fit]:

@@ -31,7 +31,6 @@ from oocml.learners.steps.codes import keeping_codes
 from oocml.learners.steps.tables import leading_to
 from oocml.warning_filters import caught_warnings
 
-_USUAL_PASSES = 5
 _SCALERS = (MaxAbsScaler, MinMaxScaler, StandardScaler)
 _LEAST_MATRIX_BYTES = 1 << 19
 _SMALL_SUMS = 1 << 17  # sums with at most this many numbers can be held for each part of a fold
@@ -42,6 +41,7 @@ class Optimum(Fit):
 
     way = Way.OPTIMUM
     can_pause = False
+    usual_passes: ClassVar[int] = 5
     takes_several_targets: ClassVar[bool] = False
     scaling: Fit | None = None
 
@@ -69,7 +69,7 @@ class Optimum(Fit):
     @classmethod
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         weights_field(estimator, context.params)
-        passes = [Stage.STATISTICS] * _USUAL_PASSES
+        passes = [Stage.STATISTICS] * cls.usual_passes
         return FitPlan(estimator, cls.way, passes, "how fast the solver converges")
 
     def after(self, scaling: Fit) -> Optimum:

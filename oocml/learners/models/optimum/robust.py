@@ -28,6 +28,8 @@ _QUANTILE_GAP, _QUANTILE_PASSES = 2e-5, 1000
 class _Robust(Optimum):
     """Solves for y less its median, in units of its median deviation."""
 
+    usual_passes = 20
+
     def stand_in_y(self) -> Array:
         return np.arange(8.0) ** 2
 
