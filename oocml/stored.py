@@ -28,7 +28,8 @@ _classes: dict[str, type] = {}
 def register_classes(module: ModuleType) -> None:
     """Have the instances of this module's classes pickled by tag."""
     for value in vars(module).values():
-        if isinstance(value, type) and value.__module__ == module.__name__:
+        is_own = isinstance(value, type) and value.__module__ == module.__name__
+        if is_own and not issubclass(value, type):  # the instances of a metaclass go by name
             _classes[tag_of(value)] = value
             copyreg.pickle(value, reduce_by_tag)
 

@@ -19,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import oocml
+from oocml import tags
 from oocml.engine.resuming import checkpoints, snapshots
 from oocml.evaluation.running.trial import Trial
 from tests.doubles import blobs, write_hdf5
@@ -252,6 +253,8 @@ def test_a_change_to_the_learners_loses_no_finished_fold(
         monkeypatch.setattr(checkpoints, "LAYOUT", json.loads(header)["layout"] + 1)
     else:
         request.addfinalizer(lambda: setattr(Trial, "__qualname__", "Trial"))
+        request.addfinalizer(tags._by_tag.cache_clear)
+        tags._by_tag.cache_clear()  # a real change comes with a new process
         Trial.__qualname__ = "Attempt"
         monkeypatch.setattr(Trial, "tag", "Trial" if change == "rename" else "Other", raising=False)
     resumed, whole = (

@@ -45,6 +45,9 @@ class _Writer(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, BaseException):
             return pickle.loads, (pickled_error(value),)
+        if id(type(value)) in self.tags and not isinstance(value, type):
+            # Its class is written as a tag here, so it needs none from `oocml.stored`.
+            return value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         return super().reducer_override(value)
 
 
