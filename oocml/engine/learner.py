@@ -48,6 +48,7 @@ class RowSize(Enum):
 
     VARYING = auto()
     EVEN = auto()
+    PREDICTED = auto()  # even, and a part of predicting, so a stated batch size does not bind it
     LAZY = auto()  # they take none, since they still point into the buffer
 
 

@@ -45,13 +45,14 @@ class WorkingMemory:
             count = min(_MEASURED_ROWS, max(1, int(self.piece_bytes / 4 / row_bytes)))
             row_bytes = _measure(step, batch, count) or row_bytes
         size = row_bytes * budget.batch_rows
-        if row_bytes > budget.working_bytes or (size > budget.working_bytes and not self.may_cut):
+        may_cut = self.may_cut or step.row_size is RowSize.PREDICTED
+        if row_bytes > budget.working_bytes or (size > budget.working_bytes and not may_cut):
             raise budget.refusal(
                 f"a batch of {budget.batch_rows:,} rows after {step.name} ({format_bytes(size)})",
                 budget.layout.batch_bytes + 1.1 * row_bytes,
             )
         size = row_bytes * max(budget.batch_rows, len(batch.rows))
-        must_cut = self.may_cut and not is_small and size > self.piece_bytes
+        must_cut = may_cut and not is_small and size > self.piece_bytes
         self._make_room(2 * (self.piece_bytes if must_cut else size))
         return max(1, int(self.piece_bytes / row_bytes)) if must_cut else len(batch.rows)
 

@@ -37,7 +37,7 @@ def is_searchable(model: Any) -> bool:
 class NeighborSearch(Step):
     """Finds as many neighbours as any of its models needs, and passes them on beside X."""
 
-    name, row_size = "a search for neighbours", RowSize.EVEN
+    name, row_size = "a search for neighbours", RowSize.PREDICTED
 
     def __init__(self, model: Any) -> None:
         self.model, self.graphs = model, dict[int, NeighborGraph]()
@@ -57,7 +57,7 @@ class NeighborSearch(Step):
 class NeighborGraph(Step):
     """Keeps the nearest `count` of the neighbours that were found, as a sparse graph."""
 
-    name, row_size = "a graph of neighbours", RowSize.EVEN
+    name, row_size = "a graph of neighbours", RowSize.PREDICTED
 
     def __init__(self, model: Any, count: int) -> None:
         self.model, self.count = model, count

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.engine.learner import Step
+from oocml.engine.learner import RowSize, Step
 from oocml.scoring.lazy_model import RESPONSES
 from oocml.sources.batches import Batch
 
@@ -44,7 +44,7 @@ class SharedTrees(Step):
     It gives X and, for each of `counts`, the sums of that many rounds to the last bit.
     """
 
-    name = "the shared trees"
+    name, row_size = "the shared trees", RowSize.PREDICTED
 
     def __init__(self, model: Any, counts: Sequence[int], link: Callable[[Any], Any]) -> None:
         self.model, self.counts, self.link = model, counts, link

@@ -69,7 +69,7 @@ def from_votes(forest: Any, votes: Votes, before: tuple[Step, ...]) -> Fitted:
 
 class _MeanVotes(Step):
     name = "the votes of the trees"
-    reads_X, row_size = False, RowSize.EVEN
+    reads_X, row_size = False, RowSize.PREDICTED
 
     def __init__(self, votes: Votes, n_trees: int) -> None:
         self.votes, self.n_trees = votes, n_trees
