@@ -44,7 +44,8 @@ def small_run(
         choose=choose,
     )
     fold = TrainingFold(run, everything, (0,), parts=parts)
-    return FitContext(fold), Scan(data, plan, n_threads=1, progress=Progress(False))
+    context = FitContext(fold, metadata=data.metadata)
+    return context, Scan(data, plan, n_threads=1, progress=Progress(False))
 
 
 def fit_in_memory(estimator: Any, fields: Fields) -> Any:
