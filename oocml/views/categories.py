@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from oocml.sources.base import Derived, Source, scan
 from oocml.sources.batches import Batch, Rows, settle, with_field
@@ -47,7 +46,9 @@ class Categorized(Derived):
         self.asked = asked
 
     @cached_property
-    def dtypes(self) -> dict[Hashable, pd.CategoricalDtype]:
+    def dtypes(self) -> dict[Hashable, Any]:
+        import pandas as pd  # `import oocml` does without it
+
         if not (columns := columns_of(self.base)):
             raise TypeError(
                 f"dtype names columns of X, so X must be a table; got {self.base.spec!r}. Name "
@@ -69,6 +70,8 @@ class Categorized(Derived):
         return {name: values.astype("category").dtype for name, values in found.items()}
 
     def read(self, rows: Rows) -> Batch:
+        import pandas as pd
+
         dtypes, frame = self.dtypes, settle(self.base.read(rows)).copy(deep=False)
         for name in dtypes.keys() & frame.columns:
             codes, values = frame[name].factorize()  # only the distinct values are looked up

@@ -47,7 +47,8 @@ class GridSearchCV(OverGrid):
     >>> search.fit(oocml.DataLoader((X, y))).best_params_
     {'sgdclassifier__alpha': 0.01}
     >>> search.summary().columns.tolist()
-    ['rank', 'sgdclassifier__alpha', 'mean', 'std', 'low', 'high']
+    ['rank', 'sgdclassifier__alpha', 'mean', 'std', 'low', 'high', 'difference',
+     'difference_low', 'difference_high']
 
     Parameters
     ----------

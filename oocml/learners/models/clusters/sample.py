@@ -54,7 +54,8 @@ class StartingSample(ColumnStatistic):
 
     def add(self, batch: FoldBatch) -> None:
         X, weights = self.matrix_of(batch), weights_or_ones(batch, self.weights)
-        kept, counts = np.arange(len(weights)), np.ones_like(weights)
+        kept = np.arange(len(weights))
+        counts: Floats = np.ones_like(weights)
         if (rate := self.size.rate(X)) < 1:
             self.is_whole, importance = False, self.importance(X, weights) if self.importance else 1
             kept, counts = draw(batch.rows, rate, importance, np.zeros(len(weights)), self.seed)
