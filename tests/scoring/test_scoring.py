@@ -112,7 +112,8 @@ def test_every_scorer_equals_scikit_learns_on_the_whole_fold(kind, weighted, mon
     weights = np.random.default_rng(0).random(400) * (np.arange(400) > 80)
     data = {"X": X, "y": y, **({"sample_weight": weights} if weighted else {})}
     extra = {"sample_weight": weights[test]} if weighted else {}
-    options = {"cv": [(test + 1, test)], "epochs": 2, "return_estimator": True}
+    # A single split would also get an interval, which scores each metric 20 more times.
+    options = {"cv": [(test + 1, test)] * 2, "epochs": 2, "return_estimator": True}
     loader = oocml.DataLoader(data, 31)
     fitted = oocml.cross_validate_ooc(model, loader, scoring=lambda *_, **__: 0, **options)[
         "estimator"
