@@ -93,6 +93,19 @@ def test_new_rows_get_the_categories_of_training_without_dtype(tmp_path):
     assert_allclose(fitted.predict_proba(oocml.open(path)), expected)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("shops", [[20, 10, 20], [20, None, 10], [20, 5, None]])
+def test_new_integers_get_the_categories_of_training_too(shops, tmp_path):
+    table = TABLE.assign(y=TABLE["shop"] == 10)
+    view = opened("parquet", table, tmp_path, X=["shop", "x"], y="y", dtype={"shop": "category"})
+    fitted = oocml.Incremental(LGBMClassifier(n_estimators=30, verbose=-1)).fit(view)
+    new = pd.DataFrame({"shop": shops, "x": 0.0})
+    new.to_parquet(path := tmp_path / "new.parquet")
+    expected = fitted.estimator_.predict_proba(new.astype({"shop": "category"}))
+    assert_allclose(fitted.predict_proba(oocml.open(path)), expected)
+    assert_allclose(fitted.predict_proba(new), expected)
+
+
 def as_categories(X):
     return X.astype(DTYPE | {"note": "category"})
 

@@ -65,7 +65,9 @@ class Schema:
                 stored.types |= {name: kind for name, each in columns if (kind := type_name(each))}
         given = _types(X)
         categories = {
-            name: dtype for name, dtype in _dtypes(X).items() if given.get(name) == names.CATEGORIES
+            name: dtype
+            for name, dtype in _dtypes(X).items()
+            if isinstance(dtype, pd.CategoricalDtype) and name in given
         }
         named = next((node.named for node in X.walk() if isinstance(node, WithoutRoles)), None)
         files = files_behind([data.full.whole, *data.given.values()])
@@ -124,13 +126,20 @@ class Schema:
                 if family(trained) == names.TEXT and X.spec.columns:
                     casts[name] = object if known is None else known
             elif known is not None and X.spec.columns:
-                is_text = kind != names.CATEGORIES
-                own = Categorized(X, [name]).dtypes[name] if is_text else found[name]
-                # A model may use the codes, so the known categories keep theirs.
-                merged = known.categories.union(own.categories, sort=False)
-                if is_text or not merged.equals(own.categories):
+                is_plain = not isinstance(found[name], pd.CategoricalDtype)
+                own = Categorized(X, [name]).dtypes[name] if is_plain else found[name]
+                merged = _extended(known.categories, own.categories)
+                if is_plain or not merged.equals(own.categories):
                     casts[name] = pd.CategoricalDtype(merged, known.ordered)
         return casts
+
+
+def _extended(known: pd.Index, found: pd.Index) -> pd.Index:
+    """A model may use the codes, so the known categories keep theirs and new ones follow."""
+    new = found.difference(known, sort=False)
+    if known.dtype.kind in "iu" and (new == new.astype(known.dtype)).all():
+        new = new.astype(known.dtype)  # integers are read as floats where some are missing
+    return known.append(new) if len(new) else known
 
 
 def _like(data: Any, source: Source) -> DataLoader | ObsView:
