@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.multioutput import MultiOutputClassifier
-from sklearn.preprocessing import StandardScaler
 
 from oocml.engine.dataset import Dataset
 from oocml.loading.mixing import Strata
-from oocml.sources.base import blocks, load, scan
-from oocml.sources.batches import Rows, is_record, to_numpy
+from oocml.loading.strata import tails_of
+from oocml.sources.base import blocks, scan
+from oocml.sources.batches import Rows, to_numpy
 from oocml.splitting.locating import Locator
 from oocml.splitting.rowsets import Others, RowSet, Span
 from oocml.views.labels import check_discrete, check_present
-
-_TAIL_LEVELS = 12
 
 
 class Targets:
@@ -109,27 +107,4 @@ class Targets:
             population = self.data.population
             least_rows = np.zeros(len(population.classes.values))
             return Strata(lambda rows: population.class_codes(rows)[:, None], least_rows)
-        spec = self.data.field("y").spec
-        is_table = not is_record(spec) and None not in spec.shape
-        return self._tails() if is_table and getattr(spec.dtype, "kind", "O") in "biuf" else None
-
-    def _tails(self) -> Strata:
-        """Group the outliers of y: 4 to 8 standard deviations from the mean, 8 to 16, and so on.
-
-        A tail matters if it holds a twentieth of its output's variance.
-        """
-        y, scaler = self.data.field("y"), StandardScaler()
-        for _, table in self._tables():
-            scaler.partial_fit(np.nan_to_num(table.astype(float), posinf=0, neginf=0))
-
-        def codes_of(rows: Rows) -> Rows:
-            table = to_numpy(load(y, rows)).reshape(len(rows), -1)
-            distance = (table - scaler.mean_) / scaler.scale_
-            level = (np.frexp(distance)[1] - 2).clip(0, _TAIL_LEVELS - 1)
-            first = 2 * _TAIL_LEVELS * np.arange(self.n_outputs)
-            codes: Rows = first + 2 * level + (distance < 0)
-            return codes
-
-        least_rows = self.data.n / 20 / (1.5 * 2.0 ** np.arange(1, _TAIL_LEVELS + 1)) ** 2
-        least_rows[0] = np.inf
-        return Strata(codes_of, np.tile(least_rows.repeat(2), self.n_outputs))
+        return tails_of(self.data.field("y"))

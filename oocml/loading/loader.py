@@ -6,45 +6,26 @@ Other modules use its public attributes, `as_source`, and the functions that fol
 from __future__ import annotations
 
 import os
-import warnings
 import zlib
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal
 
-import numpy as np
-
 from oocml.arguments import check_choice, check_count, draw_seed
-from oocml.loading.batcher import Batcher
-from oocml.loading.budget import Budget, auto_batch_size, parse_bytes
-from oocml.loading.collation import Uncollated
-from oocml.loading.devices import find_device, send_each
-from oocml.loading.plan import Load, Plan
-from oocml.loading.prefetch import prefetch
-from oocml.loading.staging import stage, use_scratch
+from oocml.loading.base import BaseLoader, _Position
+from oocml.loading.budget import Budget, parse_bytes
+from oocml.loading.devices import find_device
+from oocml.loading.sharded import ShardedLoader
+from oocml.loading.shares import Share
+from oocml.loading.staging import use_scratch
 from oocml.sources.base import Source
-from oocml.sources.batches import Batch, cut, leaves, n_rows
+from oocml.sources.batches import Batch
 from oocml.sources.containers import as_source, open_if_foreign
-from oocml.sources.spec import Spec
-from oocml.sources.staging.copies import Copy
 from oocml.sources.staging.scratch import check_scratch
 from oocml.views.selection import parse_index, select
 from oocml.views.view import ObsView, check_converts, derived_view
 
-_STATE_VERSION = 1
-_COPY_BYTES = 1 << 20
-_OBJECT_BYTES = 128  # the overhead of the Python objects around an uncollated observation
 
-
-@dataclass
-class _Position:
-    epoch: int = 0
-    batch: int = 0  # batches already given
-    started: bool = False  # if true, the next iteration begins the next epoch
-
-
-class DataLoader:
+class DataLoader(BaseLoader):
     """Batches of a view. Indexing selects observations, lazily.
 
     >>> loader = DataLoader(np.arange(10), batch_size=4)
@@ -80,9 +61,6 @@ class DataLoader:
     device
         Iterating gives torch tensors on this device: "auto", "cpu", "mps", "cuda" or "cuda:1".
     """
-
-    _selection: tuple[str | int, ...] = ()  # the keys that sliced it, if it shuffles
-    _iterated: set[tuple[str | int, ...]]  # which slices of one loader were iterated
 
     def __init__(
         self,
@@ -128,13 +106,6 @@ class DataLoader:
         return as_source(self.data)
 
     @property
-    def batch_size(self) -> int | None:
-        """Rows in a batch, with "auto" worked out."""
-        if self._batch_size == "auto":
-            return auto_batch_size(parse_bytes(self.memory), self._sized_by.layout)
-        return self._batch_size
-
-    @property
     def n_obs(self) -> int:
         """The number of observations; `len` counts batches."""
         return len(self.data)
@@ -143,11 +114,6 @@ class DataLoader:
     def shape(self) -> tuple[int | None, ...]:
         """The shape of the view."""
         return self.data.shape
-
-    @property
-    def spec(self) -> Spec:
-        """The element type of the view."""
-        return self.data.spec
 
     def __len__(self) -> int:
         full, rest = divmod(self.n_obs, self.batch_size or 1)
@@ -162,141 +128,30 @@ class DataLoader:
             loader = with_data(self, derived_view(select(self._source, index), self.data))
         if self.shuffle:
             name = repr(index) if isinstance(index, str | range) else zlib.crc32(index.data)
-            loader._selection = (*self._selection, name)
-            loader._iterated = vars(self).setdefault("_iterated", set())
+            self._note_selection(loader, name)
         return loader
 
-    def __iter__(self) -> Iterator[Batch]:
-        last = self._position
-        if self._selection and last == _Position():
-            self._warn_if_sliced_again()
-        self._position = _Position(last.epoch + 1) if last.started else replace(last)
-        self._position.started = True
-        return self._batches(self._position)
+    def shard(self, rank: int, world_size: int) -> ShardedLoader:
+        """A loader of one process's share of each epoch, for distributed training.
 
-    def _warn_if_sliced_again(self) -> None:
-        if self._selection in self._iterated:
-            warnings.warn(
-                "Each new slice of a loader starts at epoch 0, so these rows come in the same "
-                "order as before. Slice once, outside the loop, or iterate over .epoch(e).",
-                stacklevel=3,
-            )
-        self._iterated.add(self._selection)
+        All ranks get the same number of batches, and no row goes to two of them. With
+        `shuffle=True` the shares change with each epoch; otherwise they are consecutive rows.
 
-    def epoch(self, number: int) -> Iterator[Batch]:
-        """The batches of one epoch, counted from 0. The loader's own position stays as it is.
+        >>> loader = DataLoader(np.arange(9), batch_size=3)
+        >>> [[batch.tolist() for batch in loader.shard(rank, 2)] for rank in (0, 1)]
+        [[[0, 1, 2], [3, 4]], [[5, 6, 7], [8]]]
 
-        >>> loader = DataLoader(np.arange(6), batch_size=6, shuffle=True)
-        >>> np.array_equal(next(loader.epoch(0)), next(iter(loader)))
-        True
+        The result has `len`, `n_obs`, `epoch`, `state_dict` and `load_state_dict`, and the
+        `set_epoch` of torch's `DistributedSampler`.
         """
-        return self._batches(_Position(check_count("epoch", number, least=0)))
-
-    @property
-    def _by_observation(self) -> bool:
-        return self.collate_fn is not None or self._batch_size is None
-
-    def _batches(self, position: _Position) -> Generator[Batch, None, None]:
-        with closing(self._on_host(position)) as batches:
-            for batch in batches if self.device is None else send_each(batches, self.device):
-                position.batch += 1
-                yield batch
-                del batch
-        position.epoch, position.batch, position.started = position.epoch + 1, 0, False
-
-    def _on_host(self, position: _Position) -> Generator[Batch, None, None]:
-        budget = budget_of(self)
-        budget.check()
-        plan = Plan(self._source, budget)
-        if self.shuffle and (problem := plan.slow_shuffle()):
-            warnings.warn(problem, stacklevel=2)
-        loads = (
-            plan.shuffled(self.random_state, position.epoch)
-            if self.shuffle
-            else plan.in_view_order()
-        )
-        held: set[Copy] = set()
-        stage(self, self._source, plan, held, shuffled=bool(self.shuffle), again=position.epoch > 0)
-        source = Uncollated(self._source) if self._by_observation else self._source
-        loads = _after(loads, position.batch * budget.batch_size)
-        size = budget.batch_size
-        batcher = Batcher(size * self._batches_a_copy(source, budget))
-        with closing(
-            prefetch(source, loads, plan, self.num_workers, self.worker_kind, position.epoch)
-        ) as buffers:
-            for load, buffer in buffers:
-                order = np.arange(len(load.rows)) if load.order is None else load.order
-                for copied in batcher.feed(buffer, order):
-                    yield from map(self._collate, cut(copied, size))
-                del buffer
-        for copied in batcher.flush():
-            kept = cut(copied, size)[: n_rows(copied) // size if self.drop_last else None]
-            yield from map(self._collate, kept)
-
-    def _batches_a_copy(self, source: Source, budget: Budget) -> int:
-        """How many batches to copy from the buffer at once, since small copies are slow."""
-        if self._by_observation or budget.layout.by_item:
-            return 1
-        if any(field.container is not np.ndarray for field in leaves(source.spec)):
-            return 1
-        return max(1, min(_COPY_BYTES, budget.memory // 64) // budget.batch_bytes)
-
-    def _collate(self, batch: Batch) -> Batch:
-        if self._batch_size is None:
-            batch = batch[0]
-        if self.collate_fn is not None:
-            batch = self.collate_fn(batch)
-        return batch
-
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch given, as plain values that JSON can hold.
-
-        >>> loader = DataLoader(np.arange(6), batch_size=2)
-        >>> first = next(iter(loader))
-        >>> resumed = DataLoader(np.arange(6), batch_size=2)
-        >>> resumed.load_state_dict(loader.state_dict())
-        >>> [batch.tolist() for batch in resumed]
-        [[2, 3], [4, 5]]
-        """
-        position = self._next_batch(self._position.epoch, self._position.batch)
-        return {
-            "version": _STATE_VERSION,
-            "epoch": position.epoch,
-            "batch": position.batch,
-            "random_state": self.random_state,
-            "settings": self._order_settings(),
-        }
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next iteration go on from a `state_dict`, with its seed. Nothing is re-read."""
-        if state.get("version") != _STATE_VERSION:
-            raise ValueError(
-                f"This release reads loader states of version {_STATE_VERSION}; got version "
-                f"{state.get('version')!r}. Pass a state_dict(), or upgrade oocml."
-            )
-        for name, value in self._order_settings().items():
-            if state["settings"].get(name) != value:
-                raise ValueError(
-                    f"A position holds only for the same order of batches, but {name} was "
-                    f"{state['settings'].get(name)!r} and is now {value!r}. Use the same data and "
-                    "settings."
-                )
-        self.random_state = state["random_state"]
-        self._position = self._next_batch(state["epoch"], state["batch"])
-
-    def _next_batch(self, epoch: int, n_given: int) -> _Position:
-        return _Position(epoch + 1) if n_given >= len(self) > 0 else _Position(epoch, n_given)
-
-    def _order_settings(self) -> dict[str, Any]:
-        settings: dict[str, Any] = {
-            "n_obs": self.n_obs,
-            "batch_size": self.batch_size,
-            "shuffle": bool(self.shuffle),
-        }
+        loader = ShardedLoader(with_data(self, self.data), Share.of(rank, world_size))
         if self.shuffle:
-            plan = Plan(self._source, budget_of(self))
-            settings["the shuffle's blocks (set by memory)"] = [plan.n_stripes, plan.block_rows]
-        return settings
+            self._note_selection(loader, f"rank {rank} of {world_size}")
+        return loader
+
+    def _note_selection(self, loader: BaseLoader, name: str | int) -> None:
+        loader._selection = (*self._selection, name)
+        loader._iterated = vars(self).setdefault("_iterated", set())
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         check_converts(self.data, "A loader")
@@ -349,21 +204,4 @@ def given_batch_size(loader: DataLoader) -> int | Literal["auto"] | None:
 
 def budget_of(loader: DataLoader, source: Source | None = None) -> Budget:
     """How the loader shares its memory when it reads this source, or else its own."""
-    layout = (loader._source if source is None else source).layout
-    if loader._by_observation:
-        layout = replace(layout, row_bytes=layout.batch_bytes + _OBJECT_BYTES, run_bytes=0)
-    return Budget(parse_bytes(loader.memory), layout, loader.n_obs, loader.batch_size or 1)
-
-
-def _after(loads: Iterable[Load], n_used: int) -> Iterator[Load]:
-    """Skip the first `n_used` rows of the loads, counted in their order of use."""
-    for load in loads:
-        if not n_used:
-            yield load
-        elif n_used >= len(load.rows):
-            n_used -= len(load.rows)
-        else:
-            wanted = np.ones(len(load.rows), bool)
-            wanted[slice(n_used) if load.order is None else load.order[:n_used]] = False
-            n_used = 0
-            yield load.keep(wanted)
+    return loader._budget(loader._source if source is None else source)

@@ -47,6 +47,8 @@ class Plan:
     through the chunks and sets `needs_copy`.
     """
 
+    world_size = 1  # the processes among which each block of a shuffled pass is divided
+
     def __init__(
         self,
         source: Source,
@@ -60,9 +62,9 @@ class Plan:
         self.needs_copy = False
         self.by_class: Stripes | None = None  # set by `spread`, in place of equal stripes
         if self.layout.by_item:  # single rows cost no more, mix best, and arrive soonest
-            self.block_rows = 1
+            self.block_rows = self.world_size
             self.n_stripes = min(self.capacity, max(budget.batch_rows, n_blocks))
-        elif self.n <= self.capacity:
+        elif self._is_one_block:
             self.block_rows, self.n_stripes = max(1, self.n), 1
         else:
             self._cut(n_blocks, self.layout.chunk_rows)
@@ -70,9 +72,14 @@ class Plan:
                 self._cut(n_blocks, 1)
                 self.needs_copy = True
 
+    @property
+    def _is_one_block(self) -> bool:
+        return self.n <= self.capacity and (self.world_size == 1 or not self.n)
+
     def _cut(self, n_blocks: int, chunk: int) -> None:
-        self.block_rows = min(max(1, self.capacity // n_blocks // chunk) * chunk, self.capacity)
-        self.n_stripes = self.capacity // self.block_rows
+        buffer_rows = min(self.capacity, -(-self.n // self.world_size))
+        part_rows = min(max(1, buffer_rows // n_blocks // chunk) * chunk, buffer_rows)
+        self.block_rows, self.n_stripes = part_rows * self.world_size, self.capacity // part_rows
 
     def _can_cut_chunks(self) -> bool:
         return self.layout.chunk_rows > 1 and all(
@@ -171,13 +178,15 @@ class Plan:
 
     def _striped(self, seed: int, epoch: int) -> Iterator[tuple[Rows, Rows]]:
         """For each buffer, the starts and stops of one random block from every stripe."""
-        firsts, stripes = self._equal_stripes(), self.by_class
-        n_buffers, n_stripes = (stripes.n_buffers, len(stripes)) if stripes else self._counts()[1:]
+        firsts, stripes, n_parts = self._equal_stripes(), self.by_class, self.world_size
+        n_buffers, n_stripes = (
+            (stripes.n_buffers // n_parts, len(stripes)) if stripes else self._counts()[1:]
+        )
         keys = np.random.default_rng([seed, epoch]).integers(2**64, size=n_stripes, dtype=np.uint64)
         for buffer in range(n_buffers):
             drawn = permute(buffer, n_buffers, keys)
             if stripes:
-                yield stripes.starts(drawn), stripes.starts(drawn + 1)
+                yield stripes.starts(drawn * n_parts), stripes.starts((drawn + 1) * n_parts)
                 continue
             chosen = firsts[:-1] + drawn
             chosen = chosen[chosen < firsts[1:]]  # a shorter stripe skips one buffer
@@ -186,19 +195,19 @@ class Plan:
     @property
     def shuffles_blocks(self) -> bool:
         """Whether neighbouring rows stay together, so that the stored order matters."""
-        return self.block_rows > 1 and self.n > self.capacity
+        return self.block_rows > self.world_size and not self._is_one_block
 
     def spread(self, strata: Strata) -> Rows:
         """Give poorly mixed classes stripes of their own, and return any that stay poorly mixed."""
         stored = replace(strata, codes_of=lambda at: strata.codes_of(lookup(self._stored, at)))
-        equal = Stripes(
-            np.minimum(self._equal_stripes() * self.block_rows, self.n), self._counts()[1]
-        )
+        edges = np.minimum(self._equal_stripes() * self.block_rows, self.n)
+        equal = Stripes(edges, self._counts()[1] * self.world_size)
         poor, mean = equal.poorly_mixed(stored)
         if not poor.any():
             return np.flatnonzero(poor)
         edges = equal.edges_around(stored, poor, mean)
-        self.by_class = Stripes(edges, -(-self.n // self.budget.buffer_rows(2 * len(edges))))
+        n_buffers = -(-self.n // (self.budget.buffer_rows(2 * len(edges)) * self.world_size))
+        self.by_class = Stripes(edges, n_buffers * self.world_size)
         return np.flatnonzero(self.by_class.poorly_mixed(stored)[0])
 
     @property
@@ -206,7 +215,7 @@ class Plan:
         """Stored chunks of more rows than this must be copied before a shuffled pass."""
         if self.by_class and self._can_cut_chunks():
             return 1
-        return self.block_rows if self.needs_copy else None
+        return self.block_rows // self.world_size if self.needs_copy else None
 
     def shuffled(self, seed: int, epoch: int) -> Iterator[Load]:
         for number, (starts, stops) in enumerate(self._striped(seed, epoch)):
@@ -218,8 +227,8 @@ class Plan:
 
     def slow_shuffle(self) -> str | None:
         """The warning to give if the plan cuts through chunks of which no copy can be made."""
-        chunk = self.layout.chunk_rows
-        if chunk == 1 or not (self.needs_copy or self.by_class) or self._can_cut_chunks():
+        chunk, cuts_chunks = self.layout.chunk_rows, self.needs_copy or self.by_class
+        if chunk == 1 or not cuts_chunks or self.n <= self.capacity or self._can_cut_chunks():
             return None
         return (
             f"To mix the rows well, each epoch decodes their chunks of {chunk:,} rows many times, "

@@ -204,8 +204,8 @@ def test_a_restored_position_rereads_nothing_and_is_checked():
     assert X.rows_read == 13
     with pytest.raises(ValueError, match="batch_size was 10 and is now 5"):
         DataLoader(X, 5).load_state_dict(state)
-    with pytest.raises(ValueError, match="version 2"):
-        loader.load_state_dict({**state, "version": 2})
+    with pytest.raises(ValueError, match="version 3"):
+        loader.load_state_dict({**state, "version": 3})
 
 
 @pytest.mark.parametrize("workers", [0, 1, 4])
