@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from oocml.sources.base import Source, scan
 from oocml.sources.batches import Batch, is_frame, is_record, is_sparse, is_tensor, n_rows, to_numpy
+from oocml.sources.spec import find_key
 from oocml.sources.tables.columns import (
     EXACT_IN_FLOAT,
     check_distinct,
@@ -41,6 +42,7 @@ class _Types:
     def __init__(self, source: Source, *, with_categories: bool = False) -> None:
         self.source, self.with_categories = source, with_categories
         self.known: dict[tuple[str, str], pa.DataType] = {}
+        self.with_missing: dict[str, set[str]] = {}
 
     def columns(self, name: str, leaf: Any) -> Iterable[tuple[str, pa.Array]]:
         for label, array in arrow_columns(name, leaf, with_categories=self.with_categories):
@@ -55,24 +57,31 @@ class _Types:
                     f"and then {array.type}. Convert it with view.map."
                 ) from None
 
+    def _scan(self, name: str) -> Iterator[Any]:
+        """The batches of one leaf. Other fields are not read, since a map may make them costly."""
+        structure, field = self.source.structure, name.partition("/")[0]
+        key = find_key(structure, field) if is_record(structure) else None
+        for _, batch in scan(self.source if key is None else self.source.only([key])):
+            leaves = named_leaves(batch) if key is None else named_leaves(batch[key], field)
+            yield dict(leaves)[name]
+
     def _find(self, name: str, label: str, seen: pa.DataType) -> pa.DataType:
-        for _, batch in scan(self.source) if _is_unknown(seen) else ():
-            seen = dict(arrow_columns(name, dict(named_leaves(batch))[name]))[label].type
+        for leaf in self._scan(name) if _is_unknown(seen) else ():
+            seen = dict(arrow_columns(name, leaf))[label].type
             if not _is_unknown(seen):
                 break
         return seen
 
-    @cached_property
-    def with_missing(self) -> set[tuple[str, str]]:
-        """The columns that have a missing value in any batch."""
-        return {
-            (name, str(label))
-            for _, batch in scan(self.source)
-            for name, leaf in named_leaves(batch)
-            if not (is_sparse(leaf) or is_tensor(leaf))
-            for label, values in (leaf.items() if is_frame(leaf) else [(name, leaf)])
-            if np.any(pd.isna(pd.Series(values) if isinstance(values, list) else values))
-        }
+    def has_missing(self, name: str, label: str) -> bool:
+        """Whether the column has a missing value in any batch."""
+        if name not in self.with_missing:
+            self.with_missing[name] = {
+                str(each)
+                for leaf in self._scan(name)
+                for each, values in (leaf.items() if is_frame(leaf) else [(name, leaf)])
+                if np.any(pd.isna(pd.Series(values) if isinstance(values, list) else values))
+            }
+        return label in self.with_missing[name]
 
 
 def _is_unknown(kind: pa.DataType) -> bool:
@@ -126,7 +135,7 @@ def _plain_array(name: str, leaf: Any, types: _Types) -> NDArray[Any]:
     if kind in (pa.string(), pa.large_string()) and array.null_count:
         raise _cannot_hold(label, "missing text", "fill it in")
     is_whole = pa.types.is_integer(kind) or kind in (pa.bool_(), pa.null())
-    if is_whole and (name, label) in types.with_missing:
+    if is_whole and types.has_missing(name, label):
         if kind == pa.bool_():
             raise _cannot_hold(label, "booleans with missing values", "convert them to floats")
         try:
