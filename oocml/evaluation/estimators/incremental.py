@@ -19,6 +19,9 @@ from oocml.engine.metadata import is_routing_enabled
 from oocml.evaluation.checkpoints.resuming import execute
 from oocml.evaluation.estimators.schema import Schema
 from oocml.evaluation.estimators.streaming import Streaming, inner_has
+from oocml.evaluation.predictions.destination import Out
+from oocml.evaluation.predictions.kept import Keep
+from oocml.evaluation.predictions.transformed import TransformedFile
 from oocml.evaluation.reporting.steps import epochs_trained, steps_table
 from oocml.learners.base import Fit, FitContext, PlanContext, StepReport, join_path
 from oocml.learners.composite.pipelines import Enclosing
@@ -32,6 +35,7 @@ from oocml.learners.steps.transform import Steps, step_by_step
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step, layers, takes
 from oocml.sources.containers import open_if_foreign
+from oocml.sources.record import ROLES
 from oocml.splitting.trained_windows import TrainedWindows
 
 
@@ -228,10 +232,24 @@ class Incremental(Streaming):
         self.estimator_ = self._as_estimator(fit.estimator)
 
     @available_if(inner_has("transform"))
-    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
-        """`fit`, then `transform`."""
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        out: Out = None,
+        keep: Keep = None,
+        escape_formulas: bool | None = None,
+        **params: Any,
+    ) -> Any:
+        """`fit`, then `transform`. A file named by `out` also gets the y and groups given here."""
+        file = TransformedFile.of(X, out, keep, escape_formulas)
         X = open_if_foreign(X)
-        return self.fit(X, y, **params).transform(X)
+        self.fit(X, y, **params)
+        if file is None:
+            return self.transform(X)
+        given = {"y": y} | {role: params[role] for role in ROLES if role in params}
+        return self._transform_into(file, X, keep, given)
 
     @available_if(_labels_its_rows)
     def fit_predict(self, X: Any, y: Any = None, **params: Any) -> Any:

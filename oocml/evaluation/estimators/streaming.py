@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,9 +15,11 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from oocml.engine.progress import Progress
 from oocml.evaluation.estimators.schema import Schema
 from oocml.evaluation.predictions.destination import Destination, Out
 from oocml.evaluation.predictions.kept import Keep, kept_columns
+from oocml.evaluation.predictions.transformed import TransformedFile
 from oocml.evaluation.running.routing import check_taken
 from oocml.evaluation.running.run import Run, RunOptions
 from oocml.learners.steps.transform import Transform, step_by_step
@@ -28,6 +31,7 @@ from oocml.scoring.scoring import Scorers, Scoring
 from oocml.sources.base import Source
 from oocml.sources.batches import is_pandas, is_sparse
 from oocml.sources.containers import as_source, open_if_foreign
+from oocml.sources.inputs import FileId
 from oocml.splitting.rowsets import Span
 from oocml.splitting.trained_windows import TrainedWindows
 from oocml.views.mapped import role_key
@@ -84,14 +88,29 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
             into.labels = column_labels(method, classes)
             run.apply(Predicting(fitted, method, Span(run.data.n), into))
 
-        time = run.data.population.time
-        named = (self._schema and self._schema.named) or {}
-        if keep is not None and time is None and "time" in named:  # the time column is not in X
-            with suppress(KeyError):
-                time = named_column(self._as_stored(X), named["time"], "time")[1]
-        kept = {} if keep is None else kept_columns(self._as_stored(X), keep, time, named.get("y"))
-        trained_on = self._schema.files if self._schema else frozenset()
-        return destination.deliver(predict, run.data, kept, trained_on)
+        return destination.deliver(predict, run.data, self._kept(X, keep, run), self._trained_on)
+
+    @property
+    def _trained_on(self) -> frozenset[FileId]:
+        return self._schema.files if self._schema else frozenset()
+
+    @property
+    def _role_names(self) -> dict[str, str]:
+        """The columns that were named for roles in training, and so taken out of X."""
+        return (self._schema and self._schema.named) or {}
+
+    def _role_column(self, X: Any, role: str) -> Source | None:
+        """The column that played this role in training, if X has it."""
+        with suppress(KeyError):
+            name = self._role_names[role]
+            return named_column(self._as_stored(X), name, role)[1]
+        return None
+
+    def _kept(self, X: Any, keep: Keep, run: Run) -> dict[str, Source]:
+        if keep is None:
+            return {}
+        time = run.data.population.time or self._role_column(X, "time")
+        return kept_columns(self._as_stored(X), keep, time, self._role_names.get("y"))
 
     def _as_stored(self, X: Any) -> Source:
         """X with all of its columns, in the types that they had in training."""
@@ -150,12 +169,37 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         return float(score[self.refit] if isinstance(score, dict) else score)
 
     @available_if(inner_has("transform"))
-    def transform(self, X: Any) -> Any:
+    def transform(
+        self, X: Any, *, out: Out = None, keep: Keep = None, escape_formulas: bool | None = None
+    ) -> Any:
         """A lazy loader or view in which X is transformed and y comes along as it is.
 
-        An array, DataFrame, sparse matrix or list is transformed at once.
+        An array, DataFrame, sparse matrix or list is transformed at once. With `out`, each row is
+        transformed once, into that file, and its path is returned. The file also gets the other
+        fields, such as y and groups. `keep` and `escape_formulas` are as in `predict`.
+
+        >>> data = {"X": np.array([[1.0], [3.0]]), "y": np.array([0, 1])}
+        >>> path = oocml.Incremental(StandardScaler()).fit(data).transform(data, out="scaled.h5")
+        >>> oocml.open(path, y="y")[1]
+        Batch(X=array([1.]), y=np.int64(1))
         """
+        if (file := TransformedFile.of(X, out, keep, escape_formulas)) is not None:
+            return self._transform_into(file, open_if_foreign(X), keep, {})
         return self._map(Transform(self._fitted().estimator), self._conform(X), "transform")
+
+    def _transform_into(
+        self, file: TransformedFile, X: Any, keep: Keep, given: Mapping[str, Any]
+    ) -> Path:
+        """`given` holds the roles that were passed apart from X, in `fit_transform`."""
+        transform = Transform(self._fitted().estimator)
+        roles = {role: each for role, each in given.items() if not isinstance(each, str | None)}
+        for role in self._role_names.keys() - roles.keys():
+            if given.get(role) is not None or role_key(self._as_stored(X), role) is None:
+                roles[role] = self._role_column(X, role)
+        run = self._run(self._conform(X), roles.pop("y", None), None, roles, checkpoint=None)
+        kept = self._kept(X, keep, run)
+        with closing(Progress(self.progress)) as progress:
+            return file.write(transform, run.data, kept, self._trained_on, progress)
 
     @available_if(inner_has("inverse_transform"))
     def inverse_transform(self, X: Any) -> Any:

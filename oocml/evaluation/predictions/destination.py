@@ -55,7 +55,8 @@ class Destination:
                     "A .npy file holds one array, so it cannot keep columns. Use .parquet."
                 )
             check_writable(self.path, "out")
-            _check_holds_predictions(self.path)
+            if self.path.exists() and self.path.stat().st_size:
+                self._check_replaceable(self.path)
         is_unordered = is_query(X) and not has_known_order(X)
         if not keeps_any and (
             is_unordered or (isinstance(X, DataLoader) and as_source(X).is_query)
@@ -67,6 +68,9 @@ class Destination:
                 'keep="id". Or predict on oocml.from_batches(query), and take the rows from that '
                 "same view."
             )
+
+    def _check_replaceable(self, path: Path) -> None:
+        _check_holds_predictions(path)
 
     def check_labels(self, classes: Iterable[Any]) -> None:
         """Refuse labels that could not be written, given the classes of each output."""
@@ -91,8 +95,7 @@ class Destination:
                 return predictions.in_memory()
             tables = [_as_table(b, predictions.labels) for _, b in scan(_joined(kept, predictions))]
             return pd.concat(tables, ignore_index=True)
-        read = files_behind([data.whole, *data.given.values()])
-        check_not_read(self.path, read | trained_on, "out")
+        check_not_in_use(self.path, data, trained_on)
         check_room(scratch := scratch_folder(data.loader.scratch), data.n, "the predictions")
         with temporary_folder(scratch) as folder:
             self._check_kept(kept, folder / "kept")
@@ -138,6 +141,10 @@ class Destination:
                 (_escaped(table) if self.escape_formulas else table).to_csv(
                     file, header=not number, index=False, quoting=csv.QUOTE_NONNUMERIC
                 )
+
+
+def check_not_in_use(path: Path, data: Dataset, trained_on: frozenset[FileId]) -> None:
+    check_not_read(path, files_behind([data.whole, *data.given.values()]) | trained_on, "out")
 
 
 def _joined(
@@ -193,8 +200,6 @@ def _escaped(table: pd.DataFrame) -> pd.DataFrame:
 
 def _check_holds_predictions(path: Path) -> None:
     """Refuse to replace a file that does not look like one that `out` wrote."""
-    if not path.exists() or not path.stat().st_size:
-        return
     try:
         names = _names_in(path)
     except (OSError, ValueError, csv.Error) as error:

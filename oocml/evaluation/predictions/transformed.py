@@ -1,0 +1,165 @@
+"""The file that `transform(out=...)` writes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+
+from oocml.atomic import written_atomically
+from oocml.engine.dataset import Dataset
+from oocml.engine.progress import Progress
+from oocml.evaluation.predictions.destination import Destination, Out, check_not_in_use
+from oocml.evaluation.predictions.kept import Keep
+from oocml.loading.loader import DataLoader, with_data
+from oocml.sources.base import Source
+from oocml.sources.batches import (
+    Batch,
+    is_frame,
+    is_record,
+    is_sparse,
+    keys,
+    n_rows,
+    names,
+    to_numpy,
+)
+from oocml.sources.inputs import FileId
+from oocml.sources.record import ROLES, Record
+from oocml.sources.tables.columns import check_distinct
+from oocml.sources.tables.to_arrow import named_leaves
+from oocml.sources.tables.writers import WRITERS, reopening
+from oocml.views.mapped import Mapped, pick
+
+# Transformed rows look like any other data, so the file says what wrote it, and in which version.
+_MARK, _VERSION = "oocml.transformed", "1"
+
+
+class TransformedFile(Destination):
+    """Writes the transformed X, with the other fields of the data and the kept columns."""
+
+    @classmethod
+    def of(cls, X: Any, out: Out, keep: Keep, escape_formulas: bool | None) -> Self | None:
+        if out is None and keep is not None:
+            raise ValueError(
+                f"transform keeps columns only in a file; got keep={keep!r} and no out. Name a "
+                'file, as in out="features.parquet".'
+            )
+        return None if out is None else cls(X, out, keep, escape_formulas)
+
+    def _check_replaceable(self, path: Path) -> None:
+        if not _is_transformed(path):
+            raise ValueError(
+                f"out replaces only a file that transform wrote, but {path} does not show that it "
+                "is one. Name a new file, or remove that one if it is not needed."
+            )
+
+    def write(
+        self,
+        transform: Callable[[Batch], Batch],
+        data: Dataset,
+        kept: Mapping[str, Source],
+        trained_on: frozenset[FileId],
+        progress: Progress,
+    ) -> Path:
+        assert self.path is not None
+        check_not_in_use(self.path, data, trained_on)
+        others = {} if self.suffix == ".npy" else _other_fields(data)
+        for name in sorted(kept.keys() & {"X", *others}):
+            raise ValueError(
+                f"The file has a field {name!r} already, so no column of that name can be kept. "
+                "Leave it out of keep, or rename it with view.map."
+            )
+        given = Record({**kept, "X": data.source(["X"]), **others})
+        transform_X = partial(_transformed, transform, data)
+        source: Source = Mapped(given, transform_X, "X")
+        with (
+            closing(_batches(given, transform_X, data.loader, source, progress)) as stream,
+            written_atomically(self.path) as temporary,
+        ):
+            batches: Iterator[Batch] = stream
+            if self.suffix == ".npy":
+                source, batches = pick(source, "X"), (batch["X"] for batch in batches)
+            if self.suffix in WRITERS:
+                batches = reopening(batches, source, self.suffix)
+                WRITERS[self.suffix](temporary, source, batches, {_MARK: _VERSION})
+            else:
+                self._write_csv(temporary, map(_as_columns, batches))
+        return self.path
+
+
+def _other_fields(data: Dataset) -> dict[str, Source]:
+    """The roles but X, and any field of the data that has no role."""
+    fields = {role: data.field(role) for role in ROLES[1:] if role in data}
+    structure = data.in_loader.structure
+    if data.keys and is_record(structure):
+        for name, key in zip(names(structure), keys(structure), strict=True):
+            if key not in data.keys.values():
+                fields[str(name)] = pick(data.in_loader, key)
+    return fields
+
+
+def _transformed(transform: Callable[[Batch], Batch], data: Dataset, batch: Batch) -> Batch:
+    return transform(data.unpack(batch, np.arange(n_rows(batch)), ["X"]).X)
+
+
+def _batches(
+    given: Source,
+    transform_X: Callable[[Batch], Batch],
+    like: DataLoader,
+    output: Source,
+    progress: Progress,
+) -> Generator[Batch, None, None]:
+    """Transform the loader's batches one by one. A lazy map would get whole buffers instead."""
+    loader = DataLoader(
+        given,
+        with_data(like, output, resize=True).batch_size,
+        num_workers=like.num_workers,
+        worker_kind=like.worker_kind,
+        memory=like.memory,
+        scratch=like.scratch,
+    )
+    progress.begin("transforming", len(given))
+    for batch in loader:
+        yield {**batch, "X": transform_X(batch["X"])}
+        progress.reach(progress.done + n_rows(batch))
+
+
+def _as_columns(batch: Batch) -> pd.DataFrame:
+    """The batch as a table, in which an array of rows becomes the columns X_0, X_1 and so on."""
+    tables = []
+    for name, leaf in named_leaves(batch):
+        if is_sparse(leaf):
+            raise TypeError(f"A CSV file cannot hold sparse rows, as in {name!r}. Use .h5.")
+        if isinstance(leaf, pd.Series):
+            leaf = leaf.to_frame(name)
+        elif not is_frame(leaf):
+            values = to_numpy(leaf)
+            leaf = pd.DataFrame(values.reshape(len(values), -1))
+            leaf = (
+                leaf.set_axis([name], axis=1) if values.ndim == 1 else leaf.add_prefix(f"{name}_")
+            )
+        tables.append(leaf.reset_index(drop=True))
+    table = pd.concat(tables, axis=1)
+    check_distinct([str(name) for name in table], "the file", "Rename or drop one with view.map")
+    return table
+
+
+def _is_transformed(path: Path) -> bool:
+    """A CSV file has no place for the mark. Nor has a `.npy` file, where a plain array passes."""
+    with suppress(OSError, ValueError):
+        match path.suffix.lower():
+            case ".npy":
+                return np.load(path, mmap_mode="r").dtype.names is None
+            case ".parquet":
+                return _MARK.encode() in (pq.read_schema(path).metadata or {})
+            case ".h5" | ".hdf5":
+                with h5py.File(path) as file:
+                    return _MARK in file.attrs
+    return False
