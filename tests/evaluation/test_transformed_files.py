@@ -77,6 +77,24 @@ def test_the_loaders_collate_fn_runs_first(tmp_path):
     assert (counts[:, 0].tolist(), y.tolist()) == (list(map(len, tokens)), list(range(40)))
 
 
+def test_a_dataset_of_pairs_is_read_once(tmp_path):
+    class Pairs:
+        n_reads = 0
+
+        def __len__(self):
+            return len(X)
+
+        def __getitem__(self, row):
+            self.n_reads += 1
+            return X[row], row
+
+    model = Incremental(StandardScaler()).fit(X)
+    found = oocml.open(model.transform(pairs := Pairs(), out=tmp_path / "a.h5"), y="y").load()
+    np.testing.assert_allclose(found.X, SCALED)
+    assert found.y.tolist() == list(range(len(X)))
+    assert pairs.n_reads < 1.5 * len(X)  # a few rows show the types and sizes
+
+
 @pytest.mark.parametrize("suffix", [".h5", ".parquet"])
 def test_only_a_file_of_its_own_that_is_not_in_use_is_replaced(suffix, tmp_path):
     model, other = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,6 @@ from oocml.sources.base import Source
 from oocml.sources.batches import (
     Batch,
     is_frame,
-    is_record,
     is_sparse,
     keys,
     n_rows,
@@ -76,11 +75,11 @@ class TransformedFile(Destination):
                 f"The file has a field {name!r} already, so no column of that name can be kept. "
                 "Leave it out of keep, or rename it with view.map."
             )
-        given = Record({**kept, "X": data.source(["X"]), **others})
         transform_X = partial(_transformed, transform, data)
-        source: Source = Mapped(given, transform_X, "X")
+        output = Mapped(Record({**kept, "X": data.source(["X"]), **others}), transform_X, "X")
+        source: Source = output
         with (
-            closing(_batches(given, transform_X, data.loader, source, progress)) as stream,
+            closing(_batches(output, data, progress)) as stream,
             written_atomically(self.path) as temporary,
         ):
             batches: Iterator[Batch] = stream
@@ -94,40 +93,47 @@ class TransformedFile(Destination):
         return self.path
 
 
+def _keys_inside(data: Dataset) -> dict[str, Hashable]:
+    """The keys of the loader's own fields beside X, by their names in the file."""
+    if not data.keys:
+        return {}
+    structure, roles = data.in_loader.structure, {key: role for role, key in data.keys.items()}
+    pairs = zip(names(structure), keys(structure), strict=True)
+    found = {roles.get(key, str(name)): key for name, key in pairs}
+    return {name: key for name, key in found.items() if name != "X" and name not in data.given}
+
+
 def _other_fields(data: Dataset) -> dict[str, Source]:
     """The roles but X, and any field of the data that has no role."""
-    fields = {role: data.field(role) for role in ROLES[1:] if role in data}
-    structure = data.in_loader.structure
-    if data.keys and is_record(structure):
-        for name, key in zip(names(structure), keys(structure), strict=True):
-            if key not in data.keys.values():
-                fields[str(name)] = pick(data.in_loader, key)
-    return fields
+    roles = {role: data.field(role) for role in ROLES[1:] if role in data}
+    return roles | {name: pick(data.in_loader, key) for name, key in _keys_inside(data).items()}
 
 
 def _transformed(transform: Callable[[Batch], Batch], data: Dataset, batch: Batch) -> Batch:
     return transform(data.unpack(batch, np.arange(n_rows(batch)), ["X"]).X)
 
 
-def _batches(
-    given: Source,
-    transform_X: Callable[[Batch], Batch],
-    like: DataLoader,
-    output: Source,
-    progress: Progress,
-) -> Generator[Batch, None, None]:
-    """Transform the loader's batches one by one. A lazy map would get whole buffers instead."""
+def _batches(output: Mapped, data: Dataset, progress: Progress) -> Generator[Batch, None, None]:
+    """The output, transformed in the loader's batches. Its map would get whole buffers instead."""
+    like, fields = data.loader, {name: pick(output.base, name) for name in keys(output.structure)}
+    # The fields of a torch Dataset or of a map come together, so they are taken from one read.
+    inside = {} if like.collate_fn else {n: k for n, k in _keys_inside(data).items() if n in fields}
+    to_read = {name: source for name, source in fields.items() if name not in inside}
+    if inside:
+        to_read["X"] = Record({"": data.in_loader})
     loader = DataLoader(
-        given,
+        to_read,
         with_data(like, output, resize=True).batch_size,
         num_workers=like.num_workers,
         worker_kind=like.worker_kind,
         memory=like.memory,
         scratch=like.scratch,
     )
-    progress.begin("transforming", len(given))
+    progress.begin("transforming", data.n)
     for batch in loader:
-        yield {**batch, "X": transform_X(batch["X"])}
+        batch |= {name: batch["X"][""][key] for name, key in inside.items()}
+        batch["X"] = output.fn(batch["X"])
+        yield {name: batch[name] for name in fields}
         progress.reach(progress.done + n_rows(batch))
 
 
