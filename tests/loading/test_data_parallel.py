@@ -24,14 +24,14 @@ def new_network():
     return torch.nn.Linear(64, N_CLASSES)
 
 
-def step(network, batches):
+def step(network, batches, rate=0.1):
     """Plain SGD on the mean of the batches' losses."""
     network.zero_grad()
-    losses = [torch.nn.functional.cross_entropy(network(X), y) for X, y in batches]
+    losses = [torch.nn.functional.cross_entropy(network(X), y.long()) for X, y in batches]
     torch.stack(losses).mean().backward()
     with torch.no_grad():
         for parameter in network.parameters():
-            parameter -= 0.1 * parameter.grad
+            parameter -= rate * parameter.grad
 
 
 def bytes_read():
@@ -44,7 +44,8 @@ def train(rank, folder):
     )
     shard = pickle.loads((folder / f"shard{rank}").read_bytes())
     network = torch.nn.parallel.DistributedDataParallel(new_network())
-    next(pickle.loads(pickle.dumps(shard)).epoch(0))  # imports would count as bytes read
+    # Take a step that changes nothing, since its imports would otherwise count as bytes read.
+    step(network, [next(pickle.loads(pickle.dumps(shard)).epoch(0))], rate=0)
     counts = []
     for _ in range(N_EPOCHS):
         before = bytes_read()
@@ -64,7 +65,7 @@ def train(rank, folder):
 def test_two_processes_train_one_model_and_each_reads_half(tmp_path):
     y = np.arange(N_ROWS) * N_CLASSES // N_ROWS
     X = np.random.default_rng(0).normal(size=(N_ROWS, 64)) + 4 * np.eye(64)[y]
-    path = oocml.save((X.astype(np.float32), y), tmp_path / "sorted.h5")
+    path = oocml.save((X.astype(np.float32), y.astype(np.uint8)), tmp_path / "sorted.h5")
     loader = oocml.DataLoader(
         oocml.open(path, y="y"), 128, shuffle=True, memory="2MB", device="cpu"
     )
@@ -91,7 +92,7 @@ def test_two_processes_train_one_model_and_each_reads_half(tmp_path):
     assert np.array_equal(first["weights"], second["weights"])
     for result in (first, second):
         shares = result["bytes_read"] / path.stat().st_size
-        assert 0.48 < shares.min() <= shares.max() < 0.58  # the first epoch also reads all of y
+        assert 0.48 < shares.min() <= shares.max() < 0.55  # the first epoch also reads all of y
 
     network = new_network()
     for _ in range(N_EPOCHS):
