@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -105,6 +105,11 @@ class FoldBatch:
             features = self.features
             self._made = features.make() if isinstance(features, Lazy) else features
         return self._made
+
+    @cached_property
+    def tails(self) -> dict[int, FoldBatch]:
+        """Copies of the rows from some position on, shared by all the readers that keep them."""
+        return {}
 
     @property
     def plain_X(self) -> Batch:

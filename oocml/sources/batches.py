@@ -104,6 +104,17 @@ class Deferred:
         return self.length
 
 
+class CustomBatch:
+    """A batch of a class from another layer, which selects and joins its rows itself."""
+
+    def take(self, rows: Rows | slice) -> Batch:
+        raise NotImplementedError
+
+    @classmethod
+    def concat(cls, batches: Sequence[Any]) -> Batch:
+        raise NotImplementedError
+
+
 def is_deferred(batch: Batch) -> bool:
     return any(isinstance(leaf, Deferred) for leaf in leaves(batch))
 
@@ -263,6 +274,14 @@ class _Deferred(_Container):
         return batch.build(_positions(batch, rows))
 
 
+class _Custom(_Container):
+    def take(self, batch: Batch, rows: Rows | slice) -> Batch:
+        return batch.take(rows)
+
+    def concat(self, batches: Sequence[Batch]) -> Batch:
+        return batches[0].concat(batches)
+
+
 class _Pandas(_Container):
     def take(self, batch: Batch, rows: Rows | slice) -> Batch:
         return batch.iloc[rows]
@@ -357,6 +376,7 @@ _CONTAINERS = {
     _Polars: ("polars", "DataFrame"),
     _Tensor: ("torch", "Tensor"),
     _Deferred: (__name__, "Deferred"),
+    _Custom: (__name__, "CustomBatch"),
 }
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from typing import Any, Literal, Self
 
@@ -20,18 +19,21 @@ from torch import nn
 from oocml.arguments import check_choice, check_count, draw_seed
 from oocml.learners.models.neural import Neural
 from oocml.learners.models.options import AutoEpochs
+from oocml.learners.models.step_size import AUTO_STEP_ROWS
 from oocml.learners.models.torch_random import RandomStream
 from oocml.loading.devices import find_device, is_available, send
-from oocml.sources.batches import is_record, n_rows, take, to_numpy
+from oocml.sources.batches import is_record, to_numpy
 from oocml.torch.copying import after_pickling, copy_module, for_pickling
-from oocml.torch.inputs import Inputs, ToDevice, columns_of, gather, prepare
+from oocml.torch.inputs import Inputs, ToDevice, prepare
 from oocml.torch.memory import advice_on_memory
-from oocml.torch.network import Network, Snapshot, is_one_cycle
+from oocml.torch.network import Network, Snapshot
 from oocml.torch.objectives import Objective
+from oocml.torch.parts import check_call, refuse_lightning
+from oocml.torch.schedules import build_scheduler, is_one_cycle, open_length, unit_of
 
 _ROUTED = ("module__", "loss__", "optimizer__", "scheduler__")
-_LATER_OPTIONS = ("class_weight", "max_grad_norm")  # pickles of the first release lack these
-_AUTO_STEP = 128
+# Pickles of earlier releases lack these, so their defaults stay out of a checkpoint's fingerprint.
+_LATER_OPTIONS = ("class_weight", "max_grad_norm", "scheduler_step", "accumulate")
 _STEPS_A_CALL = 64  # lets `fit` shuffle without a copy of all of X
 
 
@@ -39,9 +41,12 @@ class TorchEstimator(Neural, BaseEstimator):
     _state: Network | Snapshot | None = None
     _fold = 0  # picks from a list of devices
     _joined: tuple[Any, torch.device] | None = None  # `device`, and what it meant to the caller
-    _n_steps: int | None = None  # the steps in all of training, if that is known
+    _n_steps: int | None = None  # the optimizer's steps in all of training, if that is known
+    _n_epochs: int | None = None
     class_weight: Any = None
     max_grad_norm: float | None = None
+    scheduler_step: str = "auto"
+    accumulate: int = 1
 
     def __init__(
         self,
@@ -51,7 +56,9 @@ class TorchEstimator(Neural, BaseEstimator):
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
         lr: float | None = None,
         scheduler: Callable[..., Any] | None = None,
+        scheduler_step: Literal["auto", "batch", "epoch"] = "auto",
         batch_size: int | Literal["auto"] = "auto",
+        accumulate: int = 1,
         epochs: int | Literal["auto"] = "auto",
         augment: Callable[..., Any] | None = None,
         class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
@@ -68,7 +75,9 @@ class TorchEstimator(Neural, BaseEstimator):
         self.optimizer = optimizer
         self.lr = lr
         self.scheduler = scheduler
+        self.scheduler_step = scheduler_step
         self.batch_size = batch_size
+        self.accumulate = accumulate
         self.epochs = epochs
         self.augment = augment
         self.class_weight = class_weight
@@ -98,24 +107,27 @@ class TorchEstimator(Neural, BaseEstimator):
 
     def _options(self, part: str) -> dict[str, Any]:
         prefix = f"{part}__"
-        own = {"lr": self.lr} if part == "optimizer" and self.lr is not None else {}
+        own: dict[str, Any] = {"lr": self.lr} if part == "optimizer" and self.lr is not None else {}
         if part == "scheduler" and is_one_cycle(self.scheduler) and self.lr is not None:
-            own = {} if "max_lr" in getattr(self.scheduler, "keywords", ()) else {"max_lr": self.lr}
-        return own | {k[len(prefix) :]: v for k, v in vars(self).items() if k.startswith(prefix)}
+            # None stands for the rate of each parameter group.
+            own = {} if "max_lr" in getattr(self.scheduler, "keywords", ()) else {"max_lr": None}
+        routed = (k for k in vars(self) if k.startswith(prefix) and k != "optimizer__params")
+        return own | {name[len(prefix) :]: getattr(self, name) for name in routed}
 
     def _check_options(self) -> None:
-        for name in ("module", "loss", "optimizer", "scheduler", "augment"):
-            if not (getattr(self, name) is None or callable(getattr(self, name))):
+        for name in ("module", "loss", "optimizer", "scheduler", "augment", "optimizer__params"):
+            if not (getattr(self, name, None) is None or callable(getattr(self, name))):
                 raise TypeError(
                     f"{name} must be a class or a function, so that each fold gets its own; got "
                     f"{getattr(self, name)!r:.80}."
                 )
         module = partial(_perceptron, 1) if self.module is None else self.module
-        _check_call("module", module, 0, self)
-        _check_call("optimizer", self.optimizer or torch.optim.Adam, 1, self)
-        _check_call("scheduler", self.scheduler, 1, self)
-        if self._options("loss"):
-            _check_call("loss", self.loss, 0 if isinstance(self.loss, type) else 2, self)
+        refuse_lightning(module)
+        check_call("module", module, 0, self._options("module"))
+        check_call("optimizer", self.optimizer or torch.optim.Adam, 1, self._options("optimizer"))
+        check_call("scheduler", self.scheduler, 1, self._scheduler_options(1, 1))
+        if options := self._options("loss"):
+            check_call("loss", self.loss, 0 if isinstance(self.loss, type) else 2, options)
         if self.class_weight is not None and not is_classifier(self):
             raise ValueError("A regressor has no classes, so it takes no class_weight. Remove it.")
         if not (self.max_grad_norm is None or self.max_grad_norm > 0):
@@ -123,6 +135,8 @@ class TorchEstimator(Neural, BaseEstimator):
         for name in ("batch_size", "epochs"):
             if getattr(self, name) != "auto":
                 check_count(name, getattr(self, name), also='"auto"')
+        check_count("accumulate", self.accumulate)
+        check_choice("scheduler_step", self.scheduler_step, ("auto", "batch", "epoch"))
         if self.n_threads is not None:
             check_count("n_threads", self.n_threads, also="None")
         check_choice("amp", self.amp, (False, True, "bfloat16", "float16"))
@@ -151,10 +165,8 @@ class TorchEstimator(Neural, BaseEstimator):
         devices = self._devices()
         return devices[self._fold % len(devices)]
 
-    def _expect(self, n_rows: int, batch_rows: int, epochs: int) -> None:
-        whole, rest = divmod(n_rows, batch_rows)
-        steps = whole * -(-batch_rows // self._step_rows) + -(-rest // self._step_rows)
-        self._n_steps = epochs * steps
+    def _expect(self, steps_an_epoch: int, epochs: int) -> None:
+        self._n_steps, self._n_epochs = epochs * -(-steps_an_epoch // self.accumulate), epochs
 
     @property
     def _loss(self) -> Any:
@@ -164,45 +176,62 @@ class TorchEstimator(Neural, BaseEstimator):
             self.loss(**options) if isinstance(self.loss, type) else partial(self.loss, **options)
         )
 
-    def _scheduler(self) -> Callable[..., Any] | None:
+    def _scheduler_options(self, n_steps: int | None, epochs: int | None) -> dict[str, Any]:
         options = self._options("scheduler")
-        given = {*options, *getattr(self.scheduler, "keywords", ())}
-        if is_one_cycle(self.scheduler) and not given & {"total_steps", "steps_per_epoch"}:
-            if self._n_steps is None:
-                raise ValueError(
-                    "OneCycleLR needs the number of steps, which partial_fit cannot know. Pass "
-                    "scheduler__total_steps, or train with fit or one of oocml's functions."
-                )
-            options["total_steps"] = self._n_steps
+        if (name := open_length(self.scheduler, options)) is None:
+            return options
+        if (length := epochs if self.scheduler_step == "epoch" else n_steps) is None:
+            raise ValueError(
+                "The scheduler needs the number of steps, which partial_fit cannot know. Pass "
+                f"scheduler__{name}, or train with fit or one of oocml's functions."
+            )
+        return options | {name: length}
+
+    def _scheduler(self, n_steps: int | None, epochs: int | None) -> Callable[..., Any] | None:
+        options = self._scheduler_options(n_steps, epochs)
         return self.scheduler and partial(self.scheduler, **options)
+
+    def _check_scheduler(self, epochs: int) -> None:
+        """Ask before any data is read what the scheduler counts, if a trial of it cannot tell."""
+        factory, trial = self._scheduler(1000, epochs), None
+        with suppress(Exception):  # it may need the real optimizer, and is judged again with that
+            trial = factory and build_scheduler(factory, torch.optim.SGD([torch.zeros(1)]))
+        if trial is not None:
+            unit_of(trial, factory, self.scheduler_step, epochs)
 
     @property
     def _step_rows(self) -> int:
-        return _AUTO_STEP if self.batch_size == "auto" else self.batch_size
+        return AUTO_STEP_ROWS if self.batch_size == "auto" else self.batch_size
 
     def _begin(self, X: Any, objective: Objective, n_outputs: int) -> None:
         """Build the module under the seed, and with it all that trains it."""
         self._check_options()
+        inputs = X if isinstance(X, Inputs) else prepare(X, torch.device("cpu"))
         random, device = RandomStream(draw_seed(self.random_state)), self._device
         with random.turn(device):
             module = self._build(n_outputs)
+        refuse_lightning(module)
         self._state = Snapshot(  # the network copies it, so the user's module is never changed
             nn.ModuleDict({"module": module, "objective": objective}),
             partial(self.optimizer or torch.optim.Adam, **self._options("optimizer")),
-            self._scheduler(),
+            self._scheduler(self._n_steps, self._n_epochs),
             self.amp,
             self.compile,
             device,
             random,
             max_grad_norm=self.max_grad_norm,
+            accumulate=self.accumulate,
+            param_groups=getattr(self, "optimizer__params", None),
+            scheduler_step=self.scheduler_step,
+            epochs=self._n_epochs,
         )
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
-        values = X.values if isinstance(X, Inputs) else gather(X)
-        if not is_record(values) and values.ndim == 2:
+        values = inputs.values
+        if not (inputs.has_sequences or is_record(values)) and values.ndim == 2:
             self.n_features_in_ = int(values.shape[1])
-        if (columns := columns_of(X)) is not None:
-            self.feature_names_in_ = np.array(columns, object)
+        if inputs.columns is not None:
+            self.feature_names_in_ = np.array(inputs.columns, object)
 
     def _build(self, n_outputs: int) -> nn.Module:
         if self.module is None:
@@ -242,13 +271,14 @@ class TorchEstimator(Neural, BaseEstimator):
             yield
 
     def _inputs(self, X: Any) -> Inputs:
-        columns, fitted = columns_of(X), getattr(self, "feature_names_in_", None)
+        inputs = prepare(X, self._network.device)
+        columns, fitted = inputs.columns, getattr(self, "feature_names_in_", None)
         if columns is not None and fitted is not None and columns != fitted.tolist():
             raise ValueError(
                 f"X must have the columns that the model was trained on, in the same order: "
                 f"{fitted.tolist()!r:.200}; got {columns!r:.200}."
             )
-        return prepare(X, self._network.device)
+        return self._network.forward.select(inputs)
 
     def _learn(self, X: Any, target: NDArray[Any], sample_weight: Any) -> None:
         network = self._network
@@ -263,18 +293,20 @@ class TorchEstimator(Neural, BaseEstimator):
     def _class_weights(self, target: NDArray[Any]) -> NDArray[Any] | None:
         return None
 
+    @property
+    def _stated_epochs(self) -> int | None:
+        return None if self.epochs == "auto" else self.epochs
+
     def _epochs_in_memory(self, n_rows: int) -> int:
-        return int(AutoEpochs(n_rows)) if self.epochs == "auto" else self.epochs
+        return self._stated_epochs or int(AutoEpochs(n_rows))
 
     def _expect_in_memory(self, n_rows: int) -> None:
         self._check_options()
-        self._expect(
-            n_rows, _STEPS_A_CALL * self._step_rows, self._epochs_in_memory(max(1, n_rows))
-        )
+        self._expect(-(-n_rows // self._step_rows), self._epochs_in_memory(max(1, n_rows)))
 
     def _learn_epochs(self, X: Any, target: NDArray[Any], sample_weight: Any) -> None:
-        values, network = gather(X), self._network
-        n, size = n_rows(values), _STEPS_A_CALL * self._step_rows
+        inputs, network = prepare(X, torch.device("cpu")), self._network
+        n, size = len(inputs), _STEPS_A_CALL * self._step_rows
         weights = _checked_weights(n, target, sample_weight)
         if weights is not None and not weights.any():
             raise ValueError("There is nothing to learn from: every sample_weight is zero.")
@@ -283,7 +315,7 @@ class TorchEstimator(Neural, BaseEstimator):
                 order = torch.randperm(n, device="cpu").numpy()
             for rows in np.split(order, range(size, n, size)):
                 part = None if weights is None else weights[rows]
-                self._learn(take(values, rows), target[rows], part)
+                self._learn(inputs.take(rows), target[rows], part)
             network.last_loss = network.epoch_loss
             network.end_epoch()
 
@@ -299,8 +331,12 @@ class TorchEstimator(Neural, BaseEstimator):
         return output
 
     def end_epoch(self) -> Self:
-        """Step the scheduler. `fit` and oocml call this; a loop over `partial_fit` has to."""
-        self._network.end_epoch()
+        """Apply accumulated gradients, and step a scheduler that counts epochs.
+
+        `fit` and oocml call this; a loop over `partial_fit` has to.
+        """
+        with self._working():
+            self._network.end_epoch()
         return self
 
     @property
@@ -339,7 +375,8 @@ class TorchEstimator(Neural, BaseEstimator):
             for name in ("module", "loss"):
                 if isinstance(state[name], nn.Module):
                     state[name] = for_pickling(copy_module(state[name]).cpu())
-        return {k: v for k, v in state.items() if v is not None or k not in _LATER_OPTIONS}
+        usual = [k for k in _LATER_OPTIONS if state.get(k) == getattr(TorchEstimator, k)]
+        return {name: value for name, value in state.items() if name not in usual}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -358,26 +395,6 @@ def _perceptron(n_outputs: int, /, hidden: int = 100) -> nn.Module:
 def _openmp() -> ThreadpoolController:
     # torch.set_num_threads would also change every thread that starts later.
     return ThreadpoolController().select(user_api="openmp")
-
-
-def _check_call(part: str, factory: Any, n_given: int, model: TorchEstimator) -> None:
-    """Refuse options that the factory of a part does not take, and the lack of those it needs."""
-    options = model._options(part)
-    if factory is None or isinstance(factory, nn.Module):
-        if options:
-            raise ValueError(
-                f"{part}__{next(iter(options))} is passed to a class or function that builds the "
-                f"{part}; got {part}={factory!r:.60}. Pass the class itself."
-            )
-        return
-    try:
-        inspect.signature(factory).bind(*[None] * n_given, **options)
-    except TypeError as error:
-        name = getattr(factory, "__name__", part)
-        raise TypeError(
-            f"The {part} cannot be built: {name}{inspect.signature(factory)!s:.200}: {error}. "
-            f"Give its arguments as {part}__name=value."
-        ) from None
 
 
 def _checked_weights(n: int, target: NDArray[Any], sample_weight: Any) -> Any:

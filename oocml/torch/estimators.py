@@ -43,13 +43,21 @@ class TorchClassifier(ClassifierMixin, TorchEstimator):
     optimizer, lr
         A class or function of the module's parameters, by default Adam; and its learning rate, by
         default the optimizer's own.
+    optimizer__params
+        A function of the module that returns parameter groups, or the parameters to train.
     scheduler
-        A class or function of the optimizer. It steps after each epoch. `OneCycleLR` steps with the
-        optimizer, and is told the number of steps.
+        A class or function of the optimizer. `OneCycleLR`, and one that takes
+        `num_training_steps`, is told the number of steps.
+    scheduler_step
+        Whether the scheduler steps with the optimizer ("batch") or after each "epoch". "auto" knows
+        the schedulers of torch and transformers, and raises where it cannot tell.
     batch_size
-        Rows in a step, into which each batch is cut. "auto" is 128.
+        Rows in a step, whatever the loader's batches are. "auto" is 128, or a smaller batch.
+    accumulate
+        The number of steps whose gradients make one update, as if they were one step.
     epochs
-        Passes that `fit` makes in memory. "auto" is `ceil(1,000,000 / n_obs)`, at most 50.
+        Passes over the data, unless the function that trains the model is given a number. "auto"
+        is `ceil(1,000,000 / n_obs)`, at most 50.
     augment
         A function from the X of a training step, as tensors on the device, to another. One of two
         arguments takes and returns X and y, with classes as one-hot floats, as mixup needs.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from oocml.engine.learner import Step, Threads
 from oocml.loading.devices import as_tensor, is_available, send
 from oocml.sources.batches import (
     Batch,
+    CustomBatch,
+    Rows,
+    concat,
     is_frame,
     is_pandas,
-    is_record,
     is_sparse,
     is_sparse_tensor,
     is_tensor,
@@ -24,17 +27,22 @@ from oocml.sources.batches import (
     map_leaves,
     n_rows,
     nbytes,
+    take,
 )
+from oocml.sources.libraries import is_foreign
 from oocml.torch.memory import advice_on_memory
+from oocml.torch.sequences import as_fields, has_sequences
+from oocml.views.view import ObsView
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Inputs(CustomBatch):
     """X, checked and on a device, in the types it was stored in. Several models may share it."""
 
     values: Batch  # tensors; sparse matrices stay on the host, to be made dense step by step
     columns: list[str] | None
     device: torch.device
+    has_sequences: bool = False  # then the values are as they were read, to be padded step by step
 
     def __len__(self) -> int:
         return n_rows(self.values)
@@ -42,32 +50,61 @@ class Inputs:
     def __sizeof__(self) -> int:
         return nbytes(self.values)
 
-    def cut(self, rows: slice, dtype: torch.dtype, embeds: bool) -> Batch:
-        """Some rows for a module, as a copy that it and `augment` may change."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        on_host = self.to(torch.device("cpu"))  # a checkpoint may be resumed without the device
+        return Inputs, (on_host.values, self.columns, on_host.device, self.has_sequences)
 
-        def convert(leaf: Any) -> torch.Tensor:
-            part: torch.Tensor = (
-                send(leaf[rows].toarray(), self.device) if is_sparse(leaf) else leaf[rows]
+    def to(self, device: torch.device) -> Inputs:
+        if device == self.device:
+            return self
+        values = self.values if self.has_sequences else _send_dense(self.values, device)
+        return replace(self, values=values, device=device)
+
+    def take(self, rows: Rows | slice) -> Inputs:
+        def select(leaf: Any) -> Any:
+            if not is_tensor(leaf):
+                return take(leaf, rows)
+            if isinstance(rows, slice) or leaf.is_cpu:
+                return leaf[rows]
+            return leaf[send(rows, leaf.device)]  # indices on the host would wait for the device
+
+        return replace(self, values=map_leaves(select, self.values))
+
+    @classmethod
+    def concat(cls, batches: Sequence[Inputs]) -> Inputs:
+        last = batches[-1]
+        pieces = [each.to(last.device).values for each in batches]
+        if any(each.has_sequences for each in batches):
+            return replace(last, values=map_leaves(_join_rows, *pieces), has_sequences=True)
+        shapes = [[tuple(leaf.shape[1:]) for leaf in leaves(each)] for each in pieces]
+        if other := next((each for each in shapes if each != shapes[0]), None):
+            raise ValueError(
+                f"A step is gathered from batches whose rows have one shape; got {shapes[0]} and "
+                f"{other}. Leave sequences unpadded, or give the loader a batch_size that is a "
+                "multiple of the model's."
             )
-            are_ids = embeds or (is_record(self.values) and part.dtype != torch.uint8)
-            if part.is_floating_point() or not are_ids:
-                return part.to(dtype, copy=True)
-            return part.to(torch.bool if part.dtype == torch.bool else torch.int64, copy=True)
+        return replace(last, values=concat(pieces))
 
-        return map_leaves(convert, self.values)
+
+def _join_rows(*pieces: Any) -> list[Any]:
+    return [row for piece in pieces for row in piece]
 
 
 def prepare(X: Any, device: torch.device) -> Inputs:
     if isinstance(X, Inputs):
-        if X.device == device:
-            return X
-        return Inputs(_send_dense(X.values, device), X.columns, device)
-    return Inputs(_send_dense(gather(X), device), columns_of(X), device)
+        return X.to(device)
+    if is_foreign(X):  # such as a Hugging Face Dataset
+        X = ObsView(X).load()
+    if isinstance(X, Mapping) and not is_sparse(X):  # such as a tokenizer's output
+        X = dict(X)
+    if not has_sequences(X):
+        return Inputs(_send_dense(_gather(X), device), columns_of(X), device)
+    values = as_fields(X)
+    _check_lengths({len(leaf) for leaf in leaves(values)})
+    return Inputs(values, None, device, has_sequences=True)
 
 
 def columns_of(X: Any) -> list[str] | None:
-    if isinstance(X, Inputs):
-        return X.columns
     named = is_frame(X) and all(isinstance(name, str) for name in X.columns)
     return list(X.columns) if named else None
 
@@ -76,18 +113,21 @@ def _send_dense(values: Batch, device: torch.device) -> Batch:
     return map_leaves(lambda leaf: leaf if is_sparse(leaf) else send(leaf, device), values)
 
 
-def gather(X: Any) -> Batch:
+def _gather(X: Any) -> Batch:
     """Convert X to tensors and CSR matrices, without moving it to another device."""
-    values = _as_numbers(X) if is_sparse(X) else map_leaves(_as_numbers, X)  # DOK is a dict
-    lengths = {leaf.shape[0] if leaf.ndim else 0 for leaf in leaves(values)}
+    values = as_numbers(X) if is_sparse(X) else map_leaves(as_numbers, X)  # DOK is a dict
+    _check_lengths({leaf.shape[0] if leaf.ndim else 0 for leaf in leaves(values)})
+    return values
+
+
+def _check_lengths(lengths: set[int]) -> None:
     if len(lengths) != 1 or 0 in lengths:
         raise ValueError(
             f"X needs at least one row, and as many in each field; got {sorted(lengths)} rows."
         )
-    return values
 
 
-def _as_numbers(leaf: Any) -> Any:
+def as_numbers(leaf: Any) -> Any:
     if is_sparse(leaf):
         leaf = leaf.tocsr()
         assert_all_finite(leaf, input_name="X")
@@ -109,13 +149,7 @@ def _as_numbers(leaf: Any) -> Any:
 
 
 def _as_array(leaf: Any) -> Any:
-    try:
-        array = np.asarray(leaf)
-    except ValueError as error:
-        raise ValueError(
-            "The rows of a batch must have one shape, but those of X differ. Give the loader "
-            "collate_fn=oocml.pad_collate."
-        ) from error
+    array = np.asarray(leaf)
     if array.dtype == object:
         with suppress(ValueError, TypeError):
             return array.astype(np.float64)

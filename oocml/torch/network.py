@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
@@ -13,26 +12,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import lr_scheduler
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from oocml.learners.models.torch_random import RandomStream, unlocked_work, wait_for_unlocked_work
 from oocml.loading.devices import is_available
-from oocml.sources.batches import Batch, is_record
+from oocml.sources.batches import Batch
 from oocml.torch.copying import after_pickling, copy_module, copy_to_host, for_pickling
+from oocml.torch.forward import Forward
 from oocml.torch.inputs import Inputs
 from oocml.torch.objectives import Objective
+from oocml.torch.schedules import advance, build_scheduler, unit_of
 
-_VERSION = 1
+_VERSION = 2
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-_EVERY_STEP = (lr_scheduler.OneCycleLR, lr_scheduler.CyclicLR)
 _n_compiled = 0
 _SHAPES_A_MODEL = 8  # as many as torch compiles of one function by default
-
-
-def is_one_cycle(scheduler: Any) -> bool:
-    kind = getattr(scheduler, "func", scheduler)
-    return isinstance(kind, type) and issubclass(kind, lr_scheduler.OneCycleLR)
 
 
 @dataclass(frozen=True)
@@ -52,6 +46,10 @@ class Snapshot:
     states: Mapping[str, Any] = field(default_factory=dict)
     version: int = _VERSION
     max_grad_norm: float | None = None
+    accumulate: int = 1
+    param_groups: Callable[[nn.Module], Any] | None = None
+    scheduler_step: str | None = None
+    epochs: int | None = None  # of all training, if that is known
 
 
 @dataclass
@@ -72,6 +70,7 @@ class Network:
     """A module with its optimizer, built from a snapshot. It uses the CPU if its device is gone."""
 
     scheduler: Any = None
+    scheduler_step: str | None = None
 
     def __init__(self, start: Snapshot) -> None:
         if start.version > _VERSION:
@@ -82,18 +81,16 @@ class Network:
         self.device = start.device if is_available(start.device) else torch.device("cpu")
         self.random = copy.deepcopy(start.random)
         self.parts = after_pickling(copy_module(start.parts)).to(self.device).eval()
-        self.settings = replace(start, parts=nn.ModuleDict(), states={}, device=self.device)
+        self.settings = replace(
+            start, parts=nn.ModuleDict(), states={}, device=self.device, version=_VERSION
+        )
         self.module: nn.Module = self.parts["module"]
         self.objective: Objective = self.parts["objective"]  # type: ignore[assignment]
-        floats = (each.dtype for each in self.module.parameters() if each.is_floating_point())
-        self.dtype = next(floats, torch.get_default_dtype())
-        self.embeds = any(
-            isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in self.module.modules()
-        )
+        self.forward = Forward(self.module)
         self.half = _half_precision(start.amp, self.device)
         self.scaler = _gradient_scaler(self.half, self.device)
         self.compiled = _compile(self.module, start.compile) if start.compile else None
-        self.spreads: bool | None = None  # whether forward takes X's fields as its arguments
+        self.pending: list[float] = []  # each step's share of an update that is yet to be made
         self.full_step: int | None = None
         self.updates_in_turn: bool | None = None  # not known until the first step was watched
         self.last_loss, self.epoch_loss = MeanLoss(), MeanLoss()
@@ -103,10 +100,37 @@ class Network:
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
         """The optimizer. It is made after the first forward pass, which shapes lazy parameters."""
-        optimizer = self.settings.make_optimizer(self.parts.parameters())
-        make_scheduler = self.settings.make_scheduler
-        self.scheduler = make_scheduler(optimizer) if make_scheduler else None
+        settings = self.settings
+        optimizer = settings.make_optimizer(self._parameters())
+        if (factory := settings.make_scheduler) is not None:
+            scheduler = build_scheduler(factory, optimizer)
+            unit = unit_of(scheduler, factory, settings.scheduler_step, settings.epochs)
+            self.scheduler, self.scheduler_step = scheduler, unit
         return optimizer
+
+    def _parameters(self) -> Any:
+        """What the optimizer is given: all parameters, or the user's groups and the loss's own."""
+        if self.settings.param_groups is None:
+            return self.parts.parameters()
+        groups = list(self.settings.param_groups(self.module))
+        if not (groups and isinstance(groups[0], Mapping)):
+            groups = [{"params": groups}]
+        own = {id(each) for each in self.module.parameters()}
+        for group in groups:
+            given = group["params"]
+            group["params"] = [given] if isinstance(given, Tensor) else list(given)
+            unnamed = (each[1] if isinstance(each, tuple) else each for each in group["params"])
+            if not own.issuperset(map(id, unnamed)):
+                raise ValueError(
+                    "optimizer__params must return parameters of the module that it is given, "
+                    "which is this model's own copy, but it returned others. Take them from its "
+                    "argument."
+                )
+        of_loss = list(self.objective.parameters())
+        return [*groups, {"params": of_loss}] if of_loss else groups
+
+    def _trained(self) -> list[Tensor]:
+        return [each for group in self.optimizer.param_groups for each in group["params"]]
 
     def snapshot(self) -> Snapshot:
         random, parts = copy.deepcopy(self.random), for_pickling(copy_module(self.parts).cpu())
@@ -118,6 +142,9 @@ class Network:
             "scaler": self.scaler.state_dict(),
             "losses": [(each.total, each.rows) for each in (self.last_loss, self.epoch_loss)],
             "steps": (self.full_step, self.updates_in_turn),
+            "fields": list(self.forward.fields),
+            "pending": list(self.pending),
+            "gradients": [each.grad for each in self._trained()] if self.pending else [],
         }
         return replace(self.settings, parts=parts, random=random, states=copy_to_host(states))
 
@@ -130,6 +157,9 @@ class Network:
             self.scaler.load_state_dict(states["scaler"])
         self.last_loss, self.epoch_loss = (MeanLoss(*each) for each in states["losses"])
         self.full_step, self.updates_in_turn = states["steps"]
+        self.pending, self.forward.fields = states.get("pending", []), states.get("fields", [])
+        for parameter, gradient in zip(self._trained(), states.get("gradients", ()), strict=False):
+            parameter.grad = None if gradient is None else gradient.to(parameter.device)
 
     def learn(
         self, X: Inputs, target: Tensor, weights: Tensor | None, size: int, augment: Any
@@ -146,16 +176,21 @@ class Network:
                     for layer in self.module.modules():
                         if isinstance(layer, _BATCH_NORMS):
                             layer.eval()
-                features = X.cut(rows, self.dtype, self.embeds)
-                loss = self._step(features, y, None if weights is None else weights[rows], augment)
+                features = self.forward.tensors(X, rows)
+                own_weights = None if weights is None else weights[rows]
+                loss = self._step(features, y, own_weights, augment, len(y) / size)
                 losses.add(loss.detach().float() * len(y), len(y))
         finally:
             self.parts.eval()
-            self.parts.zero_grad()  # frees the gradients, of which many models would hold a set
+            if not self.pending:
+                self.parts.zero_grad()  # frees the gradients, of which many models would hold a set
         self.last_loss = losses
         self.epoch_loss.add(losses.total, losses.rows)
 
-    def _step(self, X: Batch, y: Tensor, weights: Tensor | None, augment: Any) -> Tensor:
+    def _step(
+        self, X: Batch, y: Tensor, weights: Tensor | None, augment: Any, fill: float
+    ) -> Tensor:
+        """Take one step, whose rows are the share `fill` of a full one."""
         # A short step runs eagerly, so that its shape costs no compilation.
         is_full = len(y) == self.full_step
         module = self.compiled if self.compiled is not None and is_full else self.module
@@ -167,26 +202,40 @@ class Network:
                 rest.enter_context(_room_to_compile())
             X, y = self._augmented(X, y, augment)
             with self._precision(self.half):
-                loss: Tensor = self.objective(self._forward(module, X, len(y)), y, weights)
+                loss: Tensor = self.objective(self.forward(module, X, len(y)), y, weights)
             torch.clear_autocast_cache()  # inside the caller's autocast it would keep old weights
-            self.optimizer.zero_grad()
+            if not self.pending:
+                self.optimizer.zero_grad()
             if self.updates_in_turn is False:
                 rest.enter_context(unlocked_work())
                 turn.close()  # the rest draws no random numbers, so other models need not wait
-            self._backward(self.scaler.scale(loss))
-            if (most := self.settings.max_grad_norm) is not None:
-                self.scaler.unscale_(self.optimizer)
-                nn.utils.clip_grad_norm_(self.parts.parameters(), most)
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-        if isinstance(self.scheduler, _EVERY_STEP) and not _has_ended(self.scheduler):
-            self.scheduler.step()
+            count = self.settings.accumulate
+            is_averaged = count > 1 and not self.objective.is_summed
+            self._backward(self.scaler.scale(loss / (count / fill) if is_averaged else loss))
+            self.pending.append(fill)
+            if len(self.pending) == count:
+                self._update()
         return loss
+
+    def _update(self) -> None:
+        """Step the optimizer, with the gradient of the loss over all rows since its last step."""
+        count, filled, self.pending = self.settings.accumulate, sum(self.pending), []
+        if count > 1 and filled < count and not self.objective.is_summed:
+            for parameter in self._trained():
+                if parameter.grad is not None:
+                    parameter.grad *= count / filled
+        if (most := self.settings.max_grad_norm) is not None:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self._trained(), most)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        if self.scheduler_step == "batch":
+            advance(self.scheduler, self.last_loss)
 
     def _augmented(self, X: Batch, y: Tensor, augment: Any) -> tuple[Batch, Tensor]:
         if augment is None or not _takes_y(augment):
             return X if augment is None else augment(X), y
-        changed = augment(X, self.objective.mixable(y, self.dtype))
+        changed = augment(X, self.objective.mixable(y, self.forward.dtype))
         if not (isinstance(changed, tuple | list) and len(changed) == 2):
             raise TypeError(
                 f"An augment that takes X and y returns both; got {type(changed).__name__}."
@@ -204,23 +253,6 @@ class Network:
             self.updates_in_turn = True
         loss.backward()
 
-    def _forward(self, module: Callable[..., Any], X: Batch, n: int) -> Tensor:
-        if self.spreads is None:
-            self.spreads = is_record(X) and _takes_fields(self.module, X)
-        if self.spreads and isinstance(X, dict):
-            output = module(**X)
-        else:
-            output = module(*X) if self.spreads else module(X)
-        if isinstance(output, Tensor) and n == 1 and output.shape[:1] != (1,):
-            output = output[None]  # a squeeze() has taken the axis of rows
-        if not isinstance(output, Tensor) or output.shape[:1] != (n,):
-            found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-            raise ValueError(
-                f"The module must return one tensor, with a row for each of the {n:,} that it is "
-                f"given; got {found}. Let its forward pick out the prediction."
-            )
-        return output
-
     def _precision(self, half: torch.dtype | None) -> AbstractContextManager[Any]:
         kind = self.device.type
         if half is None and not torch.is_autocast_enabled(kind):
@@ -228,14 +260,14 @@ class Network:
         return torch.autocast(kind, half, enabled=half is not None)
 
     def end_epoch(self) -> None:
+        if self.pending:
+            with self.random.turn(self.device):
+                self.scaler.scale(torch.zeros((), device=self.device))  # a restored one is lazy
+                self._update()
+            self.parts.zero_grad()
         loss, self.epoch_loss = self.epoch_loss, MeanLoss()
-        if self.scheduler is None or isinstance(self.scheduler, _EVERY_STEP) or not loss.rows:
-            return
-        with warnings.catch_warnings():
-            # An optimizer that was built again does not know that it has stepped.
-            warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
-            on_plateau = isinstance(self.scheduler, lr_scheduler.ReduceLROnPlateau)
-            self.scheduler.step(*[float(loss)] if on_plateau else [])
+        if self.scheduler_step == "epoch" and loss.rows:
+            advance(self.scheduler, loss)
 
     def respond(self, X: Inputs, size: int) -> Tensor:
         """The outputs, on the host. It leaves training's random stream where it is."""
@@ -244,9 +276,9 @@ class Network:
         outputs = []
         with RandomStream(self.random.seed).turn(self.device), torch.no_grad():
             for rows in steps:
-                features = X.cut(rows, self.dtype, self.embeds)
+                features = self.forward.tensors(X, rows)
                 with self._precision(None):
-                    output = self._forward(self.module, features, len(range(len(X))[rows]))
+                    output = self.forward(self.module, features, len(range(len(X))[rows]))
                 outputs.append(self.objective.shaped(output))
         return torch.cat(outputs).cpu().double()  # in float32, sure probabilities would tie at 1
 
@@ -259,15 +291,6 @@ class _RandomnessWatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.found |= torch.Tag.nondeterministic_seeded in func.tags or torch.is_grad_enabled()
         return func(*args, **(kwargs or {}))
-
-
-def _takes_fields(module: nn.Module, X: Batch) -> bool:
-    signature = inspect.signature(module.forward)
-    try:
-        signature.bind(**X) if isinstance(X, dict) else signature.bind(*X)
-    except TypeError:
-        return len(signature.parameters) != 1  # with several, the call names what is missing
-    return True
 
 
 def _half_precision(amp: bool | str, device: torch.device) -> torch.dtype | None:
@@ -289,14 +312,6 @@ def _takes_y(augment: Any) -> bool:
     except ValueError:  # torch's built-in functions have no signature
         pass
     return False
-
-
-def _has_ended(scheduler: Any) -> bool:
-    """Whether a one-cycle schedule is over. Batches cut to save memory can add extra steps."""
-    return (
-        isinstance(scheduler, lr_scheduler.OneCycleLR)
-        and scheduler.last_epoch >= scheduler.total_steps
-    )
 
 
 def _gradient_scaler(half: torch.dtype | None, device: torch.device) -> torch.amp.GradScaler:

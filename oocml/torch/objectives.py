@@ -21,6 +21,12 @@ class Objective(nn.Module):
         super().__init__()
         self.loss = loss() if isinstance(loss, type) else copy.deepcopy(loss)
 
+    @property
+    def is_summed(self) -> bool:
+        """Whether the loss is a sum over rows rather than their mean."""
+        keywords = self.loss.keywords if isinstance(self.loss, partial) else {}
+        return keywords.get("reduction", getattr(self.loss, "reduction", None)) == "sum"
+
     def shaped(self, output: Tensor) -> Tensor:
         """Reshape the output for the loss and for predictions, or raise if it does not fit."""
         raise NotImplementedError
@@ -49,7 +55,7 @@ class Objective(nn.Module):
                 f"{tuple(losses.shape)} for {len(weights)} rows. Let it return them unreduced."
             )
         weighted = losses.reshape(len(weights), -1) * weights.to(losses.dtype)[:, None]
-        reduce = torch.sum if getattr(loss, "reduction", None) == "sum" else torch.mean
+        reduce = torch.sum if self.is_summed else torch.mean
         return reduce(weighted)
 
 

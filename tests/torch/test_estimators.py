@@ -97,7 +97,11 @@ class Remembering(nn.Linear):
 
 
 RESUMABLE = [
-    {"augment": jitter, "scheduler": lambda o: lr_scheduler.LambdaLR(o, lambda e: 0.5**e)},
+    {
+        "augment": jitter,
+        "scheduler": lambda o: lr_scheduler.LambdaLR(o, lambda e: 0.5**e),
+        "scheduler_step": "epoch",
+    },
     {"scheduler": lr_scheduler.ReduceLROnPlateau, "scheduler__patience": 0, "lr": 1.0},
     {"scheduler": lr_scheduler.OneCycleLR, "scheduler__max_lr": 0.1, "scheduler__total_steps": 30},
     {"amp": "float16", "lr": 0.5},

@@ -286,9 +286,8 @@ def test_refused_before_x_is_read(model, message):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (TorchClassifier(mlp, batch_size=100), "loader's batch of 64 rows"),
-        (TorchClassifier(mlp, epochs=9), "its own fit alone"),
-        (net(max_epochs=3), "Set the number of passes with epochs"),
+        (TorchClassifier(mlp, epochs=9), "epochs=1 of the call"),
+        (net(max_epochs=3), "epochs=1 of the call"),
     ],
 )
 def test_options_without_their_usual_effect_are_warned_of(model, message):

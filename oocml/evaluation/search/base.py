@@ -30,6 +30,7 @@ from oocml.evaluation.search.schedules import Bracket
 from oocml.evaluation.search.table import deciding_metric
 from oocml.learners.base import PlanContext
 from oocml.learners.counted import Counted
+from oocml.learners.models.options import epochs_for
 from oocml.learners.models.subsampled import without_subsampled
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.registry import accelerates, check_estimator, choose
@@ -112,7 +113,7 @@ class Search(Streaming):
             fit = choose(model := last_step(self), last=True)
             if issubclass(fit, Counted) and self._raises_count(fit.way):
                 return int(fit.count_of(model))
-            epochs = epochs if fit.can_pause else 1
+            epochs = epochs_for(model, epochs) if fit.can_pause else 1
         return epochs * max(fold.train.size for fold in folds)
 
     def _plan(

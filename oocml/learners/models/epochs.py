@@ -35,6 +35,7 @@ from oocml.learners.models.clusters.labelling import Labelling, labels_its_rows
 from oocml.learners.models.options import (
     AutoEpochs,
     check_options,
+    epochs_for,
     review_fixed_epochs,
     rows_in_a_step,
     rows_to_start,
@@ -93,27 +94,36 @@ class Trainer(Reader):
             y = y[:, 0]
         return self._uniform(X), y, params
 
+    @property
+    def step_rows(self) -> int:
+        """The model is given a multiple of this many rows, except at the end of an epoch."""
+        return self.rule.step_rows if self.rule else 1
+
     def consume(self, batch: FoldBatch) -> None:
         if (gathered := self._gather(batch)) is not None:
             self._take_steps(gathered)
 
     def _gather(self, batch: FoldBatch) -> FoldBatch | None:
         """Cut the rows to whole steps of the model's size. The rest wait for the next batch."""
-        unit = self.rule.step_rows if self.rule else 1
+        unit = self.step_rows
         least = unit if self.n_batches else max(unit, rows_to_start(self.model, batch.X))
         if least == 1 or (not self.held and len(batch.rows) >= self.asked.rows.size):
             return batch
         if (batch.cut_from or len(batch.rows)) < self.least_rows:
             return None
         if (n_rows := sum(len(each.rows) for each in (*self.held, batch))) < least:
-            self.held = (*self.held, _joined([batch], self.batch_size))
+            self.held = (*self.held, self._tail(batch, 0))
             return None
+        n_left = n_rows % unit
+        left = (self._tail(batch, len(batch.rows) - n_left),) if n_left else ()
         batch = _joined([*self.held, batch], self.batch_size) if self.held else batch
-        stop = n_rows - n_rows % unit
-        self.held = (
-            (_joined([batch.take(slice(stop, None))], self.batch_size),) if stop < n_rows else ()
-        )
-        return batch if stop == n_rows else batch.take(slice(stop))
+        self.held = left
+        return batch.take(slice(n_rows - n_left)) if n_left else batch
+
+    def _tail(self, batch: FoldBatch, start: int) -> FoldBatch:
+        if start not in batch.tails:
+            batch.tails[start] = _joined([batch.take(slice(start, None))], self.batch_size)
+        return batch.tails[start]
 
     def _take_steps(self, batch: FoldBatch) -> None:
         rule = self.rule
@@ -186,7 +196,7 @@ class Training(Fit):
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         fold, self.before, self.share = context.fold, context.before, context.share
-        asked = context.epochs or fold.epochs
+        asked = epochs_for(estimator, context.epochs or fold.epochs)
         shape = EpochShape(fold.rows.size, fold.run.data.loader.shuffle is not False)
         rule = rule_for(estimator, asked, shape)
         self.validation = Validation(estimator, context, rule.validation_fraction if rule else None)
@@ -239,6 +249,7 @@ class Training(Fit):
 
     @classmethod
     def plan_epochs(cls, estimator: Any, epochs: int) -> FitPlan:
+        epochs = epochs_for(estimator, epochs)
         rule, most = expected_rule(estimator, epochs), most_epochs(estimator, epochs)
         usual = rule.usual_epochs if rule and not takes_one_pass(estimator) else most
         return FitPlan(

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import inspect
 import sys
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
+from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Step
 from oocml.learners.base import FitContext, PerRow, PlanContext
 from oocml.learners.models.epochs import Trainer, Training
+from oocml.learners.models.options import epochs_for, is_skorch, stated_epochs
+from oocml.learners.models.step_size import StepSize
 from oocml.learners.plan import FitPlan
 from oocml.loading.devices import find_device
 from oocml.scoring.fitted import Fitted
 from oocml.sources.batches import Batch, duplicate
-
-
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    library = sys.modules.get(module)
-    return library is not None and isinstance(value, getattr(library, name))
+from oocml.sources.row_size import bytes_per_row
 
 
 def refuse_bare_module(estimator: Any) -> None:
@@ -37,7 +35,47 @@ def refuse_bare_module(estimator: Any) -> None:
         )
 
 
-class TorchTrainer(Trainer):
+class NeuralTrainer(Trainer):
+    """Hands a network whole steps of its own `batch_size`, whatever the loader's batches are."""
+
+    def __init__(self, model: Any, context: FitContext) -> None:
+        super().__init__(model, context)
+        self.step_size = StepSize.of(_stated_batch_size(model), context.fold.run)
+
+    @property
+    def step_rows(self) -> int:
+        return 1 if self.step_size.is_collated else self.step_size.rows
+
+    def consume(self, batch: FoldBatch) -> None:
+        # The plan has measured neither every candidate nor what the user's own steps give.
+        if not (self.n_batches or self.held):
+            self.step_size.check(self.asked.rows.size, bytes_per_row(batch.X))
+        super().consume(batch)
+
+
+def _stated_batch_size(model: Any) -> int | None:
+    size = getattr(model, "iterator_train__batch_size", model.batch_size)
+    return None if size in ("auto", -1, None) else int(size)
+
+
+def _with_steps(plan: FitPlan, context: PlanContext) -> FitPlan:
+    """Refuse a `batch_size` that cannot be gathered, once the rows are measured."""
+    stated = _stated_batch_size(plan.estimator)
+    if context.run is not None and (size := context.size) is not None:
+        StepSize.of(stated, context.run).check(size.n_rows, size.row_bytes)
+    return replace(plan, needs_size=stated is not None)
+
+
+def _overridden_epochs(estimator: Any, name: str, asked: int) -> list[str]:
+    if (stated := stated_epochs(estimator)) in (None, epochs_for(estimator, asked)):
+        return []
+    return [
+        f"{type(estimator).__name__}({name}={stated}) trains for the epochs={asked} of the call "
+        "instead. Give only one of the two."
+    ]
+
+
+class TorchTrainer(NeuralTrainer):
     def learn(self, X: Batch, y: Any, params: dict[str, Any]) -> None:
         if self.classes is not None:
             params["classes"] = self.classes
@@ -56,14 +94,9 @@ class TorchTraining(Training):
         # As a step, the copy to the device is made once for all candidates that take the batch.
         self.sending = estimator._join_fold(sum(fold.number))
         self.each_pass = replace(self.each_pass, steps=(*self.each_pass.steps, self.sending))
-        given = fold.run.budget.batch_size
-        estimator._expect(self.rows.size, given, self.epochs)
-        if estimator.batch_size != "auto" and given < min(estimator.batch_size, fold.rows.size):
-            warnings.warn(
-                f"A step cannot be larger than the loader's batch of {given:,} rows, but the model "
-                f"has batch_size={estimator.batch_size}. Raise the loader's batch_size.",
-                stacklevel=2,
-            )
+        n_rows = self.rows.size - self.rows.size % max(1, fold.least_rows)  # under drop_last
+        n_steps = StepSize.of(_stated_batch_size(estimator), fold.run).count(n_rows)
+        estimator._expect(n_steps, self.epochs)
 
     def make_trainer(self, model: Any, context: FitContext) -> Trainer:
         return TorchTrainer(model, context)
@@ -71,14 +104,10 @@ class TorchTraining(Training):
     @classmethod
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
         estimator._check_options()
-        plan = super().plan(estimator, context)
-        if estimator.epochs == "auto":
-            return plan
-        warning = (
-            f"{type(estimator).__name__}(epochs={estimator.epochs}) holds for its own fit "
-            "alone. Pass epochs to the function or search that trains it."
-        )
-        return replace(plan, warnings=[warning, *plan.warnings])
+        plan = _with_steps(super().plan(estimator, context), context)
+        estimator._check_scheduler(plan.most_epochs)
+        overridden = _overridden_epochs(estimator, "epochs", context.epochs)
+        return replace(plan, warnings=[*overridden, *plan.warnings])
 
     def fitted(self) -> Fitted:
         fitted = super().fitted()
@@ -93,7 +122,10 @@ class Neural:
     def _check_options(self) -> None:
         raise NotImplementedError
 
-    def _expect(self, n_rows: int, batch_rows: int, epochs: int) -> None:
+    def _check_scheduler(self, epochs: int) -> None:
+        raise NotImplementedError
+
+    def _expect(self, steps_an_epoch: int, epochs: int) -> None:
         """Tell the estimator how long training will be, for a scheduler that needs to know."""
         raise NotImplementedError
 
@@ -102,7 +134,7 @@ class Neural:
         raise NotImplementedError
 
 
-class SkorchTrainer(Trainer):
+class SkorchTrainer(NeuralTrainer):
     def __init__(self, model: Any, context: FitContext) -> None:
         from oocml.learners.models.torch_random import RandomStream
 
@@ -118,7 +150,7 @@ class SkorchTrainer(Trainer):
         import torch
 
         net = self.model
-        if _is_instance(net, "skorch", "NeuralNetClassifier") and y.ndim == 1:
+        if is_skorch(net, "NeuralNetClassifier") and y.ndim == 1:
             y = y.astype(np.int64)
         X, y = duplicate(X), None if y is None else y.copy()
         own = net.train_split, net.verbose
@@ -145,12 +177,16 @@ class SkorchTraining(Training):
 
     @classmethod
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
-        warned = [*cls._review(estimator, context.params)]
-        return replace(cls.plan_epochs(estimator, context.epochs), warnings=warned)
+        cls._check(estimator, context.params)
+        default = inspect.signature(sys.modules["skorch"].NeuralNet).parameters["max_epochs"]
+        is_stated = estimator.max_epochs != default.default
+        warned = _overridden_epochs(estimator, "max_epochs", context.epochs) if is_stated else []
+        plan = _with_steps(cls.plan_epochs(estimator, context.epochs), context)
+        return replace(plan, warnings=warned)
 
     @staticmethod
-    def _review(estimator: Any, params: Mapping[str, Any]) -> Iterator[str]:
-        """Refuse what skorch cannot do on batches, and yield warnings of what may surprise."""
+    def _check(estimator: Any, params: Mapping[str, Any]) -> None:
+        """Refuse what skorch cannot do on batches."""
         name = type(estimator).__name__
         for key, value in params.items():
             if isinstance(value, PerRow):
@@ -158,12 +194,6 @@ class SkorchTraining(Training):
                     f"{name} does not cut {key} into steps along with X. Leave it out, or use an "
                     "estimator from oocml.torch, which takes sample_weight."
                 )
-        default = inspect.signature(sys.modules["skorch"].NeuralNet).parameters["max_epochs"]
-        if estimator.max_epochs != default.default:
-            yield (
-                f"{name}(max_epochs={estimator.max_epochs}) has no effect on a stream of batches. "
-                "Set the number of passes with epochs."
-            )
         for callback in () if estimator.callbacks == "disable" else estimator.callbacks or ():
             callback = callback[1] if isinstance(callback, tuple) else callback
             if _counts_epochs(callback):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from sklearn.cluster import Birch, MiniBatchKMeans
 from sklearn.decomposition import IncrementalPCA, MiniBatchDictionaryLearning, MiniBatchNMF
 from sklearn.neural_network import BernoulliRBM, MLPClassifier, MLPRegressor
 
+from oocml.arguments import check_count
 from oocml.learners.estimators import is_native, with_nested
 from oocml.sources.batches import Batch
 
@@ -33,6 +35,25 @@ class AutoEpochs(int):
 
     def __getnewargs__(self) -> tuple[int]:
         return (self.n_rows,)
+
+
+def is_skorch(estimator: Any, kind: str = "NeuralNet") -> bool:
+    library = sys.modules.get("skorch")
+    return library is not None and isinstance(estimator, getattr(library, kind))
+
+
+def stated_epochs(estimator: Any) -> int | None:
+    """The number of epochs that a torch estimator or a skorch net has as a parameter."""
+    if is_skorch(estimator):
+        return check_count("max_epochs", estimator.max_epochs)
+    return getattr(estimator, "_stated_epochs", None)
+
+
+def epochs_for(estimator: Any, asked: int) -> int:
+    """The epochs that the call asks for or, if it leaves them open, those that the model states."""
+    if not isinstance(asked, AutoEpochs):
+        return asked
+    return max(filter(None, map(stated_epochs, with_nested(estimator))), default=asked)
 
 
 def takes_one_pass(estimator: Any) -> bool:
