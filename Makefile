@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP_FLAGS ?= -c constraints.txt
 
-.PHONY: test quick lint demo bench docs newest oldest
+.PHONY: test quick lint demo bench gpu docs newest oldest
 
 # OpenMP's and OpenBLAS's idle threads spin by default, which starves the other test processes.
 test quick newest: export OMP_WAIT_POLICY = passive
@@ -45,6 +45,12 @@ oldest:
 # One benchmark alone: make bench ONLY=speed
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# The tests and the benchmark that need a GPU. Without one it fails, where pytest would skip them.
+gpu: $(VENV)/.dev
+	$(BIN)/python -c "from benchmarks.torch_gpu import find_gpu; find_gpu()"
+	$(BIN)/pytest -q -m gpu tests/torch
+	$(BIN)/python -m benchmarks.torch_gpu
 
 docs: $(VENV)/.docs
 	$(BIN)/sphinx-build -q -W --keep-going docs build/docs

@@ -1,10 +1,11 @@
-"""Five folds of one epoch of an MLP from HDF5, on the CPU and on CUDA where there is any."""
+"""Five folds of one epoch of an MLP from HDF5, on the CPU."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from time import perf_counter
+from statistics import median
+from time import perf_counter, process_time
 
 import h5py
 import numpy as np
@@ -16,7 +17,7 @@ from torch.utils.data import Dataset, Subset
 
 import oocml
 from benchmarks import data
-from benchmarks.harness import Measured, compare, measure, target
+from benchmarks.harness import Measured, compare, measure, table, target
 
 CLASSES, STEP = 10, 256
 IN_MEMORY = "hand-written loop, tensors in memory"
@@ -132,23 +133,39 @@ def _after_warming(set_up: Callable[..., Callable[[], float]], path: Path, devic
     module(torch.zeros(2, data.WIDTH, device=device)).sum().backward()
     torch.optim.Adam(module.parameters()).step()
     run = set_up(path, device)
-    began = perf_counter()
+    began, worked = perf_counter(), process_time()
     score = run()
-    return perf_counter() - began, score
+    return perf_counter() - began, score, process_time() - worked
 
 
-def contest(path: Path, device: str, jobs: dict[str, Callable], **sizes: int) -> dict[str, float]:
-    results = {}
-    for name, job in jobs.items():
-        whole = measure(_after_warming, partial(job, **sizes), path, device)
-        results[name] = Measured(whole.value[0], whole.peak_mb, whole.value[1])
-    card = torch.cuda.get_device_name() if device == "cuda" else "the CPU"
-    compare(f"Five folds of an MLP on {card}, torch {torch.__version__}", results, IN_MEMORY)
-    return {name: each.seconds for name, each in results.items()}
+def paired_ratio(path: Path, device: str, **sizes: int) -> float:
+    """oocml's time over the hand-written loop's, as the median of three pairs.
+
+    Either side takes twice as long or more if something else takes a core. So the sides take turns
+    to go first, and the table shows how many cores each had.
+    """
+    pairs = []
+    for order in ((hand_loop, ours), (ours, hand_loop), (hand_loop, ours)):
+        runs = {job: measure(_after_warming, partial(job, **sizes), path, device) for job in order}
+        pairs.append((runs[hand_loop].value, runs[ours].value))
+    ratios = [own[0] / hand[0] for hand, own in pairs]
+    card = torch.cuda.get_device_name() if device == "cuda" else device
+    table(
+        f"Paired runs of five folds of an MLP on {card}, torch {torch.__version__}",
+        [IN_MEMORY, "oocml", "ratio"],
+        (
+            [
+                *(f"{s:.1f} s on {cpu / s:.1f} cores, score {v:.3f}" for s, v, cpu in pair),
+                f"{r:.2f}",
+            ]
+            for pair, r in zip(pairs, ratios, strict=True)
+        ),
+    )
+    return median(ratios)
 
 
 def main(n_rows: int = 400_000) -> None:
-    path = data.hdf5(n_rows, classes=CLASSES)
+    path, sizes = data.hdf5(n_rows, classes=CLASSES), {"width": 256, "step": STEP}
     workers = max(1, torch.get_num_threads() // 2)
     peers = {
         "skorch, torch's DataLoader": partial(with_skorch, workers=0),
@@ -161,11 +178,11 @@ def main(n_rows: int = 400_000) -> None:
         "oocml, n_jobs=1": partial(ours, n_jobs=1),
         "oocml": ours,
     }
-    seconds = contest(path, "cpu", jobs, width=256, step=STEP)
-    target("against the faster skorch", min(map(seconds.get, peers)) / seconds["oocml"], least=3)
-    target("time over the hand-written loop's", seconds["oocml"] / seconds[IN_MEMORY], most=1.15)
-    if not torch.cuda.is_available():
-        print("- GPU: not measured, as there is no CUDA device")
-        return
-    seconds = contest(path, "cuda", {IN_MEMORY: hand_loop, "oocml": ours}, width=4096, step=2048)
-    target("time over resident data's", seconds["oocml"] / seconds[IN_MEMORY], most=1.1)
+    results = {}
+    for name, job in jobs.items():
+        whole = measure(_after_warming, partial(job, **sizes), path, "cpu")
+        results[name] = Measured(whole.value[0], whole.peak_mb, whole.value[1])
+    compare(f"Five folds of an MLP on the CPU, torch {torch.__version__}", results, IN_MEMORY)
+    fastest_peer = min(results[name].seconds for name in peers)
+    target("against the faster skorch", fastest_peer / results["oocml"].seconds, least=3)
+    target("time over the hand-written loop's", paired_ratio(path, "cpu", **sizes), most=1.15)

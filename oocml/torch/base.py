@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, assert_all_finite
-from threadpoolctl import ThreadpoolController
 from torch import nn
 
 from oocml.arguments import check_choice, check_count, draw_seed
@@ -21,8 +20,9 @@ from oocml.learners.models.neural import Neural
 from oocml.learners.models.options import AutoEpochs
 from oocml.learners.models.step_size import AUTO_STEP_ROWS
 from oocml.learners.models.torch_random import RandomStream
+from oocml.learners.models.torch_threads import torch_threads
 from oocml.loading.devices import find_device, is_available, send
-from oocml.sources.batches import is_record, to_numpy
+from oocml.sources.batches import is_record, is_tensor, to_numpy
 from oocml.torch.copying import after_pickling, copy_module, for_pickling
 from oocml.torch.inputs import Inputs, ToDevice, prepare
 from oocml.torch.memory import advice_on_memory
@@ -176,6 +176,20 @@ class TorchEstimator(Neural, BaseEstimator):
             self.loss(**options) if isinstance(self.loss, type) else partial(self.loss, **options)
         )
 
+    def _optimizer(self, device: torch.device) -> Callable[..., torch.optim.Optimizer]:
+        factory = partial(self.optimizer or torch.optim.Adam, **self._options("optimizer"))
+        is_adam = factory.func in (torch.optim.Adam, torch.optim.AdamW)
+        is_plain = not factory.keywords.keys() & {"foreach", "fused", "differentiable"}
+        if (
+            device.type == "cpu"
+            and is_adam
+            and is_plain
+            and not is_tensor(factory.keywords.get("lr"))
+        ):
+            # The same arithmetic in fewer calls, at each of which the folds' threads swap the GIL.
+            return partial(factory, foreach=True)
+        return factory
+
     def _scheduler_options(self, n_steps: int | None, epochs: int | None) -> dict[str, Any]:
         options = self._options("scheduler")
         if (name := open_length(self.scheduler, options)) is None:
@@ -213,7 +227,7 @@ class TorchEstimator(Neural, BaseEstimator):
         refuse_lightning(module)
         self._state = Snapshot(  # the network copies it, so the user's module is never changed
             nn.ModuleDict({"module": module, "objective": objective}),
-            partial(self.optimizer or torch.optim.Adam, **self._options("optimizer")),
+            self._optimizer(device),
             self._scheduler(self._n_steps, self._n_epochs),
             self.amp,
             self.compile,
@@ -266,8 +280,7 @@ class TorchEstimator(Neural, BaseEstimator):
             if torch.get_default_device().type != "cpu":
                 state = self._state
                 stack.enter_context(self._device if state is None else state.device)
-            if self.n_threads not in (None, torch.get_num_threads()):
-                stack.enter_context(_openmp().limit(limits=self.n_threads))
+            stack.enter_context(torch_threads(self.n_threads))
             yield
 
     def _inputs(self, X: Any) -> Inputs:
@@ -389,12 +402,6 @@ def _perceptron(n_outputs: int, /, hidden: int = 100) -> nn.Module:
     return nn.Sequential(
         nn.Flatten(), nn.LazyLinear(hidden), nn.ReLU(), nn.Linear(hidden, n_outputs)
     )
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    # torch.set_num_threads would also change every thread that starts later.
-    return ThreadpoolController().select(user_api="openmp")
 
 
 def _checked_weights(n: int, target: NDArray[Any], sample_weight: Any) -> Any:

@@ -52,6 +52,11 @@ class Forward:
     def takes_mask(self) -> bool:
         return _MASK in self.names or (self.takes_any_name and _IDS in self.fields)
 
+    @property
+    def needs_mask(self) -> bool:
+        mask = self.signature.parameters.get(_MASK)
+        return mask is not None and mask.default is mask.empty
+
     def _choose(self, fields: Mapping[Any, Any]) -> list[Any]:
         named = [name for name in fields if name in self.names]
         if self.names and self.names[0] in named and not self.takes_any_name:
@@ -85,6 +90,8 @@ class Forward:
                 f"X must have the columns that the model was trained on, {needed!r:.200}, but it "
                 f"lacks {missing[0]!r}. Add it."
             )
+        if not (is_record(X.values) or X.has_sequences) and (self.fields or self.needs_mask):
+            return replace(X, values=list(X.values), has_sequences=True)  # all of one length
         if not (is_table and X.has_sequences):
             return X
         kept = [*self.fields, *[_MASK] * self.takes_mask]
@@ -128,14 +135,15 @@ class Forward:
     def _as_arguments(self, fields: dict[Any, Any]) -> dict[Any, Any]:
         """Name a lone sequence as the first argument, and add the mask if the table has none."""
         unnamed = [name for name in fields if name not in self.names and name != _MASK]
-        if self.names and self.names[0] not in (*fields, _MASK) and len(unnamed) == 1:
+        lacks_first = self.names and self.names[0] not in (*fields, _MASK)
+        takes_all = len(self.signature.parameters) == 1 and len(fields) > 1
+        is_lone = len(unnamed) == 1 and holds_sequences(fields[unnamed[0]])
+        if lacks_first and is_lone and not takes_all:
             fields = {self.names[0]: fields.pop(unnamed[0]), **fields}
-            if len(self.names) == 1 and not self.takes_any_name:
-                fields.pop(_MASK, None)
-        if self.takes_mask and _MASK not in fields:
-            tokens = fields.get(_IDS, next(filter(holds_sequences, fields.values()), None))
-            if tokens is not None:
-                fields[_MASK] = [np.ones(np.shape(row)[:1] or 0, np.int64) for row in tokens]
+        tokens = fields.get(_IDS, next(filter(holds_sequences, fields.values()), None))
+        if self.takes_mask and _MASK not in fields and holds_sequences(tokens):
+            lengths = (len(row) if np.iterable(row) else 0 for row in tokens)
+            fields[_MASK] = [np.ones(length, np.int64) for length in lengths]
         return fields
 
     def _pad(self, field: Any, name: Any, *, holds_ids: bool) -> Any:

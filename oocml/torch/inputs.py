@@ -86,7 +86,9 @@ class Inputs(CustomBatch):
         return replace(last, values=concat(pieces))
 
 
-def _join_rows(*pieces: Any) -> list[Any]:
+def _join_rows(*pieces: Any) -> Any:
+    if len({(type(each), getattr(each, "shape", ())[1:]) for each in pieces}) == 1:
+        return concat(pieces)
     return [row for piece in pieces for row in piece]
 
 

@@ -1,6 +1,7 @@
 """Torch models and skorch nets in a scan."""
 
 import pickle
+import re
 import threading
 from dataclasses import replace
 from fractions import Fraction
@@ -120,6 +121,19 @@ def test_torch_has_one_thread_for_any_n_jobs():
     for n_jobs in (1, 2):
         trained(model, epochs=1, n_jobs=n_jobs)
     assert (seen, torch.get_num_threads()) == ({1}, 2)
+
+
+def test_matrix_products_keep_to_one_thread_after_set_num_threads():
+    def report(X):
+        seen.update(re.findall(r"_get_max_threads\(\) : (\d+)", torch.__config__.parallel_info()))
+        return X
+
+    seen = set()
+    torch.set_num_threads(2)
+    before = torch.__config__.parallel_info()
+    for n_jobs in (1, 2):
+        trained(TorchClassifier(mlp, augment=report, device="cpu"), epochs=1, n_jobs=n_jobs)
+    assert (seen, torch.__config__.parallel_info()) == ({"1"}, before)
 
 
 def test_backward_passes_of_folds_run_at_the_same_time():

@@ -140,6 +140,7 @@ def test_tokens_in_any_container_get_their_mask(module, X):
     expected = TorchClassifier(Masked, epochs=2, **OPTIONS).fit(TABLE, y)
     model = TorchClassifier(module, epochs=2, **OPTIONS).fit(X, y)
     assert_array_equal(model.predict_proba(X), expected.predict_proba(TABLE))
+    assert_array_equal(expected.predict_proba(IDS[:1]), expected.predict_proba(TABLE[:1]))
 
 
 def test_a_module_of_one_argument_gets_the_one_list_column():
@@ -148,7 +149,7 @@ def test_a_module_of_one_argument_gets_the_one_list_column():
 
     model = TorchClassifier(bag, epochs=1, **OPTIONS)
     expected = copy.copy(model).fit(by_hand(range(N))["input_ids"], y).predict_proba(IDS)
-    assert_allclose(model.fit(TABLE.drop(columns="idx"), y).predict_proba(TABLE), expected)
+    assert_allclose(model.fit(TABLE[["text", "input_ids"]], y).predict_proba(TABLE), expected)
 
 
 def test_collated_batches_are_not_joined():

@@ -76,6 +76,11 @@ def test_a_step_that_does_not_fit_is_refused_with_a_memory_that_works(make, memo
     assert sorted(sizes) == [88] * 3 + [256] * 6
 
 
+def test_a_step_as_large_as_the_loaders_batch_needs_no_more_memory():
+    data = np.zeros((400, 1000), np.float32), np.arange(400) % 3
+    oocml.explain(classifier(None, batch_size=64), DataLoader(data, 64, memory="2.2MB"))
+
+
 def test_a_step_is_measured_after_the_transformers():
     model = make_pipeline(PolynomialFeatures(4), classifier(None, batch_size=64))
     with pytest.raises(ValueError, match="step of 64 rows"):

@@ -71,7 +71,7 @@ def _overridden_epochs(estimator: Any, name: str, asked: int) -> list[str]:
         return []
     return [
         f"{type(estimator).__name__}({name}={stated}) trains for the epochs={asked} of the call "
-        "instead. Give only one of the two."
+        "instead. Give the call the number that you want."
     ]
 
 
@@ -149,6 +149,8 @@ class SkorchTrainer(NeuralTrainer):
     def learn(self, X: Batch, y: Any, params: dict[str, Any]) -> None:
         import torch
 
+        from oocml.learners.models.torch_threads import torch_threads
+
         net = self.model
         if is_skorch(net, "NeuralNetClassifier") and y.ndim == 1:
             y = y.astype(np.int64)
@@ -156,7 +158,8 @@ class SkorchTrainer(NeuralTrainer):
         own = net.train_split, net.verbose
         net.train_split, net.verbose = None, 0
         try:
-            with self.random.turn(find_device(net.device or "cpu")), torch.enable_grad():
+            device = find_device(net.device or "cpu")
+            with self.random.turn(device), torch.enable_grad(), torch_threads():
                 # `partial_fit` is not used, since it swallows Ctrl-C.
                 if not net.initialized_:
                     net.initialize().notify("on_train_begin", X=X, y=y)

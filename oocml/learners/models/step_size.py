@@ -11,7 +11,7 @@ from oocml.sizes import format_bytes
 
 AUTO_STEP_ROWS = 128
 _COPIES = 2  # a step's rows as they were gathered, and joined
-_MARGIN = 1.1  # the rows that another run measures may be a little larger
+_MARGIN = 1.1  # two estimates of the size of a row differ a little
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ class StepSize:
                 f"batch_size={self.rows} and the loader's batches have {budget.batch_size:,} rows. "
                 f"Give the loader batch_size={self.rows}."
             )
-        if self.stated is None or _has_room(budget, rows * row_bytes):
+        is_cut_from_batches = rows <= budget.batch_size and not self.batches_are_auto
+        if self.stated is None or is_cut_from_batches or _has_room(budget, rows * row_bytes):
             return
         folds = f" for each of {budget.n_streams:,} folds" if budget.n_streams > 1 else ""
         raise ValueError(
@@ -70,5 +71,5 @@ class StepSize:
 
 
 def _has_room(budget: Budget, step_bytes: float) -> bool:
-    is_within_a_batch = step_bytes <= budget.batch_bytes
+    is_within_a_batch = step_bytes <= _MARGIN * budget.batch_bytes
     return is_within_a_batch or _COPIES * budget.n_streams * step_bytes <= budget.working_bytes
