@@ -165,7 +165,9 @@ def test_candidates_share_one_copy_and_do_not_disturb_each_other(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [MODEL, net()])
+@pytest.mark.parametrize(
+    "model", [MODEL, clone(MODEL).set_params(batch_size=50, accumulate=3), net()]
+)
 @pytest.mark.parametrize("rows", [128, 600, 600 + 192])
 def test_a_paused_and_pickled_trainer_goes_on_alike(model, rows):
     features = X.astype(np.float32)

@@ -11,6 +11,7 @@ import pytest
 import skorch
 import torch
 from sklearn.base import clone
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from torch import nn
@@ -44,6 +45,17 @@ def streamed(model, batch_size=32, **options):
 def test_steps_do_not_depend_on_the_loaders_batches(batch_size, step):
     fitted = streamed(classifier(batch_size=step, epochs=2), batch_size)
     assert_same_weights(fitted.module_, hand_loop(mlp, [[(X, y)]] * 2, step=step))
+
+
+def test_steps_and_schedulers_hold_inside_a_wrapper():
+    halving = partial(schedulers.StepLR, step_size=1, gamma=0.5)
+    model = classifier(module__outputs=2, batch_size=48, scheduler=halving, epochs=2)
+    member = streamed(OneVsRestClassifier(model), 13).estimators_[1]
+    epochs = [[(X, 1 * (y == 1))]] * 2
+    expected = hand_loop(partial(mlp, outputs=2), epochs, step=48, scheduler=halving)
+    assert_same_weights(member.module_, expected)
+    with pytest.raises(ValueError, match="cannot hold inside OneVsOneClassifier"):
+        streamed(OneVsOneClassifier(model))
 
 
 def test_skorch_keeps_its_batch_size_and_max_epochs():

@@ -42,6 +42,11 @@ def is_skorch(estimator: Any, kind: str = "NeuralNet") -> bool:
     return library is not None and isinstance(estimator, getattr(library, kind))
 
 
+def is_network(estimator: Any) -> bool:
+    """Whether it is a torch estimator or a skorch net, whose steps and epochs oocml must count."""
+    return is_skorch(estimator) or hasattr(type(estimator), "_stated_epochs")
+
+
 def stated_epochs(estimator: Any) -> int | None:
     """The number of epochs that a torch estimator or a skorch net has as a parameter."""
     if is_skorch(estimator):
@@ -81,6 +86,13 @@ def rows_to_start(estimator: Any, X: Batch) -> int:
 
 def check_options(estimator: Any) -> None:
     outer = type(estimator).__name__
+    for each in filter(is_network, with_nested(estimator)[1:]):
+        counts_steps = getattr(each, "scheduler", None) or getattr(each, "accumulate", 1) != 1
+        if is_native(estimator) and (counts_steps or each.batch_size != "auto"):
+            raise ValueError(
+                f"The batch_size, accumulate and scheduler of a {type(each).__name__} cannot hold "
+                f"inside {outer}. Use it without the wrapper, or in OneVsRestClassifier."
+            )
     for each in filter(is_native, with_nested(estimator)[1:]):
         name = type(each).__name__
         if getattr(each, "class_weight", None) == "balanced":

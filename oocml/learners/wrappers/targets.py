@@ -16,6 +16,7 @@ from sklearn.preprocessing import LabelBinarizer
 from oocml.engine.learner import TargetStep
 from oocml.learners.base import Fit, FitContext, PlanContext
 from oocml.learners.estimators import AlreadyFitted, replacing, with_nested
+from oocml.learners.models.options import is_network
 from oocml.learners.plan import FitPlan
 from oocml.learners.steps.targets import OneClass, OneOutput, TargetAsFeatures, TransformedTarget
 from oocml.learners.steps.transform import Steps
@@ -27,6 +28,7 @@ def trains_as_one(estimator: Any) -> bool:
     """Whether the meta-estimator can train by its own `partial_fit`, and so pause as a whole."""
     return hasattr(estimator, "partial_fit") and not any(
         isinstance(each, Wrapper)
+        or is_network(each)
         or getattr(each, "class_weight", None) == "balanced"
         or getattr(each, "early_stopping", None) is True
         for each in with_nested(estimator)
