@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from oocml.loading.devices import send
@@ -142,9 +143,17 @@ class Forward:
             fields = {self.names[0]: fields.pop(unnamed[0]), **fields}
         tokens = fields.get(_IDS, next(filter(holds_sequences, fields.values()), None))
         if self.takes_mask and _MASK not in fields and holds_sequences(tokens):
-            lengths = (len(row) if np.iterable(row) else 0 for row in tokens)
-            fields[_MASK] = [np.ones(length, np.int64) for length in lengths]
+            fields[_MASK] = self._mask_of(tokens)
         return fields
+
+    def _mask_of(self, tokens: Any) -> list[NDArray[np.int64]]:
+        rows: list[Any] = [row if np.iterable(row) else () for row in tokens]
+        if _MASK in self.fields and any(self.pad_id in row for row in rows):
+            raise ValueError(
+                f"The model was trained with an {_MASK}, and these rows hold the pad id "
+                f"{self.pad_id}, so their lengths do not tell it. Add that column."
+            )
+        return [np.ones(len(row), np.int64) for row in rows]
 
     def _pad(self, field: Any, name: Any, *, holds_ids: bool) -> Any:
         if not holds_sequences(field):

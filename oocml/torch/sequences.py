@@ -71,7 +71,7 @@ def kind_of(field: Any) -> str:
     if is_record(field):
         return "f"
     if isinstance(field, np.ndarray) and field.dtype != object:
-        return field.dtype.kind
+        return str(field.dtype.kind)
     arrays = (_as_array(row) for row in field if not _is_missing(row))
     return next((array.dtype.kind for array in arrays if array.size), "O")
 

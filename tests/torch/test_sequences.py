@@ -166,6 +166,7 @@ def test_collated_batches_are_not_joined():
     ("X", "message"),
     [
         (TABLE, "lacks 'price'"),
+        (pd.DataFrame({"input_ids": [[4, PAD]], "price": 1}), "hold the pad id 3"),
         (IDS, "lacks 'price'"),
         (TABLE.assign(price="dear"), "real numbers"),
         (TABLE.assign(price=np.nan), "NaN"),
