@@ -1,6 +1,7 @@
 """Torch models and skorch nets in a scan."""
 
 import pickle
+import re
 import threading
 from dataclasses import replace
 from fractions import Fraction
@@ -122,6 +123,19 @@ def test_torch_has_one_thread_for_any_n_jobs():
     assert (seen, torch.get_num_threads()) == ({1}, 2)
 
 
+def test_matrix_products_keep_to_one_thread_after_set_num_threads():
+    def report(X):
+        seen.update(re.findall(r"_get_max_threads\(\) : (\d+)", torch.__config__.parallel_info()))
+        return X
+
+    seen = set()
+    torch.set_num_threads(2)
+    before = torch.__config__.parallel_info()
+    for n_jobs in (1, 2):
+        trained(TorchClassifier(mlp, augment=report, device="cpu"), epochs=1, n_jobs=n_jobs)
+    assert (seen, torch.__config__.parallel_info()) == ({"1"}, before)
+
+
 def test_backward_passes_of_folds_run_at_the_same_time():
     meeting = threading.Barrier(2, timeout=20)
 
@@ -151,7 +165,9 @@ def test_candidates_share_one_copy_and_do_not_disturb_each_other(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [MODEL, net()])
+@pytest.mark.parametrize(
+    "model", [MODEL, clone(MODEL).set_params(batch_size=50, accumulate=3), net()]
+)
 @pytest.mark.parametrize("rows", [128, 600, 600 + 192])
 def test_a_paused_and_pickled_trainer_goes_on_alike(model, rows):
     features = X.astype(np.float32)
@@ -286,9 +302,8 @@ def test_refused_before_x_is_read(model, message):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (TorchClassifier(mlp, batch_size=100), "loader's batch of 64 rows"),
-        (TorchClassifier(mlp, epochs=9), "its own fit alone"),
-        (net(max_epochs=3), "Set the number of passes with epochs"),
+        (TorchClassifier(mlp, epochs=9), "epochs=1 of the call"),
+        (net(max_epochs=3), "epochs=1 of the call"),
     ],
 )
 def test_options_without_their_usual_effect_are_warned_of(model, message):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from sklearn.cluster import Birch, MiniBatchKMeans
 from sklearn.decomposition import IncrementalPCA, MiniBatchDictionaryLearning, MiniBatchNMF
 from sklearn.neural_network import BernoulliRBM, MLPClassifier, MLPRegressor
 
+from oocml.arguments import check_count
 from oocml.learners.estimators import is_native, with_nested
 from oocml.sources.batches import Batch
 
@@ -33,6 +35,30 @@ class AutoEpochs(int):
 
     def __getnewargs__(self) -> tuple[int]:
         return (self.n_rows,)
+
+
+def is_skorch(estimator: Any, kind: str = "NeuralNet") -> bool:
+    library = sys.modules.get("skorch")
+    return library is not None and isinstance(estimator, getattr(library, kind))
+
+
+def is_network(estimator: Any) -> bool:
+    """Whether it is a torch estimator or a skorch net, whose steps and epochs oocml must count."""
+    return is_skorch(estimator) or hasattr(type(estimator), "_stated_epochs")
+
+
+def stated_epochs(estimator: Any) -> int | None:
+    """The number of epochs that a torch estimator or a skorch net has as a parameter."""
+    if is_skorch(estimator):
+        return check_count("max_epochs", estimator.max_epochs)
+    return getattr(estimator, "_stated_epochs", None)
+
+
+def epochs_for(estimator: Any, asked: int) -> int:
+    """The epochs that the call asks for or, if it leaves them open, those that the model states."""
+    if not isinstance(asked, AutoEpochs):
+        return asked
+    return max(filter(None, map(stated_epochs, with_nested(estimator))), default=asked)
 
 
 def takes_one_pass(estimator: Any) -> bool:
@@ -60,6 +86,13 @@ def rows_to_start(estimator: Any, X: Batch) -> int:
 
 def check_options(estimator: Any) -> None:
     outer = type(estimator).__name__
+    for each in filter(is_network, with_nested(estimator)[1:]):
+        counts_steps = getattr(each, "scheduler", None) or getattr(each, "accumulate", 1) != 1
+        if is_native(estimator) and (counts_steps or each.batch_size != "auto"):
+            raise ValueError(
+                f"The batch_size, accumulate and scheduler of a {type(each).__name__} cannot hold "
+                f"inside {outer}. Use it without the wrapper, or in OneVsRestClassifier."
+            )
     for each in filter(is_native, with_nested(estimator)[1:]):
         name = type(each).__name__
         if getattr(each, "class_weight", None) == "balanced":
