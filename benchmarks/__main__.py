@@ -11,6 +11,7 @@ NAMES = [
     "permutations",
     "speed",
     "boosting",
+    "boosting_searches",
     "clusters",
     "forests",
     "mixed",

@@ -159,7 +159,5 @@ def numbers_of_trees(n_rows: int = 100_000, step: int = 40) -> None:
 def main(n_rows: int = 2_000_000) -> None:
     stopping()
     numbers_of_trees()
-    for grid in (None, GRID):
-        for name in MODELS:
-            compare(name, data.correlated(n_rows), grid)
-    ten_times(n_rows)
+    for name in MODELS:
+        compare(name, data.correlated(n_rows), None)
