@@ -43,6 +43,7 @@ def either_size(request, monkeypatch):
 def save_after_every_buffer(monkeypatch):
     """A checkpoint is otherwise saved once a minute within a pass."""
     monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr("oocml.engine.scanning.turns._ROUND_SECONDS", 0)
 
 
 @pytest.fixture

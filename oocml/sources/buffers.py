@@ -23,8 +23,8 @@ _current = threading.local()
 
 
 def reusing_buffers(read: Callable[[Rows], Batch]) -> Callable[[Rows], Batch]:
-    """Wrap a read function, so that `empty_buffer` reuses one freed buffer within its calls."""
-    spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
+    """Wrap a read function, so that `empty_buffer` reuses freed buffers within its calls."""
+    spare: deque[NDArray[np.uint8]] = deque(maxlen=2)
 
     def reusing(rows: Rows) -> Batch:
         _current.spare = spare

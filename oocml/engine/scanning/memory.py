@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -18,7 +19,8 @@ _FIRST_ROWS = 2  # a row may grow to megabytes
 _MEASURED_ROWS = 64
 _LEAST_PIECE_BYTES = 1 << 20
 RUN = 4  # batches in a run; more would save little, and leave threads waiting for the last run
-_SUMMARIZED_BYTES = 4 << 20
+_SUMMARIZED_BYTES = 8 << 20
+_ROUND_ROWS = 16  # NumPy is quicker on rows that can be laid end to end in equal runs
 
 
 class WorkingMemory:
@@ -56,11 +58,18 @@ class WorkingMemory:
         self._make_room(2 * (self.piece_bytes if must_cut else size))
         return max(1, int(self.piece_bytes / row_bytes)) if must_cut else len(batch.rows)
 
-    @property
-    def batches_at_once(self) -> int:
-        """How many batches a statistic takes together. Small NumPy calls contend for the GIL."""
-        count = min(_SUMMARIZED_BYTES, self.budget.working_bytes // 6) // self.budget.batch_bytes
-        return max(1, min(RUN, count)) if self.may_cut else 1
+    def summarized_rows(self, n_rows: int) -> int:
+        """How many of these rows a statistic takes together.
+
+        Small NumPy calls contend for the GIL, so the pieces are large, and none is left small.
+        """
+        budget = self.budget
+        if not self.may_cut:
+            return budget.batch_size
+        count = min(_SUMMARIZED_BYTES, budget.working_bytes // 5) // budget.batch_bytes
+        most = budget.batch_size * max(1, min(RUN, count))
+        even = math.ceil(n_rows / math.ceil(n_rows / most))
+        return min(most, math.ceil(even / _ROUND_ROWS) * _ROUND_ROWS)
 
     def holds_run(self, step: Step) -> bool:
         """Whether the step may get several batches at once, with the same result."""

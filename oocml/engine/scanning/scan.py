@@ -25,6 +25,7 @@ from oocml.engine.scanning.outputs import OutputCache
 from oocml.engine.scanning.serving import Served
 from oocml.engine.scanning.stream import Buffer, MergingStream, Stream, shared_outputs
 from oocml.engine.scanning.threads import Job, ThreadPool, openmp_threads, single_threaded_libraries
+from oocml.engine.scanning.turns import Turns
 from oocml.engine.statistic import Accumulator
 from oocml.loading.budget import Budget
 from oocml.loading.loader import budget_of, given_batch_size
@@ -40,6 +41,7 @@ from oocml.warning_filters import restored_filters
 
 _MOST_BLOCKS = 4096
 _HEAD_ROWS = 256
+_LEAST_TURNS = 4
 
 
 def plan_for(data: Dataset, training: Sequence[RowSet]) -> Plan:
@@ -129,12 +131,10 @@ class Scan:
         size = min(self.n_threads, max(1, budget.working_bytes // (3 * budget.batch_bytes)))
         if any(s.threads is Threads.ONE_FOR_THE_PASS for r in readers for s in r.asked.steps):
             size = 1
+        pool = ThreadPool(size, self._libraries)
         # Libraries change the warning filters in ways that are not safe on threads.
-        with (
-            restored_filters(),
-            ThreadPool(size, self._libraries) as pool,
-            closing(self._jobs(readers, pool.limit)) as by_buffer,
-        ):
+        # The pool ends first, since one of its threads may be reading.
+        with restored_filters(), closing(self._jobs(readers, pool.limit, size)) as by_buffer, pool:
             for jobs in by_buffer:
                 pool.run(jobs)
                 jobs.clear()
@@ -192,7 +192,7 @@ class Scan:
         self.passes = inner.passes
 
     def _jobs(
-        self, readers: Sequence[Reader], limit_threads: Callable[[int], None]
+        self, readers: Sequence[Reader], limit_threads: Callable[[int], None], n_threads: int = 1
     ) -> Generator[list[Job], None, None]:
         """The work of a pass, a buffer at a time."""
         alike = grouped(readers, lambda r: (isinstance(r, Accumulator), r.asked.rows, r.seen))
@@ -211,7 +211,11 @@ class Scan:
             isinstance(each, MergingStream) and each.is_thread_safe for each in streams
         )
         jobs, n_rows = list[Job](), 0
-        with closing(self._buffers(readers[0].asked, streams)) as buffers:
+        request = readers[0].asked
+        in_turns = may_join and may_cut and self._suits_turns(request, streams, n_threads)
+        with closing(self._buffers(request, streams, reads_ahead=not in_turns)) as buffers:
+            if in_turns:
+                yield from Turns(buffers).rounds(n_threads)
             for buffer, shares in buffers:
                 room = 0.6 * self.plan.budget.working_bytes / max(1, len(shared))
                 yield from (
@@ -228,6 +232,20 @@ class Scan:
         if jobs:
             yield jobs
         yield [stream.last_job() for stream in streams]
+
+    def _suits_turns(self, request: Request, streams: Sequence[Stream], n_threads: int) -> bool:
+        """Whether each thread has room for a buffer, gets many, and need not wait for a network."""
+        loader, reads_X = self.data.loader, any("X" in stream.fields for stream in streams)
+        if (
+            n_threads == 1
+            or not reads_X
+            or (loader.num_workers, loader.worker_kind) != (1, "thread")
+        ):
+            return False
+        by_leaf = [getattr(leaf, "files", ()) for leaf in self.data.field("X").leaves()]
+        n_rows = n_threads * len(next(self._loads(request)).rows)
+        is_local = all(files and all(file.is_local for file in files) for files in by_leaf)
+        return is_local and n_rows <= min(2 * self.plan.capacity, self.data.n // _LEAST_TURNS)
 
     def keeps_view_order(self, request: Request) -> bool:
         return self.data.loader.shuffle is False and request.stage is not Stage.SCORING
@@ -247,7 +265,7 @@ class Scan:
         stage(loader, source, self.plan, self.copies, shuffled=shuffled, again=again, only=only)
 
     def _buffers(
-        self, request: Request, streams: Sequence[Stream]
+        self, request: Request, streams: Sequence[Stream], *, reads_ahead: bool
     ) -> Generator[tuple[Buffer, list[tuple[Stream, range]]], None, None]:
         """The buffers of a pass, with each stream's share. Rows that none needs are not read."""
         claims: deque[tuple[int, list[tuple[Stream, range]], Locator]] = deque()
@@ -276,10 +294,9 @@ class Scan:
         if request.stage in (Stage.STATISTICS, Stage.TRAINING):
             self._stage(request, source, len(streams))
         loads = needed(self._loads(request))
+        n_workers = loader.num_workers if reads_ahead else 0
         with closing(
-            prefetch(
-                source, loads, self.plan, loader.num_workers, loader.worker_kind, request.epoch
-            )
+            prefetch(source, loads, self.plan, n_workers, loader.worker_kind, request.epoch)
         ) as read:
             for load, values in read:
                 passed, shares, locator = claims.popleft()

@@ -205,7 +205,9 @@ class MergingStream(Stream):
         self.unmerged: dict[int, tuple[int, FoldBatch, Consumers]] = {}
 
     def jobs(self, buffer: Buffer, share: range) -> list[Job]:
-        cuts = self._cuts(buffer, share, self.memory.batches_at_once)
+        places = np.concatenate([*self._positions(buffer.load, buffer.locator, share)])
+        size = self.memory.summarized_rows(len(places))
+        cuts = np.split(places, range(size, len(places), size))
         jobs = [self._summarize(next(self.numbers), buffer, positions) for positions in cuts]
         return jobs if self.is_thread_safe else [chain.from_iterable(chain(j, [()]) for j in jobs)]
 
