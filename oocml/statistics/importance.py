@@ -24,14 +24,18 @@ def rarity(X: Any) -> Floats:
         totals = np.bincount(X.indices, squares, X.shape[1])
         squares *= squares
         return np.asarray(with_values(X, squares) @ np.where(totals > 0, totals, 1) ** -2.0)
-    ones = np.ones(len(X), X.dtype)
-    shares = X - ones @ X / len(X)
+    ones = np.ones(len(X), X.dtype)  # np.dot lets other threads run, while @ may hold the GIL
+    shares = X - np.dot(ones, X) / len(X)
     shares *= shares
-    totals = ones @ shares
+    totals = np.dot(ones, shares)
     if X.dtype == np.float32 and np.isinf(totals).any():  # the squares have overflowed
         return rarity(X.astype(float))
-    shares /= np.where(totals > 0, totals, 1)
-    return np.asarray(np.einsum("ij,ij->i", shares, shares), float)
+    totals[totals == 0] = 1
+    if not 1e-10 < totals.min(initial=1) <= totals.max(initial=1) < 1e15:  # too far to square again
+        shares /= totals
+        totals[:] = 1
+    shares *= shares
+    return np.asarray(np.dot(shares, totals**-2), float)
 
 
 def draw(

@@ -7,6 +7,7 @@ by NumPy, with the same result to the last bit.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +19,12 @@ from oocml.engine.learner import RowSize
 from oocml.learners.compiled.choice import is_numba_loaded
 from oocml.learners.steps.direct import standardise
 from oocml.learners.steps.transform import Transform
-from oocml.sources.batches import Batch, is_frame
+from oocml.sources.batches import Batch, cut, is_frame
 from oocml.statistics.columns import Matrix
 from oocml.statistics.moments import Moments
+
+_BLOCK_VALUES = 1 << 19  # their copy in double precision stays in cache
+_SIDE_BY_SIDE = 16  # rows that are laid end to end, since NumPy is slow on short ones
 
 
 class ShiftedMoments(Moments):
@@ -29,7 +33,9 @@ class ShiftedMoments(Moments):
     def add_matrix(self, X: Matrix, weights: NDArray[Any] | None = None) -> None:
         if type(X) is np.ndarray and weights is None:
             origin = X[0].astype(float)  # near enough to the mean to lose no digits that matter
-            sums, squares = _sum_deviations(X, origin)
+            blocks = cut(X, _SIDE_BY_SIDE * max(1, _BLOCK_VALUES // _SIDE_BY_SIDE // len(origin)))
+            with np.errstate(invalid="ignore", over="ignore"):
+                sums, squares = sum(_sum_deviations(block, origin) for block in blocks)
             if np.isfinite(squares).all():
                 count, shift = np.full(len(origin), len(X)), sums / len(X)
                 self.update(count, origin + shift, (squares - sums * shift).clip(0))
@@ -39,19 +45,21 @@ class ShiftedMoments(Moments):
 
 def _sum_deviations(X: NDArray[Any], origin: NDArray[Any]) -> NDArray[Any]:
     """Two rows: the sums of each column's deviations from the origin, and of their squares."""
+    count = math.gcd(len(X), _SIDE_BY_SIDE)
+    X, origin = X.reshape(len(X) // count, -1), np.tile(origin, count)
     sums = np.zeros((2, len(origin)))
     if is_numba_loaded():
         from oocml.learners.compiled import compiler, kernel
 
         kernel.sum_deviations(compiler.flat(X).reshape(X.shape), origin, *sums)
-        return sums
-    with np.errstate(invalid="ignore", over="ignore"):
-        terms = np.subtract(X, origin, order="C")
-        for row in sums:
-            # NumPy adds rows in order, as the kernel does, but would add a lone column pairwise.
-            row[:] = terms.sum(axis=0) if len(origin) > 1 else terms.cumsum()[-1]
-            terms *= terms
-    return sums
+    else:
+        terms = X.astype(float, order="C")
+        terms -= origin
+        # NumPy adds rows in order, as the kernel does, but would add a lone column pairwise.
+        sums[0] = terms.sum(axis=0) if len(origin) > 1 else terms.cumsum()[-1]
+        terms *= terms
+        sums[1] = terms.sum(axis=0) if len(origin) > 1 else terms.cumsum()[-1]
+    return np.asarray(sums.reshape(2, count, -1).sum(axis=1))
 
 
 @dataclass(frozen=True, kw_only=True)

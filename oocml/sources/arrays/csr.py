@@ -61,8 +61,11 @@ class Csr(Source):
         return Layout(int(lengths.max(initial=0) * (self.dtype.itemsize + 4)) + 8, len(self))
 
     def _bounds(self, rows: Rows) -> tuple[Rows, Rows]:
-        both = self.indptr.read(np.r_[rows, rows + 1]).astype(np.int64)
-        return both[: len(rows)], both[len(rows) :]
+        is_run = len(rows) and (np.diff(rows) == 1).all()  # its edges then need no sorting
+        edges = self.indptr.read(np.r_[rows, rows[-1:] + 1 if is_run else rows + 1]).astype(
+            np.int64
+        )
+        return edges[: len(rows)], edges[len(edges) - len(rows) :]
 
     def read(self, rows: Rows) -> Batch:
         if not is_increasing(rows):
