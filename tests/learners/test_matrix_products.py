@@ -23,6 +23,21 @@ def test_a_product_equals_numpys_whatever_the_blocks(shape, n_vectors, order):
         np.testing.assert_allclose(product(matrix, vectors), vectors @ matrix.T, atol=1e-10)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_compiled_sparse_products_equal_numpys(dtype):
+    pytest.importorskip("numba")
+    rng = np.random.default_rng(0)
+    for n_vectors in range(1, 15):
+        shape = rng.integers(1, 60, 2)
+        X = (rng.normal(size=shape) * (rng.random(shape) < rng.random() ** 2)).astype(dtype)
+        batch = FoldBatch(np.arange(len(X)), sparse.csr_array(X), None, {})
+        storage, tolerance = storage_of(batch, is_compiled=True), 1000 * np.finfo(dtype).eps
+        for times, matrix in ((storage.times, X.T), (storage.transposed_times, X)):
+            vectors = rng.normal(size=(n_vectors, len(matrix))).astype(dtype)
+            np.testing.assert_allclose(times(vectors), vectors @ matrix, atol=tolerance)
+
+
 def stored(kind, seed):
     """Two encoders around some numbers, in one kind of storage and as a plain array."""
     rng = np.random.default_rng(seed)
@@ -49,7 +64,10 @@ def test_every_storage_gives_the_products_of_the_centred_matrix(kind, is_far):
         (matrix.matvec(coef[None, :, :-1], coef[None, :, -1], centre[None])[0], coef @ Z.T),
         (matrix.transpose_matvec(weights[None], centre[None])[0], weights @ Z),
         (matrix.sandwich(weights[0], centre), hessians[0]),
-        (matrix.sandwich_diagonal(weights, centre), [hessians.diagonal(0, 1, 2), hessians[:, -1]]),
+        (
+            matrix.sandwich_diagonal(weights[None], centre[None]),
+            [[hessians.diagonal(0, 1, 2)], [hessians[:, -1]]],
+        ),
         (matrix.take(rows).dense(centre), Z[rows]),
     ]
     for found, expected in pairs:

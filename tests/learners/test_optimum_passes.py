@@ -4,15 +4,18 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
 import oocml
+from oocml.learners.models.optimum import products
+from oocml.learners.models.optimum.start import SampleProblem
 from oocml.learners.steps.codes import NumbersAndCodes
 from oocml.learners.steps.direct import Direct
 from tests.doubles import Recording
@@ -157,3 +160,34 @@ def test_many_separable_classes_take_few_passes(options):
     X = factors @ rng.normal(size=(16, 100)) / 4 + 0.3 * rng.normal(size=(len(y), 100))
     model = LogisticRegression(max_iter=1000, **options)
     assert check(model, X.astype(np.float32), y, times=1, slack=0)[0].n_iter_ <= 45
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("accelerate", [False, True])
+def test_wide_sparse_folds_reach_the_optimum_with_kernels_or_without(accelerate, monkeypatch):
+    pytest.importorskip("numba")
+    calls, by_pairs = [], products._by_pairs
+    monkeypatch.setattr(products, "_by_pairs", lambda *each: calls.append(1) or by_pairs(*each))
+    X = sparse.random(1500, 2100, 0.02, "csr", random_state=0)
+    y = (X @ np.random.default_rng(0).normal(size=2100) > 0).astype(int)
+    options = {"cv": KFold(3), "accelerate": accelerate, "return_estimator": True}
+    result = oocml.cross_validate_ooc(LogisticRegression(), X, y, **options)
+    assert bool(calls) == accelerate
+    for ours, (rows, _) in zip(result["estimator"], KFold(3).split(X), strict=True):
+        theirs = LogisticRegression().fit(X[rows], y[rows])
+        assert objective(ours, X[rows], y[rows]) <= objective(theirs, X[rows], y[rows])
+
+
+@pytest.mark.slow
+def test_weak_penalties_share_a_start_and_reach_their_own_optimum(monkeypatch):
+    found, minimum = [], SampleProblem._minimum
+    monkeypatch.setattr(SampleProblem, "_minimum", lambda *each: found.append(1) or minimum(*each))
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 8))
+    y = (X[:, 0] + rng.logistic(size=len(X)) > 0).astype(int)
+    grid, options = {"C": [0.001, 10, 100, 1000]}, {"cv": 2, "scoring": "neg_log_loss"}
+    ours = oocml.GridSearchCV(LogisticRegression(), grid, refit=False, **options).fit(X, y)
+    theirs = GridSearchCV(LogisticRegression(**EXACT), grid, **options).fit(X, y)
+    scores = [each.cv_results_["mean_test_score"] for each in (ours, theirs)]
+    np.testing.assert_allclose(*scores, rtol=1e-5)
+    assert len(found) == 2 * 2

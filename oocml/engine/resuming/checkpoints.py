@@ -28,7 +28,7 @@ from oocml.engine.resuming import snapshots
 from oocml.sources.staging.scratch import sweep
 
 VERSION = 3
-LAYOUT = 4  # raise it when a learner's attributes change, so that unfinished fits start again
+LAYOUT = 5  # raise it when a learner's attributes change, so that unfinished fits start again
 INTERVAL_SECONDS = 60.0
 _MODE = 0o600  # learners hold rows, such as samples, which others may have no right to read
 _MOST_SAVING = 0.1  # the largest share of a pass's time that saving may take

@@ -29,7 +29,7 @@ class Coordinates:
         )
         self.objective, self.weights = objective, first_pass.options.weights
         self.used, self.places = first_pass.used, first_pass.places
-        sample = first_pass.sample
+        sample, self.is_compiled = first_pass.sample, data.is_compiled
         mean, variance, _ = sample.moments
         self.is_far = bool((mean**2 > _FAR**2 * variance).any())
         offset, scale = self._in_use(data.offset), self._in_use(data.scale)
@@ -83,6 +83,7 @@ class Coordinates:
             dtype=self.dtype,
             form=self.form if with_hessian else None,
             rate=rate,
+            is_compiled=self.is_compiled,
         )
 
     def derivatives(self, sums: Derivatives, total: float) -> tuple[float, Array, list[Array]]:

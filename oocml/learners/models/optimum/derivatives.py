@@ -12,7 +12,7 @@ from oocml.engine.statistic import Statistic
 from oocml.learners.models.optimum.evaluation import Evaluator, Query
 from oocml.learners.models.optimum.losses import Array
 
-_BYTES_AT_ONCE = 1 << 20  # of the raw predictions of several models, which should stay in cache
+_BYTES_AT_ONCE = 1 << 20  # of the raw predictions of several models, or half a dense batch if more
 _TEMPORARIES = 4
 _MANY_OUTPUTS = 32
 
@@ -43,7 +43,8 @@ class Derivatives(Statistic):
     def consume_group(cls, members: Sequence[Self], batch: FoldBatch) -> list[Callable[[], None]]:
         first = members[0].query
         evaluator = Evaluator(batch, first)
-        count = max(1, _BYTES_AT_ONCE // (first.loss.n_outputs * evaluator.X.vector_bytes))
+        room = max(_BYTES_AT_ONCE, evaluator.X.dense_bytes // 2)
+        count = max(1, room // (first.loss.n_outputs * evaluator.X.vector_bytes))
         for start in range(0, len(members), count):
             some = members[start : start + count]
             results = evaluator.evaluate([member.query for member in some])

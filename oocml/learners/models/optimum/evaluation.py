@@ -18,6 +18,8 @@ from oocml.learners.models.optimum.storage import storage_of
 from oocml.learners.models.optimum.targets import Target
 from oocml.statistics.importance import draw
 
+_CACHED_BYTES = 1 << 19  # a loss sweeps over its raw predictions many times
+
 
 @dataclass(frozen=True, eq=False)
 class Query:
@@ -36,6 +38,7 @@ class Query:
     dtype: np.dtype[Any]  # of the products
     form: HessianForm | None  # of the Hessian, if one is wanted
     rate: float  # the share of the rows that the Hessian is estimated from
+    is_compiled: bool  # whether kernels multiply sparse X
 
     @cached_property
     def group(self) -> Hashable:
@@ -46,7 +49,8 @@ class Query:
 class Evaluator:
     def __init__(self, batch: FoldBatch, like: Query) -> None:
         assert batch.y is not None
-        self.X = DesignMatrix(storage_of(batch), like.dtype, like.centred, like.is_far)
+        storage = storage_of(batch, is_compiled=like.is_compiled)
+        self.X = DesignMatrix(storage, like.dtype, like.centred, like.is_far)
         self.rows, self.y, self.weights = batch.rows, batch.y, batch.floats(like.weights)
         self.encoded: dict[Target, tuple[Array, Array | None]] = {}
 
@@ -56,10 +60,7 @@ class Evaluator:
         centres = np.array([self._for_batch(query, query.centre) for query in queries])
         with np.errstate(over="ignore", invalid="ignore"):  # the solver then takes a shorter step
             raw = self.X.matvec(coef, np.array([query.intercept for query in queries]), centres)
-            hessians = [
-                self._hessian(query, raw[number], centres[number]) if query.form else []
-                for number, query in enumerate(queries)
-            ]
+            hessians = self._hessians(queries, raw, centres)
             losses, gradients = self._with_gradients(queries, raw, centres)
         return [
             (loss, *self._for_query(query, [gradient, *hessian]))
@@ -93,11 +94,14 @@ class Evaluator:
         self, queries: list[Query], raw: Array, centres: Array
     ) -> tuple[list[float], Array]:
         y, weights = self._encode_all([query.target for query in queries])
-        losses, gradients = queries[0].loss.with_gradient(raw, y)
-        if weights is not None:
-            losses *= weights
-            gradients *= weights
-        return losses.sum(axis=(1, 2)).tolist(), self.X.transpose_matvec(gradients, centres)
+        totals, count = list[float](), max(1, _CACHED_BYTES // raw[0].nbytes)
+        for some in (slice(start, start + count) for start in range(0, len(raw), count)):
+            losses, raw[some] = queries[0].loss.with_gradient(raw[some], _of_models(y, some))
+            if weights is not None:
+                losses *= _of_models(weights, some)
+                raw[some] *= _of_models(weights, some)
+            totals += losses.sum(axis=(1, 2)).tolist()
+        return totals, self.X.transpose_matvec(raw, centres)
 
     def _encode(self, target: Target) -> tuple[Array, Array | None]:
         if target not in self.encoded:
@@ -117,12 +121,27 @@ class Evaluator:
     def _rarities(self) -> Array:
         return np.nan_to_num(self.X.X.rarity())
 
-    def _hessian(self, query: Query, raw: Array, centre: Array) -> list[Array]:
+    def _hessians(self, queries: list[Query], raw: Array, centres: Array) -> list[list[Array]]:
+        """Diagonals are products like the gradients, so the models share those too."""
+        found = [
+            [] if query.form in (None, HessianForm.DIAGONAL) else self._hessian(query, *own)
+            for query, *own in zip(queries, raw, centres, strict=True)
+        ]
+        if some := [n for n, query in enumerate(queries) if query.form is HessianForm.DIAGONAL]:
+            curvatures = np.array([self._curvature(queries[n], raw[n])[0] for n in some])
+            diagonals = self.X.sandwich_diagonal(curvatures, centres[some])
+            for number, *parts in zip(some, *diagonals, strict=True):
+                found[number] = parts
+        return found
+
+    def _curvature(self, query: Query, raw: Array) -> tuple[Array, Array]:
+        """Each row's weighted curvature, and its weight."""
         y, weights = self._encode(query.target)
         weights = np.ones(len(self.y), self.X.dtype) if weights is None else weights
-        X, curvature = self.X, query.loss.curvature(raw, y) * weights
-        if query.form is HessianForm.DIAGONAL:
-            return X.sandwich_diagonal(curvature, centre)
+        return query.loss.curvature(raw, y) * weights, weights
+
+    def _hessian(self, query: Query, raw: Array, centre: Array) -> list[Array]:
+        X, (curvature, weights) = self.X, self._curvature(query, raw)
         if query.rate < 1 and (trace := curvature.sum(axis=0, dtype=float)).any():
             rows, counts = draw(self.rows, query.rate, trace / trace.mean(), self._rarities, seed=0)
             X, raw, weights = X.take(rows), raw[:, rows], weights[rows] * counts
@@ -132,3 +151,8 @@ class Evaluator:
         if query.form is HessianForm.BY_CLASS:
             return hessians.by_class(X, centre, curvature)
         return hessians.full(X, centre, curvature, query.loss.probabilities(raw) * np.sqrt(weights))
+
+
+def _of_models(values: Array, some: slice) -> Array:
+    """The values of some models, if each model has its own."""
+    return values[some] if values.ndim == 3 else values

@@ -15,7 +15,7 @@ from oocml.engine.batch import FoldBatch
 from oocml.engine.statistic import Statistic
 from oocml.learners.models.optimum.losses import Array
 from oocml.learners.models.optimum.sample import WeightedSample
-from oocml.learners.models.optimum.storage import Storage, storage_of
+from oocml.learners.models.optimum.storage import Storage, columns_in_use, storage_of
 from oocml.sources.batches import Batch
 from oocml.statistics.importance import draw
 from oocml.statistics.weights import refuse_rows, weights_or_ones
@@ -69,9 +69,10 @@ class FirstPass(Statistic):
             rarities = np.zeros(len(batch.rows)) if X.is_wide else X.rarity()
         if X.is_wide or not np.isfinite(rarities).all():
             assert_all_finite(X.values, input_name="X")
-        return [partial(member._add, batch, X, np.nan_to_num(rarities)) for member in members]
+        rarities, used = np.nan_to_num(rarities), columns_in_use(X.values) if X.is_wide else None
+        return [partial(member._add, batch, X, rarities, used) for member in members]
 
-    def _add(self, batch: FoldBatch, X: Storage, rarities: Array) -> None:
+    def _add(self, batch: FoldBatch, X: Storage, rarities: Array, used: Array | None) -> None:
         options, y = self.options, self._checked_y(batch)
         weights = weights_or_ones(batch, options.weights)
         importance = (1 + weights / (weights.mean() or 1)) / 2
@@ -83,9 +84,8 @@ class FirstPass(Statistic):
             self.totals += weights.sum()
         if self.example is None:
             self.example = batch.take(np.arange(1)).X
-            self.used = np.zeros(X.shape[1], bool) if X.is_wide else None
-        if self.used is not None:
-            self.used[X.values.indices] = True
+        if used is not None:
+            self.used = used if self.used is None else self.used | used
         row_bytes = X.row_bytes + y[:1].nbytes + 16
         size = min(_MOST_ROWS, max(_LEAST_ROWS, options.max_bytes / row_bytes))
         kept, counts = draw(batch.rows, size / options.n_rows, importance, rarities, options.seed)

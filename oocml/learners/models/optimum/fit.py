@@ -19,6 +19,7 @@ from sklearn.utils.validation import validate_data
 from oocml.engine.learner import Learner, Stage
 from oocml.engine.statistic import Summary
 from oocml.learners.base import Fit, FitContext, NoRoomForModel, PlanContext, weights_field
+from oocml.learners.compiled.choice import compiles
 from oocml.learners.models.optimum.derivatives import Derivatives
 from oocml.learners.models.optimum.first_pass import FirstPass, FirstPassOptions
 from oocml.learners.models.optimum.hessians import HessianForm
@@ -33,6 +34,7 @@ from oocml.warning_filters import caught_warnings
 
 _SCALERS = (MaxAbsScaler, MinMaxScaler, StandardScaler)
 _LEAST_MATRIX_BYTES = 1 << 19
+_MANY_ENTRIES = 30_000_000  # of sparse X; fewer would not repay loading numba
 _SMALL_SUMS = 1 << 17  # sums with at most this many numbers can be held for each part of a fold
 
 
@@ -148,10 +150,12 @@ class Optimum(Fit):
             )
         offset, scale = (self.scaler and self.scaler.affine()) or (0.0, 1.0)
         max_bytes = max(_LEAST_MATRIX_BYTES, fold.run.budget.memory // 16)
-        # The scaler will subtract its offset in the precision of X.
-        data = TrainingData(
-            first_pass, max_bytes, np.asarray(offset, first_pass.sample.X.dtype), scale
-        )
+        X = first_pass.sample.X
+        offset = np.asarray(offset, X.dtype)  # the scaler will subtract it in this precision
+        is_long = sparse.issparse(X) and X.nnz / X.shape[0] * fold.rows.size >= _MANY_ENTRIES
+        is_long |= sparse.issparse(X) and fold.run.accelerate is True
+        is_compiled = is_long and compiles(fold.run.data, fold.run.accelerate)
+        data = TrainingData(first_pass, max_bytes, offset, scale, is_compiled)
         problems = self.make_problems(data)
         self.bytes_held = sum(problem.nbytes for problem in problems)
         if memory is not None and not memory.admit(self.bytes_held):

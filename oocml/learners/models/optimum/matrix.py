@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from oocml.learners.models.optimum.losses import Array
-from oocml.learners.models.optimum.storage import Sparse, Storage, with_ones
+from oocml.learners.models.optimum.storage import Dense, Sparse, Storage, columns_in_use, with_ones
 from oocml.sources.batches import to_numpy
 
 
@@ -29,9 +29,10 @@ class DesignMatrix:
     def __init__(self, X: Storage, dtype: np.dtype[Any], centred: Array, is_far: bool) -> None:
         X, self.dtype = X.astype(dtype), dtype
         if X.is_wide and X.values.nnz < X.shape[1]:
-            X, self.columns = _columns_in_use(X.values, centred)
+            X, self.columns = _narrowed(X.values, centred)
         self.X, self.shift = X.shifted() if is_far else (X, np.zeros(X.shape[1]))
         self.vector_bytes = max(X.shape) * dtype.itemsize
+        self.dense_bytes = X.values.nbytes if isinstance(X, Dense) else 0
 
     @cached_property
     def _squares(self) -> Storage:
@@ -57,12 +58,13 @@ class DesignMatrix:
         return self.X.sandwich(weights, self.shift - centre)
 
     def sandwich_diagonal(self, weights: Array, centre: Array) -> list[Array]:
-        """The diagonal of `sandwich` and its last row, for each output's weights."""
-        offset, weights = self.shift - centre, weights.astype(self.dtype, copy=False)
-        last = self.transpose_matvec(weights[None], centre[None])[0]
-        sums, totals = last[:, :-1], last[:, -1:]
-        squares = self._squares.transposed_times(weights) + offset * (2 * sums - offset * totals)
-        return [np.hstack([np.maximum(squares, 0), totals]), last]
+        """The diagonal of `sandwich` and its last row, for weights (models, outputs, rows)."""
+        offset, weights = (self.shift - centre)[:, None], weights.astype(self.dtype, copy=False)
+        last = self.transpose_matvec(weights, centre)
+        sums, totals = last[..., :-1], last[..., -1:]
+        squares = self._squares.transposed_times(weights.reshape(totals.size, -1))
+        squares = squares.reshape(sums.shape) + offset * (2 * sums - offset * totals)
+        return [np.concatenate([np.maximum(squares, 0), totals], axis=-1), last]
 
     def dense(self, centre: Array) -> Array:
         return with_ones(to_numpy(self.X.matrix()), self.shift - centre)
@@ -73,9 +75,9 @@ class DesignMatrix:
         return taken
 
 
-def _columns_in_use(X: Any, also: Array) -> tuple[Storage, Array]:
-    used = np.zeros(X.shape[1], bool)
-    used[X.indices] = used[also] = True
+def _narrowed(X: Any, also: Array) -> tuple[Storage, Array]:
+    used = columns_in_use(X)
+    used[also] = True
     columns = np.flatnonzero(used)
     place = np.empty(X.shape[1], X.indices.dtype)
     place[columns] = np.arange(len(columns))

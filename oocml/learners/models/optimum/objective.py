@@ -32,3 +32,4 @@ class TrainingData:
     max_bytes: float  # for each of the solver's matrices
     offset: Array | float = 0.0
     scale: Array | float = 1.0
+    is_compiled: bool = False

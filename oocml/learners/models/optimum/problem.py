@@ -42,14 +42,16 @@ class Problem:
             steps = LBFGS(objective.penalty, n_pairs, min(_MOST_DAMPING, _DAMPING * size / n_rows))
             self.solver = self._solver(on_sample.constant, steps, None)
         elif not on_sample.is_worth_solving():
-            self.solver = self._solver(on_sample.constant, on_sample.bfgs(), None)
+            self.solver = self._solver(on_sample.constant, on_sample.bfgs(objective.penalty), None)
         else:
-            model = on_sample.bfgs(_WIDE_RADIUS if is_cheap else 1)
-            self.solver = self._solver(on_sample.minimum(), model, on_sample.fallback)
             # A small sample's Hessian is not used, since a poor one would cost further passes.
             is_large = len(data.first_pass.sample.y) >= _HESSIAN_ROWS / 2 * side
-            if not is_cheap and (n_outputs > 1 or is_large):
-                self.solver.set_hessian(on_sample.hessian(self.solver.point))
+            with_hessian = not is_cheap and (n_outputs > 1 or is_large)
+            start, hessian = on_sample.start(with_hessian=with_hessian)
+            model = on_sample.bfgs(objective.penalty, _WIDE_RADIUS if is_cheap else 1)
+            self.solver = self._solver(start, model, on_sample.fallback)
+            if hessian:
+                self.solver.set_hessian(hessian)
 
     @property
     def done(self) -> bool:

@@ -16,16 +16,31 @@ _SMALL_PRODUCT = 1_000_000
 _LEAST_BLOCK, _MOST_VECTORS = 128, 12
 
 
-def product(X: Any, vectors: Array) -> Array:
+def product(X: Any, vectors: Array, *, is_compiled: bool = False) -> Array:
     """X times each row of `vectors`, as the rows of the result."""
+    if is_compiled and 1 < len(vectors) <= _MOST_VECTORS and vectors.dtype == X.dtype:
+        return _by_pairs(X, vectors)
     if sparse.issparse(X):
         is_few = len(vectors) <= _FEW_VECTORS  # SciPy is quicker with those one by one
         return np.array([X @ each for each in vectors]) if is_few else (X @ vectors.T).T
     block = _SMALL_PRODUCT // (len(vectors) * min(X.shape))
     if not 1 < len(vectors) <= _MOST_VECTORS or block < _LEAST_BLOCK:
-        whole: Array = vectors @ X.T
+        whole: Array = np.dot(vectors, X.T)  # with a small result, @ would hold the GIL
         return whole
     return (_by_rows if X.shape[0] >= X.shape[1] else _by_columns)(X, vectors, block)
+
+
+def _by_pairs(X: Any, vectors: Array) -> Array:
+    from oocml.learners.compiled import compiler, csr
+
+    kernel = csr.times_pair if X.format == "csr" else csr.transposed_times_pair
+    arrays = [compiler.flat(each) for each in (X.data, X.indices, X.indptr)]
+    result = np.empty((len(vectors), X.shape[0]), X.dtype)
+    for start in range(0, len(vectors), 2):
+        pair, sums = [start, min(start + 1, len(vectors) - 1)], np.zeros(2 * X.shape[0], X.dtype)
+        kernel(*arrays, np.stack(vectors[pair], axis=1).ravel(), sums)
+        result[pair] = sums.reshape(-1, 2).T
+    return result
 
 
 def _by_rows(X: Array, vectors: Array, block: int) -> Array:
@@ -38,5 +53,5 @@ def _by_columns(X: Array, vectors: Array, block: int) -> Array:
     rows, stop = X.T, X.shape[1] - X.shape[1] % block
     pieces = vectors[:, :stop].reshape(len(vectors), -1, block).swapaxes(0, 1)
     blocks = pieces @ rows[:stop].reshape(-1, block, len(X))
-    total: Array = blocks.sum(axis=0) + vectors[:, stop:] @ rows[stop:]
+    total: Array = blocks.sum(axis=0) + np.dot(vectors[:, stop:], rows[stop:])
     return total

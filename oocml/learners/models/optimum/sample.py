@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -47,9 +48,16 @@ class WeightedSample:
         return WeightedSample(*(each[places] for each in (self.rows, self.X, self.y, self.weights)))
 
     @cached_property
+    def last_start(self) -> dict[Hashable, tuple[Array, list[Array]]]:
+        """The last start that was found on this sample, by all that it depends on."""
+        return {}
+
+    @cached_property
     def is_single(self) -> bool:
         """Whether X is float32, with values small enough to compute in float32."""
-        return bool(self.X.dtype == np.float32 and abs(self.X).max() < _LARGEST_SINGLE)
+        return bool(
+            self.X.dtype == np.float32 and max(self.X.max(), -self.X.min()) < _LARGEST_SINGLE
+        )
 
     @cached_property
     def moments(self) -> ColumnMoments:

@@ -34,11 +34,11 @@ def as_matrix(X: Any) -> Any:
     return sparse.csr_array(X) if sparse.issparse(X) else X
 
 
-def storage_of(batch: FoldBatch) -> Storage:
+def storage_of(batch: FoldBatch, *, is_compiled: bool = False) -> Storage:
     if isinstance(batch.features, NumbersAndCodes):
         return Mixed.of(batch.features, len(batch.rows))
     X = as_matrix(batch.X)
-    return Sparse(X) if sparse.issparse(X) else Dense(X)
+    return Sparse(X, is_compiled) if sparse.issparse(X) else Dense(X)
 
 
 @dataclass
@@ -113,7 +113,10 @@ class Dense(Storage):
         return replace(self, values=X - shift), shift.astype(float)
 
 
+@dataclass
 class Sparse(Storage):
+    is_compiled: bool = False
+
     @property
     def is_wide(self) -> bool:
         return self.shape[1] > WIDEST_MATRIX
@@ -126,10 +129,10 @@ class Sparse(Storage):
         return columns
 
     def times(self, vectors: Array) -> Array:
-        return product(self.values, vectors)
+        return product(self.values, vectors, is_compiled=self.is_compiled)
 
     def transposed_times(self, vectors: Array) -> Array:
-        return product(self._transposed, vectors)
+        return product(self._transposed, vectors, is_compiled=self.is_compiled)
 
     def sandwich(self, weights: Array, offset: Array) -> Array:
         X = self.values
@@ -257,6 +260,13 @@ class Mixed(Storage):
     def take(self, rows: Array) -> Self:
         categories = [Category(columns, codes[rows]) for columns, codes in self.categories]
         return replace(self, values=self.values[rows], categories=categories)
+
+
+def columns_in_use(X: Any) -> Array:
+    """Whether each column of a CSR matrix has an entry."""
+    used = np.zeros(X.shape[1], bool)
+    used[X.indices.astype(np.intp)] = True  # NumPy is several times slower with other indices
+    return used
 
 
 def with_ones(X: Array, offset: Array) -> Array:

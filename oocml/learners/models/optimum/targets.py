@@ -37,7 +37,7 @@ class TargetClasses:
             by_class = np.array(self.class_weights)[np.searchsorted(self.classes, y)]
             weights = by_class if weights is None else weights * by_class
         if self.positive is not None:
-            return 2.0 * (y == self.classes[self.positive])[None] - 1, weights
+            return 2 * (y == self.classes[self.positive])[None].view(np.int8) - 1, weights
         return np.searchsorted(self.classes, y) == np.arange(len(self.classes))[:, None], weights
 
 
