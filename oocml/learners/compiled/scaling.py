@@ -35,7 +35,7 @@ class ShiftedMoments(Moments):
             origin = X[0].astype(float)  # near enough to the mean to lose no digits that matter
             blocks = cut(X, _SIDE_BY_SIDE * max(1, _BLOCK_VALUES // _SIDE_BY_SIDE // len(origin)))
             with np.errstate(invalid="ignore", over="ignore"):
-                sums, squares = sum(_sum_deviations(block, origin) for block in blocks)
+                sums, squares = np.sum([_sum_deviations(each, origin) for each in blocks], axis=0)
             if np.isfinite(squares).all():
                 count, shift = np.full(len(origin), len(X)), sums / len(X)
                 self.update(count, origin + shift, (squares - sums * shift).clip(0))

@@ -34,11 +34,11 @@ def _by_pairs(X: Any, vectors: Array) -> Array:
     from oocml.learners.compiled import compiler, csr
 
     kernel = csr.times_pair if X.format == "csr" else csr.transposed_times_pair
-    arrays = [compiler.flat(each) for each in (X.data, X.indices, X.indptr)]
+    data, indices, indptr = map(compiler.flat, (X.data, X.indices, X.indptr))
     result = np.empty((len(vectors), X.shape[0]), X.dtype)
     for start in range(0, len(vectors), 2):
         pair, sums = [start, min(start + 1, len(vectors) - 1)], np.zeros(2 * X.shape[0], X.dtype)
-        kernel(*arrays, np.stack(vectors[pair], axis=1).ravel(), sums)
+        kernel(data, indices, indptr, np.column_stack([vectors[n] for n in pair]).ravel(), sums)
         result[pair] = sums.reshape(-1, 2).T
     return result
 
