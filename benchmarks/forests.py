@@ -64,24 +64,19 @@ def on_images(n_trees: int = 100, folder: str = fashion_mnist.FOLDER) -> None:
         accuracy("Fashion-MNIST", view, cv, 60_000 * 784 * 4, n_trees, most=0.003)
 
 
-def on_interactions(n_trees: int = 100, n_rows: int = 100_000) -> None:
+def on_interactions(n_trees: int = 100, n_rows: int = 400_000) -> None:
+    """On far fewer rows, the sample for a top tree would hold all that the tree draws."""
     view = oocml.open(interactions(2 * n_rows), X="X", y="y")
     cv = [(np.arange(0, 2 * n_rows, 2), np.arange(1, 2 * n_rows, 2))]
     name = f"{n_rows:,} × {WIDTH} with interactions"
     accuracy(name, view, cv, n_rows * WIDTH * 4, n_trees, most=0.01)
 
 
-def speed(n_trees: int = 20, n_rows: int = 2_000_000, n_folds: int = 3) -> None:
-    """With `n_folds` below 3, only the first of the three folds are run."""
+def speed(n_trees: int = 20, n_rows: int = 2_000_000) -> None:
     view = oocml.open(interactions(n_rows), X="X", y="y")
-    cv: Any = 3
-    if n_folds < 3:
-        with h5py.File(interactions(n_rows)) as file:
-            y = file["y"][:]
-        cv = list(model_selection.StratifiedKFold(3).split(y, y))[:n_folds]
-    peer = measure(in_memory, view, n_trees, cv)
-    own = measure(streamed, view, n_trees, cv, "64MB")
-    title = f"{n_trees} trees on {n_folds} of three folds of {n_rows:,} × {WIDTH}, memory=64MB"
+    peer = measure(in_memory, view, n_trees, 3)
+    own = measure(streamed, view, n_trees, 3, "64MB")
+    title = f"{n_trees} trees on three folds of {n_rows:,} × {WIDTH}, memory=64MB"
     compare(title, {"in memory": peer, "oocml": own}, "in memory")
     target("speed against in memory", peer.seconds / own.seconds, least=1)
     target("memory against in memory", own.peak_mb / peer.peak_mb, most=1 / 3)
