@@ -53,14 +53,16 @@ def in_memory(path: Path, n_jobs: int) -> float:
     ).mean()
 
 
-def streamed(path: Path) -> float:
+def streamed(path: Path, accelerate: bool | str = "auto") -> float:
     view = oocml.open(path, X="X", y="obs/kind", groups="obs/donor")
     loader = oocml.DataLoader(view, memory=f"{MEMORY_MB}MB")
-    return cross_val_score_ooc(LogisticRegression(), loader, **OPTIONS).mean()
+    model = LogisticRegression()
+    return cross_val_score_ooc(model, loader, accelerate=accelerate, **OPTIONS).mean()
 
 
 def main(n_rows: int = 500_000) -> None:
-    idle, path = measure(streamed, cells(600)), cells(n_rows)
+    # The idle run loads the compiled code too, which is no part of the budget.
+    idle, path = measure(streamed, cells(600), accelerate=True), cells(n_rows)
     peer = min((measure(in_memory, path, n) for n in (1, -1)), key=lambda each: each.seconds)
     own = measure(streamed, path)
     compare(
