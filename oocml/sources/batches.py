@@ -304,7 +304,11 @@ def _with_same_categories(batches: Sequence[Batch]) -> Sequence[Batch]:
         pairs = batch.dtypes.items() if batch.ndim == 2 else [(batch.name, batch.dtype)]
         return {name: dtype for name, dtype in pairs if isinstance(dtype, pd.CategoricalDtype)}
 
-    found, common = list(map(dtypes_of, batches)) if dtypes_of(first) else [{}], {}
+    # Most frames have no categories, and on a wide one this is far quicker than `dtypes_of`.
+    dtypes = first.dtypes.to_numpy() if first.ndim == 2 else [first.dtype]
+    if pd.CategoricalDtype not in set(map(type, dtypes)):
+        return batches
+    found, common = list(map(dtypes_of, batches)), {}
     for name, dtype in found[0].items():
         if all(name in each for each in found) and any(each[name] != dtype for each in found):
             lists = [each[name].categories for each in found if len(each[name].categories)]

@@ -25,6 +25,7 @@ from oocml.statistics.moments import Moments
 
 _BLOCK_VALUES = 1 << 19  # their copy in double precision stays in cache
 _SIDE_BY_SIDE = 16  # rows that are laid end to end, since NumPy is slow on short ones
+_LONG_ROW = 1024  # values from which a row is fast enough alone
 
 
 class ShiftedMoments(Moments):
@@ -45,7 +46,7 @@ class ShiftedMoments(Moments):
 
 def _sum_deviations(X: NDArray[Any], origin: NDArray[Any]) -> NDArray[Any]:
     """Two rows: the sums of each column's deviations from the origin, and of their squares."""
-    count = math.gcd(len(X), _SIDE_BY_SIDE)
+    count = math.gcd(len(X), _SIDE_BY_SIDE) if len(origin) < _LONG_ROW else 1
     X, origin = X.reshape(len(X) // count, -1), np.tile(origin, count)
     sums = np.zeros((2, len(origin)))
     if is_numba_loaded():
