@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oocml.engine.frames import FrameColumns, with_text
+from oocml.engine.frames import Coded, FrameColumns, with_text
 from oocml.sources.batches import (
     Batch,
     Deferred,
@@ -86,6 +86,16 @@ class LazyFrame(Lazy):
         if columns is not None and columns.flags.f_contiguous:
             return columns.T.take(self.positions, axis=1).T
         return None if columns is None else np.asfortranarray(take(columns, self.positions))
+
+    def coded(self, name: Hashable) -> Coded | None:
+        """These rows of a column as codes; None unless they are text or signed integers.
+
+        The buffer's other rows must not decide, since they depend on which other folds are at work,
+        and a solver rounds differently with codes than without.
+        """
+        if (whole := self.columns.coded(name)) is not None:
+            return Coded(whole.values, whole.codes.take(self.positions))
+        return FrameColumns(take(self.columns.frame[name], self.positions).to_frame()).coded(name)
 
 
 @dataclass

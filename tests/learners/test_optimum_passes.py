@@ -103,17 +103,22 @@ def test_uneven_levels_and_collinear_numbers_take_few_passes(n_classes):
 def test_rows_that_have_no_codes_change_no_result_on_any_worker():
     X, y = flights()
     X["city"] = X["city"].astype(object)
-    X.loc[[0, 1, 1500], "city"] = None  # scikit-learn itself must encode these rows' buffers
+    # scikit-learn itself must encode these rows. The last is read only while fold 0 still trains.
+    X.loc[[0, 1, 1500], "city"] = None
     model, options = encoded(LogisticRegression(tol=1e-8)), {"cv": 2, "scoring": "neg_log_loss"}
-    alone = oocml.cross_val_score_ooc(model, loader(X, y), n_jobs=1, **options)
+
+    def scores_and_coefficients(n_jobs):
+        result = oocml.cross_validate_ooc(
+            model, loader(X, y), n_jobs=n_jobs, return_estimator=True, **options
+        )
+        return np.hstack([result["test_score"], *(m[-1].coef_[0] for m in result["estimator"])])
+
+    alone = scores_and_coefficients(1)
     theirs = cross_val_score(encoded(LogisticRegression(**EXACT)), X, y, **options)
-    assert alone == pytest.approx(theirs, abs=1e-6)
-    assert np.array_equal(
-        oocml.cross_val_score_ooc(model, loader(X, y), n_jobs=3, **options), alone
-    )
+    assert alone[:2] == pytest.approx(theirs, abs=1e-6)
+    assert np.array_equal(scores_and_coefficients(3), alone)
     with joblib.parallel_config(backend="loky"):
-        on_workers = oocml.cross_val_score_ooc(model, loader(X, y), n_jobs=2, **options)
-    assert np.array_equal(on_workers, alone)
+        assert np.array_equal(scores_and_coefficients(2), alone)
 
 
 def test_first_rows_that_are_not_covered_leave_the_direct_path_open():

@@ -115,9 +115,9 @@ class ValueLookup:
             raise NotCovered
         found = np.empty((len(X.positions), len(self.names)), self.outputs.dtype, order="F")
         for number, name in enumerate(self.names):
-            if (coded := X.columns.coded(name)) is None:
+            if (coded := X.coded(name)) is None:
                 raise NotCovered
-            codes = coded.codes.take(X.positions)
+            codes = coded.codes
             places = self._places(number, coded.values).take(codes)
             self.outputs[:, number].take(places, out=found[:, number], mode="wrap")
             if places.min() < 0:
@@ -133,9 +133,9 @@ def impute_text(imputer: Any, names: Sequence[Hashable], X: Any) -> NDArray[Any]
         raise NotCovered
     filled = np.empty((len(X.positions), len(names)), object)
     for number, name in enumerate(names):
-        if (coded := X.columns.coded(name)) is None or coded.values.dtype.kind == "i":
+        if (coded := X.coded(name)) is None or coded.values.dtype.kind == "i":
             raise NotCovered
-        places, codes = pd.factorize(coded.codes.take(X.positions))
+        places, codes = pd.factorize(coded.codes)
         values = np.full(len(codes), imputer.statistics_[number], object)
         values[codes >= 0] = coded.values.take(codes[codes >= 0])
         filled[:, number] = values.take(places)
