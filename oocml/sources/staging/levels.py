@@ -36,7 +36,7 @@ class Levels:
             if not self.is_full:
                 local = column.dictionary_encode()
                 places = pc.index_in(local.dictionary, self._including(local.dictionary))
-                places = np.append(places.fill_null(UNCODED), -1)
+                places = np.append(places.fill_null(UNCODED), np.int32(-1))
                 codes[:, number] = places.take(local.indices.fill_null(-1))
         return codes
 

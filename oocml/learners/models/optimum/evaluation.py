@@ -85,7 +85,7 @@ class Evaluator:
         if query.places is None or query.used is None:
             return sums, None
         if self.X.columns is not None:
-            return sums, np.append(query.places[self.X.columns], -1)
+            return sums, np.append(query.places[self.X.columns], np.intp(-1))
         if query.coef.shape[1] == len(query.used):
             return sums, None
         return [each.compress(np.append(query.used, True), axis=-1) for each in sums], None
