@@ -28,13 +28,16 @@ demo:
 	.venv-demo/bin/python examples/demo.py
 
 # The tests again, on the newest Python at hand. The library's own dependencies go in first and are
-# then held, so that nothing which only the tests need can bring an older one.
+# then held, so that nothing which only the tests need can bring an older one. numba often lags
+# behind NumPy, so it goes in last, for the tests that need it.
 newest:
 	"$$(.ci/newest-python)" -m venv --clear .venv-newest
 	.venv-newest/bin/pip install -q -e .
 	.venv-newest/bin/pip freeze --exclude-editable > .venv-newest/held.txt
 	.venv-newest/bin/pip install -q -c .venv-newest/held.txt -e ".[test]"
 	.venv-newest/bin/pytest -q -n auto --dist worksteal
+	.venv-newest/bin/pip install -q -e ".[fast]"
+	.venv-newest/bin/pytest -q -n auto --dist worksteal -m numba
 
 # The tests again, on the oldest versions that pyproject.toml admits. Torch stays as pinned.
 oldest:

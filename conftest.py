@@ -17,7 +17,8 @@ import oocml
 
 # `make newest` leaves out the libraries that are large or hold others back.
 NEEDED_BY = {
-    "torch": ["oocml/torch", "*/torch_random.py", "tests/torch"],
+    "torch": ["oocml/torch", "*/torch_random.py", "*/torch_threads.py", "tests/torch"],
+    "numba": ["oocml/learners/compiled", "tests/learners/test_compiled.py"],
     "moto": ["tests/sources/test_remote.py"],
 }
 collect_ignore_glob = [
@@ -33,6 +34,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("numba") and not find_spec("numba"):
+        pytest.skip("numba is not installed")
 
 
 def pytest_collection_finish():

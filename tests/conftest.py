@@ -25,7 +25,9 @@ def container(kind, tmp_path_factory):
     return MATRIX[kind][0](tmp_path_factory.mktemp(kind))
 
 
-@pytest.fixture(params=SIZES)
+@pytest.fixture(
+    params=["small", pytest.param("large", marks=[pytest.mark.slow, pytest.mark.numba])]
+)
 def accelerate(request):
     """The option that has small data treated as small, or as if it were large."""
     return True if request.param == "large" else "auto"

@@ -16,7 +16,13 @@ job = cache(cases.job)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("release", "name"), of_each_release("jobs"))
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        pytest.param(release, name, marks=[pytest.mark.numba] * (name == "compiled"))
+        for release, name in of_each_release("jobs")
+    ],
+)
 def test_a_seeded_run_gives_the_released_scores(release, name):
     if (IS_1_8 and name in ("weights and groups", "histogram")) or (
         PANDAS_2 and name in ("columns", "text")

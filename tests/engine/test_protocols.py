@@ -108,6 +108,7 @@ def test_a_lone_scaler_and_a_lone_models_scoring_use_all_threads(monkeypatch):
     assert oocml.Incremental(model, n_jobs=1, accelerate=False).fit(loader).score(loader) == score
 
 
+@pytest.mark.numba
 def test_candidates_that_ask_for_one_statistic_share_it(monkeypatch):
     sizes, add = [], Statistic.consume
     counting = lambda self, batch: sizes.append(len(batch.rows)) or add(self, batch)  # noqa: E731

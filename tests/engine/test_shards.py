@@ -187,6 +187,7 @@ def search_results(accelerate, shuffle):
 local_search_results = cache(search_results)
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 3, 40])
 @pytest.mark.parametrize("shuffle", [None, False])

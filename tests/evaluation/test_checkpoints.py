@@ -142,6 +142,7 @@ def test_a_finished_search_is_not_run_again(path, tmp_path):
     assert second.passes_ == 0
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 def test_changes_are_refused_by_name_and_nothing_is_overwritten(path, tmp_path):
     search = make_search(tmp_path / "saved").fit(loader := make_loader(path))

@@ -270,6 +270,7 @@ def test_scikit_learns_halving_arguments():
         search.set_params(resource="max_iter").fit(small_loader(1800))
 
 
+@pytest.mark.numba
 @pytest.mark.parametrize("accelerate", [True, "auto"])
 def test_a_search_and_explain_tell_the_path(accelerate):
     grid, options = (

@@ -28,7 +28,10 @@ from oocml.learners.models.responses import FittedLinear
 from oocml.scoring.scorers import last_step
 from tests.doubles import blobs, scaled_sgd
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(cannot be mixed well|adaptive)")
+pytestmark = [
+    pytest.mark.numba,
+    pytest.mark.filterwarnings("ignore:.*(cannot be mixed well|adaptive)"),
+]
 
 PENALTIES = [None, "l2", "l1", "elasticnet"]
 SCHEDULES = ["constant", "optimal", "invscaling", "adaptive"]

@@ -139,10 +139,9 @@ def test_the_container_of_the_rows_does_not_change_the_end(model, form):
     np.testing.assert_allclose(plain.estimator_.predict(X), other.estimator_.predict(form(X)))
 
 
+@pytest.mark.numba
 @pytest.mark.parametrize("accelerate", [False, True])
 def test_large_data_is_judged_within_a_pass_and_still_seen_whole(monkeypatch, accelerate):
-    if accelerate:
-        pytest.importorskip("numba")
     monkeypatch.setattr(plateau, "ITERATION_ROWS", 500)
     monkeypatch.setattr(plateau, "_MEASURED_ROWS", 200)
     X, y = make_regression(40_000, 3, noise=30, random_state=0)
@@ -153,8 +152,8 @@ def test_large_data_is_judged_within_a_pass_and_still_seen_whole(monkeypatch, ac
     assert oocml.explain(model, X, y).steps["passes"].tolist() == [1]
 
 
+@pytest.mark.numba
 def test_both_paths_stop_at_the_same_epoch():
-    pytest.importorskip("numba")
     model = make_pipeline(StandardScaler(), SGDRegressor(learning_rate="adaptive", tol=0.01))
     fast, plain = (
         oocml.Incremental(model, accelerate=each).fit(in_batches(X, y)) for each in (True, False)

@@ -23,10 +23,10 @@ def test_a_product_equals_numpys_whatever_the_blocks(shape, n_vectors, order):
         np.testing.assert_allclose(product(matrix, vectors), vectors @ matrix.T, atol=1e-10)
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_compiled_sparse_products_equal_numpys(dtype):
-    pytest.importorskip("numba")
     rng = np.random.default_rng(0)
     for n_vectors in range(1, 15):
         shape = rng.integers(1, 60, 2)

@@ -36,6 +36,7 @@ def test_a_dummy_gets_the_wrappers_y(model, y):
     assert_allclose(getattr(ours, method)(X), getattr(model.fit(X, y), method)(X))
 
 
+@pytest.mark.numba
 def test_a_scaler_on_an_inner_fold_does_not_take_the_moments_of_an_outer_imputer():
     inner = make_pipeline(StandardScaler(), LogisticRegression())
     model = make_pipeline(SimpleImputer(), CalibratedClassifierCV(inner, cv=2))

@@ -167,10 +167,10 @@ def test_many_separable_classes_take_few_passes(options):
     assert check(model, X.astype(np.float32), y, times=1, slack=0)[0].n_iter_ <= 45
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @pytest.mark.parametrize("accelerate", [False, True])
 def test_wide_sparse_folds_reach_the_optimum_with_kernels_or_without(accelerate, monkeypatch):
-    pytest.importorskip("numba")
     calls, by_pairs = [], products._by_pairs
     monkeypatch.setattr(products, "_by_pairs", lambda *each: calls.append(1) or by_pairs(*each))
     X = sparse.random(1500, 2100, 0.02, "csr", random_state=0)

@@ -120,7 +120,7 @@ def test_sparse_output_follows_the_density_of_all_rows(head, share):
     assert fitted.sparse_output_ == model.fit(sparse.csr_array(X)).sparse_output_
 
 
-def test_branches_and_folds_share_passes_as_explain_says():
+def test_branches_and_folds_share_passes_as_explain_says(either_size):
     X, y = blobs(dtype=np.float32)
     branches = [("a", numeric("mean"), [0, 1]), ("b", PCA(2), [2, 3, 4]), ("c", union(), [5, 6])]
     model = make_pipeline(ColumnTransformer(branches), SGDClassifier())
@@ -130,7 +130,7 @@ def test_branches_and_folds_share_passes_as_explain_says():
     assert source.rows_read <= 1000  # these show how wide the input of PCA is
     source.reads.clear()
     assert oocml.cross_validate_ooc(model, loader, epochs=2).passes == told.passes
-    assert told.passes == 3 + 2 + 1 - told.accelerated  # the scaler then needs none
+    assert told.passes == 3 + 2 + (either_size == "small")  # on large data the scaler needs none
     assert source.rows_read * (X[0].nbytes + 8) == pytest.approx(told.bytes_read, rel=0.02)
     assert set(told.steps["fit"]) == {"exact", "stateless", "epochs"}
 

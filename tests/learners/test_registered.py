@@ -116,6 +116,7 @@ def test_a_classifier_on_a_frame_with_sorted_text_labels(model, run_script):
     assert set(result.steps["fit"]) == {"exact"}
 
 
+@pytest.mark.numba
 @pytest.mark.parametrize("fit_class", [Products, MergedProducts])
 def test_a_weighted_search_equals_scikit_learns(fit_class):
     oocml.register_streaming_fit(Origin)(fit_class)
@@ -140,6 +141,7 @@ def test_halving_and_several_outputs(fit_class):
     assert_allclose(fitted.predict(X), model.fit(X, targets).predict(X))
 
 
+@pytest.mark.numba
 def test_folds_share_the_rows_that_they_have_in_common():
     oocml.register_streaming_fit(Origin)(MergedProducts)
     with mock.patch.object(Products, "update", autospec=True, side_effect=Products.update) as spy:
@@ -178,6 +180,7 @@ def test_two_passes_and_the_weights_of_an_earlier_step(merges, run_script):
     assert "about 4 passes" in repr(explained)
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["loky", "dask"])
 def test_classes_of_a_script_give_the_same_bits_on_two_workers(backend, run_script):

@@ -81,6 +81,7 @@ def test_a_fold_keeps_its_digits_beside_a_group_of_huge_values():
     assert_allclose(found["estimator"][3][-1].coef_, expected[-1].coef_, rtol=1e-9)
 
 
+@pytest.mark.numba
 def test_a_bad_row_fails_only_the_folds_that_train_on_it():
     bad = X.copy()
     model, options = make_pipeline(MinMaxScaler(), DummyRegressor()), {"scoring": lambda *_: 0.0}

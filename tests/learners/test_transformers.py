@@ -80,6 +80,7 @@ def words(seed, gap=0, n=60):
     return table.mask(rng.random(table.shape) < gap)
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "scaler",
@@ -104,6 +105,7 @@ def test_scalers(accelerate, scaler, seed, batch_size, gap, container):
     assert_same_fit(scaler, X, batch_size, seed, "scale_", accelerate=accelerate)
 
 
+@pytest.mark.numba
 @pytest.mark.parametrize("scaler", [pre.StandardScaler(), pre.MinMaxScaler(), pre.MaxAbsScaler()])
 @pytest.mark.parametrize("blank", [slice(0, 10), slice(20, 30)])
 def test_a_column_that_is_all_missing_in_one_batch(accelerate, scaler, blank):
@@ -114,6 +116,7 @@ def test_a_column_that_is_all_missing_in_one_batch(accelerate, scaler, blank):
     )
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["mean", "median", "most_frequent", "constant"])
 @given(seeds, batch_sizes, gaps, containers, st.booleans(), st.booleans(), st.booleans())
@@ -132,6 +135,7 @@ def test_imputer(
     assert_same_fit(imputer, X, batch_size, seed, "statistics_", accelerate=accelerate)
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["most_frequent", "constant"])
 @given(seeds, batch_sizes, gaps, st.sampled_from([np.nan, pd.NA]))
@@ -142,6 +146,7 @@ def test_imputer_on_text(accelerate, strategy, seed, batch_size, gap, marker):
     )
 
 
+@pytest.mark.numba
 @pytest.mark.parametrize(("strategy", "wanted"), [("median", 5), ("most_frequent", 2)])
 def test_imputing_over_two_parts(accelerate, strategy, wanted):
     data = oocml.concat([np.array([[2], [2], [np.nan]]), np.array([[8.0], [8]])])
@@ -180,6 +185,7 @@ def test_given_categories_are_counted_and_checked():
         streamed(pre.OneHotEncoder(categories=[["a"]]), X, 4)
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @given(seeds, batch_sizes, containers, st.integers(2, 3))
 def test_polynomial_features(accelerate, seed, batch_size, container, degree):
@@ -192,6 +198,7 @@ def test_polynomial_features(accelerate, seed, batch_size, container, degree):
     )
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @given(seeds, batch_sizes, containers, st.sampled_from([0, 0.8]), st.booleans())
 def test_variance_threshold(accelerate, seed, batch_size, container, threshold, gap):
@@ -207,6 +214,7 @@ def test_variance_threshold(accelerate, seed, batch_size, container, threshold, 
     )
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @given(seeds, batch_sizes, containers, st.sampled_from([None, 2, 0.99]), st.booleans())
 def test_pca(accelerate, seed, batch_size, container, n_components, whiten):
@@ -244,6 +252,7 @@ def test_vectorizers(vectorizer, seed, batch_size, options):
     assert_same_fit(vectorizer(**options), documents(seed), batch_size, seed)
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @given(seeds, batch_sizes, st.booleans(), st.booleans())
 def test_tfidf_transformer(accelerate, seed, batch_size, smooth, dense):
@@ -254,6 +263,7 @@ def test_tfidf_transformer(accelerate, seed, batch_size, smooth, dense):
     )
 
 
+@pytest.mark.numba
 def test_hashing_and_tfidf(accelerate):
     model = make_pipeline(text.HashingVectorizer(n_features=64), text.TfidfTransformer())
     assert_allclose(
@@ -261,6 +271,7 @@ def test_hashing_and_tfidf(accelerate):
     )
 
 
+@pytest.mark.numba
 def test_a_median_of_many_times_the_budget_takes_two_passes(accelerate):
     X = Recording(np.random.default_rng(0).lognormal(size=(200_000, 3)))
     fitted = streamed(SimpleImputer(strategy="median"), X, "auto", accelerate, memory="2MB")

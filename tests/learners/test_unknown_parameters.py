@@ -212,6 +212,7 @@ def test_a_fit_that_raises_on_an_untested_version_is_left_out(untested, monkeypa
     assert_allclose(fitted.predict_proba(X), model.fit(X, y).predict_proba(X))
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 def test_a_changed_rule_turns_the_compiled_path_off(untested, monkeypatch):
     own = SGDRegressor.partial_fit

@@ -27,7 +27,13 @@ PAGES = {
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error::FutureWarning", "error::DeprecationWarning")
-@pytest.mark.parametrize("page", sorted(PAGES))
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.numba] * ("accelerate=True" in "".join(blocks)))
+        for page, blocks in sorted(PAGES.items())
+    ],
+)
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     if "import torch" in "".join(PAGES[page]):
         pytest.importorskip("torch")

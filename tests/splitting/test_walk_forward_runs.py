@@ -29,7 +29,7 @@ def visits(n=9000):
     return pl.DataFrame(
         {
             "id": np.arange(n),
-            "day": np.datetime64("2024-01-01") + rng.integers(120, size=n),
+            "day": np.datetime64("2024-01-01") + rng.integers(120, size=n).astype("m8[D]"),
             "shop": [f"s{each}" for each in shop],
             "price": price,
             "sold": np.sin(shop) + price + rng.normal(size=n) > 0,

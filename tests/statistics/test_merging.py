@@ -85,6 +85,7 @@ def assert_same_attributes(ours, theirs, tolerance=1e-9):
             assert_allclose(getattr(ours, name), expected, tolerance, 1e-20, err_msg=name)
 
 
+@pytest.mark.numba
 @pytest.mark.slow
 @pytest.mark.parametrize("container", CONTAINERS)
 @pytest.mark.parametrize("cv", SPLITTERS, ids=lambda cv: type(cv).__name__)
@@ -93,6 +94,7 @@ def test_standard_scaler(container, cv):
         assert_same_attributes(ours, theirs)
 
 
+@pytest.mark.numba
 @pytest.mark.parametrize("container", CONTAINERS)
 @pytest.mark.parametrize(
     "transformer",
@@ -114,6 +116,7 @@ def test_other_statistics(container, transformer):
         assert_allclose(ours.transform(X), theirs.transform(X), 1e-9, 1e-7)
 
 
+@pytest.mark.numba
 @pytest.mark.parametrize("scaler", [StandardScaler(with_mean=False), MaxAbsScaler()])
 def test_sparse_scalers(scaler):
     X = sparse.random_array((N, 9), density=0.2, format="csr", rng=0)
@@ -132,6 +135,7 @@ def rows_given_to(kind, monkeypatch):
     return sizes
 
 
+@pytest.mark.numba
 def test_each_row_is_gathered_once_even_inside_a_column_transformer(monkeypatch):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"size": rng.normal(size=N), "town": rng.geometric(0.2, N).astype(str)})
@@ -145,6 +149,7 @@ def test_each_row_is_gathered_once_even_inside_a_column_transformer(monkeypatch)
     assert sum(scaled) == sum(encoded) == N
 
 
+@pytest.mark.numba
 def test_term_counts():
     words = np.random.default_rng(0).zipf(1.5, (N, 6))
     texts = pd.Series([" ".join(f"w{word}" for word in row) for row in words])
@@ -153,6 +158,7 @@ def test_term_counts():
         assert_allclose(ours.idf_, theirs.idf_)
 
 
+@pytest.mark.numba
 def test_test_rows_leave_no_trace_in_the_last_bit():
     X = awkward()[:, :3].copy()
     changed = X.copy()
@@ -161,6 +167,7 @@ def test_test_rows_leave_no_trace_in_the_last_bit():
     assert_array_equal([ours.mean_, ours.var_], [again.mean_, again.var_])
 
 
+@pytest.mark.numba
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("output", ["default", "pandas"])
 def test_models_get_the_scalers_own_output(dtype, output):

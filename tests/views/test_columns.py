@@ -166,6 +166,7 @@ def test_categories_of_a_text_file_reach_xgboost(suffix, tmp_path):
     np.testing.assert_allclose(found, expected[is_oslo], rtol=1e-5)
 
 
+@pytest.mark.numba
 def test_a_wide_table_is_scaled_as_in_memory(tmp_path):
     values = np.random.default_rng(0).normal(size=(40, 1100))
     values[3, 700] = np.nan
