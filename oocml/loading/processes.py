@@ -38,19 +38,26 @@ _START = (
 def reading_in_processes(
     source: Source, count: int, epoch: int
 ) -> Iterator[Callable[[Rows], Batch]]:
-    """A function that reads rows in one of `count` processes. Threads may call it at once."""
+    """A function for `count` threads, each of which reads rows in a process of its own.
+
+    Threads never swap processes. If they did, one that lags could be handed a process that died
+    on later rows, and its own rows would be lost and blamed.
+    """
     try:
         pickled_source = cloudpickle.dumps(source)
     except Exception as error:
         error.add_note("Process workers need data that pickles. Use worker_kind='thread'.")
         raise
     workers: list[Any] = []
-    idle: queue.SimpleQueue[tuple[Any, bool]] = queue.SimpleQueue()
+    unclaimed: list[Any] = []
+    thread = threading.local()
 
     def read(rows: Rows) -> Batch:
-        worker, has_source = idle.get()
+        if is_first_read := not hasattr(thread, "worker"):
+            thread.worker = unclaimed.pop()
+        worker = thread.worker
         try:
-            if not has_source:
+            if is_first_read:
                 _send(worker.stdin, pickled_source)
             _send(worker.stdin, (rows, epoch))
             reply, frames = pickle.load(worker.stdout)
@@ -61,8 +68,6 @@ def reading_in_processes(
                 f"{describe_rows(rows)} of {source!r}. It may have crashed or run out of "
                 "memory; num_workers=0 reads in this process."
             ) from None
-        finally:
-            idle.put((worker, True))
         if frames is not None:
             raise pickle.loads(reply) from WorkerTraceback(f"\n{frames}")
         return pickle.loads(reply)
@@ -70,7 +75,7 @@ def reading_in_processes(
     try:
         for _ in range(count):
             workers.append(_start())
-            idle.put((workers[-1], False))
+        unclaimed.extend(workers)
         yield read
     finally:
         for worker in workers:

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -13,7 +14,9 @@ import pytest
 
 import oocml
 from oocml import DataLoader
+from oocml.loading.processes import reading_in_processes
 from oocml.sources.base import is_read_error
+from oocml.sources.containers import as_source
 from tests.containers import IDS, MATRIX, all_ids
 from tests.doubles import Recording, our_threads
 
@@ -126,6 +129,16 @@ def test_a_worker_that_dies():
     with pytest.raises(RuntimeError, match=r"died \(exit code 3\) while reading rows 30-34"):
         list(DataLoader(dying, 10, num_workers=2, worker_kind="process"))
     assert_nothing_is_left()
+
+
+@pytest.mark.slow
+def test_a_death_spares_the_earlier_rows_of_a_thread_that_lags():
+    dying = as_source(items(lambda row: os._exit(3) if row == 31 else row))
+    with reading_in_processes(dying, 2, epoch=0) as read, ThreadPoolExecutor(1) as other_thread:
+        with pytest.raises(RuntimeError, match="while reading rows 30-34"):
+            other_thread.submit(read, IDS[30:35]).result()
+        earlier = [read(IDS[20:25]), read(IDS[25:30])]
+    assert all_ids(earlier) == list(range(20, 30))
 
 
 @pytest.mark.slow
