@@ -49,7 +49,7 @@ def files_of_query(query: Any) -> frozenset[FileId]:
         return _ids(_scanned(query.explain(optimized=False)))
     named: list[Any] = []
     if is_from(query, "duckdb", "DuckDBPyRelation"):
-        named = [text for _, text in re.findall(r"""(['"])(.*?)\1""", query.sql_query())]
+        named = [text for _, text in re.findall(r"""(['"])(.*?)\1""", _with_views(query))]
         named = [text for text in named if Path(text).suffix]  # skips strings such as '/'
     elif is_dask(query):
         for path in (getattr(step, "path", None) for step in query.expr.walk()):
@@ -57,6 +57,22 @@ def files_of_query(query: Any) -> frozenset[FileId]:
     paths = [str(each) for each in named if isinstance(each, str | Path)]
     patterns = [pattern for path in paths for pattern in (path, f"{path}/**")]
     return _ids(file for each in patterns for file in glob.glob(each, recursive=True))  # noqa: PTH207
+
+
+def _with_views(relation: Any) -> str:
+    """The SQL of a DuckDB relation, and of each view that it uses, however indirectly."""
+    # A relation does not show its connection, so the catalog is read through an empty result.
+    catalog = "SELECT list((view_name, sql)) FROM duckdb_views() WHERE NOT internal"
+    [(_, views)] = relation.limit(0).aggregate(f"count(*), ({catalog})").fetchall()
+    sql, unused = str(relation.sql_query()), set(views or ())
+    while used := {view for view in unused if re.search(_as_word(view[0]), sql, re.IGNORECASE)}:
+        sql += "".join(f"\n{definition}" for _, definition in used)
+        unused -= used
+    return sql
+
+
+def _as_word(name: str) -> str:
+    return rf"(?<!\w){re.escape(name)}(?!\w)"
 
 
 def _scanned(plan: str) -> Iterator[str | Path]:

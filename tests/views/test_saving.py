@@ -189,6 +189,18 @@ def test_a_table_is_not_saved_over_its_source(tmp_path, reader):
     oocml.save(READERS[reader](folder), tmp_path / "other.parquet")
 
 
+def test_files_behind_duckdb_views_are_not_replaced(tmp_path):
+    read, unused = (oocml.save({"n": np.arange(4)}, tmp_path / f"{n}.parquet") for n in "ab")
+    with duckdb.connect() as connection:
+        connection.sql(f"CREATE VIEW \"raw rows\" AS FROM read_parquet('{read}')")
+        connection.sql('CREATE VIEW Few AS FROM "raw rows" LIMIT 2')
+        connection.sql(f"CREATE VIEW fewer AS FROM '{unused}'")
+        with pytest.raises(ValueError, match="being read"):
+            oocml.save(connection.sql("FROM few"), read)
+        oocml.save(connection.sql("FROM few"), unused)
+    assert [len(pd.read_parquet(path)) for path in (read, unused)] == [4, 2]
+
+
 def test_an_array_is_not_saved_over_its_source(tmp_path):
     data = {"X": np.eye(4), "y": np.arange(4), "other": np.ones(4)}
     path, array = oocml.save(data, tmp_path / "d.h5"), oocml.save(data["X"], tmp_path / "X.npy")
