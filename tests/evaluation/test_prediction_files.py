@@ -75,6 +75,14 @@ def test_out_replaces_predictions_alone(tmp_path, model, suffix):
     assert model.predict(TABLE, out=path).read_bytes() != first
 
 
+@pytest.mark.parametrize("save", [np.save, lambda path, array: oocml.save(array, path)])
+def test_labels_in_a_npy_file_are_not_taken_for_predictions(tmp_path, model, save):
+    save(path := tmp_path / "y.npy", TABLE["y"].to_numpy())
+    with pytest.raises(ValueError, match="y.npy holds some other array"):
+        model.predict(TABLE, out=path)
+    assert_array_equal(np.load(path), TABLE["y"])
+
+
 def test_other_datasets_beside_predictions_are_not_replaced(tmp_path, model):
     with h5py.File(path := model.predict(TABLE, out=tmp_path / "p.h5"), "a") as file:
         file["images"] = np.ones((N, 2))
@@ -84,12 +92,15 @@ def test_other_datasets_beside_predictions_are_not_replaced(tmp_path, model):
 
 def test_a_model_remembers_its_training_files(tmp_path):
     X = TABLE[["x"]].to_numpy()
-    paths = oocml.save(X, tmp_path / "X.npy"), oocml.save(TABLE["y"], tmp_path / "y.npy")
+    # Both files hold predictions, which `out` would otherwise replace.
+    first = oocml.Incremental(GaussianNB()).fit(X, TABLE["y"])
+    paths = first.predict_proba(X, out=tmp_path / "X.npy"), first.predict(X, out=tmp_path / "y.npy")
+    before = [path.read_bytes() for path in paths]
     fitted = oocml.Incremental(GaussianNB()).fit(*map(oocml.open, paths))
     for path in paths:
         with pytest.raises(ValueError, match="fitted on"):
-            pickle.loads(pickle.dumps(fitted)).predict(X, out=path)
-    assert_array_equal(np.load(paths[1]), TABLE["y"])
+            pickle.loads(pickle.dumps(fitted)).predict(np.c_[X, X], out=path)
+    assert [path.read_bytes() for path in paths] == before
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs file modes")

@@ -113,6 +113,16 @@ def test_only_a_file_of_its_own_that_is_not_in_use_is_replaced(suffix, tmp_path)
     assert set(tmp_path.iterdir()) == {other, own}
 
 
+def test_only_a_npy_file_of_its_own_is_replaced(tmp_path):
+    model = Incremental(StandardScaler()).fit(X)
+    np.save(other := tmp_path / "X.npy", X)
+    with pytest.raises(ValueError, match="only a file that transform wrote"):
+        model.transform(X, out=other)
+    np.testing.assert_array_equal(np.load(other), X)
+    own = model.transform(X[:5], out=tmp_path / "scaled.npy")
+    np.testing.assert_allclose(np.load(model.transform(X, out=own)), SCALED)
+
+
 def test_formulas_in_a_csv_file(tmp_path):
     model, data = Incremental(StandardScaler()).fit(X), (X[:2], np.array(["=1", "b"]))
     with pytest.raises(ValueError, match="as a formula"):

@@ -29,11 +29,12 @@ from oocml.sources.libraries import has_known_order, is_query
 from oocml.sources.record import Record
 from oocml.sources.spec import abridge
 from oocml.sources.staging.scratch import check_room, scratch_folder, temporary_folder
-from oocml.sources.tables.writers import WRITERS
+from oocml.sources.tables.writers import WRITERS, npy_offset, write_npy
 
 Out: TypeAlias = str | os.PathLike[str] | None
 
 _SUFFIXES = (".npy", ".h5", ".hdf5", ".parquet", ".csv")
+_NPY_OFFSET = 704  # marks a .npy file as predictions, where NumPy's own values begin at 128
 # Matches text that a spreadsheet would run as a formula. A signed number is not one.
 _FORMULA = re.compile(r"(?![+-][0-9.,]*([eE][+-]?[0-9]+)?%?\Z)[=+\-@\t\r]")
 
@@ -128,7 +129,9 @@ class Destination:
             source = joined.fields[NAME]
         batches = (batch for _, batch in scan(source))
         notes = {} if labels is None else {"classes": json.dumps(labels, default=str)}
-        if self.suffix in WRITERS:
+        if self.suffix == ".npy":
+            write_npy(path, source, batches, _NPY_OFFSET)
+        elif self.suffix in WRITERS:
             WRITERS[self.suffix](path, source, batches, notes)
         else:
             self._write_csv(path, (_as_table(batch, labels) for batch in batches))
@@ -201,20 +204,27 @@ def _escaped(table: pd.DataFrame) -> pd.DataFrame:
 def _check_holds_predictions(path: Path) -> None:
     """Refuse to replace a file that does not look like one that `out` wrote."""
     try:
-        names = _names_in(path)
+        problem = _other_contents(path)
     except (OSError, ValueError, csv.Error) as error:
-        found = f"cannot be read ({error})"
-    else:
-        last = [name for name in names if name != "fold"][-1:]
-        # Names such as "prediction_yes" are written only in sets, one for each class.
-        is_lone = sum(map(_is_prediction, names)) == 1
-        if not names or (last == [NAME] or (last and _is_prediction(last[0]) and not is_lone)):
-            return
-        found = f"holds {abridge([repr(name) for name in names], 5)}"
-    raise ValueError(
-        f"out replaces only a file of predictions that is not being read, but {path} {found}. "
-        "Name a new file, or remove that one if it is not needed."
-    )
+        problem = f"cannot be read ({error})"
+    if problem:
+        raise ValueError(
+            f"out replaces only a file of predictions that is not being read, but {path} "
+            f"{problem}. Name a new file, or remove that one if it is not needed."
+        )
+
+
+def _other_contents(path: Path) -> str | None:
+    """Describe what the file holds, unless that is predictions."""
+    if path.suffix.lower() == ".npy":
+        return None if npy_offset(path) == _NPY_OFFSET else "holds some other array"
+    names = _names_in(path)
+    last = [name for name in names if name != "fold"][-1:]
+    # Names such as "prediction_yes" are written only in sets, one for each class.
+    is_lone = sum(map(_is_prediction, names)) == 1
+    if not names or (last == [NAME] or (last and _is_prediction(last[0]) and not is_lone)):
+        return None
+    return f"holds {abridge([repr(name) for name in names], 5)}"
 
 
 def _is_prediction(name: str) -> bool:
@@ -224,8 +234,6 @@ def _is_prediction(name: str) -> bool:
 def _names_in(path: Path) -> list[str]:
     """The file's columns or datasets, ordered so that the last tells if it holds predictions."""
     match path.suffix.lower():
-        case ".npy":
-            return list(np.load(path, mmap_mode="r").dtype.names or ())
         case ".parquet":
             return list(pq.read_schema(path).names)
         case ".csv":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
+from collections.abc import Callable, Generator, Hashable, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -33,11 +33,12 @@ from oocml.sources.inputs import FileId
 from oocml.sources.record import ROLES, Record
 from oocml.sources.tables.columns import check_distinct
 from oocml.sources.tables.to_arrow import named_leaves
-from oocml.sources.tables.writers import WRITERS, reopening
+from oocml.sources.tables.writers import WRITERS, npy_offset, reopening, write_npy
 from oocml.views.mapped import Mapped, pick
 
 # Transformed rows look like any other data, so the file says what wrote it, and in which version.
 _MARK, _VERSION = "oocml.transformed", "1"
+_NPY_OFFSET = 832  # the mark of a .npy file, where NumPy's own values begin at 128
 
 
 class TransformedFile(Destination):
@@ -77,17 +78,17 @@ class TransformedFile(Destination):
             )
         transform_X = partial(_transformed, transform, data)
         output = Mapped(Record({**kept, "X": data.source(["X"]), **others}), transform_X, "X")
-        source: Source = output
         with (
-            closing(_batches(output, data, progress)) as stream,
+            closing(_batches(output, data, progress)) as batches,
             written_atomically(self.path) as temporary,
         ):
-            batches: Iterator[Batch] = stream
             if self.suffix == ".npy":
-                source, batches = pick(source, "X"), (batch["X"] for batch in batches)
-            if self.suffix in WRITERS:
-                batches = reopening(batches, source, self.suffix)
-                WRITERS[self.suffix](temporary, source, batches, {_MARK: _VERSION})
+                X = pick(output, "X")
+                checked = reopening((batch["X"] for batch in batches), X, self.suffix)
+                write_npy(temporary, X, checked, _NPY_OFFSET)
+            elif self.suffix in WRITERS:
+                checked = reopening(batches, output, self.suffix)
+                WRITERS[self.suffix](temporary, output, checked, {_MARK: _VERSION})
             else:
                 self._write_csv(temporary, map(_as_columns, batches))
         return self.path
@@ -158,11 +159,11 @@ def _as_columns(batch: Batch) -> pd.DataFrame:
 
 
 def _is_transformed(path: Path) -> bool:
-    """A CSV file has no place for the mark. Nor has a `.npy` file, where a plain array passes."""
+    """Whether the file bears the mark, for which a CSV file has no place."""
     with suppress(OSError, ValueError):
         match path.suffix.lower():
             case ".npy":
-                return np.load(path, mmap_mode="r").dtype.names is None
+                return npy_offset(path) == _NPY_OFFSET
             case ".parquet":
                 return _MARK.encode() in (pq.read_schema(path).metadata or {})
             case ".h5" | ".hdf5":

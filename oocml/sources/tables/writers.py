@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -230,8 +231,12 @@ def _append_sparse(file: h5py.File, name: str, rows: Any, n_rows: int) -> None:
         group[member][start:] = values
 
 
-def write_npy(path: Path, source: Source, batches: Iterable[Batch], notes: Notes = None) -> None:
-    """Write one array. The format has no place for `notes`, so they are ignored."""
+def write_npy(path: Path, source: Source, batches: Iterable[Batch], offset: int = 0) -> None:
+    """Write one array, whose values begin at `offset`, or after a longer header.
+
+    The format has no place for notes, but its header may be padded to any multiple of 64 bytes.
+    An unusual offset can thus tell later what wrote the file.
+    """
     if is_record(source.structure):
         raise ValueError(
             "A .npy file holds one array, but this view has several fields. Save each field, as in "
@@ -246,10 +251,19 @@ def write_npy(path: Path, source: Source, batches: Iterable[Batch], notes: Notes
                 if dtype.kind == "U":  # find the width of the longest text
                     widths = {_npy_array(each, types).dtype for _, each in scan(source)}
                     dtype = np.result_type(dtype, *widths)
-                header = np.lib.format.header_data_from_array_1_0(np.empty(0, dtype))
-                header["shape"] = (len(source), *values.shape[1:])
-                np.lib.format.write_array_header_2_0(file, header)
+                file.write(_npy_header(dtype, (len(source), *values.shape[1:]), offset))
             file.write(values.astype(dtype, casting="safe", copy=False).tobytes())
+
+
+def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...], offset: int) -> bytes:
+    fields = np.lib.format.header_data_from_array_1_0(np.empty(0, dtype)) | {"shape": shape}
+    np.lib.format.write_array_header_2_0(header := io.BytesIO(), fields)
+    text = header.getvalue()[12:-1].ljust(offset - 13) + b"\n"  # magic and length take 12 bytes
+    return np.lib.format.magic(2, 0) + len(text).to_bytes(4, "little") + text
+
+
+def npy_offset(path: Path) -> int:
+    return int(np.load(path, mmap_mode="r").offset)
 
 
 def _npy_array(leaf: Any, types: _Types) -> NDArray[Any]:
