@@ -94,11 +94,16 @@ class FitContext:
     in_last_step: bool = True  # a model inside a transformer gets no weights and no callbacks
     metadata: Metadata = field(default_factory=Metadata)  # of this, a fit takes what it asks for
     tested: tuple[Any, Sequence[RowSet]] | None = None  # see `start`
+    returns_output: bool = False  # the caller wants the training rows' output, as a next step does
 
     @property
     def fields(self) -> frozenset[str]:
         """The fields that the fit reads: X, y if there is one, and those of per-row parameters."""
         return frozenset({"X", *fields_of(self.params), *(["y"] if self.fold.has_y else [])})
+
+    @property
+    def is_output_used(self) -> bool:
+        return self.returns_output or not self.last
 
     @property
     def may_be_kept(self) -> bool:

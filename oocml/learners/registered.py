@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -113,11 +113,11 @@ def registered_fits(estimator: Any) -> list[type[Registered]]:
 class _UserState:
     """An object of the user's class and the estimator that it sets, which are copied together."""
 
-    def __init__(self, fit: Registered, params: Mapping[str, Any], last: bool) -> None:
+    def __init__(self, fit: Registered, context: FitContext) -> None:
         self.estimator, self.own = fit.estimator, fit.fit_class(fit.estimator)
         self.takes_weights, self.has_next_pass = fit.takes_weights, fit.has_next_pass
-        self.weights_field = getattr(params.get("sample_weight"), "field", None)
-        may_cross_fit = not last and has_own_fit_transform(fit.estimator)
+        self.weights_field = getattr(context.params.get("sample_weight"), "field", None)
+        may_cross_fit = context.is_output_used and has_own_fit_transform(fit.estimator)
         self.unfitted = clone(fit.estimator) if may_cross_fit else None
 
     def update(self, batch: FoldBatch) -> None:
@@ -171,7 +171,7 @@ class _UserStatistic(Statistic):
 
 class _Merged(Registered, Summarizing):
     def statistic(self) -> partial[Any]:
-        return self._starting_from(_UserState(self, self.context.params, self.context.last))
+        return self._starting_from(_UserState(self, self.context))
 
     def finish(self, statistic: _UserStatistic) -> partial[Any] | None:
         state = deepcopy(statistic.state)  # other fits may share the statistic
@@ -189,7 +189,7 @@ class _Merged(Registered, Summarizing):
 class _Sequential(Registered, Gathering):
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        self.state = _UserState(self, context.params, context.last)
+        self.state = _UserState(self, context)
 
     def consume(self, batch: FoldBatch) -> None:
         self.state.update(batch)

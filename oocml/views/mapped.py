@@ -47,7 +47,7 @@ class Mapped(Derived):
 
     has_header = False
 
-    def __init__(self, base: Source, fn: Callable[[Batch], Batch], on: Hashable = None) -> None:
+    def __init__(self, base: Source, fn: Callable[..., Batch], on: Hashable = None) -> None:
         super().__init__(base)
         self.fn, self.on = fn, on
         self.name = getattr(fn, "__name__", type(fn).__name__)
@@ -135,14 +135,10 @@ class Mapped(Derived):
         return f"{self.base!r}.map({self.name}{'' if self.on is None else f', on={self.on!r}'})"
 
 
-class RandomlyMapped(Mapped):
-    """A random map. Each row has its own generator, so draws do not depend on how rows are read."""
+class MappedWithRows(Mapped):
+    """A map whose function also gets the numbers of the batch's rows."""
 
-    _probe = None  # the function gets one row at a time
-
-    def __init__(self, base: Source, fn: Any, on: Hashable, seed: int) -> None:
-        super().__init__(base, fn, on)
-        self.seed = seed
+    _probe = None  # a probe's batches have no such numbers
 
     def read(self, rows: Rows) -> Batch:
         if not len(rows):
@@ -155,9 +151,25 @@ class RandomlyMapped(Mapped):
         return Deferred(len(rows), build) if is_deferred(batch) else build(np.arange(len(rows)))
 
     def _call(self, batch: Batch, *arguments: Any) -> Batch:
-        rows, epoch = arguments or (range(n_rows(batch)), 0)
+        return self._call_for(batch, *(arguments or (np.arange(n_rows(batch)), 0)))
+
+    def _call_for(self, batch: Batch, rows: Rows, epoch: int) -> Batch:
+        return Mapped._call(self, batch, rows)
+
+    def _over(self, base: Source) -> Source:
+        return MappedWithRows(base, self.fn, self.on)
+
+
+class RandomlyMapped(MappedWithRows):
+    """A random map. Each row has its own generator, so draws do not depend on how rows are read."""
+
+    def __init__(self, base: Source, fn: Any, on: Hashable, seed: int) -> None:
+        super().__init__(base, fn, on)
+        self.seed = seed
+
+    def _call_for(self, batch: Batch, rows: Rows, epoch: int) -> Batch:
         generators = (np.random.default_rng([self.seed, epoch, row]) for row in rows)
-        return concat(list(map(super()._call, cut(batch, 1), generators)))
+        return concat(list(map(partial(Mapped._call, self), cut(batch, 1), generators)))
 
     def _over(self, base: Source) -> Source:
         return RandomlyMapped(base, self.fn, self.on, self.seed)

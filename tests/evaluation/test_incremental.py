@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, TransformerMixin, clone, is_classifier
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge, SGDClassifier, SGDRegressor
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler, scale
+from sklearn.preprocessing import MinMaxScaler, StandardScaler, TargetEncoder, scale
 from sklearn.utils.estimator_checks import check_transformer_general, parametrize_with_checks
 
 import oocml
@@ -252,3 +253,63 @@ def test_partial_fit_keeps_the_earlier_steps_and_the_classes_of_a_fitted_model()
     with pytest.raises(ValueError, match="holds 2"):
         Incremental(fitted).partial_fit(X, y + 1)
     assert not hasattr(Incremental(Ridge()), "partial_fit")
+
+
+def noisy_ids(n=900):
+    rng = np.random.default_rng(0)
+    users = [f"u{number}" for number in rng.integers(300, size=n)]
+    return pd.DataFrame({"user": users, "x": rng.normal(size=n)}), rng.normal(size=n)
+
+
+class LeaveOneOutMean(TransformerMixin, BaseEstimator):
+    def fit(self, X, y):
+        self.total_, self.n_ = y.sum(), len(y)
+        return self
+
+    def transform(self, X):
+        return np.full((len(X), 1), self.total_ / self.n_)
+
+    def fit_transform(self, X, y):
+        return ((self.fit(X, y).total_ - y) / (self.n_ - 1))[:, None]
+
+
+def target_encoder():
+    has_shuffle = TargetEncoder().get_params().get("shuffle") is True
+    return TargetEncoder(**{"shuffle": False} if has_shuffle else {"cv": model_selection.KFold(5)})
+
+
+ENCODERS = {
+    "alone": target_encoder,
+    "then scaled": lambda: make_pipeline(target_encoder(), StandardScaler()),
+    "in a branch": lambda: make_column_transformer(
+        (target_encoder(), ["user"]), remainder="passthrough"
+    ).set_output(transform="pandas"),
+    "of one's own": LeaveOneOutMean,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ENCODERS)
+def test_fit_transform_keeps_a_rows_own_target_out(name, tmp_path):
+    X, y = noisy_ids()
+    X = X if name == "in a branch" else X[["user"]]
+    reference = ENCODERS[name]()
+    expected, model = reference.fit_transform(X, y), Incremental(ENCODERS[name]())
+    at_once = model.fit_transform(X, y)
+    assert type(at_once) is type(expected)
+    assert_allclose(at_once, expected, atol=1e-12)
+    loader = oocml.DataLoader((X, y), 64, shuffle=True)
+    lazy = pickle.loads(pickle.dumps(model.fit_transform(loader).data))
+    rows = [700, 3, 41]
+    assert_allclose(lazy[rows].load()[0], np.asarray(expected)[rows], atol=1e-12)
+    stored = oocml.open(model.fit_transform(loader, out=tmp_path / "a.npy"))
+    assert_allclose(stored.load(), expected, atol=1e-12)
+    assert_allclose(model.transform(X), reference.transform(X), atol=1e-12)
+
+
+def test_fit_transform_refuses_encodings_that_a_sampler_left_out():
+    imblearn = pytest.importorskip("imblearn")
+    sampler, (X, y) = imblearn.under_sampling.RandomUnderSampler(), noisy_ids()
+    model = Incremental(imblearn.pipeline.make_pipeline(sampler, TargetEncoder()))
+    with pytest.raises(ValueError, match="after a sampler"):
+        model.fit_transform(X[["user"]], y > 1)

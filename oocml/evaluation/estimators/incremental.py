@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import is_classifier, is_clusterer
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
@@ -18,25 +19,28 @@ from oocml.engine.learner import Learner
 from oocml.engine.metadata import is_routing_enabled
 from oocml.evaluation.checkpoints.resuming import execute
 from oocml.evaluation.estimators.schema import Schema
-from oocml.evaluation.estimators.streaming import Streaming, inner_has
+from oocml.evaluation.estimators.streaming import Streaming, inner_has, is_at_hand, map_lazily
 from oocml.evaluation.predictions.destination import Out
 from oocml.evaluation.predictions.kept import Keep
 from oocml.evaluation.predictions.transformed import TransformedFile
 from oocml.evaluation.reporting.steps import epochs_trained, steps_table
 from oocml.learners.base import Fit, FitContext, PlanContext, StepReport, join_path
 from oocml.learners.composite.pipelines import Enclosing
-from oocml.learners.estimators import replacing
+from oocml.learners.estimators import is_sampler, replacing, with_nested
 from oocml.learners.models.subsampled import without_subsampled
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.registered import Registered
 from oocml.learners.registry import choose
 from oocml.learners.routing import takes_weights
+from oocml.learners.steps.training_rows import ForTrainingRows, TrainingOutput
 from oocml.learners.steps.transform import Steps, step_by_step
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.scorers import last_step, layers, takes
+from oocml.sources.batches import n_rows
 from oocml.sources.containers import open_if_foreign
 from oocml.sources.record import ROLES
 from oocml.splitting.trained_windows import TrainedWindows
+from oocml.views.mapped import MappedWithRows
 
 
 class _Wrapped(Enclosing):
@@ -173,6 +177,10 @@ class Incremental(Streaming):
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Fit a fresh copy. `params` are fit parameters, roles like `groups`, or `checkpoint`."""
+        self._fit(X, y, params)
+        return self
+
+    def _fit(self, X: Any, y: Any, params: dict[str, Any], *, returns_output: bool = False) -> Fit:
         checkpoint = params.pop("checkpoint", self.checkpoint)
         run = self._run(X, y, None, params, checkpoint=checkpoint)
         model = run.review(self.estimator)
@@ -182,12 +190,12 @@ class Incremental(Streaming):
                 f"{last_step(self.estimator)!r:.60} takes no sample_weight. Leave it out."
             )
         plan = run.plan([model])
-        start = plan.on_all_rows().start(self.estimator)
+        start = replace(plan.on_all_rows(), returns_output=returns_output).start(self.estimator)
         (fit,), _ = execute(run, plan, [start], {"the function": "Incremental.fit"})
         self._take_results(fit, run.epochs, Schema.of(run.data))
         self._windows = TrainedWindows.of(run.given_source)
         run.hand_back(self.estimator, [self.callbacks_])
-        return self
+        return fit
 
     @available_if(_trains_by_epochs)
     def partial_fit(self, X: Any, y: Any = None, **params: Any) -> Self:
@@ -242,14 +250,28 @@ class Incremental(Streaming):
         escape_formulas: bool | None = None,
         **params: Any,
     ) -> Any:
-        """`fit`, then `transform`. A file named by `out` also gets the y and groups given here."""
+        """`fit`, and the output that a Pipeline's next step would be trained on.
+
+        That is the output of `transform`, unless a step treats its training rows otherwise, as
+        `TargetEncoder` does. A file named by `out` also gets the y and groups given here.
+        """
         file = TransformedFile.of(X, out, keep, escape_formulas)
         X = open_if_foreign(X)
-        self.fit(X, y, **params)
-        if file is None:
-            return self.transform(X)
+        steps = self._fit(X, y, params, returns_output=True).steps
         given = {"y": y} | {role: params[role] for role in ROLES if role in params}
-        return self._transform_into(file, X, keep, given)
+        if not any(isinstance(step, ForTrainingRows) for step in steps.training):
+            return self.transform(X) if file is None else self._transform_into(file, X, keep, given)
+        if any(map(is_sampler, with_nested(self.estimator))):
+            raise ValueError(
+                "fit_transform gives an output for every row, but after a sampler only the drawn "
+                "rows have out-of-fold values. Put the model in the same Pipeline, and call fit."
+            )
+        output = TrainingOutput(steps.training)
+        if file is not None:
+            return self._transform_into(file, X, keep, given, output)
+        if is_at_hand(X := self._conform(X)):
+            return output(X, np.arange(n_rows(X)))
+        return map_lazily(X, output, MappedWithRows)
 
     @available_if(_labels_its_rows)
     def fit_predict(self, X: Any, y: Any = None, **params: Any) -> Any:

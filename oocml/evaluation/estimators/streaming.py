@@ -29,18 +29,36 @@ from oocml.scoring.predictions import Predicting, Predictions, column_labels
 from oocml.scoring.scorers import Wrapper
 from oocml.scoring.scoring import Scorers, Scoring
 from oocml.sources.base import Source
-from oocml.sources.batches import is_pandas, is_sparse
+from oocml.sources.batches import Batch, Rows, is_pandas, is_sparse
 from oocml.sources.containers import as_source, open_if_foreign
 from oocml.sources.inputs import FileId
 from oocml.splitting.rowsets import Span
 from oocml.splitting.trained_windows import TrainedWindows
-from oocml.views.mapped import role_key
+from oocml.views.mapped import Mapped, role_key
 from oocml.views.named_columns import named_column
-from oocml.views.view import ObsView
+from oocml.views.view import ObsView, derived_view
 
 
 def inner_has(name: str) -> Callable[[Streaming], bool]:
     return lambda wrapper: wrapper._offers(name)
+
+
+def is_at_hand(X: Any) -> bool:
+    """Whether X is in memory, and so is transformed at once."""
+    is_held = isinstance(X, np.ndarray | list) or is_pandas(X) or is_sparse(X)
+    return is_held and not isinstance(X, np.memmap)
+
+
+def map_lazily(X: Any, transform: Callable[..., Batch], kind: type[Mapped] = Mapped) -> Any:
+    """A view, or a loader like X, in which the features are transformed."""
+    if isinstance(X, DataLoader) and X.collate_fn is not None:
+        raise ValueError(
+            "A lazy transform would run before the loader's collate_fn. Wrap the whole "
+            "Pipeline in Incremental instead of its steps."
+        )
+    source = as_source(view := ObsView(X))
+    mapped = derived_view(kind(source, transform, role_key(source, "X")), view)
+    return with_data(X, mapped, resize=True) if isinstance(X, DataLoader) else mapped
 
 
 @dataclass(eq=False, repr=False)
@@ -188,10 +206,16 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         return self._map(Transform(self._fitted().estimator), self._conform(X), "transform")
 
     def _transform_into(
-        self, file: TransformedFile, X: Any, keep: Keep, given: Mapping[str, Any]
+        self,
+        file: TransformedFile,
+        X: Any,
+        keep: Keep,
+        given: Mapping[str, Any],
+        transform: Callable[[Batch, Rows], Batch] | None = None,
     ) -> Path:
         """`given` holds the roles that were passed apart from X, in `fit_transform`."""
-        transform = Transform(self._fitted().estimator)
+        step = Transform(self._fitted().estimator)
+        transform = transform or (lambda X, rows: step(X))
         roles = {role: each for role, each in given.items() if not isinstance(each, str | None)}
         for role in self._role_names.keys() - roles.keys():
             if given.get(role) is not None or role_key(self._as_stored(X), role) is None:
@@ -207,17 +231,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         return self._map(self._fitted().estimator.inverse_transform, X, "inverse_transform")
 
     def _map(self, transform: Callable[[Any], Any], X: Any, method: str) -> Any:
-        at_hand = isinstance(X, np.ndarray | list) or is_pandas(X) or is_sparse(X)
-        if at_hand and not isinstance(X, np.memmap):
-            return getattr(self._inner, method)(X)
-        if isinstance(X, DataLoader) and X.collate_fn is not None:
-            raise ValueError(
-                "A lazy transform would run before the loader's collate_fn. Wrap the whole "
-                "Pipeline in Incremental instead of its steps."
-            )
-        view = ObsView(X)
-        mapped = view.map(transform, on=None if role_key(as_source(view), "X") is None else "X")
-        return with_data(X, mapped, resize=True) if isinstance(X, DataLoader) else mapped
+        return getattr(self._inner, method)(X) if is_at_hand(X) else map_lazily(X, transform)
 
     @available_if(inner_has("get_feature_names_out"))
     def get_feature_names_out(self, input_features: Any = None) -> Any:

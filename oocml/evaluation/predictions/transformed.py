@@ -22,6 +22,7 @@ from oocml.loading.loader import DataLoader, with_data
 from oocml.sources.base import Source
 from oocml.sources.batches import (
     Batch,
+    Rows,
     is_frame,
     is_sparse,
     keys,
@@ -34,7 +35,7 @@ from oocml.sources.record import ROLES, Record
 from oocml.sources.tables.columns import check_distinct
 from oocml.sources.tables.to_arrow import named_leaves
 from oocml.sources.tables.writers import WRITERS, npy_offset, reopening, write_npy
-from oocml.views.mapped import Mapped, pick
+from oocml.views.mapped import Mapped, MappedWithRows, pick
 
 # Transformed rows look like any other data, so the file says what wrote it, and in which version.
 _MARK, _VERSION = "oocml.transformed", "1"
@@ -62,7 +63,7 @@ class TransformedFile(Destination):
 
     def write(
         self,
-        transform: Callable[[Batch], Batch],
+        transform: Callable[[Batch, Rows], Batch],
         data: Dataset,
         kept: Mapping[str, Source],
         trained_on: frozenset[FileId],
@@ -77,7 +78,8 @@ class TransformedFile(Destination):
                 "Leave it out of keep, or rename it with view.map."
             )
         transform_X = partial(_transformed, transform, data)
-        output = Mapped(Record({**kept, "X": data.source(["X"]), **others}), transform_X, "X")
+        fields = Record({**kept, "X": data.source(["X"]), **others})
+        output = MappedWithRows(fields, transform_X, "X")
         with (
             closing(_batches(output, data, progress)) as batches,
             written_atomically(self.path) as temporary,
@@ -110,8 +112,10 @@ def _other_fields(data: Dataset) -> dict[str, Source]:
     return roles | {name: pick(data.in_loader, key) for name, key in _keys_inside(data).items()}
 
 
-def _transformed(transform: Callable[[Batch], Batch], data: Dataset, batch: Batch) -> Batch:
-    return transform(data.unpack(batch, np.arange(n_rows(batch)), ["X"]).X)
+def _transformed(
+    transform: Callable[[Batch, Rows], Batch], data: Dataset, batch: Batch, rows: Rows
+) -> Batch:
+    return transform(data.unpack(batch, rows, ["X"]).X, rows)
 
 
 def _batches(output: Mapped, data: Dataset, progress: Progress) -> Generator[Batch, None, None]:
@@ -131,11 +135,13 @@ def _batches(output: Mapped, data: Dataset, progress: Progress) -> Generator[Bat
         scratch=like.scratch,
     )
     progress.begin("transforming", data.n)
+    start = 0
     for batch in loader:
+        rows = np.arange(start, start := start + n_rows(batch))
         batch |= {name: batch["X"][""][key] for name, key in inside.items()}
-        batch["X"] = output.fn(batch["X"])
+        batch["X"] = output.fn(batch["X"], rows)
         yield {name: batch[name] for name in fields}
-        progress.reach(progress.done + n_rows(batch))
+        progress.reach(start)
 
 
 def _as_columns(batch: Batch) -> pd.DataFrame:

@@ -24,6 +24,19 @@ class ForTrainingRows(Step):
         return self.for_new_rows(X)
 
 
+class TrainingOutput:
+    """What these steps give a next one for the training rows with these numbers."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps, self.__name__ = steps, steps[-1].name
+
+    def __call__(self, X: Batch, rows: Rows) -> Batch:
+        batch = FoldBatch(rows, X, None, {})
+        for step in self.steps:
+            batch = step.apply(batch)
+        return batch.X
+
+
 class KeptOutput(ForTrainingRows):
     """Looks up what a transformer's `fit_transform` gave. Rows outside its sample count as new."""
 

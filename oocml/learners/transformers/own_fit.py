@@ -34,7 +34,7 @@ class InMemoryTransformer(InMemoryFit):
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
-        self.has_next_step, self.scratch = not context.last, context.fold.scratch
+        self.has_next_step, self.scratch = context.is_output_used, context.fold.scratch
 
     def pull(self, passes: Passes) -> None:
         table = passes.resources.once("table", partial(self.load, passes))
