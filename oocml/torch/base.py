@@ -197,9 +197,14 @@ class TorchEstimator(Neural, BaseEstimator):
         if (length := epochs if self.scheduler_step == "epoch" else n_steps) is None:
             raise ValueError(
                 "The scheduler needs the number of steps, which partial_fit cannot know. Pass "
-                f"scheduler__{name}, or train with fit or one of oocml's functions."
+                f"scheduler__{name} for all of training before it begins, or train with one call "
+                "of fit or of one of oocml's functions."
             )
         return options | {name: length}
+
+    def _check_open_ended(self) -> None:
+        if not self._is_in_run:
+            self._scheduler_options(None, None)
 
     def _scheduler(self, n_steps: int | None, epochs: int | None) -> Callable[..., Any] | None:
         options = self._scheduler_options(n_steps, epochs)

@@ -102,6 +102,7 @@ class TorchClassifier(ClassifierMixin, TorchEstimator):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train on these rows once, in order. The first call needs all the `classes`."""
         y = _labels(y)
+        self._check_open_ended()
         with self._working():
             if self._state is None:
                 self._begin_with(X, y, classes)
@@ -226,6 +227,7 @@ class TorchRegressor(RegressorMixin, TorchEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on these rows once, in order."""
         y = _values(y)
+        self._check_open_ended()
         with self._working():
             if self._state is None:
                 self._begin_with(X, y)

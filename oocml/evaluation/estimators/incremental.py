@@ -27,6 +27,7 @@ from oocml.evaluation.reporting.steps import epochs_trained, steps_table
 from oocml.learners.base import Fit, FitContext, PlanContext, StepReport, join_path
 from oocml.learners.composite.pipelines import Enclosing
 from oocml.learners.estimators import is_sampler, replacing, with_nested
+from oocml.learners.models.neural import Neural
 from oocml.learners.models.subsampled import without_subsampled
 from oocml.learners.plan import FitPlan, Way
 from oocml.learners.registered import Registered
@@ -210,7 +211,9 @@ class Incremental(Streaming):
         600.0
         """
         epochs = 1 if self.epochs == "auto" else self.epochs
-        if not _is_fitted(last_step(self._inner)):
+        if isinstance(model := last_step(self._inner), Neural):
+            model._check_open_ended()
+        if not _is_fitted(model):
             if isinstance(self.estimator, Pipeline) and "classes" in params:
                 params[f"{self.estimator.steps[-1][0]}__classes"] = params.pop("classes")
             with replacing(self, epochs=epochs):

@@ -14,6 +14,7 @@ from sklearn.base import is_classifier
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Step
 from oocml.learners.base import FitContext, PerRow, PlanContext
+from oocml.learners.estimators import replacing
 from oocml.learners.models.epochs import Trainer, Training
 from oocml.learners.models.options import epochs_for, is_skorch, stated_epochs
 from oocml.learners.models.step_size import StepSize
@@ -79,7 +80,8 @@ class TorchTrainer(NeuralTrainer):
     def learn(self, X: Batch, y: Any, params: dict[str, Any]) -> None:
         if self.classes is not None:
             params["classes"] = self.classes
-        self.model.partial_fit(X, y, **params)  # it copies each step, so X is not changed
+        with replacing(self.model, _is_in_run=True):
+            self.model.partial_fit(X, y, **params)  # it copies each step, so X is not changed
 
     def end_epoch(self) -> None:
         if self.n_batches:
@@ -118,11 +120,16 @@ class Neural:
     """What a scan asks of the estimators in `oocml.torch`, beside `partial_fit`."""
 
     _fit_class = TorchTraining
+    _is_in_run = False  # true while `partial_fit` gets batches that `_expect` has counted
 
     def _check_options(self) -> None:
         raise NotImplementedError
 
     def _check_scheduler(self, epochs: int) -> None:
+        raise NotImplementedError
+
+    def _check_open_ended(self) -> None:
+        """Refuse a scheduler that must be told the length of training, unless the user told it."""
         raise NotImplementedError
 
     def _expect(self, steps_an_epoch: int, epochs: int) -> None:
