@@ -178,7 +178,7 @@ class Network:
                             layer.eval()
                 features = self.forward.tensors(X, rows)
                 own_weights = None if weights is None else weights[rows]
-                loss = self._step(features, y, own_weights, augment, len(y) / size)
+                loss = self._step(features, y, own_weights, augment, size)
                 losses.add(loss.detach().float() * len(y), len(y))
         finally:
             self.parts.eval()
@@ -187,10 +187,8 @@ class Network:
         self.last_loss = losses
         self.epoch_loss.add(losses.total, losses.rows)
 
-    def _step(
-        self, X: Batch, y: Tensor, weights: Tensor | None, augment: Any, fill: float
-    ) -> Tensor:
-        """Take one step, whose rows are the share `fill` of a full one."""
+    def _step(self, X: Batch, y: Tensor, weights: Tensor | None, augment: Any, size: int) -> Tensor:
+        """Take one step, of at most `size` rows."""
         # A short step runs eagerly, so that its shape costs no compilation.
         is_full = len(y) == self.full_step
         module = self.compiled if self.compiled is not None and is_full else self.module
@@ -211,6 +209,7 @@ class Network:
                 turn.close()  # the rest draws no random numbers, so other models need not wait
             count = self.settings.accumulate
             is_averaged = count > 1 and not self.objective.is_summed
+            fill = self.objective.divisor(y, weights) / size if is_averaged else 1.0
             self._backward(self.scaler.scale(loss / (count / fill) if is_averaged else loss))
             self.pending.append(fill)
             if len(self.pending) == count:
@@ -220,7 +219,7 @@ class Network:
     def _update(self) -> None:
         """Step the optimizer, with the gradient of the loss over all rows since its last step."""
         count, filled, self.pending = self.settings.accumulate, sum(self.pending), []
-        if count > 1 and filled < count and not self.objective.is_summed:
+        if count > 1 and filled != count and not self.objective.is_summed:
             for parameter in self._trained():
                 if parameter.grad is not None:
                     parameter.grad *= count / filled

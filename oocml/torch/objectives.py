@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_OF_CLASSES = (functional.cross_entropy, functional.nll_loss)
+
 
 class Objective(nn.Module):
     """The loss of a model. It is a module, so that any weights of the loss move and are saved."""
@@ -24,8 +26,15 @@ class Objective(nn.Module):
     @property
     def is_summed(self) -> bool:
         """Whether the loss is a sum over rows rather than their mean."""
+        return bool(self._option("reduction") == "sum")
+
+    def _option(self, name: str) -> Any:
         keywords = self.loss.keywords if isinstance(self.loss, partial) else {}
-        return keywords.get("reduction", getattr(self.loss, "reduction", None)) == "sum"
+        return keywords.get(name, getattr(self.loss, name, None))
+
+    def divisor(self, target: Tensor, weights: Tensor | None) -> float:
+        """What the loss of these rows is divided by, if it is a mean."""
+        return len(target)
 
     def shaped(self, output: Tensor) -> Tensor:
         """Reshape the output for the loss and for predictions, or raise if it does not fit."""
@@ -76,6 +85,15 @@ class Classes(Objective):
     def __init__(self, loss: Any, n_classes: int) -> None:
         super().__init__(loss)
         self.n_classes = n_classes
+
+    def divisor(self, target: Tensor, weights: Tensor | None) -> float:
+        """torch's losses of class numbers divide by the rows' class weights, if they have any."""
+        loss, by_class = getattr(self.loss, "func", self.loss), self._option("weight")
+        is_of_classes = isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss) or loss in _OF_CLASSES
+        is_mean = weights is None and self._option("reduction") in (None, "mean")
+        if is_of_classes and is_mean and by_class is not None and target.ndim == 1:
+            return float(by_class[target].sum())
+        return len(target)
 
     def shaped(self, output: Tensor) -> Tensor:
         if self.n_classes == 2 and output.shape[1:] in ((), (1,)):

@@ -123,7 +123,16 @@ def test_stated_epochs_hold_unless_the_call_gives_some():
     assert halving.fit(X, y).n_resources_[-1] == 3 * 50
 
 
-@pytest.mark.parametrize("loss", [nn.CrossEntropyLoss(), nn.CrossEntropyLoss(reduction="sum")])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        nn.CrossEntropyLoss(),
+        nn.CrossEntropyLoss(reduction="sum"),
+        nn.CrossEntropyLoss(weight=torch.tensor([1.0, 15.0, 0.5])),
+        nn.CrossEntropyLoss(weight=torch.tensor([1.0, 15.0, 0.5]), reduction="none"),
+        partial(nn.functional.cross_entropy, weight=torch.tensor([1.0, 15.0, 0.5])),
+    ],
+)
 def test_accumulated_steps_equal_one_larger_step(loss):
     options = {"optimizer": SGD, "lr": 0.01, "loss": loss, "max_grad_norm": 9, "epochs": 2}
     model = classifier(nn.Linear(8, 3), scheduler=schedulers.OneCycleLR, **options)
@@ -226,3 +235,13 @@ def test_a_lightning_module_that_trains_itself_is_refused(hook):
         with pytest.raises(TypeError, match=f"{hook} of Own.*Trainer"):
             classifier(module).fit(X, y)
     classifier(LightningModule(8, 3), epochs=1).fit(X, y)
+
+
+def test_partial_fit_does_not_go_on_with_a_schedule_that_has_run_down():
+    model = classifier(scheduler=schedulers.OneCycleLR, lr=0.1, batch_size=10, epochs=1)
+    wrappers = oocml.Incremental(model), oocml.Incremental(make_pipeline(model)).fit(X, y)
+    for each in (*wrappers, streamed(model), clone(model).fit(X, y)):
+        with pytest.raises(ValueError, match="scheduler__total_steps for all of training"):
+            each.partial_fit(X, y)
+    wrapper = oocml.Incremental(model.set_params(scheduler__total_steps=30)).fit(X, y)
+    assert wrapper.partial_fit(X, y).estimator_._network.scheduler.last_epoch == 20
