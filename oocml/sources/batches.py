@@ -213,12 +213,18 @@ def nbytes(value: Any) -> int:
     return _container_of(type(value)).nbytes(value)
 
 
+def tensor_values(tensor: Any) -> NDArray[Any]:
+    """A tensor as an array. NumPy has no bfloat16, whose values float32 holds exactly."""
+    tensor = tensor.detach().cpu()
+    return np.asarray((tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy())
+
+
 def to_numpy(leaf: Any) -> NDArray[Any]:
     """A dense array of a leaf's values, for labels, weights and groups."""
     if is_sparse(leaf):
         leaf = leaf.toarray()
     elif is_tensor(leaf):
-        leaf = leaf.detach().cpu().numpy()
+        leaf = tensor_values(leaf)
     array = np.asarray(leaf)
     # scikit-learn takes neither bytes nor NumPy's variable-width strings as labels.
     if array.dtype.kind == "S":

@@ -173,3 +173,12 @@ def test_the_manuals_recipe_for_embeddings(tmp_path, monkeypatch):
     np.testing.assert_allclose(X, names["embed"](names["X"]), atol=1e-5)
     assert (y.tolist(), groups.tolist()) == (list(names["y"]), list(np.arange(3000) // 30))
     assert names["result"]["test_score"].mean() > 0.8
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".parquet", ".npy"])
+def test_bfloat16_is_written_as_float32(suffix, tmp_path):
+    torch = pytest.importorskip("torch")
+    rounding = FunctionTransformer(lambda rows: torch.tensor(rows).bfloat16())
+    path = Incremental(rounding).fit_transform(DataLoader(X, 50), out=tmp_path / f"a{suffix}")
+    expected = torch.tensor(X).bfloat16().float().numpy()
+    np.testing.assert_array_equal(oocml.open(path).load(), expected, strict=True)

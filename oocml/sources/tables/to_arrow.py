@@ -18,6 +18,7 @@ from oocml.sources.batches import (
     is_tensor,
     keys,
     names,
+    tensor_values,
 )
 
 _FETCHED_VALUES = 200_000
@@ -57,7 +58,7 @@ def arrow_array(values: Any) -> pa.Array:
     if is_sparse(values) or is_sparse_tensor(values):
         raise pa.ArrowTypeError("it is sparse, which save can write to a .h5 file")
     if is_tensor(values):
-        values = values.detach().cpu().numpy()
+        values = tensor_values(values)
     if isinstance(values, list):
         values = pd.Series([_plain(value) for value in values], dtype=object)
     if isinstance(values, np.ndarray):
@@ -74,7 +75,7 @@ def arrow_array(values: Any) -> pa.Array:
 
 def _plain(value: Any) -> Any:
     if is_tensor(value):
-        value = value.detach().cpu().numpy()
+        value = tensor_values(value)
     return list(map(_plain, value)) if getattr(value, "ndim", 0) > 1 else value
 
 
