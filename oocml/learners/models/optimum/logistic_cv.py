@@ -13,6 +13,7 @@ from sklearn.metrics import get_scorer, make_scorer
 
 from oocml.engine.batch import FoldBatch
 from oocml.engine.learner import Learner, Stage, TargetStep
+from oocml.engine.metadata import WEIGHTS, is_routing_enabled, requests_of
 from oocml.learners.base import Fit, FitContext, PerRow, PlanContext
 from oocml.learners.models.optimum.classifiers import Logistic
 from oocml.learners.models.optimum.losses import Array
@@ -76,7 +77,10 @@ class LogisticPath(Fit):
 
     @classmethod
     def plan(cls, estimator: Any, context: PlanContext) -> FitPlan:
-        if others := [name for name, v in context.params.items() if v != PerRow("sample_weight")]:
+        # With routing the scorer asks for its own weights, and without it gets those of the data.
+        routed = [WEIGHTS] if is_routing_enabled() else []
+        params = {name: value for name, value in context.params.items() if name not in routed}
+        if others := [name for name, value in params.items() if value != PerRow(WEIGHTS)]:
             raise ValueError(
                 f"LogisticRegressionCV takes no fit parameters; got {', '.join(others)}. Weights "
                 'reach its fits and its scorer if the data is opened with sample_weight="...".'
@@ -129,12 +133,14 @@ class LogisticPath(Fit):
         if parts is None or "labels" not in (takes := inspect.signature(parts.metric).parameters):
             return scorer
         options = {"pos_label": classes[-1]} if len(classes) == 2 and "pos_label" in takes else {}
-        return make_scorer(
+        rebuilt = make_scorer(
             parts.metric,
             response_method=parts.methods,
             greater_is_better=parts.sign == 1,
             **{"labels": classes, **options, **parts.options},
         )
+        requests = requests_of(scorer, "score")
+        return rebuilt.set_score_request(**requests) if requests else rebuilt
 
     def _scores(self) -> Array:
         """The scores, with a row for each inner fold and a column for each penalty."""
