@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oocml.sources.base import Source, describe_rows, scan
-from oocml.sources.batches import Rows, to_numpy
+from oocml.sources.batches import Rows, is_pandas, to_numpy
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ def check_discrete(values: NDArray[Any]) -> None:
         )
 
 
+def _has_nullable_integers(column: Any) -> bool:
+    return column.ndim == 1 and hasattr(column.dtype, "na_value") and column.dtype.kind in "iu"
+
+
 def read_labels(
     source: Source,
     role: str = "y",
@@ -56,7 +60,9 @@ def read_labels(
     codes = np.zeros(len(source) if with_codes else 0, np.uint8)
     counts = np.zeros(0, np.int64)
     for rows, batch in scan(source):
-        values = to_numpy(batch)
+        # Integers with gaps would become floats, in which large ids merge.
+        may_round = with_missing and is_pandas(batch) and _has_nullable_integers(batch)
+        values = batch.to_numpy(object, na_value=np.nan) if may_round else to_numpy(batch)
         if values.size != len(rows):
             raise ValueError(
                 f"This needs one value of {role} for each row; got {values.shape[1:]} for each. "

@@ -9,8 +9,15 @@ from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import BaggingRegressor, HistGradientBoostingClassifier, RandomForestRegressor
-from sklearn.linear_model import LassoCV, Ridge, RidgeClassifier, SGDClassifier, SGDRegressor
-from sklearn.metrics import fbeta_score, make_scorer, mean_absolute_error, r2_score
+from sklearn.linear_model import (
+    LassoCV,
+    LogisticRegressionCV,
+    Ridge,
+    RidgeClassifier,
+    SGDClassifier,
+    SGDRegressor,
+)
+from sklearn.metrics import fbeta_score, get_scorer, make_scorer, mean_absolute_error, r2_score
 from sklearn.model_selection import GroupKFold, KFold, TunedThresholdClassifierCV
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsRegressor
@@ -396,3 +403,44 @@ def test_a_checkpoint_knows_a_scorers_constants(tmp_path):
     oocml.cross_val_score_ooc(Ridge(), X, PRICE, params={"cost": 1}, **options)
     with pytest.raises(ValueError, match="the fit parameters"):
         oocml.cross_val_score_ooc(Ridge(), X, PRICE, params={"cost": 2}, **options)
+
+
+def test_nullable_ids_are_not_rounded():
+    def n_sessions(y, predicted, session):
+        return len(np.unique(session))
+
+    table = X.assign(price=PRICE, session=pd.array(10**18 + np.arange(N) // 4, "Int64"))
+    model = make_pipeline(make_column_transformer(("passthrough", ["a"])), Ridge())
+    options = {"cv": 2, "scoring": make_scorer(n_sessions), "params": {"session": "session"}}
+    assert oocml.cross_val_score_ooc(model, table, "price", **options).tolist() == [30, 30]
+    table.loc[N - 1, "session"] = pd.NA
+    with pytest.raises(ValueError, match="would round the large integers in 'session'"):
+        oocml.cross_val_score_ooc(model, table, "price", **options)
+    result = oocml.cross_validate_ooc(model, table, "price", by="session")
+    assert {*result.segments.index.dropna()} == {*table["session"].dropna()}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("scoring", ["accuracy", "neg_log_loss"])
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+@pytest.mark.parametrize(
+    ("name", "for_scorer"), [("sample_weight", False), ("sample_weight", True), ("amount", False)]
+)
+def test_logistic_regression_cv_follows_requests(scoring, class_weight, name, for_scorer):
+    with config_context(enable_metadata_routing=True):
+        scorer = get_scorer(scoring).set_score_request(sample_weight=for_scorer)
+        model = LogisticRegressionCV(
+            Cs=2, cv=2, tol=1e-9, class_weight=class_weight, scoring=scorer
+        )
+        model.set_fit_request(sample_weight=True if name == "sample_weight" else name)
+        outer = get_scorer("accuracy").set_score_request(sample_weight=False)
+        options = {"cv": 2, "scoring": outer, "params": {name: W}, "return_estimator": True}
+        expected = model_selection.cross_validate(model, X, FRAUD, **options)["estimator"][0]
+        found = oocml.cross_validate_ooc(model, X, FRAUD, **options)["estimator"][0]
+    assert_allclose(found.coef_, expected.coef_, atol=1e-3)
+    assert_allclose(*(as_array(each.scores_) for each in (found, expected)), atol=1e-4)
+
+
+def as_array(scores):
+    return scores[1] if isinstance(scores, dict) else scores

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from oocml.learners.plan import FitPlan, Way
 from oocml.learners.routing import fit_routes
 from oocml.scoring.routing import scorer_routes
 from oocml.scoring.scorers import Wrapper, name_scorers
-from oocml.sources.base import Source
+from oocml.sources.base import Source, load, scan
 from oocml.sources.batches import to_numpy
 from oocml.sources.record import ROLES
+from oocml.sources.tables.columns import EXACT_IN_FLOAT
 from oocml.views.mapped import Mapped
 from oocml.views.named_columns import column_names, named_column
 
@@ -32,7 +34,7 @@ def sort_params(params: Mapping[str, Any], source: Source) -> tuple[dict[str, An
         if name in ROLES[2:]:
             fields[name] = list(value) if isinstance(value, tuple) else value
         elif isinstance(value, str) and (is_weights or value in column_names(source)):
-            column = Mapped(named_column(source, value, name)[1], _as_array)
+            column = _as_arrays(*named_column(source, value, name))
             fields[name], rest[name] = column, PerRow(name)
         elif is_weights or (shape[0] == len(source) and not name.endswith("classes")):
             fields[name], rest[name] = value, PerRow(name)
@@ -41,8 +43,23 @@ def sort_params(params: Mapping[str, Any], source: Source) -> tuple[dict[str, An
     return fields, rest
 
 
-def _as_array(column: Any) -> Any:
+def _as_arrays(name: Hashable, column: Source) -> Source:
     """An array is indexed by position, as a Series of scattered rows would not be."""
+    dtype = load(column, np.arange(0)).dtype
+    is_whole = hasattr(dtype, "na_value") and dtype.kind in "biu"
+    if is_whole and not any(batch.hasnans for _, batch in scan(column)):
+        return Mapped(column, partial(_as_array, dtype=dtype.numpy_dtype))
+    if is_whole and any((abs(_as_array(each)) >= EXACT_IN_FLOAT).any() for _, each in scan(column)):
+        raise ValueError(
+            f"Metadata with missing values is passed as floats, which would round the large "
+            f"integers in {name!r}. Fill them in, or convert the column to text, with view.map."
+        )
+    return Mapped(column, _as_array)
+
+
+def _as_array(column: Any, dtype: Any = None) -> Any:
+    if dtype is not None:
+        return column.to_numpy(dtype)
     is_nullable = hasattr(column.dtype, "na_value") and column.dtype.kind in "biuf"
     return column.to_numpy(float, na_value=np.nan) if is_nullable else to_numpy(column)
 
