@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from oocml.sources.base import Source
+import numpy as np
+
+from oocml.sources.base import Source, load, scan
+from oocml.sources.batches import is_pandas
 from oocml.sources.record import ROLES, Record
 from oocml.sources.tables.roles import find_name
 from oocml.sources.tables.table import Table, TableColumns
@@ -39,8 +42,23 @@ def named_column(source: Source, name: Hashable, purpose: str) -> tuple[Hashable
     """A column's name as the data spells it, and its values: from X, or the table behind X."""
     X = features(source)[0]
     if (name := proper_name(source, name, purpose)) in columns_of(X):
-        return name, pick(X.with_columns([name]), name)
-    return name, stored_column(X, str(name))
+        column = pick(X.with_columns([name]), name)
+    else:
+        column = stored_column(X, str(name))
+    return name, Mapped(column, _stacked) if purpose == "y" and _is_matrix(column) else column
+
+
+def _is_matrix(column: Source) -> bool:
+    """Whether the column holds lists of one length, which `open` reads as a matrix too."""
+    first = load(column, np.arange(min(1, len(column))))
+    if not (is_pandas(first) and len(first) and isinstance(first.iloc[0], list | np.ndarray)):
+        return False
+    shape = np.shape(first.iloc[0])
+    return all(np.shape(each) == shape for _, batch in scan(column) for each in batch)
+
+
+def _stacked(lists: Any) -> Any:
+    return np.stack(lists.tolist())
 
 
 def proper_name(source: Source, name: Hashable, purpose: str) -> Hashable:
