@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from oocml.scoring.fitted import Fitted
 from oocml.scoring.responses import ResponseReader, Responses
+from oocml.scoring.scorers import last_step
 from oocml.scoring.tallies import is_per_output
 from oocml.sources.batches import Batch, Rows, to_numpy
 from oocml.splitting.rowsets import RowSet
@@ -22,10 +24,13 @@ from oocml.views.view import ObsView
 NAME = "prediction"
 
 
-def column_labels(method: str, classes: Any) -> list[Any] | None:
+def column_labels(estimator: Any, method: str, classes: Any) -> list[Any] | None:
     has_columns = method in ("predict_proba", "predict_log_proba", "decision_function")
     if not has_columns or classes is None:
         return None
+    is_pairwise = getattr(last_step(estimator), "decision_function_shape", None) == "ovo"
+    if method == "decision_function" and is_pairwise and len(classes) > 2:
+        return [f"{first}_vs_{second}" for first, second in combinations(classes, 2)]
     return [each.tolist() for each in classes] if isinstance(classes, list) else classes.tolist()
 
 

@@ -13,10 +13,13 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics, model_selection
 from sklearn.cluster import MiniBatchKMeans
+from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as Discriminant
 from sklearn.linear_model import Ridge, RidgeClassifier, SGDClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
 
 import oocml
 
@@ -241,3 +244,24 @@ def test_importances_and_partial_dependence_know_their_columns():
     ax = drawn(both.plot)
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("weak", "flag")
     assert_allclose(ax.collections[0].get_array(), both.average[0].T)
+
+
+def test_periods_and_intervals_are_kept_as_text():
+    months = pd.Series(pd.date_range("2024-01-01", periods=600).to_period("M")).mask(X[:, 0] > 2)
+    frame = pd.DataFrame({"x": X[:, 0], "month": months, "band": pd.cut(X[:, 1], [-1, 0, 1])})
+    model = make_pipeline(make_column_transformer(("passthrough", ["x"])), Ridge())
+    table = run(model, AMOUNT, frame, keep=["month", "band"]).predictions.load()
+    for name in ("month", "band"):
+        assert table[name].dropna().tolist() == list(map(str, frame[name].dropna()))
+        assert_array_equal(table[name].isna(), frame[name].isna())
+
+
+def test_decisions_between_pairs_are_not_taken_for_those_of_classes(tmp_path):
+    model, pairs = SVC(decision_function_shape="ovo"), ["0_vs_1", "0_vs_2", "1_vs_2"]
+    result = run(model, THREE)
+    first = result.predictions[:300].load()[[f"decision_{pair}" for pair in pairs]]
+    assert_allclose(first, model.fit(X[300:], THREE[300:]).decision_function(X[:300]))
+    with pytest.raises(ValueError, match="roc"):
+        result.plot("roc")
+    path = oocml.Incremental(model).fit(X, THREE).decision_function(X, out=tmp_path / "d.csv")
+    assert list(pd.read_csv(path)) == [f"prediction_{pair}" for pair in pairs]

@@ -103,7 +103,7 @@ class Streaming(Wrapper, MetaEstimatorMixin, BaseEstimator):
         run = self._run(self._conform(X), None, None, {}, checkpoint=None)
 
         def predict(into: Predictions) -> None:
-            into.labels = column_labels(method, classes)
+            into.labels = column_labels(fitted.estimator, method, classes)
             run.apply(Predicting(fitted, method, Span(run.data.n), into))
 
         return destination.deliver(predict, run.data, self._kept(X, keep, run), self._trained_on)

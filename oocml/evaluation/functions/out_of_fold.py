@@ -85,7 +85,7 @@ def cross_val_predict_ooc(
         if classes is not None:
             by_output = isinstance(getattr(models[0].estimator, "classes_", None), list)
             known = this_run.targets.per_output if by_output else classes
-            into.labels = column_labels(method, known)
+            into.labels = column_labels(estimator, method, known)
             models = [with_all_classes(each, known) for each in models]
         predicting = (Predicting(models[n], method, f.test, into, n) for n, f in enumerate(folds))
         this_run.execute(Together(predicting), plan.reads, folds)

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -15,16 +16,18 @@ from oocml.engine.storage.scratch_arrays import SMALL_BYTES
 from oocml.engine.storage.spill import Spill, check_spill
 from oocml.evaluation.predictions.kept import Keep, kept_columns
 from oocml.evaluation.running.run import Run
+from oocml.scoring.predictions import column_labels
 from oocml.scoring.scorers import last_step, resolve, responds
 from oocml.scoring.scoring import Scorers
 from oocml.scoring.tallies import is_per_output
 from oocml.sklearn_private import ScorerParts
-from oocml.sources.base import load, scan
+from oocml.sources.base import Source, load, scan
 from oocml.sources.batches import Batch, concat, cut, to_numpy
 from oocml.sources.record import Record
 from oocml.sources.staging.scratch import ScratchFile
 from oocml.sources.tables.to_arrow import arrow_columns
 from oocml.splitting.rowsets import Fold
+from oocml.views.mapped import Mapped
 
 _PROBA, _DECISION = "predict_proba", "decision_function"
 _NAMES = {"predict": "prediction", _PROBA: "proba", _DECISION: "decision"}
@@ -46,7 +49,8 @@ class ReturnedPredictions:
 
     def __init__(self, run: Run, scorers: Scorers, keep: Keep) -> None:
         self.classes_of, self.scorers = run.review.classes_of, scorers
-        self.kept = kept_columns(run.given_source, keep, run.data.population.time, None)
+        kept = kept_columns(run.given_source, keep, run.data.population.time, None)
+        self.kept = {name: _storable(column) for name, column in kept.items()}
 
     def check(self, estimators: Sequence[Any], folds: Sequence[Fold]) -> None:
         """Refuse now what would otherwise fail at the end of a long run."""
@@ -87,12 +91,13 @@ class ReturnedPredictions:
         classes, methods = self.classes_of(estimator), self.methods(estimator)
         if {_PROBA, _DECISION} <= set(methods) and all(map(_rank_alike, chain(*folds.values()))):
             methods.remove(_DECISION)
+        labels = {method: column_labels(estimator, method, classes) for method in methods}
         kept_bytes = sum(source.layout.batch_bytes for source in self.kept.values())
         most_rows = _PIECE_BYTES // (kept_bytes + 1) + 1
         file, places, sizes = ScratchFile(self.scorers.scratch, SMALL_BYTES), [], []
         for number, responses in folds.items():
             sizes.append(0)
-            batches = (_columns(each, number, methods, classes) for each in responses)
+            batches = (_columns(each, number, labels) for each in responses)
             for piece in (piece for each in _joined(batches) for piece in cut(each, most_rows)):
                 kept = {name: load(source, piece["row"]) for name, source in self.kept.items()}
                 places.append(file.append(_as_bytes(_as_arrow(piece | kept))))
@@ -104,6 +109,18 @@ class ReturnedPredictions:
         return PredictionTable(rows, sizes, classes.tolist() if is_single else None)
 
 
+def _storable(column: Source) -> Source:
+    """Periods and intervals as text, since a table view would give back only their numbers."""
+    dtype = getattr(load(column, np.arange(0)), "dtype", None)
+    dtype = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+    is_span = isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype)
+    return Mapped(column, _printed) if is_span else column
+
+
+def _printed(values: pd.Series) -> pd.Series:
+    return values.astype(object).map(str, na_action="ignore").astype(object)
+
+
 def _rank_alike(responses: Batch) -> bool:
     """Whether the probabilities put the rows in the order of their decision values."""
     if np.ndim(decisions := responses[_DECISION]) != 1:
@@ -112,13 +129,13 @@ def _rank_alike(responses: Batch) -> bool:
     return bool(0 < chances[0] <= chances[-1] < 1 and (np.diff(chances) > -1e-6).all())
 
 
-def _columns(responses: Batch, fold: int, methods: Sequence[str], classes: Any) -> Batch:
+def _columns(responses: Batch, fold: int, labels: Mapping[str, Any]) -> Batch:
+    """The table's columns, given the labels of each method's responses."""
     rows = responses["rows"]
     columns = {"row": rows, "fold": np.full(len(rows), fold, np.int32)}
     columns |= _named("y", responses["y"], None)
-    for method in methods:
-        labels = None if method == "predict" else classes
-        columns |= _named(_NAMES[method], responses[method], labels)
+    for method, own in labels.items():
+        columns |= _named(_NAMES[method], responses[method], own)
     return columns | _named("sample_weight", responses.get("weights"), None)
 
 
@@ -130,10 +147,11 @@ def _named(name: str, values: Any, classes: Any) -> dict[str, NDArray[Any]]:
         outputs = [_named(f"{name}_{n}", each, classes[n]) for n, each in enumerate(values)]
         return {name: column for output in outputs for name, column in output.items()}
     columns = (array := to_numpy(values)).reshape(len(array), -1).T
-    is_by_class = isinstance(classes, np.ndarray) and len(classes) == len(columns)
+    is_of_one_output = isinstance(classes, list) and not isinstance(classes[0], list)
+    is_by_class = is_of_one_output and len(classes) == len(columns)
     if len(columns) == 1 and not is_by_class:
         return {name: columns[0]}
-    labels = classes.tolist() if is_by_class else range(len(columns))
+    labels = classes if is_by_class else range(len(columns))
     return {f"{name}_{label}": each for label, each in zip(labels, columns, strict=True)}
 
 
