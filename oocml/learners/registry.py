@@ -61,6 +61,7 @@ from oocml.learners.transformers import quantiles, random_features
 from oocml.learners.transformers.dicts import DictVectorizing
 from oocml.learners.transformers.encoding import CategoryEncoding
 from oocml.learners.transformers.imputing import Imputing
+from oocml.learners.transformers.incremental_pca import IncrementalComponents
 from oocml.learners.transformers.indicator import Indicating
 from oocml.learners.transformers.own_fit import OwnFit
 from oocml.learners.transformers.pca import PrincipalComponents
@@ -146,6 +147,7 @@ BY_CLASS: dict[type | str, type[Fit] | tuple[type[Fit], ...]] = {
     feature_selection.SelectPercentile: UnivariateSelection,
     preprocessing.TargetEncoder: TargetEncoding,
     compose.ColumnTransformer: ByColumns,
+    decomposition.IncrementalPCA: IncrementalComponents,
     decomposition.PCA: PrincipalComponents,
     decomposition.TruncatedSVD: SingularVectors,
     DictVectorizer: DictVectorizing,

@@ -288,3 +288,14 @@ def test_topics_in_the_same_order_are_those_in_memory(method):
 def test_batches_of_fewer_rows_than_columns_lose_no_component():
     streamed = oocml.Incremental(IncrementalPCA()).fit(in_batches(X[:60], size=3)).estimator_
     np.testing.assert_allclose(streamed.components_, IncrementalPCA().fit(X[:60]).components_)
+
+
+@pytest.mark.parametrize("batch_size", [None, 7])
+def test_incremental_pca_takes_sparse_rows_as_its_fit_does(batch_size):
+    rng = np.random.default_rng(0)
+    # With a rank of 3, no order or size of the batches loses anything.
+    rows = sparse.csr_array(rng.poisson(0.5, (400, 3)) @ rng.poisson(0.4, (3, 3000)), dtype=float)
+    model = IncrementalPCA(3, batch_size=batch_size)
+    streamed = oocml.Incremental(model).fit(in_batches(rows, size=199))
+    assert streamed.estimator_.n_samples_seen_ == 400
+    np.testing.assert_allclose(streamed.transform(rows), model.fit_transform(rows), atol=1e-8)
