@@ -56,12 +56,19 @@ class SpilledColumns(_WithoutWeightless):
     def _vector(self, length: int, dtype: Any) -> NDArray[Any]:
         return empty_columns((length, 1), dtype, self.scratch)[:, 0]
 
-    def matrix(self) -> tuple[NDArray[Any], NDArray[Any] | None]:
-        """A new copy of dense X, and of its weights."""
+    def matrix(self, order: Rows | None = None) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        """A new copy of dense X, and of its weights. `order` lists all rows, as they should lie."""
+        places = None
+        if order is not None:
+            places = np.empty(self.n_rows, np.intp)
+            places[np.concatenate([rows for rows, _, _ in self.batches]).argsort()] = (
+                order.argsort()
+            )
         X = empty_columns((self.n_rows, self.batches[0][1].shape[1]), self.dtype, self.scratch)
         weights, stop = self._vector(self.n_rows, float) if self.weights else None, 0
         for _, values, own_weights in self.batches:
-            rows = slice(stop, stop := stop + len(values))
+            span = slice(stop, stop := stop + len(values))
+            rows = span if places is None else places[span]
             X[rows] = values
             if weights is not None:
                 weights[rows] = own_weights
@@ -107,3 +114,11 @@ class SpilledColumns(_WithoutWeightless):
             ends += np.diff(X.indptr)
         for column in np.split(pairs, edges[1:-1]):
             yield column.imag[column.real.argsort()].astype(self.dtype)
+
+
+class SpilledWithWeightless(SpilledColumns):
+    """Also keeps the rows whose weight is 0."""
+
+    def add(self, batch: FoldBatch) -> None:
+        checked_weights(batch, self.weights)
+        self.add_weighted(batch)

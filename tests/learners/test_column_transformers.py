@@ -154,6 +154,19 @@ def test_on_sorted_rows_beyond_the_budget_only_the_training_rows_count(transform
     assert_allclose(to_numpy(found), to_numpy(wanted), rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:Number of distinct clusters")
+@pytest.mark.parametrize(("subsample", "least_weight"), [(1000, 1), (10_000, 0)])
+def test_k_means_bins_restart_empty_clusters_as_in_memory(subsample, least_weight):
+    """Long tails leave clusters empty, and the order and the weightless rows decide their fate."""
+    rng = np.random.default_rng(0)
+    X, train = rng.lognormal(size=(3000, 30)), rng.permutation(3000)[:2900]
+    weights = rng.integers(least_weight, 2, size=3000).astype(float)
+    model = bins(n_bins=7, strategy="kmeans", subsample=subsample, random_state=0)
+    ours = fitted_on(model, X, X[:, 0], train, "200kB", sample_weight=weights)
+    own = clone(model).fit(X[train], sample_weight=weights[train])
+    assert_allclose(np.concatenate(ours.bin_edges_), np.concatenate(own.bin_edges_))
+
+
 @pytest.mark.parametrize("transformer", [bins(), pre.PowerTransformer(), kernels.Nystroem()])
 def test_names_and_single_precision_are_kept(transformer):
     X, transformer = pd.DataFrame(numbers(150), dtype="f4").add_prefix("x"), seeded(transformer)

@@ -20,9 +20,9 @@ from oocml.learners.plan import FitPlan
 from oocml.learners.transformers import drawing
 from oocml.learners.transformers.stateless import Peek
 from oocml.sklearn_private import versions
-from oocml.sources.batches import is_sparse
-from oocml.statistics.columns import Accepts
-from oocml.statistics.spilled_columns import SpilledColumns, WeightedExtremes
+from oocml.sources.batches import Rows, is_sparse
+from oocml.statistics.columns import Accepts, ColumnStatistic
+from oocml.statistics.spilled_columns import SpilledColumns, SpilledWithWeightless, WeightedExtremes
 
 
 class _FromColumns(Summarizing):
@@ -37,22 +37,25 @@ class _FromColumns(Summarizing):
         weights_field(estimator, context.params)
         return FitPlan(estimator, cls.way)
 
-    def subsample(self, *, with_replacement: bool) -> None:
+    def subsample(self, *, with_replacement: bool) -> Rows | None:
+        """Keep to the rows that the estimator draws, if it does, and return them as drawn."""
         fold, size, seed = self.context.fold, self.estimator.subsample, self.estimator.random_state
-        if size is not None and size < fold.rows.size:
-            if with_replacement:
-                drawn = drawing.draw_with_replacement(fold, size, seed, self.weights)
-            else:
-                drawn = drawing.draw_distinct(fold, size, seed)
-            self.context = drawing.on_rows(self.context, drawing.rows_at(fold, drawn))
-            self.weights = None
+        if size is None or size >= fold.rows.size:
+            return None
+        if with_replacement:
+            drawn = drawing.draw_with_replacement(fold, size, seed, self.weights)
+        else:
+            drawn = drawing.draw_distinct(fold, size, seed)
+        rows = drawing.rows_at(fold, drawn)
+        self.context, self.weights = drawing.on_rows(self.context, rows), None
+        return rows
 
-    def gathering(self, *, whole_columns: bool, nan: bool) -> partial[Any]:
+    def gathering(self, kind: type[ColumnStatistic], *, nan: bool) -> partial[Any]:
         name = type(self.estimator).__name__
         accepts = Accepts(nan, f"{name} takes dense X. Put a step before it that makes X dense.")
-        if whole_columns:
-            return partial(SpilledColumns, accepts, self.weights, self.context.fold.scratch)
-        return partial(WeightedExtremes, accepts, self.weights)
+        if issubclass(kind, SpilledColumns):
+            return partial(kind, accepts, self.weights, self.context.fold.scratch)
+        return partial(kind, accepts, self.weights)
 
     def finish(self, found: Any) -> None:
         if found.example is None:
@@ -74,20 +77,27 @@ def _with_percentiles(columns: Iterable[NDArray[Any]]) -> NDArray[Any]:
 
 
 class Discretizing(_FromColumns):
+    order: Rows | None = None  # the rows as k-means gets them in memory
+
     @classmethod
     def suits(cls, estimator: Any) -> bool:
         return not (estimator.strategy == "kmeans" and estimator.subsample is None)
 
     def statistic(self) -> partial[Any]:
-        self.subsample(with_replacement=True)
-        return self.gathering(whole_columns=self.estimator.strategy != "uniform", nan=False)
+        drawn, strategy = self.subsample(with_replacement=True), self.estimator.strategy
+        if strategy == "kmeans":
+            # Which row restarts an empty cluster depends on the order, and it may have no weight.
+            self.order = self.context.fold.rows.indices() if drawn is None else drawn
+            return self.gathering(SpilledWithWeightless, nan=False)
+        kind = WeightedExtremes if strategy == "uniform" else SpilledColumns
+        return self.gathering(kind, nan=False)
 
     def fit_from(self, found: Any) -> None:
         bins, weights = self.estimator, None
         if bins.strategy == "uniform":
             X = np.stack([found.least, found.most])
         elif bins.strategy == "kmeans":
-            X, weights = found.matrix()
+            X, weights = found.matrix(self.order)
         else:
             counts = np.resize(bins.n_bins, np.shape(found.example)[1]).astype(int)
             ranks = (np.linspace(0, 100, count + 1) for count in counts)
@@ -100,7 +110,8 @@ class Discretizing(_FromColumns):
 class SplineKnots(_FromColumns):
     def statistic(self) -> partial[Any]:
         knots, nan = self.estimator.knots, self.estimator.handle_missing == "zeros"
-        return self.gathering(whole_columns=isinstance(knots, str) and knots == "quantile", nan=nan)
+        by_quantiles = isinstance(knots, str) and knots == "quantile"
+        return self.gathering(SpilledColumns if by_quantiles else WeightedExtremes, nan=nan)
 
     def fit_from(self, found: Any) -> None:
         if isinstance(found, SpilledColumns):
