@@ -1,6 +1,7 @@
 """What a run refuses, and what it does when a reader or a model fails."""
 
 import _thread
+import signal
 import traceback
 
 import numpy as np
@@ -57,7 +58,11 @@ def test_a_failed_fit_raises_or_is_recorded():
         cross_validate_ooc(Fussy(), np.zeros((50, 1)), np.zeros(50), error_score=np.nan)
 
 
-def test_an_interrupt_leaves_no_thread():
+def test_an_interrupt_leaves_no_thread(request):
+    # A shell's background job ignores SIGINT, and `interrupt_main` then does nothing.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
+
     class Interrupted(Witness):
         def partial_fit(self, X, y):
             if (y == 7).any():
