@@ -102,6 +102,35 @@ def test_a_boosters_own_early_stopping(model, params):
     assert explained.passes == oocml.cross_validate_ooc(model, X, y, cv=2, params=params).passes
 
 
+def mean_output(y, output, weights):
+    return "mean output", abs(output.mean() - y.mean()), False
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "eval_metric"),
+    [
+        ("two", "auc"),
+        ("words", ["logloss", "multi_error", mean_output]),
+        ("three", "error"),
+        ("amount", "l1"),
+        ("amount", mean_output),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The argument 'eval_set' is deprecated")
+def test_lightgbm_stops_by_its_eval_metric(target, eval_metric):
+    kind, y = LGBMRegressor if target == "amount" else LGBMClassifier, TARGETS[target]
+    model = kind(early_stopping_round=5, first_metric_only=True, **LIGHT)
+    # The halves are equally long, which must not make eval_X a value for each training row.
+    ours = oocml.Incremental(model).fit(
+        X[:250], y[:250], eval_X=X[250:], eval_y=y[250:], eval_metric=eval_metric
+    )
+    own = model.fit(X[:250], y[:250], eval_set=[(X[250:], y[250:])], eval_metric=eval_metric)
+    found, wanted = (each.evals_result_["valid_0"] for each in (ours.estimator_, own))
+    assert list(found.items()) == list(wanted.items())
+    assert ours.estimator_.best_iteration_ == own.best_iteration_
+
+
 @pytest.mark.slow
 def test_held_out_rows_are_scored_with_their_weights_and_offsets():
     y, weights, offsets = TARGETS["two"], np.exp(X[:, 1]), X[:, 2]
@@ -119,6 +148,8 @@ def test_validation_rows_that_cannot_serve_are_refused():
     model, pair = LGBMClassifier(**LIGHT), (X, TARGETS["two"])
     with pytest.raises(ValueError, match=r"eval_set is \[\(X, y\)\]"):
         oocml.Incremental(model).fit(*pair, eval_set=[pair, pair])
+    with pytest.raises(ValueError, match="both eval_X and eval_y; got eval_X"):
+        oocml.Incremental(model).fit(*pair, eval_X=X)
     with pytest.raises(ValueError, match="both a callback and eval_set"):
         oocml.Incremental(model, callbacks=[EarlyStopping()]).fit(*pair, eval_set=[pair])
     with pytest.raises(ValueError, match="columns of the training rows"):

@@ -22,6 +22,8 @@ from oocml.sources.tables.columns import EXACT_IN_FLOAT
 from oocml.views.mapped import Mapped
 from oocml.views.named_columns import column_names, named_column
 
+_NEVER_PER_ROW = ("classes", "eval_X", "eval_y")  # even if they happen to be as long as the data
+
 
 def sort_params(params: Mapping[str, Any], source: Source) -> tuple[dict[str, Any], dict[str, Any]]:
     """Split off the per-row values as fields. In the other parameters, `PerRow` stands for them."""
@@ -36,7 +38,7 @@ def sort_params(params: Mapping[str, Any], source: Source) -> tuple[dict[str, An
         elif isinstance(value, str) and (is_weights or value in column_names(source)):
             column = _as_arrays(*named_column(source, value, name))
             fields[name], rest[name] = column, PerRow(name)
-        elif is_weights or (shape[0] == len(source) and not name.endswith("classes")):
+        elif is_weights or (shape[0] == len(source) and not name.endswith(_NEVER_PER_ROW)):
             fields[name], rest[name] = value, PerRow(name)
         else:
             rest[name] = value

@@ -26,7 +26,7 @@ from oocml.learners.models.boosting.validation import (
     BoosterValidation,
     RoundScores,
     check_columns,
-    only_pair,
+    given_pair,
 )
 from oocml.learners.models.callbacks import CallbackList
 from oocml.learners.plan import FitPlan, Way
@@ -67,7 +67,7 @@ class Boosting(Counted, Puller):
     @classmethod
     def needs_eval_set(cls, estimator: Any, params: Mapping[str, Any]) -> bool:
         """Whether the library is to score validation rows itself, as for its own early stopping."""
-        return params.get("eval_set") is not None
+        return given_pair(params) is not None
 
     @classmethod
     def only_adds_trees(cls, estimator: Any) -> bool:
@@ -117,10 +117,8 @@ class Boosting(Counted, Puller):
             raise ValueError(
                 f"The streamed fit of {type(estimator).__name__} takes the fit parameters "
                 f"{', '.join(cls.fit_parameters)}; got {', '.join(sorted(unknown))}. Leave them "
-                "out, or give them to the model itself."
+                "out, or wrap the model in oocml.Subsampled, which calls its own fit."
             )
-        if (eval_set := context.params.get("eval_set")) is not None:
-            only_pair(eval_set)
         passes = [Stage.PULL] * (1 + cls.needs_eval_set(estimator, context.params))
         plan = FitPlan(estimator, cls.way, passes, needs_size=True)
         if context.path and (context.size is None or context.size.is_frame):

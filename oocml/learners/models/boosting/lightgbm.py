@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import math
+import re
 from collections.abc import Generator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -61,7 +63,10 @@ _FOR_STAND_INS = {
 
 class LightGBM(Boosting):
     count_parameter = "n_estimators"
-    fit_parameters = ("sample_weight", "init_score", "categorical_feature", "eval_set", "callbacks")
+    fit_parameters = (
+        *("sample_weight", "init_score", "categorical_feature", "callbacks"),
+        *("eval_set", "eval_X", "eval_y", "eval_metric"),
+    )
 
     def __init__(self, estimator: Any, context: FitContext) -> None:
         super().__init__(estimator, context)
@@ -131,7 +136,10 @@ class LightGBM(Boosting):
         settings = _settings_of(model)
         if model.n_jobs is None:
             settings["num_threads"] = passes.n_threads
-        if held_out and not self.validates:
+        functions: list[Any] = []
+        if self.validates:
+            settings["metric"], functions = self._metrics(settings["metric"])
+        elif held_out:
             settings["metric"] = "None"
         make, once = partial(self._dataset, lightgbm, head.X, settings), passes.resources.once
         dataset = once("dataset", lambda: make(passes.batches(self.asked)))
@@ -156,11 +164,23 @@ class LightGBM(Boosting):
             dataset,
             self.count - (start.current_iteration() if start else 0),
             valid_sets=[validation] if held_out else None,
-            feval=keep_output if self.validation.scorers else None,
+            feval=[*functions, keep_output] if self.validation.scorers else functions,
             init_model=start,
             callbacks=[end_round, *own, lightgbm.record_evaluation(evals_result)],
         )
         _with_booster(model, booster)._evals_result = evals_result
+
+    def _metrics(self, own: Any) -> tuple[list[str], list[Any]]:
+        """The names and functions to validate by. Those of `eval_metric` precede the model's."""
+        asked = self.params.get("eval_metric") or []
+        asked = asked if isinstance(asked, list) else [asked]
+        own = [own] if isinstance(own, str) else [name for name in own or () if name]
+        names = [each for each in asked if isinstance(each, str)]
+        if len(self.classes):
+            kind = "multi" if len(self.classes) > 2 else "binary"
+            names = [re.sub("^(binary_|multi_)?(logloss|error)$", rf"{kind}_\2", n) for n in names]
+        functions = [partial(_evaluate, each) for each in asked if callable(each)]
+        return [name for name in names if name not in own] + own, functions
 
     def _fit_stand_ins(self, X: Batch) -> None:
         """Train one round on a few rows, to check X and set every attribute but the trees."""
@@ -208,6 +228,12 @@ class LightGBM(Boosting):
         )
         dataset.pandas_categorical = model.booster_.pandas_categorical
         return dataset.construct()
+
+
+def _evaluate(metric: Any, output: NDArray[Any], dataset: Any) -> Any:
+    """Call a function of `eval_metric`, which may also take weights and query groups."""
+    arguments = dataset.get_label(), output, dataset.get_weight(), dataset.get_group()
+    return metric(*arguments[: len(inspect.signature(metric).parameters)])
 
 
 def _check_labels(y: NDArray[Any], classes: Any) -> None:

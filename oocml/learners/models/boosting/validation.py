@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,13 +33,13 @@ class BoosterValidation(Validation):
     def __init__(self, model: Any, context: FitContext, *, stops_itself: bool) -> None:
         super().__init__(model, context)
         self.of_callbacks = self.asked
-        if (eval_set := context.params.get("eval_set")) is not None:
+        if (pair := given_pair(context.params)) is not None:
             if self.asked:
                 raise ValueError(
                     "A model has one validation set, but both a callback and eval_set ask for "
                     "one. Pass those rows as EarlyStopping(validation_data=...)."
                 )
-            self.choose_rows(ValidationData(only_pair(eval_set)), model, context)
+            self.choose_rows(ValidationData(pair), model, context)
             self.before = ()  # as in memory, an eval_set goes straight to the model
         elif stops_itself and not self.asked:
             self.choose_rows(_OWN_FRACTION, model, context)
@@ -57,7 +57,21 @@ class BoosterValidation(Validation):
         return keeping.batches
 
 
-def only_pair(eval_set: Any) -> tuple[Any, ...]:
+def given_pair(params: Mapping[str, Any]) -> tuple[Any, ...] | None:
+    """The validation rows among the fit parameters: `eval_set`, or LightGBM's `eval_X, eval_y`."""
+    given = [name for name in ("eval_set", "eval_X", "eval_y") if params.get(name) is not None]
+    if not given:
+        return None
+    if given == ["eval_set"]:
+        eval_set = params["eval_set"]
+    elif given == ["eval_X", "eval_y"]:
+        X, y = params["eval_X"], params["eval_y"]
+        eval_set = list(zip(X, y, strict=True)) if isinstance(X, tuple) else [(X, y)]
+    else:
+        raise ValueError(
+            f"Validation rows are either eval_set, or both eval_X and eval_y; got "
+            f"{' and '.join(given)}. Pass them in one of these ways."
+        )
     pairs = [eval_set] if isinstance(eval_set, tuple) else eval_set
     if not (isinstance(pairs, list) and len(pairs) == 1 and len(pairs[0]) == 2):
         raise ValueError(
