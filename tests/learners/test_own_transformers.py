@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn.utils
 from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
@@ -53,6 +54,25 @@ class ValidatingAndLearning(Validating):
         return self
 
 
+def checked(X):
+    return sklearn.utils.check_array(X)
+
+
+class ValidatingElsewhere(Validating):
+    def _validate(self, X):
+        return validate_data(self, X)
+
+    def fit(self, X, y=None):
+        self.width_ = checked(self._validate(X)).shape[1]
+        return self
+
+
+class ValidatingElsewhereAndLearning(ValidatingElsewhere):
+    def fit(self, X, y=None):
+        self.has_gaps_ = np.isnan(checked(self._validate(X))).any()
+        return self
+
+
 def swallowing(X, y):
     with suppress(BaseException):
         return X.isna().any(axis=None) or None
@@ -70,6 +90,7 @@ def swallowing_the_length(X, y):
         learning(lambda X, y: (list(X), X.shape[1], hasattr(X, "iloc"), X["a"].dtype)),
         learning(lambda X, y: isinstance(X, pd.DataFrame) and X.select_dtypes("number").columns),
         Validating(),
+        ValidatingElsewhere(),
     ],
 )
 def test_what_learns_only_the_columns_is_stateless(transformer):
@@ -100,6 +121,7 @@ def test_a_stateless_transformer_takes_no_pass_and_equals_its_fit():
         learning(swallowing),
         learning(swallowing_the_length),
         ValidatingAndLearning(),
+        ValidatingElsewhereAndLearning(),
     ],
 )
 def test_what_would_learn_from_more_rows_is_refused(transformer):

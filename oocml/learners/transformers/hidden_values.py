@@ -6,10 +6,11 @@ function gets a stand-in for X, which notes any other use, even of the number of
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 import pandas as pd
@@ -32,11 +33,15 @@ _NOTHING = object()  # a stand-in for this shows nothing at all
 
 def learns_only_columns(transformer: Any, few_rows: FoldBatch | None) -> bool:
     """Whether `fit` ignores the rows. Without any to imitate, it must not touch X or y at all."""
+    members = inspect.getmembers_static(type(transformer), _calls_a_check)
+    methods = {name: _with_checks_on_hidden(method) for name, method in members}
     fit = _with_checks_on_hidden(type(transformer).fit)
 
     def learnt(X: Any, y: Any) -> Any:
-        fit(fitted := clone(transformer), X, y)
-        return vars(fitted)
+        fitted = clone(transformer)
+        vars(fitted).update({name: MethodType(each, fitted) for name, each in methods.items()})
+        fit(fitted, X, y)
+        return {name: value for name, value in vars(fitted).items() if name not in methods}
 
     if few_rows is None:
         return ignores_values(learnt, _NOTHING, _NOTHING)
@@ -131,13 +136,37 @@ def _with_checks_on_hidden(function: Any) -> Any:
     """A copy of the function whose calls to scikit-learn's checks of X take stand-ins too."""
     if not isinstance(function, FunctionType):
         return function
-    names = {
-        name: partial(_check, value) if any(value is check for check in _CHECKS) else value
-        for name, value in function.__globals__.items()
-    }
+    names = _Globals(function.__globals__)
     copy = FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
+
+
+class _Globals(dict[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        return _for_hidden(super().__getitem__(name))
+
+
+class _Module:
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return _for_hidden(getattr(self._module, name))
+
+
+def _for_hidden(value: Any) -> Any:
+    """Replace a check, and a helper or a module through which one is called."""
+    if any(value is check for check in _CHECKS):
+        return partial(_check, value)
+    if isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "sklearn":
+        return _Module(value)
+    return _with_checks_on_hidden(value) if _calls_a_check(value) else value
+
+
+def _calls_a_check(value: Any) -> bool:
+    names = value.__code__.co_names if isinstance(value, FunctionType) else ()
+    return any(check.__name__ in names for check in _CHECKS)
 
 
 def _check(check: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
