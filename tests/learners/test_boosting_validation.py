@@ -150,6 +150,8 @@ def test_validation_rows_that_cannot_serve_are_refused():
         oocml.Incremental(model).fit(*pair, eval_set=[pair, pair])
     with pytest.raises(ValueError, match="both eval_X and eval_y; got eval_X"):
         oocml.Incremental(model).fit(*pair, eval_X=X)
+    with pytest.raises(ValueError, match=r"got X_val, y_val.*EarlyStopping\(validation_data"):
+        oocml.Incremental(Histogram()).fit(*pair, X_val=X[:9], y_val=pair[1][:9])
     with pytest.raises(ValueError, match="both a callback and eval_set"):
         oocml.Incremental(model, callbacks=[EarlyStopping()]).fit(*pair, eval_set=[pair])
     with pytest.raises(ValueError, match="columns of the training rows"):

@@ -117,7 +117,8 @@ class Boosting(Counted, Puller):
             raise ValueError(
                 f"The streamed fit of {type(estimator).__name__} takes the fit parameters "
                 f"{', '.join(cls.fit_parameters)}; got {', '.join(sorted(unknown))}. Leave them "
-                "out, or wrap the model in oocml.Subsampled, which calls its own fit."
+                "out. To stop on rows of your own, which may have weights, pass callbacks="
+                "[oocml.callbacks.EarlyStopping(validation_data=...)]."
             )
         passes = [Stage.PULL] * (1 + cls.needs_eval_set(estimator, context.params))
         plan = FitPlan(estimator, cls.way, passes, needs_size=True)
