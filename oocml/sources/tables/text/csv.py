@@ -168,6 +168,7 @@ class Csv(TextParser):
         if may_span and "quoted" not in self.options:
             self._check_quotes(number, block, columns)
         seen, last = list(map(Evidence.of, columns)), rows[max(0, len(rows) - FOOTER_ROWS) :]
+        pa.default_memory_pool().release_unused()  # else Arrow keeps earlier blocks' buffers
         return _Observed(len(rows), seen, rows[:1], last, _header_row(cells))
 
     def _check_quotes(self, number: int, block: Block, columns: list[pa.Array]) -> None:

@@ -211,6 +211,7 @@ class JsonLines(TextParser):
         def observe(block: Block) -> tuple[int, _Seen]:
             columns, mixed = self._columns(file, block)
             where = f"the lines from {block.line:,} of {file}"
+            pa.default_memory_pool().release_unused()  # else Arrow keeps earlier blocks' buffers
             return len(next(iter(columns.values()))), _Seen.of(columns, mixed, where)
 
         file, n_rows, seen = self.files[number], 0, _Seen()
