@@ -47,6 +47,7 @@ from oocml.learners.models.clusters.mixture import ExpectationMaximization
 from oocml.learners.models.epochs import Training
 from oocml.learners.models.exact import classifiers, dummies, regressors
 from oocml.learners.models.forests.fit import Forest, Isolation
+from oocml.learners.models.incremental_pca import IncrementalComponents
 from oocml.learners.models.naive_bayes import GaussianTraining
 from oocml.learners.models.neighbors import Neighbors
 from oocml.learners.models.neural import SkorchTraining, TorchTraining, refuse_bare_module
@@ -61,7 +62,6 @@ from oocml.learners.transformers import quantiles, random_features
 from oocml.learners.transformers.dicts import DictVectorizing
 from oocml.learners.transformers.encoding import CategoryEncoding
 from oocml.learners.transformers.imputing import Imputing
-from oocml.learners.transformers.incremental_pca import IncrementalComponents
 from oocml.learners.transformers.indicator import Indicating
 from oocml.learners.transformers.own_fit import OwnFit
 from oocml.learners.transformers.pca import PrincipalComponents
