@@ -424,18 +424,18 @@ def test_nullable_ids_are_not_rounded():
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("scoring", ["accuracy", "neg_log_loss"])
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
-@pytest.mark.parametrize(
-    ("name", "for_scorer"), [("sample_weight", False), ("sample_weight", True), ("amount", False)]
-)
+@pytest.mark.parametrize("name", ["sample_weight", "amount", None])
+@pytest.mark.parametrize("for_scorer", [False, True])
 def test_logistic_regression_cv_follows_requests(scoring, class_weight, name, for_scorer):
     with config_context(enable_metadata_routing=True):
         scorer = get_scorer(scoring).set_score_request(sample_weight=for_scorer)
         model = LogisticRegressionCV(
             Cs=2, cv=2, tol=1e-9, class_weight=class_weight, scoring=scorer
         )
-        model.set_fit_request(sample_weight=True if name == "sample_weight" else name)
+        model.set_fit_request(sample_weight="amount" if name == "amount" else True)
         outer = get_scorer("accuracy").set_score_request(sample_weight=False)
-        options = {"cv": 2, "scoring": outer, "params": {name: W}, "return_estimator": True}
+        params = {name: W} if name else {}
+        options = {"cv": 2, "scoring": outer, "params": params, "return_estimator": True}
         expected = model_selection.cross_validate(model, X, FRAUD, **options)["estimator"][0]
         found = oocml.cross_validate_ooc(model, X, FRAUD, **options)["estimator"][0]
     assert_allclose(found.coef_, expected.coef_, atol=1e-3)

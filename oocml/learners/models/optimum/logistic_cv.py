@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import numbers
 from collections.abc import Sequence
@@ -41,12 +42,14 @@ class _ClassWeighting(TargetStep):
 
     classes: tuple[Any, ...]
     weights: tuple[float, ...]
+    field: str = WEIGHTS  # holds the rows' own weights, if they have any
 
     def apply(self, batch: FoldBatch) -> FoldBatch:
         assert batch.y is not None
         weights = np.array(self.weights)[np.searchsorted(self.classes, batch.y.ravel())]
-        weights = weights if batch.weights is None else weights * batch.weights
-        return replace(batch, fields={**batch.fields, "sample_weight": weights})
+        if self.field in batch.fields:
+            weights = weights * batch.floats(self.field)
+        return replace(batch, fields={**batch.fields, self.field: weights})
 
 
 class LogisticPath(Fit):
@@ -104,8 +107,16 @@ class LogisticPath(Fit):
             self._balance_classes()
             return self._all_fits
         if not self.scorings:
-            scorers = Scorers.of(self.context.fold.run.data, self._scorer())
-            weighting = (self.weighting,) if _weights_scores(self.estimator) else ()
+            scorer, field = self._scorer(), self.weighting.field
+            # Unless it asks for none or for others, the scorer gets the weights of the fit.
+            gets_weights = requests_of(scorer, "score").get(WEIGHTS, False) in (True, None)
+            if gets_weights and field != WEIGHTS:
+                scorer = copy.deepcopy(scorer).set_score_request(sample_weight=field)
+            scorers = Scorers.of(self.context.fold.run.data, scorer)
+            by_class = _weights_scores(self.estimator) and (
+                gets_weights or not is_routing_enabled()
+            )
+            weighting = (self.weighting,) if by_class else ()
             self.scorings = [
                 Scoring(replace(fitted, steps=(*fitted.steps, *weighting)), rows, scorers)
                 for path, rows in zip(self.paths, self.tests, strict=True)
@@ -120,7 +131,8 @@ class LogisticPath(Fit):
         whole = self.refits[0]
         assert whole.first_pass is not None
         weights = whole.class_weights(whole.first_pass.result.totals).tolist()
-        self.weighting = _ClassWeighting(whole.classes, tuple(weights))
+        field = self.context.params.get(WEIGHTS, PerRow(WEIGHTS)).field
+        self.weighting = _ClassWeighting(whole.classes, tuple(weights), field)
         if self.estimator.class_weight == "balanced":
             for fit in self._all_fits:
                 fit.estimator.class_weight = dict(zip(whole.classes, weights, strict=True))
