@@ -19,12 +19,16 @@ def opened(table, how, folder):
         return oocml.from_batches(table.to_batches(1))
     if how == "feather":
         feather.write_feather(table, folder / "a", chunksize=1)
+    elif how == "as integers":  # as Spark and DuckDB store decimals
+        pq.write_table(table, folder / "a", row_group_size=1, store_decimal_as_integer=True)
     else:
         pq.write_table(table, folder / "a", row_group_size=1, write_statistics=how == "parquet")
     return oocml.open(folder / "a", cache=folder / "cache")
 
 
-@pytest.mark.parametrize("how", ["table", "batches", "feather", "parquet", "no statistics"])
+@pytest.mark.parametrize(
+    "how", ["table", "batches", "feather", "parquet", "no statistics", "as integers"]
+)
 def test_decimals_are_floats_unless_that_would_round_them(tmp_path, how):
     columns = {
         "signed": ([-1, 2**53 + 1], 20, 0, "int64"),

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -117,12 +118,19 @@ class _Summary:
             stats = [chunk.statistics for chunk in firsts]
             if all(each is not None and each.has_null_count and each.has_min_max for each in stats):
                 column = replace(column, has_missing=any(each.null_count for each in stats))
-                column = column.within(*(end for each in stats for end in (each.min, each.max)))
+                column = column.within(*(end for each in stats for end in _ends(each, kind)))
             elif kind.precision - kind.scale > facts.DIGITS_IN_FLOAT:
                 self.uncounted.add(field.name)
             else:
                 column = replace(column, has_missing=True)
         self.columns[field.name] = column
+
+
+def _ends(stats: Any, kind: pa.DataType) -> list[Any]:
+    """A chunk's least and greatest decimal."""
+    if stats.physical_type in ("INT32", "INT64"):  # older pyarrow cannot convert these
+        return [Fraction(raw, 10**kind.scale) for raw in (stats.min_raw, stats.max_raw)]
+    return [stats.min, stats.max]
 
 
 def _may_be_large(stats: Any) -> bool:
